@@ -1,0 +1,102 @@
+/* A plan is a graph fitted to one set of bindings and one target: a list of buffers, and a list of
+ * units that read and write them. A unit is a fused group of operators; kernels/kernel.h turns it
+ * into source and a launch. Running the units in order on an in-order queue does the job.
+ *
+ * A plan never changes after plan_build, so any number of threads may read it. It refers to its
+ * graph, which must outlive it. */
+#pragma once
+
+#include "daemon/graph/graph.h"
+#include "daemon/graph/target.h"
+
+/* An output that shares memory with an input. The plan gives the out-of-place result. */
+struct overlap {
+    size_t input, output;
+    bool exact; /* the two views have the same first element, type, shape and strides */
+};
+
+struct plan_request {
+    const struct target *target;
+    const struct binding *inputs;
+    const struct binding *outputs; /* checked against the graph; NULL: dense and aligned */
+    const void *const *constants;  /* as for graph_output_shapes */
+    const struct overlap *overlaps;
+    size_t overlap_count;
+};
+
+/* Every buffer but an input or an output is dense and must start on a 16-byte boundary. */
+enum buffer_role {
+    BUFFER_INPUT,     /* the tensor bound to input `port` */
+    BUFFER_OUTPUT,    /* the tensor bound to output `port`; every element is written */
+    BUFFER_CONSTANT,  /* named constant `port` */
+    BUFFER_TABLE,     /* `data`, worked out by the planner: upload it once for the plan */
+    BUFFER_PREPARED,  /* written by one prepare unit, and kept */
+    BUFFER_AUXILIARY, /* at `arena_offset` in the job's arena, whose contents need not last */
+};
+
+struct plan_buffer {
+    enum buffer_role role;
+    enum gpufuse_dtype dtype;
+    size_t port;
+    const void *data;
+    uint64_t arena_offset;
+    int64_t count; /* of elements; never 0 */
+    /* Kernels touch the elements from `lowest` to `highest`, counted from the first element. These
+     * are 0 and count - 1 unless the buffer is strided. */
+    int64_t lowest, highest;
+    bool unaligned;
+
+    /* Private to the compiler. */
+    const struct layout *layout; /* NULL: dense */
+    bool aliased;
+};
+
+enum unit_kind { UNIT_MAP, UNIT_REDUCE, UNIT_CONTRACTION, UNIT_WINDOW, UNIT_ATTENTION };
+
+/* Prepare units come first in a plan. They read only constants, tables and prepared buffers, and
+ * write only prepared ones, so they run once; equal kernels, arguments and sources of data give
+ * equal contents, which lets plans share them. */
+enum stage { STAGE_PREPARE, STAGE_RUN };
+
+struct unit_access {
+    size_t buffer;
+    bool writes;
+};
+
+struct unit {
+    enum unit_kind kind;
+    enum stage stage;
+    struct unit_access *accesses;
+    size_t access_count;
+    uint64_t bytes_moved;
+    uint64_t work; /* arithmetic operations, roughly: with bytes_moved, an estimate of its time */
+
+    struct group *group; /* private to the compiler */
+};
+
+struct plan {
+    const struct graph *graph;
+    struct target target;
+    struct gpufuse_shape *output_shapes;
+    struct plan_buffer *buffers;
+    struct unit *units;
+    size_t buffer_count, unit_count;
+    uint64_t arena_bytes;
+    /* Some kernel checks indices: see ARGUMENT_FAULT. Only run units do. */
+    bool may_fault;
+
+    struct arena *arena; /* private to the compiler */
+};
+
+/* NULL on failure. Keeps no pointer into `request`. */
+struct plan *plan_build(const struct graph *graph, const struct plan_request *request,
+                        struct gpufuse_error *error);
+void plan_free(struct plan *plan);
+
+/* Host memory that the plan holds, for bounding a cache of plans. */
+size_t plan_host_bytes(const struct plan *plan);
+
+/* Turns a job's non-zero fault word into a GPUFUSE_ERROR_INDEX that names the operator. */
+void plan_describe_fault(const struct plan *plan, uint32_t fault, struct gpufuse_error *error);
+
+const char *unit_kind_name(enum unit_kind kind);

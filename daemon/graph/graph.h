@@ -1,0 +1,71 @@
+/* A workload, validated: every name resolved, every operator's arity, attributes and types checked.
+ * Shapes are checked later, once a job has set the symbolic dimensions.
+ *
+ * A graph never changes after graph_load, so any number of threads may plan from it at once. */
+#pragma once
+
+#include <gpufuse/types.h>
+#include <msgpack.h>
+#include <stdbool.h>
+
+/* An input, a named constant or an output. */
+struct graph_port {
+    const char *name;
+    enum gpufuse_dtype dtype;
+    /* As declared; unset for outputs. Where `symbols` names an axis, its dimension here is -1. */
+    struct gpufuse_shape shape;
+    const char *symbols[GPUFUSE_MAX_RANK];
+    /* A constant's dense elements, if the workload carries them. NULL: it is bound at load. */
+    const void *data;
+    /* Its elements decide a shape or an axis, so planning needs them on the host. */
+    bool sets_shape;
+};
+
+enum precision { PRECISION_FULL, PRECISION_TF32, PRECISION_F16 };
+
+struct graph {
+    struct graph_port *inputs, *constants, *outputs;
+    size_t input_count, constant_count, output_count, operation_count;
+    enum precision precision;
+    bool fuse, reproducible;
+    bool uses_f64;
+
+    /* Private to the compiler. */
+    struct arena *arena;
+    struct operation *operations;
+    struct graph_value *values;
+    size_t value_count;
+    struct graph_value **results; /* one for each output */
+};
+
+/* Copies what it keeps, so `workload` may be freed afterwards. NULL on failure. */
+struct graph *graph_load(const msgpack_object *workload, size_t max_operations,
+                         struct gpufuse_error *error);
+void graph_free(struct graph *graph);
+
+struct graph_dimension {
+    const char *symbol;
+    int64_t size;
+};
+
+/* The shape of every input, given a size for every symbol. Missing and unknown ones are errors. */
+bool graph_input_shapes(const struct graph *graph, const struct graph_dimension *dimensions,
+                        size_t dimension_count, struct gpufuse_shape *shapes,
+                        struct gpufuse_error *error);
+
+/* What planning may know of the tensor that a job binds to a port. Equal bindings give equal plans:
+ * neither the tensor's identity nor its offset is part of one. */
+struct binding {
+    enum gpufuse_dtype dtype;
+    struct gpufuse_shape shape;
+    bool strided;                      /* false: dense and row-major, and `strides` is unread */
+    int64_t strides[GPUFUSE_MAX_RANK]; /* in elements; may be negative, or zero for an input */
+    bool unaligned;                    /* the first element is not on a 16-byte boundary */
+    const void *elements;              /* dense, on the host; read only if the port sets_shape */
+};
+
+/* The shape of every output, given each input's type and shape. `constants` holds the host elements
+ * of each constant that sets_shape and has no data of its own; it may be NULL if there is none. */
+bool graph_output_shapes(const struct graph *graph, const struct binding *inputs,
+                         const void *const *constants, struct gpufuse_shape *shapes,
+                         struct gpufuse_error *error);

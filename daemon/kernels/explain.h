@@ -1,0 +1,19 @@
+/* The report behind `gpufusectl explain`: a plan's general kernels, under their default schedules.
+ *
+ *     {"kernels": [{"name", "kind", "stage",
+ *                   "ops": ["Add", ...],        the operators that it computes, by type
+ *                   "op_indices": [0, ...],     the same, by their place in the workload
+ *                   "bytes_moved", "schedule", "global_size", "local_size",
+ *                   "arguments": ["name", ...],
+ *                   "ended",                    a sentence: why the group grew no further
+ *                   "source"}],                 on request
+ *      "operators": [{"op", "in": ["name", ...], "out": ["name", ...]}],
+ *      "outputs": [{"name", "dtype", "shape"}],
+ *      "arena_bytes"}
+ */
+#pragma once
+
+#include "daemon/fusion/plan.h"
+
+bool plan_explain(const struct plan *plan, bool with_source, msgpack_packer *packer,
+                  struct gpufuse_error *error);

@@ -1,0 +1,55 @@
+/* Writes a unit as OpenCL C, with the arguments and sizes to launch it.
+ *
+ * Source is the only identity a kernel has. A general kernel takes its sizes and scalars as
+ * arguments, so units of many shapes and plans come out with the same text and share one build. A
+ * specialised kernel has them as literals. */
+#pragma once
+
+#include "daemon/kernels/schedule.h"
+
+enum tier { TIER_GENERAL, TIER_SPECIALISED };
+
+enum argument_kind {
+    ARGUMENT_BUFFER,  /* the memory object that holds plan buffer `buffer` */
+    ARGUMENT_OFFSET,  /* a 64-bit integer: where in it the first element is, counted in elements */
+    ARGUMENT_SCRATCH, /* a memory object of at least `scratch_bytes`, the same for the whole set */
+    ARGUMENT_FAULT,   /* a memory object whose first 32 bits are the job's fault word: zero before
+                         the job, and non-zero after it if an index was out of range */
+    ARGUMENT_VALUE,   /* the first `size` bytes of `value` */
+};
+
+struct argument {
+    enum argument_kind kind;
+    const char *name;
+    size_t buffer;
+    size_t size;
+    unsigned char value[8];
+};
+
+/* Launches have one dimension, and `global_size` is a multiple of `local_size`. Work-groups are
+ * independent and find their place from the global id, so a launch can be cut into slices at any
+ * multiple of `local_size`, with a global offset. */
+struct kernel {
+    const char *name; /* of the entry point */
+    const char *source;
+    struct argument *arguments;
+    size_t argument_count;
+    size_t global_size, local_size;
+};
+
+/* The kernels of one unit, to be launched in order: one, unless a long axis is split. */
+struct kernel_set {
+    struct kernel *kernels;
+    size_t count;
+    uint64_t scratch_bytes;
+
+    struct arena *arena; /* private to the compiler */
+};
+
+/* `schedule` must fit the unit. NULL on failure. The set does not refer to the plan. Build the
+ * source with -cl-fp32-correctly-rounded-divide-sqrt where the device offers that, and no other
+ * option that bears on arithmetic. */
+struct kernel_set *kernel_set_write(const struct plan *plan, const struct unit *unit,
+                                    const struct schedule *schedule, enum tier tier,
+                                    struct gpufuse_error *error);
+void kernel_set_free(struct kernel_set *set);

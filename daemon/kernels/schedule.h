@@ -1,0 +1,37 @@
+/* A schedule is the part of a kernel that the tuner may choose: how the work of a unit is shared
+ * among work-items. Every schedule that fits a unit gives the same result up to rounding, and the
+ * same bits if the workload is reproducible. */
+#pragma once
+
+#include "daemon/fusion/plan.h"
+
+/* A field that a kind of unit has no use for is 0. */
+struct schedule {
+    int group;  /* work-items in a work-group */
+    int lanes;  /* elements in a vector */
+    int repeat; /* vectors for each work-item */
+    int team;   /* work-items that share a row */
+    int parts;  /* pieces that a long axis is split into */
+    int tile_m, tile_n, tile_k;
+    int stages; /* tiles in flight */
+};
+
+enum effort { EFFORT_RAPID, EFFORT_NORMAL, EFFORT_EXHAUSTIVE };
+
+#define SCHEDULE_TEXT_SIZE 160
+#define MAX_CANDIDATES 64
+
+/* A good guess, which always fits. */
+struct schedule schedule_default(const struct plan *plan, const struct unit *unit);
+
+/* Schedules worth timing, the likeliest first; the default is not among them. Returns how many. */
+size_t schedule_candidates(const struct plan *plan, const struct unit *unit, enum effort effort,
+                           struct schedule candidates[MAX_CANDIDATES]);
+
+/* Whether a schedule from elsewhere (the cache, another shape) may be used for this unit. */
+bool schedule_fits(const struct plan *plan, const struct unit *unit,
+                   const struct schedule *schedule);
+
+/* The form that people and the cache see: "group=256 lanes=4 repeat=1". */
+void schedule_format(const struct schedule *schedule, char text[SCHEDULE_TEXT_SIZE]);
+bool schedule_parse(const char *text, struct schedule *schedule);
