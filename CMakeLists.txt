@@ -22,3 +22,9 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(MSGPACK REQUIRED IMPORTED_TARGET msgpack)
 
 add_subdirectory(proto)
+
+option(GPUFUSE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+if(GPUFUSE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

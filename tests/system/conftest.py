@@ -1,0 +1,107 @@
+"""Options and fixtures that every system test shares."""
+
+import os
+import tempfile
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness import Daemon
+
+DEADLINE = 300  # seconds
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build-dir", help="the build whose programs are tested (default: build)")
+    parser.addoption("--library-dir", help="the libraries that Python loads (default: the build's)")
+    parser.addoption("--device", help="the daemon's device selector")
+
+
+def pytest_configure(config):
+    for option, variable in [("--build-dir", "BUILD_DIR"), ("--library-dir", "LIBRARY_DIR")]:
+        if directory := config.getoption(option):
+            os.environ[f"GPUFUSE_{variable}"] = str(Path(directory).resolve())
+    if device := config.getoption("--device"):
+        os.environ["GPUFUSE_TEST_DEVICE"] = device
+    harness.use_build()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A failure comes with the end of each daemon's log."""
+    report = yield
+    if report.failed:
+        item.failed = True
+        for daemon in list(Daemon.instances):
+            if daemon.process:
+                report.sections.append((f"log of gpufused {daemon.pid}", daemon.log[-6000:]))
+    return report
+
+
+@pytest.fixture(autouse=True)
+def watchdog(request):
+    """Ends a hung test by killing its daemons, which fails whatever waits on them."""
+    marker = request.node.get_closest_marker("deadline")
+    seconds = marker.args[0] if marker else DEADLINE
+    hung = threading.Event()
+
+    def bark():
+        hung.set()
+        for daemon in list(Daemon.instances):
+            if daemon.running:
+                daemon.process.kill()
+
+    timer = threading.Timer(seconds, bark)
+    timer.start()
+    yield
+    timer.cancel()
+    assert not hung.is_set(), f"the test hung for {seconds} s"
+
+
+@pytest.fixture(scope="session")
+def shared_daemon():
+    """For fixtures of a wider scope than one test; tests ask for `daemon`."""
+    with Daemon() as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def daemon(shared_daemon):
+    """The daemon that tests share, with tuning off. Its death fails one test, not all the rest."""
+    if not shared_daemon.running:
+        shared_daemon.start()
+    yield shared_daemon
+    assert shared_daemon.running, f"gpufused died:\n{shared_daemon.log[-6000:]}"
+
+
+@pytest.fixture
+def start_daemon(request):
+    """Starts daemons of the test's own, with the arguments of harness.Daemon."""
+    with ExitStack() as stack:
+
+        def start(*options, wait=True, **settings):
+            daemon = Daemon(*options, **settings)
+            stack.callback(lambda: daemon.close(check=not hasattr(request.node, "failed")))
+            return daemon.start(wait)
+
+        yield start
+
+
+@pytest.fixture
+def connection(daemon):
+    with daemon.connect() as connection:
+        yield connection
+
+
+@pytest.fixture
+def ctl():
+    """Runs gpufusectl with no daemon; the options are those of harness.run."""
+    with tempfile.TemporaryDirectory(prefix="gpufuse-") as directory:
+
+        def run(*arguments, **options):
+            return harness.run([harness.program("gpufusectl"), *arguments], directory, **options)
+
+        yield run
