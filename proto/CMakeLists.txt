@@ -1,2 +1,3 @@
-add_library(gpufuse-proto STATIC dtype.c error.c)
+add_library(gpufuse-proto STATIC
+  address.c buffer.c channel.c dtype.c error.c message.c view.c writer.c)
 target_link_libraries(gpufuse-proto PUBLIC PkgConfig::MSGPACK)

@@ -5,6 +5,10 @@
 
 #include <stdint.h>
 
+#ifndef GPUFUSE_API
+#define GPUFUSE_API __attribute__((visibility("default")))
+#endif
+
 #define GPUFUSE_MAX_RANK 8
 
 enum gpufuse_dtype {
@@ -36,7 +40,15 @@ enum gpufuse_code {
     GPUFUSE_ERROR_LIMIT,       /* past a stated limit or quota */
     GPUFUSE_ERROR_MEMORY,      /* host or device memory ran out */
     GPUFUSE_ERROR_INDEX,       /* a job met an index outside its tensor */
-    GPUFUSE_ERROR_DEVICE       /* the driver failed to build or run a kernel */
+    GPUFUSE_ERROR_DEVICE,      /* the driver failed to build or run a kernel */
+    GPUFUSE_ERROR_CONNECTION,  /* no daemon answers, or the connection to it was lost */
+    GPUFUSE_ERROR_STALE,       /* a handle that was released, or is from an earlier connection */
+    GPUFUSE_ERROR_NOT_FOUND,   /* no such published name, ticket or cache entry */
+    GPUFUSE_ERROR_DENIED,      /* this user may not do that */
+    GPUFUSE_ERROR_TIMEOUT,     /* a wait ran out; the job itself goes on */
+    GPUFUSE_ERROR_CANCELLED,   /* the job was cancelled */
+    GPUFUSE_ERROR_DEADLINE,    /* the job had not started by its deadline */
+    GPUFUSE_ERROR_SYSTEM       /* the operating system or the cache's disk failed */
 };
 
 struct gpufuse_error {
