@@ -22,6 +22,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(MSGPACK REQUIRED IMPORTED_TARGET msgpack)
 
 add_subdirectory(proto)
+add_subdirectory(client/import)
 
 option(GPUFUSE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 if(GPUFUSE_TESTS)
