@@ -83,7 +83,7 @@ class Daemon:
     """A gpufused process. `with Daemon() as daemon:` starts it and checks how it ends.
 
     `options` are added to the command line, and `wrapper` goes in front of it. A `tune` of None
-    leaves the daemon's default.
+    leaves the daemon's default. A `simulated` one has Oclgrind for its device.
     """
 
     instances = weakref.WeakSet()
@@ -98,6 +98,7 @@ class Daemon:
         environment=None,
         wrapper=(),
         executable=None,
+        simulated=False,
     ):
         # Not under pytest's tmp_path, whose names are too long for a socket.
         self._temporary = tempfile.TemporaryDirectory(prefix="gpufuse-")
@@ -106,6 +107,11 @@ class Daemon:
         self.cache = Path(cache or self.directory / "cache.db")
         self.environment = environment
         self.process = None
+        if simulated:
+            wrapper, device = (
+                ["oclgrind", "--data-races", "--log", self.directory / "findings"],
+                "0",
+            )
         self.command = [*wrapper, executable or program("gpufused")]
         self.command += ["--socket", self.socket, "--cache", self.cache]
         if tune:
@@ -133,6 +139,12 @@ class Daemon:
     def log(self):
         """All that it has printed, over every start."""
         return (self.directory / "log").read_text(errors="replace")
+
+    @property
+    def findings(self):
+        """The races and stray accesses that Oclgrind has seen."""
+        path = self.directory / "findings"
+        return path.read_text(errors="replace") if path.exists() else ""
 
     def start(self, wait=True):
         with open(self.directory / "log", "ab") as log:

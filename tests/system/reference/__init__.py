@@ -1,0 +1,108 @@
+"""What a workload should compute: ONNX's opset 23 under gpufuse's arithmetic rules, in NumPy.
+
+It shares nothing with the compiler, and test_reference.py holds it to ONNX's own vectors.
+"""
+
+import numpy as np
+
+from . import contractions, pointwise, reductions, resize, views, windows
+from .values import FLOATS, NUMPY, Value, round_once, round_stored, working_type
+
+OPERATORS = {
+    name: function
+    for family in (pointwise, views, reductions, contractions, windows, resize)
+    for name, function in family.OPERATORS.items()
+}
+
+# The type of a bare number in each place; None, like any later place, is that of its neighbours.
+PLACES = {name: (None, "i64") for name in OPERATORS if name.startswith("Reduce")}
+PLACES |= dict.fromkeys(
+    ["Reshape", "Squeeze", "Unsqueeze", "Split", "Expand", "Tile", "Trilu", "CumSum"], (None, "i64")
+)
+PLACES |= {
+    "Gather": (None, "i64"),
+    "GatherElements": (None, "i64"),
+    "ConstantOfShape": ("i64",),
+    "Slice": (None, "i64", "i64", "i64", "i64"),
+    "Pad": (None, "i64", None, "i64"),
+    "Resize": (None, "f32", "f32", "i64"),
+    "Where": ("bool",),
+}
+
+
+def tensor_value(tensor):
+    """From the form {"dtype", "shape", "data"}."""
+    dtype, data = tensor["dtype"], tensor["data"]
+    if isinstance(data, bytes):
+        data = np.frombuffer(data, NUMPY[dtype])
+    elif dtype in FLOATS:
+        data = round_once(dtype, np.array([float(number) for number in data]))
+    else:
+        data = np.array(data, NUMPY[dtype])
+    return Value.exactly(data.reshape(tensor["shape"]), dtype, given=True)
+
+
+def operands_of(op, scope):
+    places = [*PLACES.get(op["op"], ()), *[None] * len(op["in"])]
+    operands = [
+        scope[entry]
+        if isinstance(entry, str)
+        else tensor_value(entry)
+        if isinstance(entry, dict)
+        else entry
+        for entry in op["in"]
+    ]
+    typed = [o.dtype for o, place in zip(operands, places) if isinstance(o, Value) and not place]
+
+    def number(entry, dtype):
+        data = round_stored(working_type(dtype), entry) if dtype in FLOATS else entry
+        return Value.exactly(data, dtype, given=True)
+
+    return [
+        o if o is None or isinstance(o, Value) else number(o, place or typed[0])
+        for o, place in zip(operands, places)
+    ]
+
+
+@np.errstate(all="ignore")
+def apply(op, scope, precision=None):
+    """Runs one operator. Adds its results to `scope` as later ones see them, and returns them."""
+    operands = operands_of(op, scope)
+    if precision and op["op"] in contractions.OPERATORS:
+        error = {"f16": 2.0**-11, "tf32": 2.0**-10}[precision]
+        operands[:2] = [value.widened(value.size * error + 2.0**-25) for value in operands[:2]]
+    attributes = {
+        name: tensor_value(value) if isinstance(value, dict) else value
+        for name, value in op.get("attrs", {}).items()
+    }
+    results = OPERATORS[op["op"]](*operands, **attributes)
+    results = results if isinstance(results, tuple) else (results,)
+    named = {name: value for name, value in zip(op["out"], results) if name}
+    scope.update({name: value.settled() for name, value in named.items()})
+    return named
+
+
+def evaluate(workload, arrays):
+    """The Value of each output, given the inputs and the constants that have no data."""
+    scope = {name: Value.exactly(array, given=True) for name, array in arrays.items()}
+    scope |= {c["name"]: tensor_value(c) for c in workload.get("constants", []) if "data" in c}
+    results = dict(scope)
+    for op in workload["ops"]:
+        results |= apply(op, scope, workload.get("precision"))
+    return {name: results[name] for name in workload["outputs"]}
+
+
+@np.errstate(all="ignore")
+def difference(expected, actual):
+    """A sentence on how an array departs from a Value, or None."""
+    if (actual.dtype, actual.shape) != (NUMPY[expected.dtype], expected.shape):
+        return f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
+    wrong = np.argwhere(~expected.admits(actual))
+    if not len(wrong):
+        return None
+    at = tuple(wrong[0])
+    bounds = f" ({expected.low[at]:.9g} to {expected.high[at]:.9g})" if expected.is_float else ""
+    return (
+        f"has {len(wrong)} of {actual.size} wrong, from {wrong[0].tolist()} to "
+        f"{wrong[-1].tolist()}: the first is {actual[at].item()}, not {expected.data[at]}{bounds}"
+    )
