@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import harness
+from graphs.runner import Checker
 from harness import Daemon
 
 DEADLINE = 300  # seconds
@@ -18,6 +19,8 @@ def pytest_addoption(parser):
     parser.addoption("--build-dir", help="the build whose programs are tested (default: build)")
     parser.addoption("--library-dir", help="the libraries that Python loads (default: the build's)")
     parser.addoption("--device", help="the daemon's device selector")
+    parser.addoption("--target", help="have the shared daemon write kernels for this target")
+    parser.addoption("--tune", help="have `check` tune each workload first, at this level")
 
 
 def pytest_configure(config):
@@ -62,9 +65,10 @@ def watchdog(request):
 
 
 @pytest.fixture(scope="session")
-def shared_daemon():
+def shared_daemon(pytestconfig):
     """For fixtures of a wider scope than one test; tests ask for `daemon`."""
-    with Daemon() as daemon:
+    target = pytestconfig.getoption("--target")
+    with Daemon(*(["--target", target] if target else [])) as daemon:
         yield daemon
 
 
@@ -94,6 +98,13 @@ def start_daemon(request):
 def connection(daemon):
     with daemon.connect() as connection:
         yield connection
+
+
+@pytest.fixture
+def check(daemon, pytestconfig):
+    """Runs a graphs.graph.Graph, and holds its results to the NumPy reference."""
+    with Checker(daemon, pytestconfig.getoption("--tune")) as checker:
+        yield checker
 
 
 @pytest.fixture

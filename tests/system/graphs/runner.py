@@ -1,0 +1,106 @@
+"""Runs a case through a daemon, with guard bytes round every tensor, and holds it to NumPy."""
+
+import numpy as np
+
+import reference
+from reference.values import NUMPY
+
+from .case import Layout
+from .graph import Graph
+
+INPUT_GUARD = 0xFF  # NaN in every floating type, so that a stray read spoils the result
+OUTPUT_GUARD = 0xA5
+
+
+class Placed:
+    """A port's tensor, as a view of a slab of bytes."""
+
+    def __init__(self, layout, dtype, shape):
+        self.dtype, self.shape, self.resident = dtype, shape, layout.resident
+        first, self.strides, length = layout.place(shape, dtype.itemsize)
+        self.offset, self.slab_size = first * dtype.itemsize, length * dtype.itemsize
+        self.dense = not (layout.order or layout.steps or layout.gap)
+
+    def in_array(self, slab):
+        strides = [stride * self.dtype.itemsize for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, slab, self.offset, strides)
+
+    def in_tensor(self, slab):
+        return slab.view(self.shape, None if self.dense else self.strides, self.offset, self.dtype)
+
+
+def place_ports(case, expected):
+    forms = {p["name"]: case.arrays[p["name"]] for p in case.workload["inputs"]}
+    forms = {name: (array.dtype, array.shape) for name, array in forms.items()}
+    forms |= {name: (NUMPY[value.dtype], value.shape) for name, value in expected.items()}
+    return {name: Placed(case.layouts.get(name, Layout()), *form) for name, form in forms.items()}
+
+
+def fill_slabs(case, ports, homes):
+    sizes = dict.fromkeys(homes.values(), 0)
+    for name, home in homes.items():
+        sizes[home] = max(sizes[home], ports[name].slab_size)
+    slabs = {}
+    for name, size in sizes.items():
+        slabs[name] = np.full(size, INPUT_GUARD if name in case.arrays else OUTPUT_GUARD, np.uint8)
+        if name in case.arrays:
+            ports[name].in_array(slabs[name])[...] = case.arrays[name]
+    return slabs
+
+
+class Checker:
+    """`check(graph)` returns the outputs by name, once it has found them right."""
+
+    def __init__(self, daemon, tune=None):
+        self.daemon, self.tune = daemon, tune
+        self.connection = daemon.connect()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.connection.close()
+
+    def __call__(self, case, tune=None, most_unknown=0.3):
+        case = case.case() if isinstance(case, Graph) else case
+        expected, known_findings = case.expected(), len(self.daemon.findings)
+        results = self.run(case, expected, tune or self.tune)
+        faults = [
+            f"{n} {d}" for n in expected if (d := reference.difference(expected[n], results[n]))
+        ]
+        if findings := self.daemon.findings[known_findings:]:
+            faults.append(f"Oclgrind found:\n{findings[:600]}".replace("\n\n", "\n"))
+        assert not faults, "\n".join([*faults, "", case.describe()])
+        for name, value in expected.items():
+            assert value.unknown.sum() <= most_unknown * value.data.size, f"{name} proves little"
+        return results
+
+    def load(self, case):
+        names = [c["name"] for c in case.workload.get("constants", []) if "data" not in c]
+        return self.connection.load(case.workload, {name: case.arrays[name] for name in names})
+
+    def kinds(self, case):
+        return [kernel["kind"] for kernel in self.load(case).explain()["kernels"]]
+
+    def run(self, case, expected, tune=None):
+        model, ports = self.load(case), place_ports(case, expected)
+        homes = {name: case.aliases.get(name, name) for name in ports}
+        slabs = fill_slabs(case, ports, homes)
+        send = {True: self.connection.upload, False: self.connection.share}
+        tensors = {name: send[ports[name].resident](slab) for name, slab in slabs.items()}
+        inputs, outputs = (
+            {port.name: ports[port.name].in_tensor(tensors[homes[port.name]]) for port in side}
+            for side in (model.inputs, model.outputs)
+        )
+        if tune:
+            model.tune(inputs=inputs, level=tune)
+        model.bind(inputs, outputs).run()
+
+        after = {name: np.array(tensor) for name, tensor in tensors.items()}
+        results = {name: ports[name].in_array(after[homes[name]]).copy() for name in outputs}
+        for name, result in results.items():
+            ports[name].in_array(slabs[homes[name]])[...] = result
+        for name, slab in slabs.items():
+            stray = np.flatnonzero(slab != after[name]) - ports[name].offset
+            assert not stray.size, f"stray writes, at bytes {stray[0]} to {stray[-1]} from {name}"
+        return results

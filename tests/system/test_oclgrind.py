@@ -1,0 +1,100 @@
+"""Each kind of kernel, shaped as for a GPU, in Oclgrind's simulator: no race, no stray access."""
+
+import pytest
+
+from graphs.case import Layout
+from graphs.graph import Graph, pictures
+from graphs.runner import Checker
+from harness import Daemon
+
+pytestmark = pytest.mark.unsanitized
+
+
+def tail(g):
+    x = g.random("f16", 5, 61)
+    y = g.Gelu(g.Add(x, g.random("f16", 61)))
+    g.layouts = {x: Layout(1), y: Layout(3)}
+
+
+def tiled(g):
+    g.Add(g.Transpose(g.random("f32", 67, 45)), g.random("f32", 45, 67))
+
+
+def views(g):
+    x = g.Pad(g.Concat(g.random("u8", 7, 5), g.random("u8", 7, 3), axis=1), [1, 2, 3, 4])
+    g.Gather(x, g.input("i32", [10, -11, 3]))
+
+
+def rows(g):
+    g.LayerNormalization(g.random("f16", 3, 1001), g.weights("f16", 1001))
+
+
+def short_rows(g):
+    g.Softmax(g.random("f32", 71, 13))
+
+
+def columns(g):
+    g.ReduceSum(g.random("f32", 1031, 35), [0])
+
+
+def long_row(g):
+    g.ArgMax(g.random("f32", 70001))
+
+
+def scan(g):
+    g.CumSum(g.random("f32", 2, 1500), 1)
+
+
+def matmul(g):
+    g.Relu(g.MatMul(g.random("f32", 67, 37), g.random("f32", 37, 70)))
+
+
+def skinny(g):
+    g.Gemm(g.random("f16", 1, 1100), g.weights("f16", 19, 1100), transB=1)
+
+
+def conv(g):
+    x, restore = pictures(g, "f16", (1, 8, 9, 7), channels_last=True)
+    restore(g.Conv(x, g.weights("f16", 20, 8, 3, 3), g.weights("f16", 20), pads=[1, 1, 1, 1]))
+
+
+def depthwise(g):
+    x, restore = pictures(g, "f16", (1, 16, 9, 7), channels_last=True)
+    restore(g.Conv(x, g.weights("f16", 16, 1, 3, 3), group=16, pads=[1, 1, 1, 1]))
+
+
+def pool(g):
+    g.MaxPool(g.random("f32", 1, 3, 11, 9), kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1])
+
+
+def resize(g):
+    x, _ = pictures(g, "u8", (1, 3, 11, 9), channels_last=True)
+    g.Resize(g.Cast(x, to="f32"), None, None, [1, 3, 16, 7], mode="linear")
+
+
+def attention(g):
+    g.Attention(g.random("f16", 1, 1, 19, 32), *(g.random("f16", 1, 1, 70, 32) for _ in range(2)))
+
+
+KINDS = {
+    "map": [tail, tiled, views],
+    "reduce": [rows, short_rows, columns, long_row, scan],
+    "contraction": [matmul, skinny, conv],
+    "window": [depthwise, pool, resize],
+    "attention": [attention],
+}
+
+
+@pytest.fixture(scope="module")
+def simulator():
+    with Daemon(simulated=True) as daemon:
+        yield daemon
+
+
+@pytest.mark.parametrize(("kind", "build"), [(kind, b) for kind in KINDS for b in KINDS[kind]])
+def test_kernel_is_clean(simulator, kind, build):
+    g = Graph()
+    build(g)
+    with Checker(simulator) as check:
+        check(g)
+        assert kind in check.kinds(g.case())

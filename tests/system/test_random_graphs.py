@@ -1,0 +1,36 @@
+"""A quick set of random graphs. campaign.py runs as many as there is time for."""
+
+import pytest
+
+import reference
+from graphs.case import Case
+from graphs.recipes import random_case
+from graphs.shrink import shrink
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_fused_unfused_and_numpy_agree(check, seed):
+    case = random_case(seed)
+    for fuse in (True, False):
+        check(case.with_keys(fuse=fuse), most_unknown=1)
+
+
+@pytest.mark.unsanitized
+def test_every_operator_is_drawn():
+    missing = set(reference.OPERATORS)
+    for seed in range(3000):
+        missing -= {op["op"] for op in random_case(seed, 512).workload["ops"]}
+        if not missing:
+            break
+    assert not missing
+
+
+def test_a_failing_case_is_shrunk_and_saved(tmp_path):
+    def fails(case):
+        return "Conv" in [op["op"] for op in case.workload["ops"]]
+
+    cases = (random_case(seed, 512) for seed in range(1000))
+    small = shrink(next(c for c in cases if fails(c) and len(c.workload["ops"]) > 4), fails)
+    assert len(small.workload["ops"]) == 1
+    small.save(tmp_path)
+    assert Case.load(tmp_path).describe() == small.describe()

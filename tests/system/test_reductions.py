@@ -1,0 +1,149 @@
+"""Reductions, softmaxes and normalisations, over any axes and at any length."""
+
+import numpy as np
+import pytest
+
+from graphs.case import Layout
+from graphs.graph import Graph, edge_values, operator_types
+from graphs.recipes import REDUCTIONS
+from reference.values import FLOATS, TYPES
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_every_reduction_in_every_type(check, dtype):
+    g = Graph()
+    x = g.random(dtype, 200, 19)
+    if dtype in FLOATS:
+        g.arrays[x] = abs(g.arrays[x])
+    edges = edge_values(dtype)
+    g.arrays[x][: len(edges), 11] = edges
+    operators = [
+        name for name in [*REDUCTIONS, "ArgMax", "ArgMin"] if dtype in operator_types(name)
+    ]
+    if not operators:
+        pytest.skip(f"ONNX has no reduction of {dtype}")
+    for operator in operators:
+        g.op(operator, x, axis=1) if operator.startswith("Arg") else g.op(operator, x, [1])
+    check(g)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axes"),
+    [
+        ("f32", (1000, 3), [1]),
+        ("f16", (7, 4096), [-1]),
+        ("f32", (3, 50257), [1]),
+        ("f32", (1_000_003,), None),
+        ("f32", (5003, 64), [0]),
+        ("f16", (70001, 3), [0]),
+        ("f32", (4, 33, 17), [1]),
+        ("i32", (5, 6, 7, 9), [0, 2]),
+        ("f32", (5, 6, 7, 9), [3, 1]),
+        ("f32", (4, 1, 5), [1]),
+        ("f32", (), None),
+    ],
+    ids=str,
+)
+def test_any_axes(check, dtype, shape, axes):
+    g = Graph()
+    x = g.random(dtype, *shape)
+    g.ReduceSum(g.Mul(x, x), axes, keepdims=0)
+    g.ReduceMax(x, axes, keepdims=0)
+    check(g)
+
+
+def test_nothing_to_reduce(check):
+    g = Graph()
+    for operator in set(REDUCTIONS) - {"ReduceMean"}:
+        g.op(operator, g.random("f32", 3, 0), [1])
+    g.ReduceMin(g.random("i32", 3, 0), [1])
+    g.ReduceSum(g.random("f32", 0, 3), [1])
+    g.ReduceSumSquare(g.random("f32", 3, 1), noop_with_empty_axes=1)
+    check(g)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((6, 300), 1), ((300, 6), 0), ((100_003,), 0)], ids=str
+)
+def test_ties_go_to_the_first_or_the_last(check, shape, axis):
+    g = Graph()
+    x = g.input("f32", g.generator.integers(0, 4, shape))
+    for operator in ("ArgMax", "ArgMin"):
+        for last in (0, 1):
+            g.op(operator, x, axis=axis, keepdims=0, select_last_index=last)
+    check(g)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis", "exclusive", "reverse"),
+    [
+        ("f32", (3, 1001), -1, 0, 0),
+        ("f16", (130, 9), 0, 1, 0),
+        ("i64", (2, 33, 5), 1, 0, 1),
+        ("i32", (70001,), 0, 1, 1),
+    ],
+    ids=str,
+)
+def test_cumulative_sum(check, dtype, shape, axis, exclusive, reverse):
+    g = Graph()
+    g.CumSum(g.random(dtype, *shape), axis, exclusive=exclusive, reverse=reverse)
+    check(g)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis"),
+    [
+        ("f32", (9, 127), -1),
+        ("f16", (5, 1000), -1),
+        ("bf16", (300, 5), -1),
+        ("f64", (4, 33, 6), 1),
+        ("f32", (4, 50257), -1),
+    ],
+    ids=str,
+)
+def test_softmaxes(check, dtype, shape, axis):
+    g = Graph()
+    x = g.random(dtype, *shape, spread=4)
+    rows = np.moveaxis(g.arrays[x], axis, -1)
+    rows[0] = -np.inf
+    rows[1, ..., :-2] = -np.inf
+    rows[2] += 1000
+    g.Softmax(x, axis=axis)
+    g.LogSoftmax(x, axis=axis)
+    g.ReduceLogSumExp(x, [axis])
+    check(g)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_layer_and_rms_normalization(check, dtype):
+    g = Graph()
+    x, scale = g.random(dtype, 3, 5, 77), g.weights(dtype, 5, 77)
+    g.LayerNormalization(x, scale, g.weights(dtype, 5, 77), axis=1, results=3)
+    g.RMSNormalization(x, scale, axis=-2, epsilon=0.25)
+    check(g)
+
+
+@pytest.mark.parametrize("channels_last", [False, True], ids=["planes", "pixels"])
+def test_normalizations_by_channel(check, channels_last):
+    g = Graph()
+    x = g.random("f32", 2, 12, 7, 9)
+    g.layouts[x] = Layout(order=(0, 2, 3, 1) if channels_last else ())
+    scale, bias, mean = (g.weights("f32", 12) for _ in range(3))
+    g.InstanceNormalization(x, scale, bias)
+    g.GroupNormalization(x, scale, bias, num_groups=3)
+    g.BatchNormalization(x, scale, bias, mean, g.constant("f32", np.arange(12) / 4), epsilon=0.125)
+    check(g)
+
+
+def test_long_sums_and_offset_variances_stay_accurate(check):
+    g = Graph()
+    total = g.ReduceSum(g.input("f32", np.full(2**22 + 1, 0.1)), keepdims=0)
+    column = g.ReduceMean(g.input("f32", np.full((2**20 + 1, 2), 0.1)), [0])
+    running = g.CumSum(g.input("f32", np.full(2**20, 0.1)), 0)
+    far = g.input("f32", 10000 + g.generator.standard_normal((2, 4096)))
+    normal = g.LayerNormalization(far, g.constant("f32", np.ones(4096)))
+    results = check(g)
+    assert results[total] == pytest.approx(0.1 * (2**22 + 1), rel=1e-5)
+    assert results[column] == pytest.approx(0.1, rel=1e-5)
+    assert results[running][-1] == pytest.approx(0.1 * 2**20, rel=1e-5)
+    assert results[normal].std(1) == pytest.approx(1, rel=1e-3)
