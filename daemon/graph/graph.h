@@ -33,7 +33,7 @@ struct graph {
     /* Private to the compiler. */
     struct arena *arena;
     struct operation *operations;
-    struct graph_value *values;
+    struct graph_value **values;
     size_t value_count;
     struct graph_value **results; /* one for each output */
 };
