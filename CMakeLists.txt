@@ -23,6 +23,8 @@ pkg_check_modules(MSGPACK REQUIRED IMPORTED_TARGET msgpack)
 
 add_subdirectory(proto)
 add_subdirectory(client/import)
+add_subdirectory(client/lib)
+add_subdirectory(examples)
 
 option(GPUFUSE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 if(GPUFUSE_TESTS)

@@ -206,13 +206,11 @@ bool message_dtype(const msgpack_object *map, const char *key, enum presence pre
                      name.ptr);
 }
 
-bool message_axes(const msgpack_object *map, const char *key, enum presence presence,
-                  struct gpufuse_shape *axes, struct gpufuse_error *error) {
-    if (is_left_out(map, key, presence))
-        return true;
-    msgpack_object_array list = {0};
-    if (!message_array(map, key, presence, &list, error))
-        return false;
+static bool read_axes(const msgpack_object *value, const char *key, struct gpufuse_shape *axes,
+                      struct gpufuse_error *error) {
+    if (!value || value->type != MSGPACK_OBJECT_ARRAY)
+        return refuse(key, "a list of integers", error);
+    msgpack_object_array list = value->via.array;
     if (list.size > GPUFUSE_MAX_RANK)
         return error_set(error, GPUFUSE_ERROR_LIMIT,
                          "the field \"%s\" has %u axes, and the limit is %d", key, list.size,
@@ -228,14 +226,23 @@ bool message_axes(const msgpack_object *map, const char *key, enum presence pres
     return true;
 }
 
-bool message_shape(const msgpack_object *map, const char *key, enum presence presence,
-                   struct gpufuse_shape *shape, struct gpufuse_error *error) {
-    if (is_left_out(map, key, presence))
-        return true;
-    if (!message_axes(map, key, presence, shape, error))
+bool message_axes(const msgpack_object *map, const char *key, enum presence presence,
+                  struct gpufuse_shape *axes, struct gpufuse_error *error) {
+    return is_left_out(map, key, presence) || read_axes(message_find(map, key), key, axes, error);
+}
+
+bool message_read_shape(const msgpack_object *value, const char *key, struct gpufuse_shape *shape,
+                        struct gpufuse_error *error) {
+    if (!read_axes(value, key, shape, error))
         return false;
     for (int axis = 0; axis < shape->rank; axis++)
         if (shape->dims[axis] < 0)
             return refuse(key, "free of negative dimensions", error);
     return true;
+}
+
+bool message_shape(const msgpack_object *map, const char *key, enum presence presence,
+                   struct gpufuse_shape *shape, struct gpufuse_error *error) {
+    return is_left_out(map, key, presence) ||
+           message_read_shape(message_find(map, key), key, shape, error);
 }

@@ -48,3 +48,6 @@ bool message_axes(const msgpack_object *map, const char *key, enum presence pres
 /* The same, none of them negative. */
 bool message_shape(const msgpack_object *map, const char *key, enum presence presence,
                    struct gpufuse_shape *shape, struct gpufuse_error *error);
+/* The same of a value that has been found already; `key` is for the error. */
+bool message_read_shape(const msgpack_object *value, const char *key, struct gpufuse_shape *shape,
+                        struct gpufuse_error *error);

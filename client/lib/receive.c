@@ -1,0 +1,122 @@
+/* The receiving half of a connection: frames in, jobs ended. One thread at a time is the reader. */
+#include "client/lib/connection.h"
+#include "proto/error.h"
+#include "proto/message.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+
+void receive_stop(struct gpufuse_connection *connection, const struct gpufuse_error *cause) {
+    if (connection->loss.code != GPUFUSE_OK)
+        return;
+    connection->loss = *cause;
+    if (connection->channel.socket >= 0)
+        shutdown(connection->channel.socket, SHUT_RDWR); /* wakes the reader and the sender */
+    struct gpufuse_job *next;
+    for (struct gpufuse_job *job = TAILQ_FIRST(&connection->pending); job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        job->outcome = *cause;
+        job_end(job);
+    }
+    pthread_cond_broadcast(&connection->changed);
+}
+
+static bool read_error(const msgpack_object *map, struct gpufuse_error *error) {
+    msgpack_object_str code = {0, ""};
+    msgpack_object_str sentence = {0, ""};
+    message_string(map, "code", FIELD_OPTIONAL, &code, NULL);
+    message_string(map, "message", FIELD_OPTIONAL, &sentence, NULL);
+    return error_set(error, error_code_parse(code.ptr, code.size), "%.*s", (int)sentence.size,
+                     sentence.ptr);
+}
+
+/* Replies come mostly in order, so the search mostly ends at once. */
+static struct gpufuse_job *find_job(struct gpufuse_connection *connection, uint64_t id) {
+    struct gpufuse_job *job = TAILQ_FIRST(&connection->pending);
+    while (job && job->id != id)
+        job = TAILQ_NEXT(job, link);
+    return job;
+}
+
+/* False if the connection cannot go on. */
+static bool deliver(struct gpufuse_connection *connection, const struct frame *frame,
+                    struct gpufuse_error *error) {
+    msgpack_object reply;
+    uint64_t id = 0;
+    if (frame->descriptor >= 0)
+        close(frame->descriptor);
+    msgpack_zone_clear(connection->zone);
+    if (!message_parse(frame->body, frame->size, connection->zone, &reply, error) ||
+        !message_unsigned(&reply, "id", FIELD_REQUIRED, &id, error))
+        return error_prefix(error, "the daemon's reply is malformed");
+
+    const msgpack_object *failure = message_find(&reply, "error");
+    const msgpack_object *progress = message_find(&reply, "progress");
+    struct gpufuse_job *job = find_job(connection, id);
+    if (!job)
+        return id != 0 || !failure || read_error(failure, error);
+    if (progress) {
+        message_unsigned(progress, "done", FIELD_OPTIONAL, &job->done, NULL);
+        message_unsigned(progress, "total", FIELD_OPTIONAL, &job->total, NULL);
+        return true;
+    }
+    if (failure)
+        read_error(failure, &job->outcome);
+    else if (job->reply_bytes && !buffer_append(job->reply_bytes, frame->body, frame->size))
+        error_out_of_memory(&job->outcome);
+    job_end(job);
+    return true;
+}
+
+/* Waiting for ever is a blocking read, which saves the poll. */
+static enum channel_status read_socket(struct channel *channel, int timeout_ms,
+                                       struct gpufuse_error *error) {
+    struct pollfd socket = {channel->socket, POLLIN, 0};
+    if (timeout_ms > 0 && poll(&socket, 1, timeout_ms) <= 0)
+        return CHANNEL_AGAIN;
+    return channel_receive(channel, timeout_ms < 0, error);
+}
+
+static void act_as_reader(struct gpufuse_connection *connection, int timeout_ms) {
+    struct gpufuse_error cause;
+    connection->reading = true;
+    pthread_mutex_unlock(&connection->lock);
+    enum channel_status status = read_socket(&connection->channel, timeout_ms, &cause);
+    pthread_mutex_lock(&connection->lock);
+    connection->reading = false;
+
+    while (status == CHANNEL_DONE) {
+        struct frame frame;
+        status = channel_next(&connection->channel, &frame, &cause);
+        if (status == CHANNEL_DONE && !deliver(connection, &frame, &cause))
+            status = CHANNEL_FAILED;
+    }
+    if (status == CHANNEL_CLOSED)
+        error_set(&cause, GPUFUSE_ERROR_CONNECTION, "the connection to gpufused was lost");
+    if (status != CHANNEL_AGAIN)
+        receive_stop(connection, &cause);
+    pthread_cond_broadcast(&connection->changed);
+}
+
+static void await_reader(struct gpufuse_connection *connection, int timeout_ms) {
+    if (timeout_ms < 0) {
+        pthread_cond_wait(&connection->changed, &connection->lock);
+        return;
+    }
+    struct timespec end;
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    int64_t nanoseconds = end.tv_nsec + (int64_t)timeout_ms * 1000000;
+    end = (struct timespec){end.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    pthread_cond_clockwait(&connection->changed, &connection->lock, CLOCK_MONOTONIC, &end);
+}
+
+void receive_replies(struct gpufuse_connection *connection, int timeout_ms) {
+    if (connection->loss.code != GPUFUSE_OK)
+        return;
+    if (!connection->reading)
+        act_as_reader(connection, timeout_ms);
+    else if (timeout_ms != 0)
+        await_reader(connection, timeout_ms);
+}
