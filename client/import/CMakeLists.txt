@@ -1,7 +1,21 @@
 pkg_check_modules(IMPORT_LIBRARIES REQUIRED IMPORTED_TARGET jansson libprotobuf-c stb)
 
+# protobuf-c recurses as deep as a file nests. Only subgraphs and container types can nest, and we
+# run neither, so our copy of the schema leaves them as undecoded bytes.
+find_file(ONNX_SCHEMA onnx/onnx.proto REQUIRED)
+find_program(PROTOC_C protoc-c REQUIRED)
+file(READ ${ONNX_SCHEMA} schema)
+string(REGEX REPLACE "GraphProto (g|graphs) =" "bytes \\1 =" schema "${schema}")
+string(REGEX REPLACE "TypeProto (elem_type|value_type) =" "bytes \\1 =" schema "${schema}")
+file(GENERATE OUTPUT onnx.proto CONTENT "${schema}")
+add_custom_command(OUTPUT onnx.pb-c.c onnx.pb-c.h
+  COMMAND ${PROTOC_C} --c_out=. onnx.proto
+  DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/onnx.proto)
+
 add_library(gpufuse-import-objects OBJECT
-  arrays.c constants.c document.c files.c import.c npy.c picture.c safetensors.c save.c)
+  arrays.c constants.c document.c files.c import.c npy.c onnx.c onnx_tensor.c onnx_upgrade.c
+  picture.c safetensors.c save.c ${CMAKE_CURRENT_BINARY_DIR}/onnx.pb-c.c)
+target_include_directories(gpufuse-import-objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpufuse-import-objects PRIVATE gpufuse-proto PkgConfig::IMPORT_LIBRARIES)
 
 add_library(gpufuse-import SHARED $<TARGET_OBJECTS:gpufuse-import-objects>)

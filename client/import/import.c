@@ -3,6 +3,7 @@
 #include "client/import/import.h"
 
 #include "client/import/document.h"
+#include "client/import/onnx.h"
 #include "proto/error.h"
 #include "proto/message.h"
 
@@ -29,10 +30,10 @@ static bool import_pack(struct gpufuse_import *import, struct gpufuse_error *err
 }
 
 static bool import_translate(struct gpufuse_import *import, enum gpufuse_format format,
-                             struct bytes file, const char *directory,
+                             struct bytes file, struct onnx_origin origin,
                              struct gpufuse_error *error) {
     if (format == GPUFUSE_FORMAT_ONNX)
-        return error_set(error, GPUFUSE_ERROR_UNSUPPORTED, "ONNX is not supported");
+        return onnx_import(import, file, origin, error);
     if (format != GPUFUSE_FORMAT_JSON && format != GPUFUSE_FORMAT_MSGPACK)
         return error_set(error, GPUFUSE_ERROR_UNSUPPORTED, "there is no format %d", (int)format);
     if (!(format == GPUFUSE_FORMAT_JSON ? import_json : import_msgpack)(import, file, error))
@@ -40,7 +41,7 @@ static bool import_translate(struct gpufuse_import *import, enum gpufuse_format 
     if (import->tree.type != MSGPACK_OBJECT_MAP)
         return error_set(error, GPUFUSE_ERROR_INVALID,
                          "a workload is a map of \"version\", \"inputs\", \"ops\" and \"outputs\"");
-    return constants_extract(import, directory, error);
+    return constants_extract(import, origin.directory, error);
 }
 
 static struct gpufuse_import *import_new(struct gpufuse_error *error) {
@@ -67,7 +68,8 @@ struct gpufuse_import *gpufuse_import_memory(enum gpufuse_format format, const v
     if (!import)
         return NULL;
     struct bytes file = {zone_copy_text(&import->zone, size ? bytes : "", size, error), size};
-    if (file.data && import_translate(import, format, file, directory, error) &&
+    if (file.data &&
+        import_translate(import, format, file, (struct onnx_origin){directory, NULL}, error) &&
         import_pack(import, error))
         return import;
     gpufuse_import_free(import);
@@ -85,7 +87,8 @@ static bool import_read(struct gpufuse_import *import, const char *path,
         format = GPUFUSE_FORMAT_ONNX;
     if (path_has_suffix(path, ".msgpack"))
         format = GPUFUSE_FORMAT_MSGPACK;
-    return import_translate(import, format, file, dirname(copy), error) &&
+    return import_translate(import, format, file, (struct onnx_origin){dirname(copy), path},
+                            error) &&
            import_pack(import, error);
 }
 

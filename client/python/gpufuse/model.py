@@ -94,7 +94,7 @@ class Model:
         self.inputs = tuple(_ports(self._handle, "input"))
         self.outputs = tuple(_ports(self._handle, "output"))
 
-    def __ccomplete_(self, /, *positional: Any, **named: Any) -> Any:
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
         """Runs one job. Returns the only output as an array, or several in a dict."""
         inputs = dict(zip((port.name for port in self.inputs), positional))
         if len(inputs) < len(positional):
