@@ -8,6 +8,7 @@ still be the daemon's, and after a failure the daemon holds its contents invalid
 from __future__ import annotations
 
 import math
+import os
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,6 +45,7 @@ class Pool:
         # A block refers to its connection weakly too, so that a dropped connection ends at once.
         self._connection: Connection = weakref.proxy(connection)
         self._idle: list[Tensor] = []
+        self._process = os.getpid()
 
     def take(self, dtype: DType, shape: Sequence[int]) -> Lease:
         size = max(math.prod(shape) * dtype.itemsize, SMALLEST_BLOCK)
@@ -62,6 +64,8 @@ class Pool:
         return lease
 
     def _take_idle(self, size: int) -> Tensor | None:
+        if os.getpid() != self._process:
+            return None  # after a fork, the blocks are still the parent's to write
         for block in self._idle[::-1]:
             if block.shape == (size,) and self._remove(block):
                 return block

@@ -150,9 +150,11 @@ class Model:
     ) -> tuple[list[Tensor], dict[str, Lease]]:
         """Adds a new array to `results` for each output that it lacks."""
         tensors, staged = [], {}
-        for index, port in enumerate(self.outputs):
-            if port.name not in results:
-                results[port.name] = np.empty(self._output_shapes(sources)[index], port.dtype)
+        if len(results) < len(self.outputs):
+            for port, shape in zip(self.outputs, self._output_shapes(sources)):
+                if port.name not in results:
+                    results[port.name] = np.empty(shape, port.dtype)
+        for port in self.outputs:
             value = results[port.name]
             if not isinstance(value, Tensor | np.ndarray):
                 value = results[port.name] = np.from_dlpack(value)

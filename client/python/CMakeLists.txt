@@ -1,0 +1,12 @@
+# pip's entry to the build: the wheel carries the two client libraries, and needs no OpenCL.
+cmake_minimum_required(VERSION 3.22)
+project(gpufuse-python LANGUAGES C)
+
+set(GPUFUSE_DAEMON OFF CACHE BOOL "")
+add_subdirectory(../.. gpufuse EXCLUDE_FROM_ALL)
+
+foreach(library gpufuse-client gpufuse-import)
+  install(FILES $<TARGET_FILE:${library}> RENAME lib${library}.so
+    DESTINATION gpufuse COMPONENT python)
+endforeach()
+install(FILES ../../LICENSE DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT python)
