@@ -24,7 +24,11 @@ pkg_check_modules(MSGPACK REQUIRED IMPORTED_TARGET msgpack)
 add_subdirectory(proto)
 add_subdirectory(client/import)
 add_subdirectory(client/lib)
-add_subdirectory(examples)
+
+option(GPUFUSE_DAEMON "Build the programs too, and not only the client libraries" ON)
+if(GPUFUSE_DAEMON)
+  add_subdirectory(examples)
+endif()
 
 option(GPUFUSE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 if(GPUFUSE_TESTS)

@@ -20,7 +20,8 @@ def fuse(connection):
 
 
 def test_gelu_is_one_kernel_on_the_default_connection(start_daemon, monkeypatch):
-    monkeypatch.setenv("GPUFUSE_SOCKET", str(start_daemon().socket))
+    daemon = start_daemon()
+    monkeypatch.setenv("GPUFUSE_SOCKET", str(daemon.socket))
 
     @gpufuse.fuse
     def layer(x, a, b):
@@ -31,8 +32,12 @@ def test_gelu_is_one_kernel_on_the_default_connection(start_daemon, monkeypatch)
     assert_allclose(layer(X, A[0], b=B[0]), expected, atol=1e-6)
     model = layer.model(X, A[0], B[0])
     assert len(model.explain(inputs={"x": X, "a": A[0], "b": B[0]})["kernels"]) == 1
-    model.connection.close()
-    gpufuse.tracing._default_connection.cache_clear()
+
+    daemon.restart()
+    with pytest.raises(gpufuse.Error):
+            layer(X, A[0], B[0])
+    assert_allclose(layer(X, A[0], B[0]), expected, atol=1e-6)
+    daemon.stop()
 
 
 def test_numpy_code_traces_as_it_stands(fuse):

@@ -40,8 +40,13 @@ class Fused:
         self._traces: dict[tuple[Any, ...], tuple[Model, bool]] = {}
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        model, single, inputs = self._prepare(positional, named)
-        outputs = tuple(model.run(inputs).values())
+        try:
+            model, single, inputs = self._prepare(positional, named)
+            outputs = tuple(model.run(inputs).values())
+        except Error as error:
+            if error.code == "connection":  # so that the next call finds a restarted daemon
+                _default_connection.cache_clear()
+            raise
         return outputs[0] if single else outputs
 
     def model(self, /, *positional: Any, **named: Any) -> Model:
