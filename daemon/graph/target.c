@@ -28,10 +28,19 @@ static const struct {
     {"nvidia-sm90", NVIDIA(90, 132, 20)},
 };
 
+/* NVIDIA's OpenCL reports 48 KB of local memory, yet a static array may be as large as CUDA's. */
+void target_choose_matrix_step(struct target *target) {
+    if (target->architecture != ARCHITECTURE_NVIDIA || target->sm < 80)
+        return;
+    target->matrix = target->sm == 90 ? MATRIX_WGMMA : MATRIX_MMA;
+    target->tile_bytes = (target->sm == 90 ? 226 : target->sm == 80 ? 162 : 98) << 10;
+}
+
 bool target_named(const char *name, struct target *target, struct gpufuse_error *error) {
     for (size_t i = 0; i < sizeof targets / sizeof *targets; i++) {
         if (strcmp(targets[i].name, name) == 0) {
             *target = targets[i].target;
+            target_choose_matrix_step(target);
             return true;
         }
     }

@@ -16,9 +16,18 @@ enum architecture {
     ARCHITECTURE_ADRENO,
 };
 
+/* How tiles of matrices are multiplied. A device that has one step has those before it too. */
+enum matrix_step {
+    MATRIX_PORTABLE, /* fused multiply-adds */
+    MATRIX_MMA,      /* NVIDIA's mma.sync, from sm_80 */
+    MATRIX_WGMMA,    /* Hopper's wgmma: see kernels/hopper.h */
+};
+
 struct target {
     enum architecture architecture;
     int sm; /* NVIDIA's compute capability: 90 for 9.0 */
+    enum matrix_step matrix;
+    size_t tile_bytes; /* local memory that kernels with a matrix step may declare */
     int compute_units;
     int max_group_size; /* work-items along the first dimension */
     size_t local_bytes;
@@ -27,6 +36,9 @@ struct target {
     bool has_f64;
     bool has_subgroups; /* cl_khr_subgroups, and kernels are built as OpenCL C 2.0 or later */
 };
+
+/* Sets the best matrix step for the target's architecture, and the local memory to go with it. */
+void target_choose_matrix_step(struct target *target);
 
 /* "portable", "cpu", "nvidia-sm80" or "nvidia-sm90". */
 bool target_named(const char *name, struct target *target, struct gpufuse_error *error);
