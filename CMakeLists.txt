@@ -27,6 +27,7 @@ add_subdirectory(client/lib)
 
 option(GPUFUSE_DAEMON "Build the programs too, and not only the client libraries" ON)
 if(GPUFUSE_DAEMON)
+  add_subdirectory(client/ctl)
   add_subdirectory(examples)
 endif()
 

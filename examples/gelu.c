@@ -19,7 +19,7 @@ int main(void) {
     for (int i = 0; values && i < 4; i++)
         values[i] = (float)i;
 
-    bool done = gpufuse_run(workload, &tensor, &tensor, &error); /* in place */
+    bool done = values && gpufuse_run(workload, &tensor, &tensor, &error); /* in place */
     if (done)
         printf("%.4f %.4f %.4f %.4f\n", values[0], values[1], values[2], values[3]);
     else

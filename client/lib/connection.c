@@ -1,5 +1,4 @@
-/* Opening, reopening and closing a connection. Handles keep its memory alive, but not its socket.
- */
+/* Opening, reopening and closing a connection. Handles keep its memory alive, not its socket. */
 #include "client/lib/connection.h"
 
 #include "client/lib/tensor.h"

@@ -98,7 +98,7 @@ int gpufuse_job_descriptor(struct gpufuse_job *job, struct gpufuse_error *error)
 }
 
 bool gpufuse_job_cancel(struct gpufuse_job *job, struct gpufuse_error *error) {
-    struct writer *request = request_begin(job ? job->connection : NULL, "cancel", error);
+    struct writer *request = job ? request_begin(job->connection, "cancel", error) : NULL;
     if (!request)
         return false;
     writer_unsigned(request, "job", job->id); /* no id is used twice, even after reconnecting */

@@ -223,7 +223,7 @@ bool workload_bind(struct gpufuse_workload *workload, const struct ports *ports,
 
 struct writer *workload_begin_request(struct gpufuse_workload *workload, const char *type,
                                       struct gpufuse_error *error) {
-    struct writer *request = request_begin(workload ? workload->connection : NULL, type, error);
+    struct writer *request = workload ? request_begin(workload->connection, type, error) : NULL;
     if (!request)
         return NULL;
     if (!handle_check(workload->connection, workload->handle, "workload", error)) {

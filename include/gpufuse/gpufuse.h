@@ -84,8 +84,7 @@ GPUFUSE_API void gpufuse_workload_free(struct gpufuse_workload *workload);
 struct gpufuse_port {
     const char *name;
     enum gpufuse_dtype dtype;
-    /* Inputs only. Where `symbols` names an axis, each job sets it, and its dimension here is -1.
-     */
+    /* Inputs only. An axis that `symbols` names is set by each job, and is -1 here. */
     struct gpufuse_shape shape;
     const char *symbols[GPUFUSE_MAX_RANK];
     bool sets_shape; /* the input's elements decide a shape or an axis */

@@ -1,0 +1,73 @@
+/* gpufusectl status: the daemon's counters, for people, programs or Prometheus. */
+#include "client/ctl/command.h"
+#include "client/ctl/text.h"
+#include "proto/address.h"
+
+static const struct metric {
+    const char *key, *name, *type, *help;
+} metrics[] = {
+    {"uptime_s", "uptime_seconds", "gauge", "Time since the daemon started."},
+    {"clients", "clients", "gauge", "Open connections."},
+    {"jobs", "jobs_total", "counter", "Jobs that have ended."},
+    {"failed_jobs", "failed_jobs_total", "counter", "Jobs that have failed."},
+    {"compiles", "compiles_total", "counter", "Programs built from source."},
+    {"cache_hits", "cache_hits_total", "counter", "Programs taken from the cache."},
+    {"device_bytes", "device_bytes", "gauge", "Device memory held for connected clients."},
+    {"weight_bytes", "weight_bytes", "gauge", "Device memory of constants in use."},
+    {"idle_weight_bytes", "idle_weight_bytes", "gauge",
+     "Device memory of constants kept for later."},
+    {"pool_bytes", "pool_bytes", "gauge", "Device memory in pools."},
+};
+
+static void print_label(const char *separator, const char *name, const char *value) {
+    printf("%s%s=\"", separator, name);
+    for (; *value; value++) {
+        if (strchr("\"\\\n", *value))
+            putchar('\\');
+        putchar(*value == '\n' ? 'n' : *value);
+    }
+    putchar('"');
+}
+
+/* Leaves the labels open. The instance is one, so that a node's daemons can share an exporter; it
+ * is not called "instance", which Prometheus gives to the node. */
+static void begin_metric(const struct metric *metric, const char *daemon) {
+    printf("# HELP gpufuse_%s %s\n# TYPE gpufuse_%s %s\ngpufuse_%s", metric->name, metric->help,
+           metric->name, metric->type, metric->name);
+    print_label("{", "daemon", daemon);
+}
+
+static void print_metrics(const json_t *status, const char *daemon) {
+    static const struct metric info = {NULL, "info", "gauge", "The daemon's release and device."};
+    begin_metric(&info, daemon);
+    print_label(",", "release", field_text(status, "release"));
+    print_label(",", "device", field_text(status, "device"));
+    print_label(",", "driver", field_text(status, "driver"));
+    puts("} 1");
+    for (size_t i = 0; i < sizeof metrics / sizeof *metrics; i++) {
+        begin_metric(&metrics[i], daemon);
+        printf("} %.15g\n", field_number(status, metrics[i].key));
+    }
+}
+
+static void status(struct session *session, char *const *operands) {
+    (void)operands;
+    const json_t *reply = session_request(session, "status", NULL, NULL);
+    if (session_option(session, OPTION_PROMETHEUS)) {
+        const char *daemon =
+            address_instance(session_option(session, OPTION_INSTANCE), &session->error);
+        session_check(session, daemon != NULL);
+        print_metrics(reply, daemon);
+    } else if (!session_print_json(session, reply)) {
+        text_print_fields(reply);
+    }
+}
+
+const struct command command_status = {
+    .name = "status",
+    .summary = "show the daemon's device and counters",
+    .details = "Shows the daemon's device, clients, jobs, builds and memory.",
+    .example = "status --prometheus",
+    .options = TAKES(PROMETHEUS) | TAKES(JSON) | TAKES_DAEMON,
+    .run = status,
+};

@@ -1,0 +1,114 @@
+#include "client/ctl/workload.h"
+
+#include "client/ctl/text.h"
+#include "client/import/import.h"
+#include "proto/message.h"
+#include "proto/view.h"
+
+struct gpufuse_import *workload_import(struct session *session, const char *path) {
+    struct gpufuse_import *import =
+        OWN(session, gpufuse_import_free, gpufuse_import_file(path, &session->error));
+    const char *precision = session_option(session, OPTION_PRECISION);
+    if (precision)
+        session_check(session, gpufuse_import_set_precision(import, precision, &session->error));
+    return import;
+}
+
+static void add_constant(struct workload *workload, const char *name,
+                         const struct gpufuse_array *array) {
+    workload->constants[workload->constant_count++] =
+        (struct gpufuse_constant){name, array->dtype, array->shape, array->data};
+}
+
+/* A declaration that makes no sense is passed over: the compiler has the better sentence for it. */
+static void bind_constant(struct session *session, struct workload *workload, const char *name,
+                          const msgpack_object *declaration) {
+    struct gpufuse_port port = {.name = name};
+    uint64_t size;
+    json_object_set_new(workload->bindable, name, json_true());
+    if (!message_dtype(declaration, "dtype", FIELD_REQUIRED, &port.dtype, NULL) ||
+        !message_shape(declaration, "shape", FIELD_REQUIRED, &port.shape, NULL) ||
+        !view_dense_bytes(port.dtype, &port.shape, &size, NULL))
+        return;
+    const char *path = options_find(&session->options, OPTION_INPUT, name);
+    if (path) {
+        add_constant(workload, name, port_read(session, &port, "constant", path));
+        return;
+    }
+    if (workload->unbound == UNBOUND_REFUSED)
+        session_fail(session, "constant \"%s\" (%s) has no data; bind it with -i %s=FILE", name,
+                     phrase_tensor(port.dtype, &port.shape, NULL).text, name);
+    void *data = session_allocate(session, size, 1);
+    if (workload->unbound == UNBOUND_RANDOM)
+        elements_draw(port.dtype, data, size);
+    add_constant(workload, name, &(struct gpufuse_array){port.dtype, port.shape, data, size});
+}
+
+static void gather_constants(struct session *session, struct workload *workload) {
+    const struct gpufuse_import *import = workload->import;
+    msgpack_object_array declared = constants_list(&import->tree);
+    workload->constants = session_allocate(session, declared.size, sizeof *workload->constants);
+    size_t next = 0; /* the import's constants are in the order of their declarations */
+    for (uint32_t i = 0; i < declared.size; i++) {
+        const msgpack_object *name = message_find(&declared.ptr[i], "name");
+        if (!name || name->type != MSGPACK_OBJECT_STR || message_find(&declared.ptr[i], "data"))
+            continue;
+        const char *text = session_format(session, "%.*s", name->via.str.size, name->via.str.ptr);
+        if (next < gpufuse_import_constant_count(import) &&
+            strcmp(text, gpufuse_import_constant_name(import, next)) == 0)
+            add_constant(workload, text, gpufuse_import_constant(import, next++));
+        else
+            bind_constant(session, workload, text, &declared.ptr[i]);
+    }
+}
+
+struct workload workload_read(struct session *session, const char *path, enum unbound unbound) {
+    struct workload workload = {
+        .path = path, .unbound = unbound, .bindable = session_own_json(session, json_object())};
+    if (*path != '@') {
+        workload.import = workload_import(session, path);
+        gather_constants(session, &workload);
+    } else if (session_option(session, OPTION_PRECISION)) {
+        usage_fail("--precision cannot change a published workload");
+    }
+    return workload;
+}
+
+static struct gpufuse_workload *send_workload(struct session *session,
+                                              const struct workload *workload) {
+    struct gpufuse_connection *connection = session_connect(session);
+    if (!workload->import)
+        return gpufuse_workload_open(connection, workload->path + 1, &session->error);
+    size_t size;
+    const void *encoded = gpufuse_import_workload(workload->import, &size);
+    struct gpufuse_workload *handle = gpufuse_workload_load(
+        connection, encoded, size, workload->constants, workload->constant_count, &session->error);
+    if (!handle)
+        session_fail(session, "%s: %s", workload->path, session->error.message);
+    return handle;
+}
+
+struct workload workload_load(struct session *session, const char *path, enum unbound unbound) {
+    struct workload workload = workload_read(session, path, unbound);
+    workload.handle = OWN(session, gpufuse_workload_free, send_workload(session, &workload));
+    workload.input_count = gpufuse_workload_input_count(workload.handle);
+    workload.output_count = gpufuse_workload_output_count(workload.handle);
+    workload.ports = session_allocate(session, workload.input_count, sizeof *workload.ports);
+    for (size_t i = 0; i < workload.input_count; i++)
+        workload.ports[i] = *gpufuse_workload_input(workload.handle, i);
+    return workload;
+}
+
+json_t *workload_request(struct session *session, const struct workload *workload, const char *type,
+                         json_t *fields, struct gpufuse_request_options extras) {
+    bool needs_elements = false;
+    for (size_t i = 0; i < workload->input_count; i++)
+        needs_elements |= workload->ports[i].sets_shape;
+    session_own_json(session, fields);
+    if (needs_elements)
+        extras.inputs = workload_share_inputs(session, workload);
+    else
+        json_object_set(fields, "dimensions", workload->dimensions);
+    extras.workload = workload->handle;
+    return session_request(session, type, json_incref(fields), &extras);
+}
