@@ -23,3 +23,12 @@ def batch_time(call, drain=None):
     repeats = BATCH if microseconds(call, drain) < SLOW else 1
     microseconds(call, drain, repeats)
     return statistics.median(microseconds(call, drain, repeats) for _ in range(ROUNDS))
+
+
+def awaited_time(call):
+    """The median wall time of a call that waits for its result, over a second or five calls."""
+    call()
+    times, end = [], time.perf_counter() + 1
+    while len(times) < ROUNDS or time.perf_counter() < end:
+        times.append(microseconds(call))
+    return statistics.median(times)

@@ -9,3 +9,4 @@ function(unit_test name)
 endfunction()
 
 unit_test(dtype gpufuse-proto m)
+unit_test(import gpufuse-import)
