@@ -22,6 +22,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(MSGPACK REQUIRED IMPORTED_TARGET msgpack)
 
 add_subdirectory(proto)
+add_subdirectory(daemon/graph)
 add_subdirectory(client/import)
 add_subdirectory(client/lib)
 

@@ -9,7 +9,7 @@ static struct tensor apply_as(enum scalar scalar, enum gpufuse_dtype dtype,
     for (int i = 1; i < arity; i++)
         shape = builder_broadcast(builder, shape, tensor_shape(operands[i]));
 
-    struct tensor expanded[MAX_OPERANDS];
+    struct tensor expanded[MAX_OPERANDS] = {0};
     for (int i = 0; i < arity; i++)
         expanded[i] = tensor_expand(operands[i], shape);
     struct shape order = tensor_leading_order(expanded, arity);

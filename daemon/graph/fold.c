@@ -6,6 +6,7 @@
 
 #define MAX_FOLDED_ELEMENTS 64
 #define MAX_FOLDED_ROW 256
+#define MAX_SHAPING_ELEMENTS 65536 /* of a node that a shape depends on, which must be folded */
 
 bool node_is_known(const struct node *node) {
     return node->primitive == NODE_LITERAL || node->primitive == NODE_TABLE ||
@@ -106,9 +107,13 @@ static union element fold_element(struct arena *arena, const struct node *node, 
     }
 }
 
-static bool can_fold(const struct node *node) {
+static bool can_fold(const struct builder *builder, const struct node *node) {
+    bool needed = builder->operation && builder->operation->sets_shape;
+    if (node->count > (needed ? MAX_SHAPING_ELEMENTS : MAX_FOLDED_ELEMENTS))
+        return false;
     if (node->primitive == NODE_REDUCE)
-        return node->reduction->length <= MAX_FOLDED_ROW;
+        return needed ? node->count * node->reduction->length <= MAX_SHAPING_ELEMENTS
+                      : node->reduction->length <= MAX_FOLDED_ROW;
     return node->primitive == NODE_SCALAR ||
            (node->primitive >= NODE_VIEW && node->primitive <= NODE_GATHER);
 }
@@ -125,10 +130,10 @@ struct node *node_fold(struct builder *builder, const struct node *draft) {
     }
     if (uniform)
         return node_literal(builder, draft->dtype, fold_scalar(draft, 0), parameter);
-    if (!can_fold(draft) || draft->count > MAX_FOLDED_ELEMENTS)
+    if (!can_fold(builder, draft))
         return NULL;
 
-    union element *elements = NEW_ARRAY(builder->arena, union element, draft->count);
+    union element *elements = builder_table(builder, draft->count);
     for (int64_t i = 0; i < draft->count; i++)
         elements[i] = fold_element(builder->arena, draft, i);
     return node_table(builder, draft->dtype, draft->count, elements, secret);

@@ -14,7 +14,7 @@ struct parser {
 
 static struct tensor parse_comparison(struct parser *parser);
 
-static bool accept(struct parser *parser, char symbol) {
+static bool consume(struct parser *parser, char symbol) {
     parser->next += strspn(parser->next, " ");
     bool found = *parser->next == symbol;
     parser->next += found;
@@ -47,7 +47,7 @@ static struct tensor parse_name(struct parser *parser) {
     parser->next += length;
     if (length == 1)
         return *parser->variables[name[0] - 'a'];
-    if (!accept(parser, '('))
+    if (!consume(parser, '('))
         return tensor_parameter(parser->builder, parser->dtype,
                                 operation_attribute(parser->builder->operation, name)->value.real);
 
@@ -55,17 +55,17 @@ static struct tensor parse_name(struct parser *parser) {
     int count = 0;
     do
         arguments[count++] = parse_comparison(parser);
-    while (accept(parser, ','));
-    accept(parser, ')');
+    while (consume(parser, ','));
+    consume(parser, ')');
     return call(parser, name, arguments);
 }
 
 static struct tensor parse_factor(struct parser *parser) {
-    if (accept(parser, '-'))
+    if (consume(parser, '-'))
         return APPLY(NEGATE, parse_factor(parser));
-    if (accept(parser, '(')) {
+    if (consume(parser, '(')) {
         struct tensor inner = parse_comparison(parser);
-        accept(parser, ')');
+        consume(parser, ')');
         return inner;
     }
     if (isdigit((unsigned char)*parser->next))
@@ -76,9 +76,9 @@ static struct tensor parse_factor(struct parser *parser) {
 static struct tensor parse_product(struct parser *parser) {
     struct tensor x = parse_factor(parser);
     for (;;) {
-        if (accept(parser, '*'))
+        if (consume(parser, '*'))
             x = APPLY(MULTIPLY, x, parse_factor(parser));
-        else if (accept(parser, '/'))
+        else if (consume(parser, '/'))
             x = APPLY(DIVIDE, x, parse_factor(parser));
         else
             return x;
@@ -88,9 +88,9 @@ static struct tensor parse_product(struct parser *parser) {
 static struct tensor parse_sum(struct parser *parser) {
     struct tensor x = parse_product(parser);
     for (;;) {
-        if (accept(parser, '+'))
+        if (consume(parser, '+'))
             x = APPLY(ADD, x, parse_product(parser));
-        else if (accept(parser, '-'))
+        else if (consume(parser, '-'))
             x = APPLY(SUBTRACT, x, parse_product(parser));
         else
             return x;
@@ -99,9 +99,9 @@ static struct tensor parse_sum(struct parser *parser) {
 
 static struct tensor parse_comparison(struct parser *parser) {
     struct tensor x = parse_sum(parser);
-    if (accept(parser, '<'))
+    if (consume(parser, '<'))
         return APPLY(LESS, x, parse_sum(parser));
-    if (accept(parser, '>'))
+    if (consume(parser, '>'))
         return APPLY(LESS, parse_sum(parser), x);
     return x;
 }
@@ -115,10 +115,10 @@ struct tensor formula_apply(axis_set axes, const char *formula, const struct ten
     while (strchr(parser.next, ';')) {
         parser.next += strspn(parser.next, " ");
         char variable = *parser.next++;
-        accept(&parser, '=');
+        consume(&parser, '=');
         struct tensor value = parse_comparison(&parser);
         parser.variables[variable - 'a'] = arena_copy(parser.builder->arena, &value, sizeof value);
-        accept(&parser, ';');
+        consume(&parser, ';');
     }
     struct tensor result = parse_comparison(&parser);
     assert(*parser.next == '\0');

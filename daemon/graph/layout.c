@@ -31,6 +31,11 @@ struct shape shape_join(struct shape left, struct shape right) {
     return left;
 }
 
+struct shape shape_insert(struct shape shape, int axis, int64_t size) {
+    struct shape head = shape_join(shape_part(shape, 0, axis), SHAPE(size));
+    return shape_join(head, shape_part(shape, axis, (int)shape.rank));
+}
+
 struct shape shape_pick(struct shape shape, struct shape order) {
     for (int i = 0; i < order.rank; i++)
         order.dims[i] = shape.dims[order.dims[i]];

@@ -9,6 +9,7 @@
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CLAMP(value, low, high) MAX(low, MIN(value, high))
 
 static inline int64_t divide_up(int64_t dividend, int64_t divisor) {
     return (dividend + divisor - 1) / divisor;
@@ -27,6 +28,7 @@ struct shape shape_filled(int rank, int64_t value);
 struct shape shape_of_axes(int rank); /* 0, 1, 2, ... */
 struct shape shape_part(struct shape shape, int first, int end);
 struct shape shape_join(struct shape left, struct shape right);
+struct shape shape_insert(struct shape shape, int axis, int64_t size);
 struct shape shape_pick(struct shape shape, struct shape order); /* dims[order[i]] */
 struct shape shape_inverse(struct shape order);
 bool shape_equal(struct shape a, struct shape b);

@@ -144,15 +144,14 @@ static void load_outputs(struct loader *loader) {
 /* A value sets a shape if planning reads it, or reads something computed from its elements. */
 static void mark_shape_setters(struct graph *graph) {
     for (size_t i = graph->operation_count; i-- > 0;) {
-        const struct operation *operation = &graph->operations[i];
-        bool result_is_read = false;
+        struct operation *operation = &graph->operations[i];
         for (size_t j = 0; j < operation->output_count; j++)
-            result_is_read |= operation->outputs[j] && operation->outputs[j]->sets_shape;
+            operation->sets_shape |= operation->outputs[j] && operation->outputs[j]->sets_shape;
         for (size_t j = 0; j < operation->input_count; j++) {
             char letter = operation_input_letter(operation, j);
             if (operation->inputs[j] && letter != 'A')
                 operation->inputs[j]->sets_shape |=
-                    result_is_read || letter == 'N' || letter == 'R';
+                    operation->sets_shape || letter == 'N' || letter == 'R';
         }
     }
     for (size_t i = 0; i < graph->value_count; i++) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #define IDENTITY_BYTES offsetof(struct node, builder)
+#define MAX_TABLE_ELEMENTS (1 << 25)
 
 bool node_is_leaf(const struct node *node) {
     return node->operand_count == 0;
@@ -48,6 +49,14 @@ struct node *node_literal(struct builder *builder, enum gpufuse_dtype dtype, uni
                           bool parameter) {
     return intern(builder, &(struct node){NODE_LITERAL, dtype, .count = 1, .value = value,
                                           .parameter = parameter});
+}
+
+union element *builder_table(struct builder *builder, int64_t count) {
+    builder->table_elements += count;
+    if (builder->table_elements > MAX_TABLE_ELEMENTS)
+        arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT,
+                   "planning needs tables of more than 2^25 indices, weights and sizes");
+    return NEW_ARRAY(builder->arena, union element, count);
 }
 
 struct node *node_table(struct builder *builder, enum gpufuse_dtype dtype, int64_t count,

@@ -117,6 +117,7 @@ struct builder {
     struct node **nodes;
     size_t node_count;
     struct map interned_nodes, details;
+    int64_t table_elements; /* worked out on the host so far */
 
     struct tensor *tensors; /* of each graph value */
     /* The operation being lowered, and its operands. One that is left out has no node. */
@@ -131,6 +132,8 @@ struct node *node_literal(struct builder *builder, enum gpufuse_dtype dtype, uni
 /* Keeps `elements`. */
 struct node *node_table(struct builder *builder, enum gpufuse_dtype dtype, int64_t count,
                         const union element *elements, bool secret);
+/* Room for a table that the planner works out. A graph may have only so much of it. */
+union element *builder_table(struct builder *builder, int64_t count);
 #define INTERN(builder, detail)                                                                    \
     map_intern((builder)->arena, &(builder)->details, &(detail), sizeof(detail))
 

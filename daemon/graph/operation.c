@@ -1,6 +1,7 @@
 #include "daemon/graph/operation.h"
 
-#include "daemon/graph/lowerings.h"
+#include "daemon/graph/formula.h"
+#include "daemon/graph/operators/lowerings.h"
 #include "proto/error.h"
 
 #include <ctype.h>

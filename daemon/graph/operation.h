@@ -69,6 +69,7 @@ struct operation {
     size_t input_count, output_count;
     const struct attribute *attributes;
     size_t attribute_count;
+    bool sets_shape; /* some result does */
 };
 
 /* The signature's letter, in upper case, for an input. */

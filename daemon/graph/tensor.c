@@ -38,6 +38,11 @@ struct tensor tensor_from_data(struct builder *builder, enum gpufuse_dtype dtype
     return tensor_of(node_table(builder, dtype, count, elements, secret), shape);
 }
 
+struct tensor tensor_table(struct builder *builder, enum gpufuse_dtype dtype, struct shape shape,
+                           const union element *elements) {
+    return tensor_of(node_table(builder, dtype, shape_count(shape), elements, true), shape);
+}
+
 struct tensor tensor_coordinate(struct builder *builder, struct shape shape, int axis) {
     struct node *iota =
         node_make(builder, (struct node){NODE_IOTA, GPUFUSE_I64, .count = shape.dims[axis]});
@@ -86,6 +91,17 @@ struct tensor tensor_slice(struct tensor x, int axis, int64_t start, int64_t cou
 
 struct tensor tensor_flip(struct tensor x, int axis) {
     return tensor_slice(x, axis, DIM(x, axis) - 1, DIM(x, axis), -1);
+}
+
+struct tensor tensor_repeat(struct tensor x, int axis, int64_t times) {
+    struct shape order = tensor_leading_order(&x, 1);
+    int place = (int)shape_inverse(order).dims[axis];
+    x = tensor_permute(x, order);
+    struct shape shape = tensor_shape(x);
+    x = tensor_reshape(x, shape_insert(shape, place + 1, 1));
+    x = tensor_expand(x, shape_insert(shape, place + 1, times));
+    shape.dims[place] *= times;
+    return tensor_unpermute(tensor_reshape(x, shape), order);
 }
 
 struct tensor tensor_expand(struct tensor x, struct shape shape) {

@@ -41,6 +41,9 @@ struct tensor tensor_number(struct builder *builder, enum gpufuse_dtype dtype, d
 struct tensor tensor_parameter(struct builder *builder, enum gpufuse_dtype dtype, double number);
 struct tensor tensor_from_data(struct builder *builder, enum gpufuse_dtype dtype,
                                struct shape shape, const void *data, bool secret);
+/* Elements from builder_table. They stay in memory, however few, so they never change a kernel. */
+struct tensor tensor_table(struct builder *builder, enum gpufuse_dtype dtype, struct shape shape,
+                           const union element *elements);
 /* The i64 coordinate along `axis`, in a shape whose other axes have size 1. */
 struct tensor tensor_coordinate(struct builder *builder, struct shape shape, int axis);
 
@@ -53,6 +56,8 @@ struct tensor tensor_unpermute(struct tensor x, struct shape order);
 struct tensor tensor_move_axis(struct tensor x, int from, int to);
 struct tensor tensor_slice(struct tensor x, int axis, int64_t start, int64_t count, int64_t step);
 struct tensor tensor_flip(struct tensor x, int axis);
+/* Each element so many times in a row along `axis`. */
+struct tensor tensor_repeat(struct tensor x, int axis, int64_t times);
 /* Broadcasts, as NumPy does; refuses if that is not possible. */
 struct tensor tensor_expand(struct tensor x, struct shape shape);
 struct shape builder_broadcast(struct builder *builder, struct shape a, struct shape b);

@@ -1,0 +1,93 @@
+/* The normalisations. Variances are taken about the mean, so a large offset costs no accuracy. */
+#include "daemon/graph/operators/lowerings.h"
+
+#define VARIANCE "d = a - mean(a); mean(d * d)"
+#define INVERSE_DEVIATION "d = a - mean(a); 1 / sqrt(mean(d * d) + epsilon)"
+#define STANDARDISED "d = a - mean(a); d * (1 / sqrt(mean(d * d) + epsilon))"
+
+/* Scales and biases may be broadcast to `x`, but never the other way. */
+static struct tensor fitted(struct tensor parameter, struct tensor x) {
+    return tensor_expand(operand_like(parameter, x), tensor_shape(x));
+}
+
+static struct tensor per_channel(struct tensor parameter, const char *what, struct tensor x) {
+    return tensor_along(operand_like(operand_vector(parameter, what, DIM(x, 1)), x), 1, RANK(x));
+}
+
+void lower_layer_norm(struct builder *builder) {
+    struct tensor x = builder->in[0], bias = builder->in[2];
+    axis_set axes = AXES_BETWEEN(attribute_axis(builder, RANK(x)), RANK(x));
+    struct tensor y = APPLY(MULTIPLY, FORMULA(axes, STANDARDISED, x), fitted(builder->in[1], x));
+    builder->out[0] = bias.node ? APPLY(ADD, y, fitted(bias, x)) : y;
+    if (result_is_wanted(builder, 1))
+        builder->out[1] = tensor_cast(tensor_mean(x, axes), GPUFUSE_F32);
+    if (result_is_wanted(builder, 2))
+        builder->out[2] = tensor_cast(FORMULA(axes, INVERSE_DEVIATION, x), GPUFUSE_F32);
+}
+
+void lower_rms_norm(struct builder *builder) {
+    struct tensor x = builder->in[0], scale = builder->in[1];
+    REQUIRE(builder, dtype_is_float(tensor_dtype(scale)), "the scale must have a floating type");
+    axis_set axes = AXES_BETWEEN(attribute_axis(builder, RANK(x)), RANK(x));
+    x = operand_like(FORMULA(axes, "a * (1 / sqrt(mean(a * a) + epsilon))", x), scale);
+    builder->out[0] = APPLY(MULTIPLY, x, fitted(scale, x));
+}
+
+static void normalise_groups(struct builder *builder, int64_t groups) {
+    struct tensor x = builder->in[0];
+    struct shape grouped = shape_insert(tensor_shape(x), 1, groups);
+    grouped.dims[2] /= groups;
+    struct tensor y =
+        FORMULA(AXES_BETWEEN(2, grouped.rank), STANDARDISED, tensor_reshape(x, grouped));
+    struct tensor scale = per_channel(builder->in[1], "the scale", x);
+    struct tensor bias = per_channel(builder->in[2], "the bias", x);
+    builder->out[0] = POINTWISE("a * b + c", tensor_reshape(y, tensor_shape(x)), scale, bias);
+}
+
+void lower_instance_norm(struct builder *builder) {
+    operand_require_rank(builder->in[0], "the input", 2, GPUFUSE_MAX_RANK);
+    normalise_groups(builder, MAX(DIM(builder->in[0], 1), 1));
+}
+
+void lower_group_norm(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    int64_t groups = attribute_integer(builder, "num_groups");
+    operand_require_rank(x, "the input", 2, GPUFUSE_MAX_RANK);
+    REQUIRE(builder, groups > 0 && DIM(x, 1) % groups == 0,
+            "the channels of %s do not make %" PRId64 " equal groups", SHAPE_TEXT(x), groups);
+    normalise_groups(builder, groups);
+}
+
+static struct tensor running_average(struct tensor old, struct tensor current) {
+    current = operand_like(tensor_reshape(current, tensor_shape(old)), old);
+    return POINTWISE("a * momentum + b * (1 - momentum)", old, current);
+}
+
+void lower_batch_norm(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    operand_require_rank(x, "the input", 1, GPUFUSE_MAX_RANK);
+    REQUIRE(builder, dtype_is_float(tensor_dtype(builder->in[3])),
+            "the mean and the variance must have a floating type");
+    if (RANK(x) == 1)
+        x = tensor_reshape(x, SHAPE(DIM(x, 0), 1));
+    struct tensor scale = per_channel(builder->in[1], "the scale", x);
+    struct tensor bias = per_channel(builder->in[2], "the bias", x);
+    struct tensor mean = per_channel(builder->in[3], "the mean", x);
+    struct tensor variance = per_channel(builder->in[4], "the variance", x);
+
+    if (attribute_integer(builder, "training_mode")) {
+        axis_set axes = AXES_BETWEEN(0, RANK(x)) & ~(1U << 1);
+        struct tensor y = POINTWISE("a * b + c", FORMULA(axes, STANDARDISED, x), scale, bias);
+        builder->out[0] = tensor_reshape(y, tensor_shape(builder->in[0]));
+        builder->out[1] = running_average(builder->in[3], tensor_mean(x, axes));
+        builder->out[2] = running_average(builder->in[4], FORMULA(axes, VARIANCE, x));
+        return;
+    }
+    REQUIRE(builder, !result_is_wanted(builder, 1) && !result_is_wanted(builder, 2),
+            "running statistics are outputs only in training_mode");
+    scale = POINTWISE("a / sqrt(b + epsilon)", scale, variance);
+    struct tensor shift = POINTWISE("a - b * c", bias, mean, scale);
+    if (!convolution_absorb(builder, scale, shift))
+        builder->out[0] =
+            tensor_reshape(POINTWISE("a * b + c", x, scale, shift), tensor_shape(builder->in[0]));
+}

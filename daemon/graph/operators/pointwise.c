@@ -1,0 +1,188 @@
+/* The pointwise operators that need more than a formula. */
+#include "daemon/graph/operators/lowerings.h"
+
+/* The exponent is never narrowed, and the power wraps just as it would in the base's type. */
+static struct tensor integer_power(struct tensor base, struct tensor exponent) {
+    enum gpufuse_dtype dtype = tensor_dtype(base), wide = dtype;
+    if (tensor_dtype(exponent) != dtype)
+        wide = dtype_is_signed(tensor_dtype(exponent)) ? GPUFUSE_I64 : GPUFUSE_U64;
+    return tensor_cast(APPLY(POWER, tensor_cast(base, wide), tensor_cast(exponent, wide)), dtype);
+}
+
+static struct tensor power(struct tensor base, struct tensor exponent) {
+    if (dtype_is_float(tensor_dtype(base)))
+        return APPLY(POWER, base, operand_like(exponent, base));
+    if (!dtype_is_float(tensor_dtype(exponent)))
+        return integer_power(base, exponent);
+    /* A whole exponent must give the exact power, which a truncated pow() may miss by one. */
+    struct tensor real = APPLY(POWER, operand_like(base, exponent), exponent);
+    return POINTWISE("where(equal(a, floor(a)), b, c)", exponent,
+                     integer_power(base, tensor_cast(exponent, GPUFUSE_I64)),
+                     tensor_cast(real, tensor_dtype(base)));
+}
+
+void lower_power(struct builder *builder) {
+    struct tensor base = builder->in[0], exponent = builder->in[1];
+    double known = exponent.node->primitive == NODE_LITERAL
+                       ? element_real(tensor_dtype(exponent), exponent.node->value)
+                       : 0;
+    if (known == 1 || known == 2 || known == 3) {
+        static const char *const products[] = {"a", "a * a", "a * a * a"};
+        struct shape shape = builder_broadcast(builder, tensor_shape(base), tensor_shape(exponent));
+        builder->out[0] = tensor_expand(POINTWISE(products[(int)known - 1], base), shape);
+    } else {
+        builder->out[0] = power(base, exponent);
+    }
+}
+
+void lower_modulo(struct builder *builder) {
+    const char *like_divisor =
+        "r = fmod(a, b); where(and(not(equal(r, 0)), xor(r < 0, b < 0)), r + b, r)";
+    builder->out[0] = POINTWISE(attribute_integer(builder, "fmod") ? "fmod(a, b)" : like_divisor,
+                                builder->in[0], builder->in[1]);
+}
+
+/* In pairs, so that a long sum stays accurate. */
+static struct tensor combine(const char *formula, const struct tensor *operands, size_t count) {
+    if (count == 1)
+        return operands[0];
+    size_t half = (count + 1) / 2;
+    struct tensor left = combine(formula, operands, half);
+    return POINTWISE(formula, left, combine(formula, operands + half, count - half));
+}
+
+void lower_variadic(struct builder *builder) {
+    const struct operation *operation = builder->operation;
+    builder->out[0] = combine(operation->rule->formula, builder->in, operation->input_count);
+}
+
+void lower_mean(struct builder *builder) {
+    lower_variadic(builder);
+    double count = (double)builder->operation->input_count;
+    builder->out[0] =
+        APPLY(DIVIDE, builder->out[0], tensor_number(builder, result_dtype(builder), count));
+}
+
+void lower_clip(struct builder *builder) {
+    struct tensor x = builder->in[0], low = builder->in[1], high = builder->in[2];
+    if (low.node)
+        x = APPLY(MAX, x, operand_scalar(low, "the lower bound"));
+    if (high.node)
+        x = APPLY(MIN, x, operand_scalar(high, "the upper bound"));
+    builder->out[0] = x;
+}
+
+void lower_gelu(struct builder *builder) {
+    /* (1 + tanh(u)) / 2 is the logistic function of 2u, which does not cancel in the tail. */
+    const char *by_tanh = "a / (1 + exp(a * (-1.595769121605731 - 0.07135481627260025 * a * a)))";
+    builder->out[0] = POINTWISE(
+        attribute_integer(builder, "approximate") ? by_tanh : "a * normal_cdf(a)", builder->in[0]);
+}
+
+/* A half value must equal its stored copy, so both sides are rounded. */
+void lower_comparison(struct builder *builder) {
+    struct tensor left = tensor_round(builder->in[0]), right = tensor_round(builder->in[1]);
+    builder->out[0] = POINTWISE(builder->operation->rule->formula, left, right);
+}
+
+void lower_is_infinite(struct builder *builder) {
+    static const char *const formulas[2][2] = {{"a < a", "and(isinf(a), a > 0)"},
+                                               {"and(isinf(a), a < 0)", "isinf(a)"}};
+    bool negative = attribute_integer(builder, "detect_negative");
+    bool positive = attribute_integer(builder, "detect_positive");
+    builder->out[0] = POINTWISE(formulas[negative][positive], tensor_round(builder->in[0]));
+}
+
+void lower_shift(struct builder *builder) {
+    bool right = attribute_integer(builder, "direction");
+    builder->out[0] = tensor_apply(right ? SCALAR_SHIFT_RIGHT : SCALAR_SHIFT_LEFT, builder->in);
+}
+
+void lower_cast(struct builder *builder) {
+    builder->out[0] = tensor_cast(builder->in[0], result_dtype(builder));
+}
+
+static bool is_zero(struct tensor x, const char *what) {
+    return operand_real(operand_scalar(x, what), what, 0) == 0;
+}
+
+void lower_dropout(struct builder *builder) {
+    struct tensor x = builder->in[0], ratio = builder->in[1], training = builder->in[2];
+    if (training.node && !is_zero(training, "training_mode") &&
+        !(ratio.node && is_zero(ratio, "the ratio")))
+        arena_fail(builder->arena, GPUFUSE_ERROR_UNSUPPORTED,
+                   "training_mode is not supported: it needs random numbers");
+    builder->out[0] = x;
+    builder->out[1] = tensor_expand(tensor_number(builder, GPUFUSE_BOOL, 1), tensor_shape(x));
+}
+
+void lower_fill(struct builder *builder) {
+    struct tensor x = builder->in[0], value = operand_scalar(builder->in[1], "the value");
+    struct shape before = attribute_tuple(builder, "starts", shape_filled(RANK(x), 0));
+    struct shape window = attribute_tuple(builder, "ends", tensor_shape(x)), after = before;
+    for (int i = 0; i < RANK(x); i++) {
+        before.dims[i] = position_resolve(before.dims[i], DIM(x, i));
+        window.dims[i] = MAX(position_resolve(window.dims[i], DIM(x, i)) - before.dims[i], 0);
+        after.dims[i] = DIM(x, i) - before.dims[i] - window.dims[i];
+    }
+    if (shape_equal(window, tensor_shape(x))) {
+        builder->out[0] = tensor_expand(value, window);
+        return;
+    }
+    struct tensor inside = tensor_expand(tensor_number(builder, GPUFUSE_BOOL, 1), window);
+    inside =
+        tensor_pad(inside, before, after, PAD_CONSTANT, tensor_number(builder, GPUFUSE_BOOL, 0));
+    builder->out[0] = APPLY(WHERE, inside, value, x);
+}
+
+/* Lines a scale or a zero point up with `x`: one in all, one along an axis, or one for a block. */
+static struct tensor spread(struct tensor parameter, const char *what, struct tensor x) {
+    struct builder *builder = x.node->builder;
+    int64_t block = attribute_integer(builder, "block_size");
+    REQUIRE(builder, block >= 0, "'block_size' must not be negative");
+    if (block == 0 && tensor_count(parameter) == 1)
+        return operand_scalar(parameter, what);
+    int axis = attribute_axis(builder, RANK(x));
+    if (block == 0)
+        return tensor_along(operand_vector(parameter, what, DIM(x, axis)), axis, RANK(x));
+
+    struct shape blocks = tensor_shape(x);
+    block = CLAMP(DIM(x, axis), 1, block);
+    blocks.dims[axis] = divide_up(DIM(x, axis), block);
+    REQUIRE(builder, shape_equal(tensor_shape(parameter), blocks),
+            "%s has shape %s, but %s was expected", what, SHAPE_TEXT(parameter),
+            shape_text(builder->arena, blocks));
+    return tensor_slice(tensor_repeat(parameter, axis, block), axis, 0, DIM(x, axis), 1);
+}
+
+void lower_quantize(struct builder *builder) {
+    struct tensor x = builder->in[0], zero = builder->in[2];
+    enum gpufuse_dtype dtype = result_dtype(builder);
+    REQUIRE(builder, !dtype_is_float(dtype) && dtype != GPUFUSE_BOOL,
+            "the result must be an integer, not %s", dtype_name(dtype));
+    REQUIRE(builder, !zero.node || tensor_dtype(zero) == dtype,
+            "the zero point is %s, but 'output_dtype' is %s", dtype_name(tensor_dtype(zero)),
+            dtype_name(dtype));
+    struct tensor scale = spread(builder->in[1], "the scale", x);
+    if (tensor_dtype(x) == GPUFUSE_F64)
+        scale = operand_like(scale, x);
+    struct tensor level = POINTWISE("rint(a / b)", operand_like(x, scale), scale);
+    if (zero.node)
+        level = APPLY(ADD, level, operand_like(spread(zero, "the zero point", x), level));
+    builder->out[0] = tensor_cast(level, dtype);
+}
+
+void lower_dequantize(struct builder *builder) {
+    struct tensor x = builder->in[0], zero = builder->in[2];
+    struct tensor scale = spread(builder->in[1], "the scale", x);
+    enum gpufuse_dtype dtype = result_dtype(builder);
+    REQUIRE(builder, dtype_is_float(tensor_dtype(scale)) && dtype_is_float(dtype),
+            "the scale and the result must have floating types");
+    if (zero.node) {
+        enum gpufuse_dtype exact = dtype_size(tensor_dtype(x)) < 4 ? GPUFUSE_I32 : GPUFUSE_I64;
+        zero = tensor_cast(spread(zero, "the zero point", x), exact);
+        x = APPLY(SUBTRACT, tensor_cast(x, exact), zero);
+    }
+    struct tensor y = APPLY(MULTIPLY, operand_like(x, scale), scale);
+    builder->out[0] = tensor_cast(y, dtype_widened(dtype));
+}

@@ -1,0 +1,185 @@
+/* Matrix products, and attention, which is two of them around a softmax. */
+#include "daemon/graph/operators/lowerings.h"
+
+#include <math.h>
+
+/* [batch..., m, k] times [batch..., k, n], where the batches are broadcast together. */
+static struct tensor multiply(struct tensor a, struct tensor b) {
+    struct builder *builder = a.node->builder;
+    int64_t m = DIM(a, RANK(a) - 2), k = DIM(a, RANK(a) - 1), n = DIM(b, RANK(b) - 1);
+    REQUIRE(builder, DIM(b, RANK(b) - 2) == k, "the inner lengths of %s and %s differ",
+            SHAPE_TEXT(a), SHAPE_TEXT(b));
+    struct shape right_batch = shape_part(tensor_shape(b), 0, RANK(b) - 2);
+    struct shape batch =
+        builder_broadcast(builder, shape_part(tensor_shape(a), 0, RANK(a) - 2), right_batch);
+    a = tensor_expand(tensor_factor(a), shape_join(batch, SHAPE(m, k)));
+    b = tensor_factor(b);
+
+    int64_t count = shape_count(batch), rows = m;
+    if (shape_count(right_batch) == 1) { /* one tall product does better than many short ones */
+        rows *= count;
+        count = 1;
+    } else {
+        b = tensor_expand(b, shape_join(batch, SHAPE(k, n)));
+    }
+    a = tensor_reshape(a, SHAPE(count, rows, k));
+    b = tensor_reshape(b, SHAPE(count, k, n));
+    return tensor_reshape(tensor_contract(a, b, false), shape_join(batch, SHAPE(m, n)));
+}
+
+void lower_matmul(struct builder *builder) {
+    struct tensor a = builder->in[0], b = builder->in[1];
+    operand_require_rank(a, "the left side", 1, GPUFUSE_MAX_RANK);
+    operand_require_rank(b, "the right side", 1, GPUFUSE_MAX_RANK);
+    bool is_row = RANK(a) == 1, is_column = RANK(b) == 1;
+    struct tensor y =
+        multiply(is_row ? tensor_along(a, 1, 2) : a, is_column ? tensor_along(b, 0, 2) : b);
+    axis_set added = (axis_set)is_row << (RANK(y) - 2) | (axis_set)is_column << (RANK(y) - 1);
+    builder->out[0] = tensor_reshape(y, shape_without(tensor_shape(y), added));
+}
+
+static struct tensor matrix(struct builder *builder, struct tensor x, const char *what,
+                            const char *transposed) {
+    operand_require_rank(x, what, 2, 2);
+    return attribute_integer(builder, transposed) ? tensor_permute(x, SHAPE(1, 0)) : x;
+}
+
+static struct tensor scaled(struct builder *builder, struct tensor x, const char *name) {
+    double factor = attribute_real(builder, name);
+    if (factor == 1)
+        return x;
+    if (dtype_is_float(tensor_dtype(x)))
+        return APPLY(MULTIPLY, x, tensor_parameter(builder, tensor_dtype(x), factor));
+    REQUIRE(builder, factor == trunc(factor), "'%s' must be a whole number beside integers", name);
+    return APPLY(MULTIPLY, x, operand_like(tensor_parameter(builder, GPUFUSE_I64, factor), x));
+}
+
+void lower_gemm(struct builder *builder) {
+    struct tensor a = matrix(builder, builder->in[0], "A", "transA");
+    struct tensor b = matrix(builder, builder->in[1], "B", "transB"), c = builder->in[2];
+    struct tensor y = scaled(builder, multiply(a, b), "alpha");
+    if (c.node && attribute_real(builder, "beta") != 0)
+        y = APPLY(ADD, y, tensor_expand(scaled(builder, c, "beta"), tensor_shape(y)));
+    builder->out[0] = y;
+}
+
+/* [batch, head, token, depth], from that or from [batch, token, head * depth]. */
+static struct tensor split_heads(struct tensor x, const char *what, const char *heads_attribute) {
+    struct builder *builder = x.node->builder;
+    operand_require_rank(x, what, 3, 4);
+    if (RANK(x) == 4)
+        return x;
+    REQUIRE(builder, attribute_is_given(builder, heads_attribute),
+            "%s has rank 3, which needs '%s'", what, heads_attribute);
+    int64_t heads = attribute_integer(builder, heads_attribute);
+    REQUIRE(builder, heads > 0 && DIM(x, 2) % heads == 0,
+            "%s has shape %s, which does not make %" PRId64 " equal heads", what, SHAPE_TEXT(x),
+            heads);
+    x = tensor_reshape(x, SHAPE(DIM(x, 0), DIM(x, 1), heads, DIM(x, 2) / heads));
+    return tensor_move_axis(x, 2, 1);
+}
+
+static struct tensor after_past(struct tensor past, struct tensor x) {
+    if (!past.node)
+        return x;
+    REQUIRE(x.node->builder,
+            RANK(past) == 4 && shape_equal(shape_without(tensor_shape(past), 1U << 2),
+                                           shape_without(tensor_shape(x), 1U << 2)),
+            "the past %s does not match the present %s", SHAPE_TEXT(past), SHAPE_TEXT(x));
+    return tensor_concat((struct tensor[]){past, x}, 2, 2);
+}
+
+/* Several heads of `a` in a row share one head of `b`. */
+static struct tensor multiply_heads(struct tensor a, struct tensor b) {
+    struct shape grouped = shape_insert(tensor_shape(a), 1, DIM(b, 1));
+    grouped.dims[2] /= DIM(b, 1);
+    struct tensor y = multiply(tensor_reshape(a, grouped),
+                               tensor_reshape(b, shape_insert(tensor_shape(b), 2, 1)));
+    return tensor_reshape(y, SHAPE(DIM(a, 0), DIM(a, 1), DIM(a, 2), DIM(b, 3)));
+}
+
+/* A mask that is too short hides the last keys. */
+static struct tensor read_mask(struct tensor mask, struct tensor scores) {
+    struct builder *builder = mask.node->builder;
+    operand_require_rank(mask, "the mask", 1, 4);
+    bool is_flag = tensor_dtype(mask) == GPUFUSE_BOOL;
+    if (!is_flag)
+        mask = operand_like(mask, scores);
+    struct shape before = shape_filled(RANK(mask), 0), after = before;
+    int64_t length = DIM(mask, RANK(mask) - 1);
+    after.dims[RANK(mask) - 1] = length == 1 ? 0 : MAX(DIM(scores, 3) - length, 0);
+    mask = tensor_pad(mask, before, after, PAD_CONSTANT,
+                      tensor_number(builder, tensor_dtype(mask), is_flag ? 0 : -INFINITY));
+    tensor_expand(mask, tensor_shape(scores)); /* only to check that it fits */
+    return mask;
+}
+
+/* With a mask, `alive` tells the queries that see any key; without one it gets no node. */
+static struct tensor apply_masks(struct builder *builder, struct tensor scores,
+                                 struct tensor *alive) {
+    struct tensor mask = builder->in[3], past = builder->in[4];
+    struct tensor hidden = tensor_number(builder, tensor_dtype(scores), -INFINITY), seen = {0};
+    if (mask.node) {
+        seen = mask = read_mask(mask, scores);
+        if (tensor_dtype(mask) == GPUFUSE_BOOL) {
+            scores = APPLY(WHERE, mask, scores, hidden);
+        } else {
+            scores = APPLY(ADD, scores, mask);
+            seen = POINTWISE("not(equal(a, b))", mask, hidden);
+        }
+    }
+    if (attribute_integer(builder, "is_causal")) {
+        struct tensor query = tensor_coordinate(builder, tensor_shape(scores), 2);
+        struct tensor key = tensor_coordinate(builder, tensor_shape(scores), 3);
+        if (past.node)
+            query = APPLY(ADD, query, tensor_parameter(builder, GPUFUSE_I64, (double)DIM(past, 2)));
+        struct tensor earlier = APPLY(AT_MOST, key, query);
+        scores = APPLY(WHERE, earlier, scores, hidden);
+        if (mask.node)
+            seen = APPLY(AND, seen, earlier);
+    }
+    *alive = mask.node ? tensor_reduce(seen, SCALAR_MAX, 1U << (RANK(seen) - 1)) : seen;
+    return scores;
+}
+
+static struct tensor zero_unless(struct tensor alive, struct tensor x) {
+    return alive.node ? POINTWISE("where(b, a, 0)", x, alive) : x;
+}
+
+void lower_attention(struct builder *builder) {
+    struct tensor q = split_heads(builder->in[0], "Q", "q_num_heads");
+    struct tensor k = split_heads(builder->in[1], "K", "kv_num_heads");
+    struct tensor v = split_heads(builder->in[2], "V", "kv_num_heads");
+    REQUIRE(builder, !builder->in[4].node == !builder->in[5].node,
+            "past keys and past values must be given together");
+    builder->out[1] = k = after_past(builder->in[4], k);
+    builder->out[2] = v = after_past(builder->in[5], v);
+    REQUIRE(builder,
+            shape_equal(shape_part(tensor_shape(k), 0, 3), shape_part(tensor_shape(v), 0, 3)) &&
+                DIM(q, 0) == DIM(k, 0) && DIM(q, 3) == DIM(k, 3) && DIM(k, 1) > 0 &&
+                DIM(q, 1) % DIM(k, 1) == 0,
+            "as [batch, head, token, depth], Q %s, K %s and V %s do not match", SHAPE_TEXT(q),
+            SHAPE_TEXT(k), SHAPE_TEXT(v));
+    int64_t shown = attribute_integer(builder, "qk_matmul_output_mode");
+    REQUIRE(builder, shown >= 0 && shown <= 3, "'qk_matmul_output_mode' must be from 0 to 3");
+    double scale = attribute_is_given(builder, "scale") ? attribute_real(builder, "scale")
+                                                        : 1 / sqrt((double)MAX(DIM(q, 3), 1));
+
+    struct tensor alive, products = multiply_heads(q, tensor_move_axis(k, 3, 2));
+    struct tensor scores =
+        APPLY(MULTIPLY, products, tensor_parameter(builder, tensor_dtype(products), scale));
+    struct tensor capped = attribute_real(builder, "softcap") != 0
+                               ? POINTWISE("softcap * tanh(a / softcap)", scores)
+                               : scores;
+    struct tensor masked = apply_masks(builder, capped, &alive);
+    struct tensor weights = tensor_keep(FORMULA(1U << 3, SOFTMAX, masked), result_dtype(builder));
+    struct tensor y = zero_unless(alive, multiply_heads(weights, v));
+
+    if (RANK(builder->in[0]) == 3)
+        y = tensor_reshape(tensor_move_axis(y, 1, 2),
+                           SHAPE(DIM(y, 0), DIM(y, 2), DIM(y, 1) * DIM(y, 3)));
+    builder->out[0] = y;
+    if (result_is_wanted(builder, 3))
+        builder->out[3] =
+            (struct tensor[]){scores, capped, masked, zero_unless(alive, weights)}[shown];
+}

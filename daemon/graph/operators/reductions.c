@@ -1,0 +1,69 @@
+/* Operators that combine the elements along some axes. Their formulas are in operators.def. */
+#include "daemon/graph/operators/lowerings.h"
+
+static struct tensor drop_reduced(struct builder *builder, struct tensor x, axis_set axes) {
+    if (attribute_integer(builder, "keepdims"))
+        return x;
+    return tensor_reshape(x, shape_without(tensor_shape(x), axes));
+}
+
+static struct tensor reduce(struct builder *builder, struct tensor x) {
+    struct shape listed = operand_list(builder->in[1], "the axes", (struct shape){0});
+    axis_set axes = axes_as_set(axes_resolve(builder, listed, RANK(x)));
+    if (listed.rank == 0 && !attribute_integer(builder, "noop_with_empty_axes"))
+        axes = AXES_BETWEEN(0, RANK(x));
+    return drop_reduced(builder, FORMULA(axes, builder->operation->rule->formula, x), axes);
+}
+
+void lower_reduce(struct builder *builder) {
+    builder->out[0] = reduce(builder, builder->in[0]);
+}
+
+/* Roots and logarithms of integers are taken in f32, and truncated. */
+void lower_reduce_reals(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    if (dtype_is_float(tensor_dtype(x)))
+        builder->out[0] = reduce(builder, x);
+    else
+        builder->out[0] =
+            tensor_cast(reduce(builder, tensor_cast(x, GPUFUSE_F32)), tensor_dtype(x));
+}
+
+/* The formula marks the best elements, and a second reduction finds the first or the last mark. */
+void lower_argument(struct builder *builder) {
+    struct tensor x = tensor_round(builder->in[0]);
+    int axis = attribute_axis(builder, RANK(x));
+    REQUIRE(builder, DIM(x, axis) > 0, "axis %d of %s has no element to choose", axis,
+            SHAPE_TEXT(x));
+    struct tensor best = FORMULA(1U << axis, builder->operation->rule->formula, x);
+    struct tensor places = tensor_coordinate(builder, tensor_shape(x), axis);
+    struct tensor length = tensor_parameter(builder, GPUFUSE_I64, (double)DIM(x, axis));
+    const char *choice = attribute_integer(builder, "select_last_index")
+                             ? "greatest(where(b, a, 0))"
+                             : "least(where(b, a, c - 1))";
+    builder->out[0] =
+        drop_reduced(builder, FORMULA(1U << axis, choice, places, best, length), 1U << axis);
+}
+
+void lower_cumulative_sum(struct builder *builder) {
+    struct tensor x = builder->in[0], given = operand_scalar(builder->in[1], "the axis");
+    int axis = axis_resolve(builder, operand_element(given, "the axis", 0).integer, RANK(x));
+    bool reverse = attribute_integer(builder, "reverse");
+    if (reverse)
+        x = tensor_flip(x, axis);
+    if (attribute_integer(builder, "exclusive")) {
+        struct shape before = shape_filled(RANK(x), 0), after = before;
+        before.dims[axis] = 1;
+        struct tensor zero = tensor_number(builder, tensor_dtype(x), 0);
+        x = tensor_slice(tensor_pad(x, before, after, PAD_CONSTANT, zero), axis, 0, DIM(x, axis),
+                         1);
+    }
+    x = tensor_scan(x, axis);
+    builder->out[0] = reverse ? tensor_flip(x, axis) : x;
+}
+
+void lower_along_axis(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    builder->out[0] =
+        FORMULA(1U << attribute_axis(builder, RANK(x)), builder->operation->rule->formula, x);
+}

@@ -1,0 +1,293 @@
+/* Resize. All its modes come down to two tables for each axis, made on the host in f64: which
+ * elements each result reads, and with what weights. The device only gathers and adds. */
+#include "daemon/graph/operators/lowerings.h"
+
+#include <math.h>
+
+/* Axes share one window while it has at most so many taps; past that they take a pass each. */
+#define MAX_JOINT_TAPS 16
+
+/* The choices, as operators.def lists them. */
+enum transformation { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, CROP };
+enum interpolation { NEAREST, LINEAR, CUBIC };
+enum rounding { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL };
+enum aspect_policy { STRETCH, NOT_LARGER, NOT_SMALLER };
+
+/* The scale is a fraction, so that a coordinate that should be whole, or half, is exactly that. */
+struct resizing {
+    enum transformation transformation;
+    int64_t length, size;
+    double numerator, denominator;
+    double start, end; /* of the crop, as shares of the axis */
+};
+
+/* Where in the input result `i` lies. */
+static double locate(const struct resizing *axis, int64_t i) {
+    double at = (double)i, size = (double)axis->size, last = (double)(axis->length - 1);
+    switch (axis->transformation) {
+    case ASYMMETRIC:
+        return at * axis->denominator / axis->numerator;
+    case ALIGN_CORNERS:
+        return at * last / fmax(size - 1, 1);
+    case SYMMETRIC:
+        return last / 2 + (at + (1 - size) / 2) * axis->denominator / axis->numerator;
+    case CROP:
+        if (axis->size == 1)
+            return last * (axis->start + axis->end) / 2;
+        return last * (axis->start * (size - 1) + (axis->end - axis->start) * at) / (size - 1);
+    default:
+        if (axis->transformation == PYTORCH && axis->size == 1)
+            return 0;
+        return (at + 0.5) * axis->denominator / axis->numerator - 0.5;
+    }
+}
+
+static bool is_unchanged(const struct resizing *axis) {
+    return axis->size == axis->length && axis->numerator == axis->denominator && axis->start == 0 &&
+           axis->end == 1;
+}
+
+static void read_scales(struct tensor scales, struct shape listed, struct resizing *axes) {
+    operand_vector(scales, "the list of scales", listed.rank);
+    for (int i = 0; i < listed.rank; i++) {
+        struct resizing *axis = &axes[listed.dims[i]];
+        axis->numerator = operand_real(scales, "the scales", i);
+        double size = axis->numerator * (double)axis->length;
+        REQUIRE(scales.node->builder, axis->numerator > 0 && size <= MAX_ELEMENTS,
+                "the scale %g must be above 0, and give a size of at most 2^56", axis->numerator);
+        /* As in ONNX's shape inference, the product is an f32: 10 times 0.7 is 7. */
+        axis->size = (int64_t)(size < 0x1p23 ? (float)size : size);
+        /* ONNX's text and its test vectors disagree on whether such a size is rounded first. */
+        REQUIRE(scales.node->builder,
+                axis->transformation != ALIGN_CORNERS || size - (double)axis->size < 1e-6 * size ||
+                    axis->size <= 1,
+                "align_corners is ambiguous where a scale gives a size of %g: give sizes instead",
+                size);
+    }
+}
+
+static void read_sizes(struct tensor given, struct shape listed, struct resizing *axes) {
+    struct builder *builder = given.node->builder;
+    enum aspect_policy policy = attribute_integer(builder, "keep_aspect_ratio_policy");
+    struct shape sizes =
+        operand_shape(operand_vector(given, "the list of sizes", listed.rank), "the list of sizes");
+    struct resizing chosen = {0};
+    for (int i = 0; i < listed.rank; i++) {
+        struct resizing *axis = &axes[listed.dims[i]];
+        axis->size = sizes.dims[i];
+        axis->numerator = (double)axis->size;
+        axis->denominator = (double)MAX(axis->length, 1);
+        bool smaller = axis->numerator * chosen.denominator < chosen.numerator * axis->denominator;
+        if (i == 0 || smaller == (policy == NOT_LARGER))
+            chosen = *axis;
+    }
+    for (int i = 0; i < listed.rank && policy != STRETCH; i++) {
+        struct resizing *axis = &axes[listed.dims[i]];
+        axis->numerator = chosen.numerator;
+        axis->denominator = chosen.denominator;
+        double size = round((double)axis->length * chosen.numerator / chosen.denominator);
+        axis->size = (int64_t)fmin(size, 2.0 * MAX_ELEMENTS);
+    }
+}
+
+static void read_crop(struct builder *builder, struct shape listed, struct resizing *axes) {
+    struct tensor box = builder->in[1];
+    REQUIRE(builder, box.node, "tf_crop_and_resize needs a region of interest");
+    operand_vector(box, "the region of interest", 2 * listed.rank);
+    for (int i = 0; i < listed.rank; i++) {
+        struct resizing *axis = &axes[listed.dims[i]];
+        axis->start = operand_real(box, "the region of interest", i);
+        axis->end = operand_real(box, "the region of interest", listed.rank + i);
+        REQUIRE(builder, isfinite(axis->end - axis->start),
+                "the region of interest must be finite");
+    }
+}
+
+/* Returns the shape of the result. */
+static struct shape read_axes(struct builder *builder, struct resizing *axes) {
+    struct tensor x = builder->in[0], scales = builder->in[2], sizes = builder->in[3];
+    enum transformation transformation =
+        attribute_integer(builder, "coordinate_transformation_mode");
+    for (int i = 0; i < RANK(x); i++)
+        axes[i] = (struct resizing){transformation, DIM(x, i), DIM(x, i), 1, 1, 0, 1};
+    struct shape listed =
+        axes_resolve(builder, attribute_list(builder, "axes", shape_of_axes(RANK(x))), RANK(x));
+    bool has_scales = scales.node && tensor_count(scales) > 0;
+    REQUIRE(builder, has_scales != (sizes.node && tensor_count(sizes) > 0),
+            "either the scales or the sizes must be given");
+    if (has_scales)
+        read_scales(scales, listed, axes);
+    else
+        read_sizes(sizes, listed, axes);
+    if (transformation == CROP)
+        read_crop(builder, listed, axes);
+
+    struct shape shape = tensor_shape(x);
+    for (int i = 0; i < RANK(x); i++)
+        shape.dims[i] = axes[i].size;
+    return shape;
+}
+
+/* Indices past an edge repeat it. */
+static union element index_at(const struct resizing *axis, double place) {
+    return (union element){.integer = (int64_t)fmin(fmax(place, 0), (double)(axis->length - 1))};
+}
+
+/* A table of [size, taps], laid along `axis` and the last of `rank` axes. */
+static struct tensor lay_table(struct builder *builder, enum gpufuse_dtype dtype,
+                               const union element *elements, struct shape sizes, int axis,
+                               int rank) {
+    struct shape shape = shape_filled(rank, 1);
+    shape.dims[rank - 1] = sizes.dims[1];
+    shape.dims[axis] = sizes.dims[0];
+    return tensor_table(builder, dtype, shape, elements);
+}
+
+static struct tensor take(struct tensor x, int axis, const union element *indices,
+                          struct shape sizes) {
+    enum gpufuse_dtype dtype = DIM(x, axis) <= INT32_MAX ? GPUFUSE_I32 : GPUFUSE_I64;
+    struct tensor table = lay_table(x.node->builder, dtype, indices, sizes, axis, RANK(x));
+    struct shape shape = tensor_shape(x);
+    shape.dims[axis] = sizes.dims[0];
+    return tensor_gather(x, axis, tensor_expand(table, shape), false);
+}
+
+static struct tensor take_nearest(struct tensor x, int place, const struct resizing *axis) {
+    struct builder *builder = x.node->builder;
+    enum rounding rounding = attribute_integer(builder, "nearest_mode");
+    union element *indices = builder_table(builder, axis->size);
+    for (int64_t i = 0; i < axis->size; i++) {
+        double at = locate(axis, i);
+        double rounded[] = {[PREFER_FLOOR] = ceil(at - 0.5),
+                            [PREFER_CEIL] = floor(at + 0.5),
+                            [FLOOR] = floor(at),
+                            [CEIL] = ceil(at)};
+        indices[i] = index_at(axis, rounded[rounding]);
+    }
+    return take(x, place, indices, SHAPE(axis->size, 1));
+}
+
+struct filter {
+    bool is_cubic, excludes_outside;
+    double coefficient;
+    double stretch; /* antialiasing widens the filter by this much */
+    double radius;
+    int64_t taps;
+};
+
+static struct filter read_filter(struct builder *builder, const struct resizing *axis) {
+    struct filter filter = {attribute_integer(builder, "mode") == CUBIC,
+                            attribute_integer(builder, "exclude_outside"),
+                            attribute_real(builder, "cubic_coeff_a"), 1};
+    if (attribute_integer(builder, "antialias"))
+        filter.stretch = fmax(axis->denominator / axis->numerator, 1);
+    filter.radius = (filter.is_cubic ? 2 : 1) * filter.stretch;
+    filter.taps = (int64_t)ceil(2 * filter.radius);
+    return filter;
+}
+
+static double filter_weight(const struct filter *filter, double distance) {
+    double d = fabs(distance) / filter->stretch, a = filter->coefficient;
+    if (!filter->is_cubic)
+        return fmax(1 - d, 0);
+    if (d <= 1)
+        return ((a + 2) * d - (a + 3)) * d * d + 1;
+    return d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
+}
+
+/* A sum still to be taken: the elements, whose last `axes` axes are taps, and their weights. */
+struct pending_sum {
+    struct tensor elements, weights;
+    int axes;
+    int64_t taps;
+};
+
+static struct pending_sum take_sum(struct pending_sum sum) {
+    if (sum.axes > 0)
+        sum.elements =
+            tensor_window(APPLY(MULTIPLY, sum.elements, sum.weights), SCALAR_ADD, sum.axes, -1);
+    return (struct pending_sum){sum.elements, .taps = 1};
+}
+
+static struct tensor append_axis(struct tensor x, int64_t size) {
+    return tensor_expand(tensor_reshape(x, shape_join(tensor_shape(x), SHAPE(1))),
+                         shape_join(tensor_shape(x), SHAPE(size)));
+}
+
+static struct pending_sum add_taps(struct pending_sum sum, int place, const struct resizing *axis) {
+    struct builder *builder = sum.elements.node->builder;
+    enum gpufuse_dtype dtype = dtype_widened(tensor_dtype(sum.elements));
+    struct filter filter = read_filter(builder, axis);
+    struct shape sizes = SHAPE(axis->size, filter.taps);
+    union element *indices = builder_table(builder, builder_count(builder, sizes));
+    union element *weights = builder_table(builder, shape_count(sizes));
+    for (int64_t i = 0; i < axis->size; i++) {
+        union element *row = &weights[i * filter.taps];
+        double at = fmin(fmax(locate(axis, i), -1), (double)axis->length), total = 0;
+        for (int64_t tap = 0; tap < filter.taps; tap++) {
+            double source = floor(at - filter.radius) + 1 + (double)tap;
+            bool outside = source < 0 || source >= (double)axis->length;
+            indices[i * filter.taps + tap] = index_at(axis, source);
+            row[tap].real =
+                outside && filter.excludes_outside ? 0 : filter_weight(&filter, source - at);
+            total += row[tap].real;
+        }
+        for (int64_t tap = 0; tap < filter.taps && total != 0; tap++)
+            row[tap] = element_of(dtype, row[tap].real / total);
+    }
+
+    if (sum.taps * filter.taps > MAX_JOINT_TAPS)
+        sum = take_sum(sum);
+    struct tensor x = take(append_axis(sum.elements, filter.taps), place, indices, sizes);
+    struct tensor shares = lay_table(builder, dtype, weights, sizes, place, RANK(x));
+    if (sum.axes > 0)
+        shares = APPLY(MULTIPLY, append_axis(sum.weights, 1), shares);
+    return (struct pending_sum){x, shares, sum.axes + 1, sum.taps * filter.taps};
+}
+
+static struct tensor extrapolate(struct tensor x, int place, const struct resizing *axis) {
+    struct builder *builder = x.node->builder;
+    union element *outside = builder_table(builder, axis->size);
+    for (int64_t i = 0; i < axis->size; i++)
+        outside[i].integer = locate(axis, i) < 0 || locate(axis, i) > (double)(axis->length - 1);
+    return POINTWISE(
+        "where(b, extrapolation_value, a)", x,
+        lay_table(builder, GPUFUSE_BOOL, outside, SHAPE(axis->size, 1), place, RANK(x)));
+}
+
+void lower_resize(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    enum gpufuse_dtype dtype = tensor_dtype(x);
+    struct resizing axes[GPUFUSE_MAX_RANK] = {0};
+    struct shape shape = read_axes(builder, axes);
+    if (builder_count(builder, shape) == 0) {
+        builder->out[0] = tensor_expand(tensor_number(builder, dtype, 0), shape);
+        return;
+    }
+    REQUIRE(builder, tensor_count(x) > 0, "the empty input %s has nothing to enlarge",
+            SHAPE_TEXT(x));
+
+    bool nearest = attribute_integer(builder, "mode") == NEAREST;
+    bool rounds = !nearest && !dtype_is_float(dtype);
+    struct shape order = tensor_leading_order(&x, 1);
+    struct pending_sum sum = {tensor_permute(rounds ? tensor_cast(x, GPUFUSE_F32) : x, order),
+                              .taps = 1};
+    for (int place = 0; place < order.rank; place++) {
+        const struct resizing *axis = &axes[order.dims[place]];
+        if (is_unchanged(axis))
+            continue;
+        if (nearest)
+            sum.elements = take_nearest(sum.elements, place, axis);
+        else
+            sum = add_taps(sum, place, axis);
+    }
+    x = take_sum(sum).elements;
+    if (rounds)
+        x = tensor_cast(APPLY(ROUND, x), dtype);
+    for (int place = 0; place < order.rank; place++) {
+        const struct resizing *axis = &axes[order.dims[place]];
+        if (axis->transformation == CROP && !is_unchanged(axis))
+            x = extrapolate(x, place, axis);
+    }
+    builder->out[0] = tensor_unpermute(x, order);
+}
