@@ -22,13 +22,13 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(MSGPACK REQUIRED IMPORTED_TARGET msgpack)
 
 add_subdirectory(proto)
-add_subdirectory(daemon/graph)
 add_subdirectory(client/import)
 add_subdirectory(client/lib)
 
 option(GPUFUSE_DAEMON "Build the programs too, and not only the client libraries" ON)
 if(GPUFUSE_DAEMON)
   add_subdirectory(client/ctl)
+  add_subdirectory(daemon/graph)
   add_subdirectory(examples)
 endif()
 

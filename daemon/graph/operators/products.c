@@ -138,7 +138,9 @@ static struct tensor apply_masks(struct builder *builder, struct tensor scores,
         if (mask.node)
             seen = APPLY(AND, seen, earlier);
     }
-    *alive = mask.node ? tensor_reduce(seen, SCALAR_MAX, 1U << (RANK(seen) - 1)) : seen;
+    *alive = mask.node
+                 ? tensor_reduce(seen, SCALAR_MAX, 1U << axis_resolve(builder, -1, RANK(seen)))
+                 : seen;
     return scores;
 }
 
