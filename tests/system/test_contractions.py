@@ -179,6 +179,14 @@ def test_attention_with_packed_heads_and_a_past(check):
     check(g)
 
 
+def test_a_query_that_sees_no_key_gives_zeros(check):
+    g = Graph()
+    q, k, v = (g.random("f32", 1, 2, 9, 32) for _ in range(3))
+    short_mask = g.input("bool", np.arange(7) > 1)
+    y = g.Attention(q, k, v, short_mask, is_causal=1)
+    assert not check(g)[y][0, :, :2].any()
+
+
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
 def test_spelt_out_attention_whose_first_keys_are_masked(check, dtype):
     g = Graph()

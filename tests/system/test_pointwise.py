@@ -52,7 +52,7 @@ def test_operators_of_several_operands(check, dtype):
             g.op(operator, a)
     if dtype != "bool":
         g.Mod(a, b, fmod=1)
-        g.Mod(a, b, fmod=int(dtype in FLOATS))
+        g.Mod(a, b, fmod=0)
         for bounds in [(1, 7), (None, 7), (1, None), (7, 1)]:
             g.Clip(a, *bounds)
     if dtype in operator_types("Pow"):

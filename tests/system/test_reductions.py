@@ -132,6 +132,7 @@ def test_normalizations_by_channel(check, channels_last):
     g.InstanceNormalization(x, scale, bias)
     g.GroupNormalization(x, scale, bias, num_groups=3)
     g.BatchNormalization(x, scale, bias, mean, g.constant("f32", np.arange(12) / 4), epsilon=0.125)
+    g.BatchNormalization(x, scale, bias, mean, mean, training_mode=1, results=3)
     check(g)
 
 

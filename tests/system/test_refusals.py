@@ -94,7 +94,14 @@ BAD_OPERATORS = {
     "window of another rank": ("AveragePool", ["picture"], {"kernel_shape": [2]}),
     "neither scales nor sizes": ("Resize", ["picture"]),
     "negative scale": ("Resize", ["picture", None, [1, 1, -2, 2]]),
-    "training": ("BatchNormalization", ["picture", *[[1] * 4] * 4], {"training_mode": 1}),
+    "ambiguous corners": (
+        "Resize",
+        ["picture", None, [1, 1, 0.5, 0.5]],
+        {"coordinate_transformation_mode": "align_corners"},
+    ),
+    "tables too large": ("Resize", ["picture", None, None, [1, 4, 5, 2**40]]),
+    "statistics of other channels": ("BatchNormalization", ["picture", *[[1] * 3] * 4]),
+    "training": ("Dropout", ["real", 0.5, True]),
 }
 
 

@@ -104,6 +104,8 @@ def test_gathers(check, index_type):
     for axis, shape in [(0, (2, 5)), (1, ()), (-1, (9,)), (0, (0,))]:
         g.Gather(x, g.input(index_type, g.generator.integers(-7, 7, shape)), axis=axis)
     g.GatherElements(x, g.input(index_type, g.generator.integers(-7, 7, (9, 12, 16))), axis=1)
+    g.GatherND(x, g.input(index_type, g.generator.integers(-7, 7, (3, 5, 2))))
+    g.GatherND(x, g.input(index_type, g.generator.integers(-7, 7, (11, 2))), batch_dims=1)
     check(g)
 
 

@@ -120,13 +120,13 @@ def operator_types(operator):
 
     if operator == "Fill":
         return reference.values.TYPES
-    schema = onnx.defs.get_schema(operator, 23)
+    schema = onnx.defs.get_schema(operator, 24 if operator == "Swish" else 23)
     variable = schema.inputs[operator == "Where"].type_str
     (allowed,) = (
         c.allowed_type_strs for c in schema.type_constraints if c.type_param_str == variable
     )
     spelling = {"f32": "float", "f64": "double"}
     types = [t for t in reference.values.TYPES if f"tensor({spelling.get(t, NUMPY[t])})" in allowed]
-    if operator in ("Erf", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"):
+    if operator in ("Erf", "Shrink", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"):
         return tuple(dtype for dtype in types if dtype in FLOATS)
     return tuple(types)

@@ -14,11 +14,13 @@ ALPHAS = [0.125, 0.5, 1.5]
 PLAIN = (
     "Neg Abs Sign Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh "
     "Acosh Atanh Sigmoid Floor Ceil Round Relu Softplus Softsign HardSwish Not IsNaN Identity "
-    "Dropout"
+    "Dropout Mish BitwiseNot"
 )
 UNARY = {name: {} for name in PLAIN.split()}
-UNARY |= {name: {"alpha": ALPHAS} for name in ("LeakyRelu", "Elu", "Celu", "ThresholdedRelu")}
+UNARY |= {name: {"alpha": ALPHAS} for name in ("LeakyRelu", "Elu", "Celu", "Swish")}
 UNARY |= {
+    "ThresholdedRelu": {"alpha": ALPHAS},
+    "Shrink": {"bias": ALPHAS, "lambd": ALPHAS},
     "Selu": {"alpha": ALPHAS, "gamma": ALPHAS},
     "HardSigmoid": {"alpha": ALPHAS, "beta": ALPHAS},
     "Gelu": {"approximate": ["none", "tanh"]},
@@ -26,6 +28,7 @@ UNARY |= {
 }
 COMPARISONS = ["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"]
 BINARY = ["Add", "Sub", "Mul", "Div", "Max", "Min", "And", "Or", "Xor", *COMPARISONS]
+BINARY += ["BitwiseAnd", "BitwiseOr", "BitwiseXor"]
 REDUCTIONS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
 REDUCTIONS = [f"Reduce{name}" for name in REDUCTIONS]
 
@@ -52,7 +55,7 @@ def other_pointwise(g, x):
                 x, g.choose([0, 1, 2, 3] + [0.5, -1, -2, 1.5, g.companion(x)] * (dtype in FLOATS))
             )
         case 2:
-            g.Mod(x, g.companion(x), fmod=1 if dtype in FLOATS else g.between(0, 1))
+            g.Mod(x, g.companion(x), fmod=g.between(0, 1))
         case 3:
             g.BitShift(x, g.companion(x), direction=g.choose(["LEFT", "RIGHT"]))
         case 4:
@@ -197,6 +200,16 @@ def gather(g, x):
     g.op(operator, x, g.given(indices), axis=axis)
 
 
+def gather_slices(g, x):
+    shape = g.shape(x)
+    require(shape and all(shape))
+    shared = g.between(0, len(shape) - 1)
+    lengths = np.array(shape[shared : g.between(shared + 1, len(shape))])
+    tuples = [*shape[:shared], *(g.length(9) for _ in range(g.between(0, 2))), len(lengths)]
+    require(len(tuples) <= 8)
+    g.GatherND(x, g.given(g.generator.integers(-lengths, lengths, tuples)), batch_dims=shared)
+
+
 def mask(g, x):
     shape = g.shape(x)
     if len(shape) >= 2 and g.chance(0.5):
@@ -335,6 +348,7 @@ WEIGHTS = {
     repeat: 2,
     pad: 3,
     gather: 3,
+    gather_slices: 1,
     mask: 2,
     from_shapes: 1,
     reduce: 8,

@@ -22,6 +22,7 @@ PLACES |= dict.fromkeys(
 PLACES |= {
     "Gather": (None, "i64"),
     "GatherElements": (None, "i64"),
+    "GatherND": (None, "i64"),
     "ConstantOfShape": ("i64",),
     "Slice": (None, "i64", "i64", "i64", "i64"),
     "Pad": (None, "i64", None, "i64"),

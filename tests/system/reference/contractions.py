@@ -102,6 +102,10 @@ def split_heads(x, heads):
 
 
 def masked(scores, mask):
+    if 1 < mask.shape[-1] < scores.shape[-1]:
+        rest = np.full((*mask.shape[:-1], scores.shape[-1] - mask.shape[-1]), -np.inf)
+        rest = Value.exactly(rest > 0 if mask.dtype == "bool" else rest, mask.dtype)
+        mask = moved(lambda *parts: np.concatenate(parts, -1), mask, rest)
     if mask.dtype == "bool":
         mask = where(mask, Value.exactly(0, scores.dtype), Value.exactly(-np.inf, scores.dtype))
     return step(np.add, scores, mask)
@@ -136,12 +140,17 @@ def attention(
     stages = [scores.widened(scores.size * 1e-7).settled(dtype)]
     capped = step(lambda s: softcap * np.tanh(s / softcap), stages[0], ulps=LIBRARY)
     stages.append(capped.settled(dtype) if softcap else stages[0])
-    scores = masked(stages[1], mask) if mask else stages[1]
+    bias = Value.exactly(np.zeros(scores.shape), dtype)
+    if mask:
+        bias = masked(bias, mask).as_type(dtype)
     if is_causal:
         seen = np.tri(*scores.shape[2:], past_key.shape[2] if past_key else 0, bool)
-        scores = masked(scores, Value.exactly(seen))
-    stages.append(scores.settled(dtype))
-    weights = softmax(stages[2])
+        bias = where(Value.exactly(seen), bias, Value.exactly(-np.inf, dtype))
+    hidden = bias.data == -np.inf
+    scores = step(np.add, stages[1], bias) if mask or is_causal else stages[1]
+    stages.append(scores.doubting(hidden & ~np.isfinite(stages[1].data)).settled(dtype))
+    alive = Value.exactly(~hidden.all(-1, keepdims=True))
+    weights = where(alive, softmax(stages[2]), Value.exactly(0, dtype)).as_type(dtype)
     weights = weights.widened(weights.size * epsilon(dtype)).doubting(np.isnan(weights.data))
     stages.append(weights.settled(dtype))
 

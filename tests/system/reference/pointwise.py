@@ -36,10 +36,11 @@ def div(a, b):
 
 
 def mod(a, b, fmod=0):
-    if a.is_float:
-        stair = crosses(lambda a, b: np.trunc(a / b), a, b) & ((a.radius > 0) | (b.radius > 0))
-        return mapped(np.fmod, a, b).doubting(stair)
     remainder = np.fmod if fmod else np.mod
+    if a.is_float:
+        whole = np.trunc if fmod else np.floor
+        stair = crosses(lambda a, b: whole(a / b), a, b) & ((a.radius > 0) | (b.radius > 0))
+        return mapped(remainder, a, b, ulps=None if fmod else 0).doubting(stair)
     return mapped(lambda a, b: remainder(a, np.where((b == 0) | (b == -1), 1, b)), a, b)
 
 
@@ -48,7 +49,7 @@ def power(a, b):
         assert not b.is_float, "ONNX does not say how this rounds"
         wrapped = mapped(lambda a, b: a.astype("u8") ** np.maximum(b, 0).astype("u8"), a, b)
         return wrapped.doubting(b.data < 0)
-    result = mapped(lambda a, b: np.power(a, b.astype(float)), a, b, ulps=LIBRARY)
+    result = mapped(lambda a, b: np.float_power(a, b), a, b, ulps=LIBRARY)
     return result.doubting((near_zero(a) & (b.low <= 0)) | ((a.low < 0) & (b.low < b.high)))
 
 
@@ -90,6 +91,20 @@ def gelu(x, approximate="none"):
         slope = math.sqrt(2 / math.pi)
         return gated(lambda x: x * (1 + np.tanh(slope * (x + 0.044715 * x**3))) / 2, x)
     return gated(lambda x: x * (1 + erf(x / math.sqrt(2))) / 2, x)
+
+
+def swish(x, alpha=1.0):
+    return gated(lambda x: x / (1 + np.exp(-alpha * x)), x).widened(x.size * 1e-7)
+
+
+def mish(x):
+    return gated(lambda x: x * np.tanh(np.logaddexp(0, x)), x).widened(x.size * 2e-6)
+
+
+def shrink(x, bias=0.0, lambd=0.5):
+    side = crosses(lambda x: np.sign(x) * (abs(x) > lambd), x) | np.isnan(x.data)
+    moved_in = mapped(lambda x: np.where(abs(x) > lambd, x - np.sign(x) * bias, 0), x, ulps=0)
+    return moved_in.doubting(side)
 
 
 def selu(x, alpha=1.6732632423543772, gamma=1.0507009873554805, width=1.0):
@@ -235,6 +250,9 @@ OPERATORS = {
         x.size * 1e-7
     ),
     "Gelu": gelu,
+    "Swish": swish,
+    "Mish": mish,
+    "Shrink": shrink,
     "Equal": equal,
     "Less": partial(compare, np.less),
     "LessOrEqual": partial(compare, np.less_equal),
@@ -247,6 +265,10 @@ OPERATORS = {
     "Where": where,
     "IsNaN": partial(mapped, np.isnan, dtype="bool"),
     "IsInf": is_inf,
+    "BitwiseAnd": partial(mapped, np.bitwise_and),
+    "BitwiseOr": partial(mapped, np.bitwise_or),
+    "BitwiseXor": partial(mapped, np.bitwise_xor),
+    "BitwiseNot": partial(mapped, np.invert),
     "BitShift": bit_shift,
     "Cast": cast,
     "CastLike": lambda x, like, saturate=1: cast(x, like.dtype),

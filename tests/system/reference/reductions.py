@@ -188,9 +188,19 @@ def instance_normalization(x, scale, bias, epsilon=1e-5):
     return group_normalization(x, scale, bias, x.shape[1], epsilon)
 
 
+def blended(old, new, momentum):
+    mix = step(lambda a, b: a * momentum + b * (1 - momentum), old, reshaped(new, old.shape))
+    return mix.widened((old.size + new.size.ravel()) * 3e-7).as_type(old.dtype)
+
+
 def batch_normalization(x, *parameters, epsilon=1e-5, momentum=0.9, training_mode=0):
-    assert not training_mode
     scale, bias, mean, variance = (per_channel(parameter, x) for parameter in parameters)
+    if training_mode:
+        axes = (0, *range(2, x.rank))
+        normal, centre, _ = standardised(x, axes, epsilon)
+        spread = average(square(step(np.subtract, x, centre)), axes)
+        running = (blended(*pair, momentum) for pair in zip(parameters[2:], (centre, spread)))
+        return scaled(normal, x.dtype, scale, bias), *running
     factor = step(np.multiply, inverse_deviation(variance, epsilon), scale)
     offset = step(np.subtract, bias, step(np.multiply, mean, factor))
     return step(np.add, step(np.multiply, x, factor), offset, ulps=2).as_type(x.dtype)

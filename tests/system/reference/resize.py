@@ -84,7 +84,7 @@ def geometry(lengths, scales, sizes, policy):
     """Each axis's scale and new size."""
     if scales and scales.data.size:
         factors = [Fraction(scale) for scale in scales.tolist()]
-        return [(factor, math.floor(factor * n)) for factor, n in zip(factors, lengths)]
+        return [(factor, int(np.float32(factor * n))) for factor, n in zip(factors, lengths)]
     factors = [Fraction(size, length) for size, length in zip(sizes.tolist(), lengths)]
     if policy != "stretch":
         factors = [(min if policy == "not_larger" else max)(factors)] * len(factors)

@@ -62,6 +62,11 @@ def gather_elements(x, indices, axis=0):
     return moved(lambda data: data[tuple(places)], x)
 
 
+def gather_slices(x, indices, batch_dims=0):
+    tuples = np.moveaxis(np.array(indices.tolist(), int).reshape(indices.shape), -1, 0)
+    return moved(lambda data: data[(*np.indices(tuples.shape[1:])[:batch_dims], *tuples)], x)
+
+
 def trilu(x, k=None, upper=1):
     return moved(partial(np.triu if upper else np.tril, k=k.data.item() if k else 0), x)
 
@@ -136,6 +141,7 @@ OPERATORS = {
     "Pad": pad,
     "Gather": gather,
     "GatherElements": gather_elements,
+    "GatherND": gather_slices,
     "Trilu": trilu,
     "DepthToSpace": depth_to_space,
     "SpaceToDepth": space_to_depth,
