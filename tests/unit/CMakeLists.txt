@@ -10,3 +10,5 @@ endfunction()
 
 unit_test(dtype gpufuse-proto m)
 unit_test(import gpufuse-import)
+unit_test(layout gpufuse-graph)
+unit_test(shapes gpufuse-graph)

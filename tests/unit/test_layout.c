@@ -49,7 +49,8 @@ static void test_collapsing_and_reshaping_keep_the_map(void **unused) {
         assert_same_map(&view, &collapsed);
         assert_true(layout_reshape(&collapsed, view.shape));
         assert_same_map(&view, &collapsed);
-        reshaped += layout_reshape(&other, shape_pick(view.shape, draw_order(&state, view.shape.rank)));
+        reshaped +=
+            layout_reshape(&other, shape_pick(view.shape, draw_order(&state, view.shape.rank)));
         assert_same_map(&view, &other);
     }
     assert_in_range(reshaped, ROUNDS / 4, ROUNDS - 1);
