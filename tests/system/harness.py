@@ -1,7 +1,8 @@
 """Runs the real programs for tests, random-graph campaigns and benchmarks.
 
-GPUFUSE_BUILD_DIR names the build whose programs run, and GPUFUSE_TEST_DEVICE the device. Each
-program gets private runtime and cache directories, so nothing touches the user's own daemon.
+GPUFUSE_BUILD_DIR names the build whose programs run, GPUFUSE_TEST_DEVICE the device, and
+GPUFUSE_TEST_MATRIX the highest matrix step. Each program gets private runtime and cache
+directories, so nothing touches the user's own daemon.
 """
 
 import gc
@@ -118,6 +119,8 @@ class Daemon:
             self.command += ["--tune", tune]
         if device := device or os.environ.get("GPUFUSE_TEST_DEVICE"):
             self.command += ["--device", device]
+        if matrix := os.environ.get("GPUFUSE_TEST_MATRIX"):
+            self.command += ["--matrix", matrix]
         self.command += options
         Daemon.instances.add(self)
 
