@@ -1,0 +1,45 @@
+/* The one OpenCL device of a daemon: choosing it, reading what the compiler needs to know of it,
+ * and its context. Only calls of OpenCL 1.2 are made, here and in the rest of the runtime. */
+#pragma once
+
+#define CL_TARGET_OPENCL_VERSION 120
+
+#include "daemon/base/key.h"
+#include "daemon/graph/target.h"
+
+#include <CL/cl.h>
+
+struct device {
+    cl_device_id id;
+    cl_context context;
+    char name[256], driver[512];
+    char options[128]; /* for every build */
+    struct target target;
+    uint64_t memory_bytes, cache_bytes;
+    bool is_cpu;        /* it computes on the cores that the daemon's threads run on */
+    bool shares_memory; /* kernels can work in the host's memory, with no copy */
+    bool is_simulator;  /* Oclgrind, which takes one build at a time */
+};
+
+/* `selector` is as for --device, and `target` the name of a record whose style of kernel is to be
+ * used in place of the device's own. Either may be NULL. */
+bool device_open(struct device *device, const char *selector, const char *target,
+                 struct gpufuse_error *error);
+void device_close(struct device *device);
+
+/* Starts a key for something that holds only for this device and driver. */
+void device_start_key(const struct device *device, struct hasher *hasher, const char *purpose);
+
+/* Whether `status` is success. If not, the error says that `what` failed, and how. */
+bool driver_check(cl_int status, const char *what, struct gpufuse_error *error);
+
+/* Host memory that the device copies from and to at full speed. All zeros is no pin. */
+struct pin {
+    cl_mem buffer;
+    void *pointer; /* copy through this */
+};
+
+/* Page-locks `host`, or new memory if that is NULL. Slow. */
+bool pin_create(const struct device *device, cl_command_queue queue, void *host, size_t bytes,
+                struct pin *pin, struct gpufuse_error *error);
+void pin_free(cl_command_queue queue, struct pin *pin);

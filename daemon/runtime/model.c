@@ -1,0 +1,58 @@
+#include "daemon/runtime/model.h"
+
+#include "daemon/base/allocate.h"
+#include "proto/view.h"
+
+#include <string.h>
+
+static bool model_take_constant(struct model *model, size_t index, const void *contents,
+                                struct gpufuse_error *error) {
+    const struct graph_port *port = &model->graph->constants[index];
+    uint64_t bytes;
+    if (!view_dense_bytes(port->dtype, &port->shape, &bytes, error))
+        return false;
+    model->weights[index] =
+        weight_upload(model->runtime->weights, model->owner, contents, bytes, error);
+    if (!model->weights[index] || !port->sets_shape)
+        return model->weights[index] != NULL;
+    model->shape_constants[index] = allocate(bytes, 1, error);
+    if (model->shape_constants[index] && bytes > 0)
+        memcpy(model->shape_constants[index], contents, bytes);
+    return model->shape_constants[index] != NULL;
+}
+
+struct model *model_create(struct runtime *runtime, struct account *owner, struct graph *graph,
+                           const void *const *contents, struct gpufuse_error *error) {
+    size_t count = graph->constant_count;
+    struct model *model = allocate(1, sizeof *model + 2 * count * sizeof(void *), error);
+    if (!model) {
+        graph_free(graph);
+        return NULL;
+    }
+    *model = (struct model){.references = 1, .runtime = runtime, .owner = owner, .graph = graph};
+    model->weights = (struct weight **)(model + 1);
+    model->shape_constants = (void **)(model->weights + count);
+    for (size_t i = 0; i < count; i++) {
+        if (!model_take_constant(model, i, contents[i], error)) {
+            error_prefix(error, "constant \"%s\"", graph->constants[i].name);
+            model_release(model);
+            return NULL;
+        }
+    }
+    return model;
+}
+
+static void model_free(struct task *task) {
+    struct model *model = CONTAINER_OF(task, struct model, freeing);
+    for (size_t i = 0; i < model->graph->constant_count; i++) {
+        weight_release(model->weights[i]);
+        free(model->shape_constants[i]);
+    }
+    graph_free(model->graph);
+    free(model);
+}
+
+void model_release(struct model *model) {
+    if (model && --model->references == 0)
+        workers_post(model->runtime->errands, &model->freeing, model_free);
+}

@@ -1,0 +1,21 @@
+/* A model is a loaded workload: its graph, and its constants on the device. It never changes. */
+#pragma once
+
+#include "daemon/runtime/weights.h"
+
+struct model {
+    atomic_size_t references;
+    struct runtime *runtime;
+    struct account *owner; /* pays for its constants and its prepared buffers */
+    struct graph *graph;
+    struct weight **weights; /* one for each constant */
+    void **shape_constants;  /* host copies of those that set a shape */
+    struct task freeing;
+};
+
+/* Blocks. Takes the graph, even on failure. `contents` has the elements of each constant. */
+struct model *model_create(struct runtime *runtime, struct account *owner, struct graph *graph,
+                           const void *const *contents, struct gpufuse_error *error);
+
+/* For any thread. Accepts NULL. */
+void model_release(struct model *model);

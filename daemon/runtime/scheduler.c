@@ -1,0 +1,409 @@
+#include "daemon/runtime/scheduler.h"
+
+#include "daemon/base/allocate.h"
+#include "daemon/base/clock.h"
+#include "daemon/runtime/lane.h"
+
+#include <semaphore.h>
+
+#define MAX_LANES 4
+#define ROUND_BATCHES 8 /* enqueued between one flush and the next, at most */
+
+#define WINDOW (1 * MILLISECOND)       /* of work in flight, beyond two batches */
+#define HEAD_START (2 * MILLISECOND)   /* that a stream keeps over others by having been idle */
+#define SHORT_JOB (4 * MILLISECOND)    /* worth polling for */
+#define QUIET (2 * MILLISECOND)        /* before the background gets a turn */
+#define CONTENTION (1 * SECOND)        /* for which slices stay short after two clients met */
+#define LONGEST_NAP (20 * MILLISECOND) /* with work in flight: a failing driver may not call back */
+
+struct scheduler {
+    struct runtime *runtime;
+    pthread_t thread;
+    bool started;
+
+    pthread_mutex_t lock;
+    pthread_cond_t woken;
+    struct list inbox;
+    atomic_bool has_news;
+    bool stopping;
+    size_t callbacks; /* that the driver has yet to make */
+
+    /* The device thread's. */
+    struct lane lanes[MAX_LANES + 1]; /* the one after `lane_count` is for timed jobs */
+    size_t lane_count;
+    struct list streams; /* those that have jobs */
+    size_t batch_count;
+    int64_t in_flight; /* estimated nanoseconds */
+    int64_t floor;     /* the `time` of the share last served */
+    uint64_t last_connection;
+    int64_t last_progress, last_end, last_foreground, contended_until;
+};
+
+static int64_t later(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+/* Taking jobs in, and handing them back */
+
+static void scheduler_take_job(struct scheduler *scheduler, struct job *job) {
+    struct stream *stream = job->stream;
+    if (!stream->active) {
+        struct share *share = stream->share;
+        share->time = later(share->time, scheduler->floor - HEAD_START);
+        stream->time = later(stream->time, share->floors[stream->priority] - HEAD_START);
+        stream->active = true;
+        list_init(&stream->jobs);
+        list_append(&scheduler->streams, &stream->link);
+    }
+    list_append(&stream->jobs, &job->link);
+    stream->next = stream->next ? stream->next : job;
+}
+
+/* False once the thread should end. */
+static bool scheduler_take_news(struct scheduler *scheduler) {
+    struct list jobs;
+    list_init(&jobs);
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->has_news = false;
+    list_move(&jobs, &scheduler->inbox);
+    bool stopping = scheduler->stopping;
+    pthread_mutex_unlock(&scheduler->lock);
+    for (struct list *link; (link = list_take(&jobs));)
+        scheduler_take_job(scheduler, CONTAINER_OF(link, struct job, link));
+    return !stopping;
+}
+
+static bool job_is_over(struct job *job) {
+    const atomic_bool *abandoned = job->stream->abandoned;
+    bool dropped = job->state == JOB_WITHDRAWN || (abandoned && *abandoned);
+    if (dropped && !job->enqueued && job->error.code == GPUFUSE_OK)
+        error_set(&job->error, GPUFUSE_ERROR_CANCELLED, "the job was cancelled");
+    return job->enqueued || job->error.code != GPUFUSE_OK;
+}
+
+static bool job_begin(struct job *job) {
+    enum job_state waiting = JOB_WAITING;
+    return atomic_compare_exchange_strong(&job->state, &waiting, JOB_STARTED);
+}
+
+/* Moves past jobs that have no more to enqueue, and finishes those that have ended. The stream's
+ * owner may free it as soon as the last one has. */
+static void stream_settle(struct stream *stream) {
+    for (struct job *job; (job = stream->next);) {
+        if (job_is_empty(job) && job_begin(job))
+            job->enqueued = true;
+        if (!job_is_over(job))
+            break;
+        bool last = job->link.next == &stream->jobs;
+        stream->next = last ? NULL : CONTAINER_OF(job->link.next, struct job, link);
+    }
+    for (bool more = true; more;) {
+        struct job *job = CONTAINER_OF(stream->jobs.next, struct job, link);
+        if (job == stream->next || job->batch_count > 0)
+            return;
+        list_remove(&job->link);
+        more = stream->active = !list_is_empty(&stream->jobs);
+        if (!more)
+            list_remove(&stream->link);
+        job->finish(job);
+    }
+}
+
+static void stream_charge(struct stream *stream, int64_t time) {
+    stream->time += time;
+    stream->share->time += stream->kind == STREAM_BACKGROUND ? 0 : time;
+}
+
+/* Lanes overlap, so each stretch of busy time is charged once: to the batch whose end closes it. */
+static void scheduler_retire(struct scheduler *scheduler, struct lane *lane) {
+    struct batch *batch = lane_oldest(lane);
+    struct job *job = batch->job;
+    int64_t start = later(batch->enqueued_at, scheduler->last_end), end = clock_now();
+    stream_charge(job->stream, end - start - batch->estimate);
+    scheduler->in_flight -= batch->estimate;
+    scheduler->batch_count--;
+    job->stream->batch_count--;
+    job->batch_count--;
+    scheduler->last_end = end;
+    if (job->stream->kind != STREAM_BACKGROUND)
+        scheduler->last_foreground = end;
+    lane_retire(lane, start, end);
+    stream_settle(job->stream);
+}
+
+static bool scheduler_harvest(struct scheduler *scheduler) {
+    bool any = false;
+    for (struct lane *lane = scheduler->lanes; lane <= scheduler->lanes + scheduler->lane_count; lane++)
+        for (; lane_poll(lane) && !watchdog_verdict(scheduler->runtime->watchdog); any = true)
+            scheduler_retire(scheduler, lane);
+    return any;
+}
+
+/* Choosing what goes next */
+
+static bool stream_precedes(const struct stream *a, const struct stream *b) {
+    if ((a->kind == STREAM_BACKGROUND) != (b->kind == STREAM_BACKGROUND))
+        return b->kind == STREAM_BACKGROUND;
+    if (a->share != b->share)
+        return a->share->time < b->share->time;
+    return a->priority != b->priority ? a->priority > b->priority : a->time < b->time;
+}
+
+static struct stream *scheduler_choose(struct scheduler *scheduler) {
+    struct stream *best = NULL;
+    LIST_EACH (link, &scheduler->streams) {
+        struct stream *stream = CONTAINER_OF(link, struct stream, link);
+        if (stream->next && (!best || stream_precedes(stream, best)))
+            best = stream;
+    }
+    return best;
+}
+
+static struct lane *scheduler_lane_for(struct scheduler *scheduler, const struct stream *stream) {
+    if (stream->batch_count > 0)
+        return stream->lane;
+    if (stream->next->timed)
+        return &scheduler->lanes[scheduler->lane_count];
+    struct lane *best = scheduler->lanes;
+    for (size_t i = 1; i < scheduler->lane_count; i++)
+        if (scheduler->lanes[i].count < best->count)
+            best = &scheduler->lanes[i];
+    return best;
+}
+
+static bool scheduler_has_room(const struct scheduler *scheduler, const struct stream *stream,
+                               const struct lane *lane, int64_t now) {
+    if (stream->kind == STREAM_BACKGROUND)
+        return scheduler->batch_count == 0 && now >= scheduler->last_foreground + QUIET;
+    return lane_accepts(lane, stream->next) &&
+           (lane->count == 0 || scheduler->batch_count < 2 || scheduler->in_flight < WINDOW);
+}
+
+/* Each cut leaves part of the device idle for a moment, so slices are short only in company. */
+static int64_t scheduler_slice(struct scheduler *scheduler, const struct stream *stream,
+                               int64_t now) {
+    if (stream->kind == STREAM_CLIENT && stream->origin.connection != scheduler->last_connection) {
+        if (now < scheduler->last_foreground + CONTENTION)
+            scheduler->contended_until = now + CONTENTION;
+        scheduler->last_connection = stream->origin.connection;
+    }
+    bool company = stream->kind == STREAM_BACKGROUND ||
+                   (now < scheduler->contended_until && !stream->next->timed);
+    if (scheduler->runtime->device.is_cpu)
+        return company ? 10 * MILLISECOND : 200 * MILLISECOND;
+    return company ? 1 * MILLISECOND : 20 * MILLISECOND;
+}
+
+static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream, struct lane *lane,
+                              int64_t now) {
+    struct runtime *runtime = scheduler->runtime;
+    struct job *job = stream->next;
+    if (job_begin(job)) {
+        job->is_short = job_estimate(job, &runtime->device) < SHORT_JOB;
+        trace_record(&runtime->trace, stream->origin, "queue", "waiting", job->submitted, now);
+    }
+    if (job_is_over(job))
+        return;
+    struct batch *batch = lane_enqueue(lane, job, scheduler_slice(scheduler, stream, now));
+    if (!batch)
+        return;
+    int64_t *floor = &stream->share->floors[stream->priority];
+    if (stream->kind != STREAM_BACKGROUND) {
+        scheduler->floor = later(scheduler->floor, stream->share->time);
+        *floor = later(*floor, stream->time);
+    }
+    stream_charge(stream, batch->estimate);
+    stream->lane = lane;
+    scheduler->in_flight += batch->estimate;
+    scheduler->batch_count++;
+    stream->batch_count++;
+    job->batch_count++;
+}
+
+static bool scheduler_feed(struct scheduler *scheduler) {
+    int count = 0;
+    for (bool whole = true; whole && count < ROUND_BATCHES; count++) {
+        int64_t now = clock_now();
+        struct stream *stream = scheduler_choose(scheduler);
+        struct lane *lane = stream ? scheduler_lane_for(scheduler, stream) : NULL;
+        if (!lane || !scheduler_has_room(scheduler, stream, lane, now))
+            break;
+        scheduler_enqueue(scheduler, stream, lane, now);
+        if (watchdog_verdict(scheduler->runtime->watchdog))
+            return false;
+        whole = stream->next->enqueued; /* if not, let the device start on what it has */
+        stream_settle(stream);
+    }
+    for (size_t i = 0; i <= scheduler->lane_count; i++)
+        lane_flush(&scheduler->lanes[i]);
+    return count > 0;
+}
+
+/* Waiting */
+
+static void scheduler_signal(struct scheduler *scheduler) {
+    scheduler->has_news = true;
+    pthread_cond_signal(&scheduler->woken);
+}
+
+static void CL_CALLBACK scheduler_on_event(cl_event event, cl_int state, void *context) {
+    (void)event, (void)state;
+    struct scheduler *scheduler = context;
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->callbacks--;
+    scheduler_signal(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+static void scheduler_ask_for_callback(struct scheduler *scheduler, struct batch *batch) {
+    if (!batch || batch->has_callback)
+        return;
+    batch->has_callback = true;
+    cl_int status = clSetEventCallback(batch->event, CL_COMPLETE, scheduler_on_event, scheduler);
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->callbacks += status == CL_SUCCESS;
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+static bool scheduler_should_poll(struct scheduler *scheduler, int64_t now) {
+    int64_t spin = runtime_spin_time(scheduler->runtime), waited = now - scheduler->last_progress;
+    if (scheduler->batch_count == 0 || spin == 0)
+        return waited < spin;
+    for (size_t i = 0; i <= scheduler->lane_count; i++) {
+        const struct batch *batch = lane_oldest(&scheduler->lanes[i]);
+        if (batch && batch->job->is_short && batch->job->stream->kind != STREAM_BACKGROUND)
+            return waited < SHORT_JOB;
+    }
+    return false;
+}
+
+/* With the lock held. */
+static void scheduler_nap(struct scheduler *scheduler, int64_t until) {
+    struct timespec time = {.tv_sec = until / SECOND, .tv_nsec = until % SECOND};
+    pthread_cond_timedwait(&scheduler->woken, &scheduler->lock, &time);
+}
+
+static void scheduler_sleep(struct scheduler *scheduler, int64_t now) {
+    for (size_t i = 0; i <= scheduler->lane_count; i++)
+        scheduler_ask_for_callback(scheduler, lane_oldest(&scheduler->lanes[i]));
+    pthread_mutex_lock(&scheduler->lock);
+    if (!scheduler->has_news && list_is_empty(&scheduler->streams))
+        pthread_cond_wait(&scheduler->woken, &scheduler->lock);
+    else if (!scheduler->has_news)
+        scheduler_nap(scheduler, now + (scheduler->batch_count > 0 ? LONGEST_NAP : QUIET));
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+static void *scheduler_main(void *argument) {
+    struct scheduler *scheduler = argument;
+    pthread_setname_np(pthread_self(), "device");
+    while (!watchdog_verdict(scheduler->runtime->watchdog)) {
+        if (scheduler->has_news) {
+            if (!scheduler_take_news(scheduler))
+                break;
+            LIST_EACH (link, &scheduler->streams)
+                stream_settle(CONTAINER_OF(link, struct stream, link));
+        }
+        bool progress = scheduler_feed(scheduler);
+        progress |= scheduler_harvest(scheduler);
+        int64_t now = clock_now();
+        if (progress)
+            scheduler->last_progress = now;
+        else if (!scheduler_should_poll(scheduler, now))
+            scheduler_sleep(scheduler, now);
+    }
+    return NULL;
+}
+
+/* Other threads */
+
+struct scheduler *scheduler_create(struct runtime *runtime, struct gpufuse_error *error) {
+    struct scheduler *scheduler = allocate(1, sizeof *scheduler, error);
+    if (!scheduler)
+        return NULL;
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&scheduler->woken, &monotonic);
+    /* A polling thread sees the news while the lock is still held, and must not sleep on it. */
+    pthread_mutexattr_t adaptive;
+    pthread_mutexattr_init(&adaptive);
+    pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
+    pthread_mutex_init(&scheduler->lock, &adaptive);
+    list_init(&scheduler->inbox);
+    list_init(&scheduler->streams);
+    scheduler->runtime = runtime;
+    scheduler->lane_count = runtime->device.shares_memory ? 1 : MAX_LANES;
+    bool opened = true;
+    for (size_t i = 0; opened && i <= scheduler->lane_count; i++)
+        opened = lane_open(&scheduler->lanes[i], runtime, i == scheduler->lane_count, error);
+    scheduler->started =
+        opened && (pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler) == 0 ||
+                   error_set(error, GPUFUSE_ERROR_MEMORY, "cannot start a thread"));
+    if (scheduler->started)
+        return scheduler;
+    scheduler_free(scheduler);
+    return NULL;
+}
+
+void scheduler_free(struct scheduler *scheduler) {
+    if (!scheduler)
+        return;
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->stopping = true;
+    scheduler_signal(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+    if (scheduler->started)
+        pthread_join(scheduler->thread, NULL);
+    pthread_mutex_lock(&scheduler->lock);
+    for (int64_t until = clock_now() + SECOND; scheduler->callbacks > 0 && clock_now() < until;)
+        scheduler_nap(scheduler, until);
+    pthread_mutex_unlock(&scheduler->lock);
+    for (size_t i = 0; i <= scheduler->lane_count; i++)
+        lane_close(&scheduler->lanes[i]);
+    free(scheduler);
+}
+
+void scheduler_submit(struct scheduler *scheduler, struct job *job) {
+    job->submitted = job->submitted ? job->submitted : clock_now();
+    pthread_mutex_lock(&scheduler->lock);
+    list_append(&scheduler->inbox, &job->link);
+    scheduler_signal(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+void scheduler_wake(struct scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler_signal(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+struct awaited_job {
+    struct job job;
+    sem_t finished;
+};
+
+static void awaited_job_finish(struct job *job) {
+    sem_post(&CONTAINER_OF(job, struct awaited_job, job)->finished);
+}
+
+bool scheduler_run(struct scheduler *scheduler, const struct job *job, int64_t *device_time,
+                   struct gpufuse_error *error) {
+    struct awaited_job awaited = {.job = *job};
+    awaited.job.finish = awaited_job_finish;
+    sem_init(&awaited.finished, 0, 0);
+    scheduler_submit(scheduler, &awaited.job);
+    while (sem_wait(&awaited.finished) != 0)
+        continue;
+    sem_destroy(&awaited.finished);
+    if (device_time)
+        *device_time = awaited.job.device_time;
+    const struct gpufuse_error *outcome = &awaited.job.error;
+    return outcome->code == GPUFUSE_OK || error_set(error, outcome->code, "%s", outcome->message);
+}
+
+bool scheduler_transfer(struct scheduler *scheduler, struct stream *stream,
+                        const struct transfer *transfer, struct gpufuse_error *error) {
+    struct job job = {.stream = stream, .before = transfer, .before_count = 1};
+    return scheduler_run(scheduler, &job, NULL, error);
+}
