@@ -16,10 +16,6 @@ static const struct {
     [RESOURCE_BUILDS] = {"pending_builds", "pending builds"},
 };
 
-const char *resource_name(enum resource resource) {
-    return resources[resource].name;
-}
-
 struct quota *quota_create(struct quota *parent, const char *section,
                            const _Atomic uint64_t *limits, struct gpufuse_error *error) {
     struct quota *quota = allocate(1, sizeof *quota, error);
@@ -66,6 +62,18 @@ bool quota_charge(struct quota *quota, enum resource resource, uint64_t amount,
     if (quota)
         quota->references++;
     *receipt = (struct receipt){quota, resource, amount};
+    return true;
+}
+
+bool receipt_transfer(struct receipt *receipt, struct quota *sibling, struct gpufuse_error *error) {
+    if (sibling == receipt->quota)
+        return true;
+    if (!quota_take(sibling, receipt->resource, receipt->amount, error))
+        return false;
+    sibling->references++;
+    receipt->quota->used[receipt->resource] -= receipt->amount;
+    quota_release(receipt->quota);
+    receipt->quota = sibling;
     return true;
 }
 

@@ -31,8 +31,8 @@ void quota_release(struct quota *quota);
 bool quota_charge(struct quota *quota, enum resource resource, uint64_t amount,
                   struct receipt *receipt, struct gpufuse_error *error);
 
+/* Has `sibling` pay from now on. The quotas above the two are the same, and see no change. */
+bool receipt_transfer(struct receipt *receipt, struct quota *sibling, struct gpufuse_error *error);
+
 /* Leaves a receipt for nothing. */
 void receipt_refund(struct receipt *receipt);
-
-/* Its key in the configuration file. */
-const char *resource_name(enum resource resource);

@@ -1,5 +1,5 @@
 /* Every number that the configuration file can set. They are atomic because a reload changes them
- * while other threads read; docs/daemon.md says what each one means. */
+ * while other threads read; docs/configuration.md says what each one means. */
 #pragma once
 
 #include <stdatomic.h>

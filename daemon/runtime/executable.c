@@ -187,7 +187,8 @@ struct executable *executable_create(struct model *model, struct plan *plan, str
         return NULL;
     }
     model->references++;
-    executable->references = 1;
+    model->readers++;
+    executable->references = executable->readers = 1;
     executable->model = model;
     executable->plan = plan;
     executable->place_count = PLACE_BUFFERS + plan->buffer_count;
@@ -206,16 +207,23 @@ struct executable *executable_create(struct model *model, struct plan *plan, str
     return NULL;
 }
 
+void executable_stop_reading(struct executable *executable) {
+    if (--executable->readers > 0)
+        return;
+    routine_release(executable->routine);
+    plan_free(executable->plan);
+    model_stop_reading(executable->model);
+    free(executable);
+}
+
 static void executable_free(struct task *task) {
     struct executable *executable = CONTAINER_OF(task, struct executable, freeing);
     for (size_t i = 0; executable->weights && i < executable->plan->buffer_count; i++)
         weight_release(executable->weights[i]);
-    routine_release(executable->routine);
-    plan_free(executable->plan);
     model_release(executable->model);
     free(executable->weights);
     free(executable->places);
-    free(executable);
+    executable_stop_reading(executable);
 }
 
 void executable_release(struct executable *executable) {

@@ -7,6 +7,9 @@
 
 struct executable {
     atomic_size_t references;
+    /* A reader keeps the plan but no device memory, so the tuner can finish what a client that has
+     * left made hot. The references together count as one. */
+    atomic_size_t readers;
     struct model *model;
     struct plan *plan;
     size_t first_run_unit;
@@ -16,7 +19,7 @@ struct executable {
     struct place *places;
     size_t place_count;
 
-    atomic_bool stop_tuning; /* in the background */
+    bool is_promoted; /* it has been given to the tuner */
 
     /* Private to executable.c. */
     struct weight **weights; /* by buffer: the tables, and the prepared ones */
@@ -35,6 +38,7 @@ struct executable *executable_create(struct model *model, struct plan *plan, str
 
 /* The rest are for any thread. Accepts NULL. */
 void executable_release(struct executable *executable);
+void executable_stop_reading(struct executable *executable);
 
 /* A reference to the best routine so far, which has a step for each run unit. */
 struct routine *executable_routine(struct executable *executable);

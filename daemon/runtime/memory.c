@@ -214,8 +214,7 @@ static struct memory *allocator_grow(struct allocator *allocator, uint64_t bytes
     return memory;
 }
 
-struct memory *memory_allocate(struct allocator *allocator, struct quota *quota, uint64_t bytes,
-                               struct gpufuse_error *error) {
+static struct memory *memory_obtain(struct allocator *allocator, struct quota *quota, uint64_t bytes, bool may_grow, struct gpufuse_error *error) {
     struct receipt receipt;
     if (!quota_charge(quota, RESOURCE_DEVICE_MEMORY, bytes, &receipt, error))
         return NULL;
@@ -223,7 +222,8 @@ struct memory *memory_allocate(struct allocator *allocator, struct quota *quota,
     if (allocator_admits(allocator, bytes, error)) {
         uint64_t rounded = allocator_round(allocator, bytes);
         memory = allocator_reuse(allocator, rounded);
-        memory = memory ? memory : allocator_grow(allocator, rounded, error);
+        if (!memory && may_grow)
+ memory = allocator_grow(allocator, rounded, error);
     }
     if (!memory) {
         receipt_refund(&receipt);
@@ -232,6 +232,15 @@ struct memory *memory_allocate(struct allocator *allocator, struct quota *quota,
     memory->references = 1;
     memory->receipt = receipt;
     return memory;
+}
+
+struct memory *memory_allocate(struct allocator *allocator, struct quota *quota, uint64_t bytes,
+                               struct gpufuse_error *error) {
+    return memory_obtain(allocator, quota, bytes, true, error);
+}
+
+struct memory *memory_from_pool(struct allocator *allocator, struct quota *quota, uint64_t bytes) {
+    return memory_obtain(allocator, quota, bytes, false, NULL);
 }
 
 struct memory *memory_wrap(struct allocator *allocator, void *host, uint64_t bytes,

@@ -39,6 +39,9 @@ bool allocator_admits(struct allocator *allocator, uint64_t bytes, struct gpufus
 struct memory *memory_allocate(struct allocator *allocator, struct quota *quota, uint64_t bytes,
                                struct gpufuse_error *error);
 
+/* For the event loop: NULL unless the pool has such a buffer and the quota allows it. */
+struct memory *memory_from_pool(struct allocator *allocator, struct quota *quota, uint64_t bytes);
+
 /* For a device that shares_memory. `host` must outlast the result. */
 struct memory *memory_wrap(struct allocator *allocator, void *host, uint64_t bytes,
                            struct gpufuse_error *error);

@@ -29,7 +29,7 @@ struct model *model_create(struct runtime *runtime, struct account *owner, struc
         graph_free(graph);
         return NULL;
     }
-    *model = (struct model){.references = 1, .runtime = runtime, .owner = owner, .graph = graph};
+    *model = (struct model){.references = 1, .readers = 1, .runtime = runtime, .owner = owner, .graph = graph};
     model->weights = (struct weight **)(model + 1);
     model->shape_constants = (void **)(model->weights + count);
     for (size_t i = 0; i < count; i++) {
@@ -42,14 +42,20 @@ struct model *model_create(struct runtime *runtime, struct account *owner, struc
     return model;
 }
 
+void model_stop_reading(struct model *model) {
+    if (--model->readers > 0)
+        return;
+    graph_free(model->graph);
+    free(model);
+}
+
 static void model_free(struct task *task) {
     struct model *model = CONTAINER_OF(task, struct model, freeing);
     for (size_t i = 0; i < model->graph->constant_count; i++) {
         weight_release(model->weights[i]);
         free(model->shape_constants[i]);
     }
-    graph_free(model->graph);
-    free(model);
+    model_stop_reading(model);
 }
 
 void model_release(struct model *model) {

@@ -5,6 +5,7 @@
 
 struct model {
     atomic_size_t references;
+    atomic_size_t readers; /* keep only the graph; the references together count as one */
     struct runtime *runtime;
     struct account *owner; /* pays for its constants and its prepared buffers */
     struct graph *graph;
@@ -19,3 +20,4 @@ struct model *model_create(struct runtime *runtime, struct account *owner, struc
 
 /* For any thread. Accepts NULL. */
 void model_release(struct model *model);
+void model_stop_reading(struct model *model);

@@ -5,8 +5,8 @@
 #include "daemon/runtime/scheduler.h"
 #include "daemon/runtime/weights.h"
 
-#define ERRAND_THREADS 8
-#define PLANNER_THREADS 32
+#define ERRAND_THREADS 16
+#define PLANNER_THREADS 64
 
 static bool runtime_start_workers(struct runtime *runtime, struct gpufuse_error *error) {
     return (runtime->errands = workers_create("errand", ERRAND_THREADS, error)) &&
@@ -61,8 +61,7 @@ bool runtime_has_tasks(struct runtime *runtime) {
 int64_t runtime_spin_time(const struct runtime *runtime) {
     /* On a CPU device, polling would take a core from the kernels. */
     bool shares_cores = runtime->device.is_cpu || runtime->device.is_simulator;
-    uint64_t set = runtime->settings->spin_microseconds;
-    return (int64_t)(set != UNLIMITED ? set : shares_cores ? 0 : 300) * MICROSECOND;
+    return shares_cores ? 0 : (int64_t)runtime->settings->spin_microseconds * MICROSECOND;
 }
 
 bool runtime_keeps_memory(struct runtime *runtime) {

@@ -8,6 +8,7 @@
 
 struct runtime_options {
     const char *device, *target; /* as for device_open */
+    const char *matrix;          /* the highest matrix step to use; may be NULL */
     const char *cache_path;
     const struct settings *settings;
     void (*alarm)(void *context); /* as for watchdog_create */
@@ -17,6 +18,7 @@ struct runtime_options {
 struct runtime {
     const struct settings *settings;
     struct device device;
+    atomic_bool stopping; /* ends the background tuning */
     cl_command_queue pinning;
     struct trace trace;
     struct watchdog *watchdog;

@@ -25,7 +25,7 @@ struct scheduler {
     pthread_cond_t woken;
     struct list inbox;
     atomic_bool has_news;
-    bool stopping;
+    bool stopping, is_asked;
     size_t callbacks; /* that the driver has yet to make */
 
     /* The device thread's. */
@@ -64,7 +64,7 @@ static bool scheduler_take_news(struct scheduler *scheduler) {
     struct list jobs;
     list_init(&jobs);
     pthread_mutex_lock(&scheduler->lock);
-    scheduler->has_news = false;
+    scheduler->has_news = scheduler->is_asked = false;
     list_move(&jobs, &scheduler->inbox);
     bool stopping = scheduler->stopping;
     pthread_mutex_unlock(&scheduler->lock);
@@ -376,6 +376,15 @@ void scheduler_wake(struct scheduler *scheduler) {
     pthread_mutex_lock(&scheduler->lock);
     scheduler_signal(scheduler);
     pthread_mutex_unlock(&scheduler->lock);
+}
+
+bool scheduler_answers(struct scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lock);
+    bool answered = !scheduler->is_asked;
+    scheduler->is_asked = true;
+    scheduler_signal(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+    return answered;
 }
 
 struct awaited_job {

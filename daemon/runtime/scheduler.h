@@ -21,6 +21,9 @@ void scheduler_submit(struct scheduler *scheduler, struct job *job);
 /* Makes it look again at withdrawn jobs and abandoned streams. */
 void scheduler_wake(struct scheduler *scheduler);
 
+/* Whether the device thread has been round its loop since the last call. */
+bool scheduler_answers(struct scheduler *scheduler);
+
 /* Submits a copy of `job` and waits for it. `device_time` may be NULL. */
 bool scheduler_run(struct scheduler *scheduler, const struct job *job, int64_t *device_time,
                    struct gpufuse_error *error);

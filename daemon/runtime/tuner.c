@@ -4,6 +4,8 @@
 #include "daemon/base/log.h"
 #include "daemon/runtime/search.h"
 
+#define MAX_PROMOTED 64
+
 struct outcome {
     struct tuning tuning;
     struct step *step;
@@ -106,7 +108,7 @@ static void background_run(struct task *task) {
     struct gpufuse_error error;
     if (!tuner_run(&background->request, NULL, &error) && error.code != GPUFUSE_ERROR_CANCELLED)
         log_write(LOG_INFO, "background tuning stopped: %s", error.message);
-    executable_release(background->request.executable);
+    executable_stop_reading(background->request.executable);
     free(background);
 }
 
@@ -119,18 +121,21 @@ static bool executable_is_specialised(struct executable *executable) {
     return specialised;
 }
 
-void tuner_start_in_background(struct executable *executable, enum effort effort) {
+void tuner_promote(struct executable *executable, enum effort effort) {
+    struct runtime *runtime = executable->model->runtime;
     struct account *owner = executable->model->owner;
-    if (executable->stop_tuning || executable_is_specialised(executable))
+    executable->is_promoted = executable_is_specialised(executable);
+    if (executable->is_promoted || workers_load(runtime->background_tuner) >= MAX_PROMOTED)
         return;
     struct background *background = calloc(1, sizeof *background);
     if (!background)
         return;
-    executable->references++;
+    executable->is_promoted = true;
+    executable->readers++;
     background->stream = (struct stream){.kind = STREAM_BACKGROUND,
                                          .share = &owner->share,
                                          .origin.user = owner->user,
-                                         .abandoned = &executable->stop_tuning};
+                                         .abandoned = &runtime->stopping};
     background->request = (struct tune_request){executable, &background->stream, .effort = effort};
-    workers_post(executable->model->runtime->background_tuner, &background->task, background_run);
+    workers_post(runtime->background_tuner, &background->task, background_run);
 }

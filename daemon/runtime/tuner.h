@@ -19,6 +19,6 @@ struct tune_request {
 bool tuner_run(const struct tune_request *request, struct writer *report,
                struct gpufuse_error *error);
 
-/* Returns at once. The units that no one has tuned yet are tuned while the device is idle, unless
- * the executable is told to stop_tuning. */
-void tuner_start_in_background(struct executable *executable, enum effort effort);
+/* Returns at once. The units that no one has tuned yet are tuned while the device is idle. If too
+ * many wait for that already, the executable is not marked as promoted, and may ask again. */
+void tuner_promote(struct executable *executable, enum effort effort);

@@ -1,0 +1,327 @@
+#include "daemon/server/server.h"
+
+#include "daemon/base/allocate.h"
+#include "daemon/base/clock.h"
+#include "daemon/base/log.h"
+#include "daemon/runtime/scheduler.h"
+#include "daemon/server/publishing.h"
+#include "daemon/server/reports.h"
+#include "daemon/server/submission.h"
+
+#include <inttypes.h>
+#include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#define ACCEPTS_EACH_TURN 32
+
+/* How many of a pool's threads one user can have. */
+#define USER_ERRANDS 4
+#define USER_PLANNERS 16
+
+struct user *server_user(struct server *server, uid_t uid, struct gpufuse_error *error) {
+    LIST_EACH (link, &server->users)
+        if (CONTAINER_OF(link, struct account, link)->user == uid)
+            return CONTAINER_OF(link, struct user, account.link);
+    struct user *user = allocate(1, sizeof *user, error);
+    struct quota *quota =
+        user ? quota_create(server->quota, "user", server->settings.user, error) : NULL;
+    if (!quota) {
+        free(user);
+        return NULL;
+    }
+    user->account = (struct account){.user = uid, .quota = quota};
+    user->account.chores = (struct stream){STREAM_CHORES, PRIORITY_HIGH, &user->account.share,
+                                           .origin.user = uid};
+    gate_init(&user->errands, server->runtime.errands, &server->mailbox, USER_ERRANDS);
+    gate_init(&user->planning, server->runtime.planners, &server->mailbox, USER_PLANNERS);
+    gate_init(&user->tuning, server->runtime.tuner, &server->mailbox, 1);
+    gate_init(&user->upkeep, server->runtime.planners, &server->mailbox, 1);
+    list_init(&user->publications);
+    list_append(&server->users, &user->account.link);
+    return user;
+}
+
+/* Timers */
+
+static void expiry_work(struct detour *detour) {
+    struct server *server = CONTAINER_OF(detour, struct server, expiry);
+    runtime_expire(&server->runtime, clock_now() - (int64_t)server->settings.idle_seconds * SECOND);
+}
+
+static void expiry_resume(struct detour *detour) {
+    detour->gate = NULL;
+}
+
+/* Comes each second while there is work, rarely while memory is kept for later, and else never. */
+static void server_keep_house(uv_timer_t *timer) {
+    struct server *server = timer->loop->data;
+    struct runtime *runtime = &server->runtime;
+    int64_t now = clock_now(), period = (int64_t)server->settings.idle_seconds * SECOND / 8;
+    watchdog_tick(runtime->watchdog);
+    server->is_busy = now < server->last_activity + SECOND || runtime_has_tasks(runtime) ||
+                      server->quota->used[RESOURCE_JOBS] > 0;
+    bool keeps_memory = runtime_keeps_memory(runtime);
+    if (keeps_memory && now >= server->next_expiry && !server->expiry.gate && !server->stopping) {
+        server->next_expiry = now + period;
+        detour_start(&server->expiry, &server->own_user->errands, expiry_work, expiry_resume);
+    }
+    if (server->is_busy || keeps_memory)
+        uv_timer_start(timer, server_keep_house,
+                       1000 + (server->is_busy ? 0 : (uint64_t)(period / MILLISECOND)), 0);
+}
+
+void server_note_activity(struct server *server) {
+    server->last_activity = clock_now();
+    if (!server->is_busy)
+        uv_timer_start(&server->housekeeping, server_keep_house, 1000, 0);
+    server->is_busy = true;
+}
+
+static void server_on_deadline(uv_timer_t *timer) {
+    struct server *server = timer->loop->data;
+    server->next_deadline = INT64_MAX;
+    LIST_EACH (link, &server->clients)
+        queue_expire(CONTAINER_OF(link, struct client, link), clock_now());
+}
+
+void server_expect_deadline(struct server *server, int64_t time) {
+    if (time >= server->next_deadline)
+        return;
+    int64_t wait = time - clock_now();
+    server->next_deadline = time;
+    uv_timer_start(&server->deadlines, server_on_deadline,
+                   wait > 0 ? (uint64_t)(wait / MILLISECOND) + 1 : 1, 0);
+}
+
+static void server_on_heartbeat(uv_timer_t *timer) {
+    struct server *server = timer->loop->data;
+    if (scheduler_answers(server->runtime.scheduler))
+        sd_notify(0, "WATCHDOG=1");
+}
+
+/* Signals */
+
+static bool server_configure(struct server *server, struct configuration *configuration,
+                             struct gpufuse_error *error) {
+    enum tune_mode mode;
+    if (!configuration_read(configuration, server->options->configuration_path, error))
+        return false;
+    if (server->options->tune && tune_mode_parse(server->options->tune, &mode))
+        configuration->settings.tune = mode;
+    configuration_apply(configuration, &server->settings);
+    return true;
+}
+
+static void server_reload(struct server *server) {
+    struct configuration configuration;
+    struct gpufuse_error error;
+    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now() / MICROSECOND);
+    if (server_configure(server, &configuration, &error)) {
+        publishers_start(server, &configuration);
+        server->next_expiry = 0;
+        server_note_activity(server);
+        log_write(LOG_INFO, "reloaded the configuration");
+    } else {
+        log_write(LOG_ERR, "the configuration stays as it was: %s", error.message);
+    }
+    configuration_free(&configuration);
+    sd_notify(0, "READY=1");
+}
+
+/* The first time, what has been asked is still done. The second time, it is abandoned. */
+static void server_stop(struct server *server) {
+    LIST_EACH (link, &server->clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (server->stopping)
+            client_close(client);
+        else
+            client_wind_down(client);
+    }
+    if (server->stopping)
+        return;
+    sd_notify(0, "STOPPING=1");
+    server->stopping = server->runtime.stopping = true;
+    uv_close((uv_handle_t *)&server->listener_poll, NULL);
+    listener_close(&server->listener);
+    publishers_stop(server);
+    traces_end(server, NULL);
+}
+
+static void server_on_signal(uv_poll_t *poll, int status, int events) {
+    (void)status, (void)events;
+    struct server *server = poll->loop->data;
+    struct signalfd_siginfo signal;
+    if (read(server->signals, &signal, sizeof signal) != sizeof signal)
+        return;
+    if (signal.ssi_signo != SIGHUP)
+        server_stop(server);
+    else if (!server->stopping)
+        server_reload(server);
+}
+
+/* Signals are read, not handled: a driver's compiler installs handlers of its own. This comes before
+ * any thread starts, so that all have them blocked. */
+static int signals_open(void) {
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGTERM);
+    sigaddset(&set, SIGINT);
+    sigaddset(&set, SIGHUP);
+    int descriptor = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+    sigaddset(&set, SIGPIPE);
+    sigaddset(&set, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    return descriptor;
+}
+
+/* The loop */
+
+static void server_on_connection(uv_poll_t *poll, int status, int events) {
+    (void)status, (void)events;
+    struct server *server = poll->loop->data;
+    for (int i = 0; i < ACCEPTS_EACH_TURN; i++) {
+        bool is_surplus;
+        int socket = listener_accept(&server->listener, &is_surplus);
+        if (socket < 0)
+            return;
+        client_accept(server, socket, is_surplus);
+    }
+}
+
+static void server_on_alarm(void *context) {
+    struct server *server = context;
+    uv_async_send(&server->mailbox.bell);
+}
+
+/* Threads are stuck in the driver, so nothing can be freed or waited for. */
+static _Noreturn void server_give_up(struct server *server, const struct gpufuse_error *verdict) {
+    log_write(LOG_ERR, "%s; exiting, to be restarted", verdict->message);
+    listener_close(&server->listener);
+    LIST_EACH (link, &server->clients)
+        client_fail_all(CONTAINER_OF(link, struct client, link), verdict);
+    _exit(EXIT_FAILURE);
+}
+
+/* Waking takes longer than a small job, so for a moment after any work the loop polls. */
+static void server_turn(struct server *server) {
+    bool polls = clock_now() < server->last_activity + runtime_spin_time(&server->runtime);
+    server->mailbox.is_polled = polls;
+    uv_run(&server->loop, polls || server->mailbox.has_mail ? UV_RUN_NOWAIT : UV_RUN_ONCE);
+    const struct gpufuse_error *verdict = watchdog_verdict(server->runtime.watchdog);
+    if (verdict)
+        server_give_up(server, verdict);
+    mailbox_deliver(&server->mailbox);
+    if (!list_is_empty(&server->stirred))
+        server_note_activity(server);
+    for (struct list *link; (link = list_take(&server->stirred));)
+        client_attend(CONTAINER_OF(link, struct client, stirred));
+}
+
+static bool server_is_done(struct server *server) {
+    return server->stopping && list_is_empty(&server->clients) &&
+           list_is_empty(&server->publishers) && !server->expiry.gate;
+}
+
+/* Starting and ending */
+
+static bool loop_check(int status, struct gpufuse_error *error) {
+    return status == 0 || error_set(error, GPUFUSE_ERROR_SYSTEM, "cannot start the event loop: %s",
+                                    uv_strerror(status));
+}
+
+static bool server_listen(struct server *server, struct gpufuse_error *error) {
+    uv_loop_t *loop = &server->loop;
+    if (!listener_open(&server->listener, &server->options->address, error) ||
+        !loop_check(uv_poll_init(loop, &server->signal_poll, server->signals), error) ||
+        !loop_check(uv_poll_init(loop, &server->listener_poll, server->listener.socket), error))
+        return false;
+    uv_poll_start(&server->signal_poll, UV_READABLE, server_on_signal);
+    uv_poll_start(&server->listener_poll, UV_READABLE, server_on_connection);
+    uv_timer_init(loop, &server->housekeeping);
+    uv_timer_init(loop, &server->deadlines);
+    uv_timer_init(loop, &server->heartbeat);
+    uint64_t microseconds;
+    if (sd_watchdog_enabled(0, &microseconds) > 0)
+        uv_timer_start(&server->heartbeat, server_on_heartbeat, 0, microseconds / 4000 + 1);
+    return true;
+}
+
+static bool server_open(struct server *server, struct gpufuse_error *error) {
+    struct runtime_options options = server->options->runtime;
+    options.settings = &server->settings;
+    options.alarm = server_on_alarm;
+    options.context = server;
+    struct configuration configuration;
+    bool opened = server_configure(server, &configuration, error) &&
+                  loop_check(mailbox_open(&server->mailbox, &server->loop), error) &&
+                  runtime_open(&server->runtime, &options, error) &&
+                  (server->quota = quota_create(NULL, "daemon", NULL, error)) &&
+                  (server->own_user = server_user(server, geteuid(), error)) &&
+                  server_listen(server, error);
+    if (opened) {
+        const char *device = server->runtime.device.name;
+        publishers_start(server, &configuration);
+        server_note_activity(server);
+        log_write(LOG_INFO, "serving %s at %s", device, server->listener.address.sun_path);
+        sd_notifyf(0, "READY=1\nSTATUS=Serving %s", device);
+    }
+    configuration_free(&configuration);
+    return opened;
+}
+
+static void close_handle(uv_handle_t *handle, void *context) {
+    (void)context;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+static void server_close(struct server *server) {
+    publications_clear(&server->publications);
+    LIST_EACH (link, &server->users)
+        publications_clear(&CONTAINER_OF(link, struct user, account.link)->publications);
+    copiers_free(server);
+    submissions_free_spare(server);
+    runtime_close(&server->runtime);
+    uv_walk(&server->loop, close_handle, NULL);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&server->loop);
+    listener_close(&server->listener);
+    for (struct list *link; (link = list_take(&server->users));) {
+        struct user *user = CONTAINER_OF(link, struct user, account.link);
+        quota_release(user->account.quota);
+        free(user);
+    }
+    quota_release(server->quota);
+    table_free(&server->workloads);
+    table_free(&server->tickets);
+    table_free(&server->plans.table);
+    writer_free(&server->reply);
+}
+
+bool server_run(const struct server_options *options, struct gpufuse_error *error) {
+    struct server server = {.options = options,
+                            .listener = {.socket = -1, .spare = -1},
+                            .signals = signals_open(),
+                            .started_at = clock_now(),
+                            .next_deadline = INT64_MAX};
+    struct list *lists[] = {&server.users,        &server.clients,    &server.stirred,
+                            &server.publications, &server.publishers, &server.parked_opens,
+                            &server.traces,       &server.plans.by_use, &server.spare_submissions};
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+        list_init(lists[i]);
+    /* Below 2^52, so that a language whose only numbers are doubles can hold a handle. */
+    randombytes_buf(&server.last_handle, sizeof server.last_handle);
+    server.last_handle >>= 12;
+    if (!loop_check(uv_loop_init(&server.loop), error))
+        return false;
+    server.loop.data = &server;
+    if (!msgpack_zone_init(&server.zone, 64 * KIB))
+        return error_out_of_memory(error);
+    bool opened = server_open(&server, error);
+    while (opened && !server_is_done(&server))
+        server_turn(&server);
+    server_close(&server);
+    msgpack_zone_destroy(&server.zone);
+    return opened;
+}
