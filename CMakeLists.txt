@@ -29,6 +29,7 @@ option(GPUFUSE_DAEMON "Build the programs too, and not only the client libraries
 if(GPUFUSE_DAEMON)
   add_subdirectory(client/ctl)
   add_subdirectory(daemon/graph)
+  add_subdirectory(daemon)
   add_subdirectory(examples)
 endif()
 

@@ -1,6 +1,7 @@
 /* gpufused: its options, and where its files are. The rest is daemon/server. */
 #include "daemon/base/log.h"
 #include "daemon/runtime/catalogue.h"
+#include "daemon/runtime/matrix.h"
 #include "daemon/server/server.h"
 #include "proto/address.h"
 #include "proto/error.h"
@@ -27,6 +28,7 @@ static const char usage[] =
     "  --tune LEVEL       off, rapid, normal or exhaustive: how hot shapes are tuned\n"
     "  --target NAME      write kernels as for another architecture, such as portable\n"
     "  --matrix STEP      use no matrix step above portable, mma or wgmma\n"
+    "  --quiet            log only warnings and errors\n"
     "  --list-devices     print the devices as JSON, and exit\n"
     "  --version, --help\n"
     "\n"
@@ -46,23 +48,35 @@ static int refuse_usage(const char *complaint, const char *word) {
 /* An exit status, or CARRY_ON. */
 static int arguments_parse(struct arguments *arguments, int count, char **words) {
     static const struct option options[] = {
-        {"socket", required_argument, NULL, 0},  {"instance", required_argument, NULL, 0},
-        {"cache", required_argument, NULL, 0},   {"config", required_argument, NULL, 0},
-        {"device", required_argument, NULL, 0},  {"tune", required_argument, NULL, 0},
-        {"target", required_argument, NULL, 0},  {"matrix", required_argument, NULL, 0},
-        {"list-devices", no_argument, NULL, 'l'}, {"version", no_argument, NULL, 'v'},
-        {"help", no_argument, NULL, 'h'},        {0},
+        {"socket", required_argument, NULL, 0},
+        {"instance", required_argument, NULL, 0},
+        {"cache", required_argument, NULL, 0},
+        {"config", required_argument, NULL, 0},
+        {"device", required_argument, NULL, 0},
+        {"tune", required_argument, NULL, 0},
+        {"target", required_argument, NULL, 0},
+        {"matrix", required_argument, NULL, 0},
+        {"list-devices", no_argument, NULL, 'l'},
+        {"version", no_argument, NULL, 'v'},
+        {"help", no_argument, NULL, 'h'},
+        {"quiet", no_argument, NULL, 'q'},
+        {0},
     };
     struct server_options *server = &arguments->server;
+    const char *matrix = matrix_step_name(MATRIX_WGMMA);
     const char **values[] = {&arguments->socket,          &arguments->instance,
                              &server->runtime.cache_path, &server->configuration_path,
                              &server->runtime.device,     &server->tune,
-                             &server->runtime.target,     &server->runtime.matrix};
+                             &server->runtime.target,     &matrix};
     for (int found, index; (found = getopt_long(count, words, "h", options, &index)) != -1;) {
         if (found == 'l')
             return catalogue_print(stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
         if (found == 'v' || found == 'h')
             return fputs(found == 'h' ? usage : "gpufused " GPUFUSE_VERSION "\n", stdout) == EOF;
+        if (found == 'q') {
+            setlogmask(LOG_UPTO(LOG_WARNING));
+            continue;
+        }
         if (found != 0)
             return EXIT_USAGE;
         if (!*optarg)
@@ -72,6 +86,8 @@ static int arguments_parse(struct arguments *arguments, int count, char **words)
     enum tune_mode mode;
     if (server->tune && !tune_mode_parse(server->tune, &mode))
         return refuse_usage("--tune takes off, rapid, normal or exhaustive, not", server->tune);
+    if (!matrix_step_parse(matrix, &server->runtime.matrix))
+        return refuse_usage("--matrix takes portable, mma or wgmma, not", matrix);
     return optind < count ? refuse_usage("unexpected argument", words[optind]) : CARRY_ON;
 }
 

@@ -20,6 +20,8 @@ static bool goes_to_journal(void) {
 }
 
 void log_write(int priority, const char *format, ...) {
+    if (!(setlogmask(0) & LOG_MASK(priority)))
+        return;
     char line[1400];
     va_list arguments;
     va_start(arguments, format);
@@ -31,7 +33,9 @@ void log_write(int priority, const char *format, ...) {
         else if (*at < ' ' || *at == 0x7f)
             *at = '?';
     }
-    const char *label = priority == LOG_ERR ? "error: " : priority == LOG_WARNING ? "warning: " : "";
+    const char *label = priority == LOG_ERR       ? "error: "
+                        : priority == LOG_WARNING ? "warning: "
+                                                  : "";
     if (goes_to_journal())
         fprintf(stderr, "<%d>%s\n", priority, line);
     else

@@ -1,4 +1,4 @@
-/* The daemon's log is its standard error, a line for each message. */
+/* The daemon's log is its standard error, a line for each message. It obeys setlogmask. */
 #pragma once
 
 #include <syslog.h>

@@ -21,7 +21,8 @@ struct quota *quota_create(struct quota *parent, const char *section,
     struct quota *quota = allocate(1, sizeof *quota, error);
     if (!quota)
         return NULL;
-    *quota = (struct quota){.references = 1, .parent = parent, .section = section, .limits = limits};
+    *quota =
+        (struct quota){.references = 1, .parent = parent, .section = section, .limits = limits};
     if (parent)
         parent->references++;
     return quota;

@@ -1,5 +1,6 @@
 /* A pool of threads for work that may block. Threads start as they are needed, up to a limit, and
- * sleep while there is nothing to do. Tasks are embedded in their owners, so posting never fails. */
+ * sleep while there is nothing to do. Tasks are embedded in their owners, so posting never fails.
+ */
 #pragma once
 
 #include "daemon/base/list.h"

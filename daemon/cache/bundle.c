@@ -137,7 +137,8 @@ bool cache_import(struct cache *cache, const void *bundle, size_t size, struct w
     else if (bundle_check(cache, &map, error))
         database = database_borrow(cache, error);
     bool imported =
-        database && database_return(database, bundle_insert(cache, database, &map, reply, error), error);
+        database &&
+        database_return(database, bundle_insert(cache, database, &map, reply, error), error);
     msgpack_zone_destroy(&zone);
     return imported;
 }

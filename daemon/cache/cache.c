@@ -18,7 +18,21 @@ static double wall_seconds(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+static void cache_set_fault(struct cache *cache, const char *reason) {
+    pthread_mutex_lock(&cache->fault_lock);
+    error_set(&cache->fault, *reason ? GPUFUSE_ERROR_SYSTEM : GPUFUSE_OK, "%s", reason);
+    pthread_mutex_unlock(&cache->fault_lock);
+}
+
+bool cache_fault(struct cache *cache, struct gpufuse_error *fault) {
+    pthread_mutex_lock(&cache->fault_lock);
+    *fault = cache->fault;
+    pthread_mutex_unlock(&cache->fault_lock);
+    return fault->code != GPUFUSE_OK;
+}
+
 static void cache_warn(struct cache *cache, const char *reason) {
+    cache_set_fault(cache, reason);
     if (!cache->warned)
         log_write(LOG_WARNING, "the cache %s is not being kept up: %s", cache->path, reason);
     cache->warned = true;
@@ -85,6 +99,7 @@ struct cache *cache_open(const char *path, const char *device, const char *drive
         return NULL;
     *cache = (struct cache){.path = path, .device = device, .driver = driver, .settings = settings};
     pthread_mutex_init(&cache->lock, NULL);
+    pthread_mutex_init(&cache->fault_lock, NULL);
     cache_connect(cache);
     return cache;
 }
@@ -128,8 +143,10 @@ void cache_store_kernel(struct cache *cache, const struct cached_kernel *kernel)
             "  last_used, source, binary, created, hits, checksum)"
             "  VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, unixepoch(), 0, checksum(?1, ?10))",
             "kttttirrtb", &kernel->key, kernel->name, cache->device, cache->driver, kernel->options,
-            bytes, kernel->build_ms, wall_seconds(), kernel->source, kernel->binary, kernel->size)))
-        database_evict(database, cache->settings->cache_size);
+            bytes, kernel->build_ms, wall_seconds(), kernel->source, kernel->binary,
+            kernel->size)) &&
+        database_evict(database, cache->settings->cache_size))
+        cache_set_fault(cache, "");
     cache_leave(cache);
 }
 
@@ -139,7 +156,8 @@ static bool cache_select_schedule(struct cache *cache, const char *sql, const ch
     if (!database)
         return false;
     sqlite3_stmt *row = statement_create(database, sql, types, key, bytes);
-    const unsigned char *text = sqlite3_step(row) == SQLITE_ROW ? sqlite3_column_text(row, 0) : NULL;
+    const unsigned char *text =
+        sqlite3_step(row) == SQLITE_ROW ? sqlite3_column_text(row, 0) : NULL;
     bool found = text && schedule_parse((const char *)text, schedule);
     sqlite3_finalize(row);
     cache_leave(cache);
@@ -173,5 +191,27 @@ void cache_store_tuning(struct cache *cache, const struct tuning *tuning) {
         "kkkttttttirr", &tuning->key, &tuning->family, &tuning->kernel, tuning->name, tuning->kind,
         cache->device, cache->driver, tuning->level, schedule, (int64_t)tuning->bytes_moved,
         tuning->before_us, tuning->after_us));
+    cache_leave(cache);
+}
+
+bool cache_find_proof(struct cache *cache, const struct key *key, bool *passed) {
+    sqlite3 *database = cache_enter(cache);
+    if (!database)
+        return false;
+    sqlite3_stmt *row =
+        statement_create(database, "SELECT passed FROM stored_proofs WHERE key = ?", "k", key);
+    bool found = sqlite3_step(row) == SQLITE_ROW;
+    *passed = found && sqlite3_column_int(row, 0);
+    sqlite3_finalize(row);
+    cache_leave(cache);
+    return found;
+}
+
+void cache_store_proof(struct cache *cache, const struct key *key, const char *name, bool passed) {
+    sqlite3 *database = cache_enter(cache);
+    if (!database)
+        return;
+    statement_finish(statement_create(database, "REPLACE INTO stored_proofs VALUES (?, ?, ?)",
+                                      "kti", key, name, (int64_t)passed));
     cache_leave(cache);
 }

@@ -17,6 +17,9 @@ struct cache *cache_open(const char *path, const char *device, const char *drive
                          const struct settings *settings, struct gpufuse_error *error);
 void cache_close(struct cache *cache);
 
+/* Whether the last write was dropped, and why. It waits for no one, so the event loop may call. */
+bool cache_fault(struct cache *cache, struct gpufuse_error *fault);
+
 struct cached_kernel {
     struct key key;
     const char *name, *source, *options;
@@ -45,6 +48,10 @@ bool cache_find_schedule(struct cache *cache, const struct key *key, struct sche
 bool cache_nearest_schedule(struct cache *cache, const struct key *family, uint64_t bytes_moved,
                             struct schedule *schedule);
 void cache_store_tuning(struct cache *cache, const struct tuning *tuning);
+
+/* The outcomes of self-tests. */
+bool cache_find_proof(struct cache *cache, const struct key *key, bool *passed);
+void cache_store_proof(struct cache *cache, const struct key *key, const char *name, bool passed);
 
 /* The operator's requests. Each adds the fields that docs/protocol.md lists to the open map
  * `reply`, and has a connection of its own, so that jobs do not wait for it. */

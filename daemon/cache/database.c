@@ -24,6 +24,8 @@ static const char *const migrations[] = {
     "  before_us REAL NOT NULL, after_us REAL NOT NULL, created INTEGER NOT NULL);"
     "CREATE INDEX tunings_by_family ON stored_tunings (family);"
     "CREATE INDEX tunings_by_kernel ON stored_tunings (kernel);"
+    "CREATE TABLE stored_proofs ("
+    "  key TEXT PRIMARY KEY NOT NULL, name TEXT NOT NULL, passed INTEGER NOT NULL);"
     "CREATE TRIGGER tunings_go_with_kernels AFTER DELETE ON stored_kernels"
     "  BEGIN DELETE FROM stored_tunings WHERE kernel = old.key; END;"
     "CREATE VIEW kernels AS SELECT key, name, device, driver, options, bytes, build_ms, created,"

@@ -12,6 +12,8 @@ struct cache {
     pthread_mutex_t lock;
     sqlite3 *database; /* NULL: there is none that we can use */
     bool warned;
+    pthread_mutex_t fault_lock;
+    struct gpufuse_error fault;
 };
 
 enum opening { OPENING_DONE, OPENING_DAMAGED, OPENING_FAILED };
@@ -29,8 +31,9 @@ bool database_return(sqlite3 *database, bool succeeded, struct gpufuse_error *er
 
 bool database_run(sqlite3 *database, const char *sql);
 
-/* Binds a value for each letter of `types`: k a key's address, t text, i an int64_t, r a double, and
- * b a pointer and a size_t. NULL on failure, which sqlite3_step and sqlite3_finalize both accept. */
+/* Binds a value for each letter of `types`: k a key's address, t text, i an int64_t, r a double,
+ * and b a pointer and a size_t. NULL on failure, which sqlite3_step and sqlite3_finalize both
+ * accept. */
 sqlite3_stmt *statement_create(sqlite3 *database, const char *sql, const char *types, ...);
 
 /* Runs a statement that returns nothing, and frees it. */

@@ -42,9 +42,9 @@ bool cache_show(struct cache *cache, const char *prefix, struct writer *reply,
     sqlite3 *database = database_borrow(cache, error);
     if (!database)
         return false;
-    bool shown =
-        show_kernel(database, prefix, reply, error) &&
-        statement_write_rows(statement_create(database, tunings, "t", prefix), reply, "tunings") >= 0;
+    bool shown = show_kernel(database, prefix, reply, error) &&
+                 statement_write_rows(statement_create(database, tunings, "t", prefix), reply,
+                                      "tunings") >= 0;
     return database_return(database, shown, error);
 }
 
@@ -104,10 +104,11 @@ bool cache_prune(struct cache *cache, uint64_t max_bytes, uint64_t unused_second
     if (!database)
         return false;
     struct totals before, after;
-    bool pruned = database_run(database, "BEGIN IMMEDIATE") && totals_read(database, &before) &&
-                  statement_finish(statement_create(database, unused, "r", (double)unused_seconds)) &&
-                  database_evict(database, max_bytes) && totals_read(database, &after) &&
-                  database_run(database, "COMMIT");
+    bool pruned =
+        database_run(database, "BEGIN IMMEDIATE") && totals_read(database, &before) &&
+        statement_finish(statement_create(database, unused, "r", (double)unused_seconds)) &&
+        database_evict(database, max_bytes) && totals_read(database, &after) &&
+        database_run(database, "COMMIT");
     if (pruned) {
         writer_signed(reply, "removed", before.kernels - after.kernels);
         writer_signed(reply, "freed_bytes", before.bytes - after.bytes);

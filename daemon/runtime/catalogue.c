@@ -71,7 +71,8 @@ static void catalogue_read(struct catalogue *catalogue) {
     for (cl_uint p = 0; p < platform_count && p < MAX_PLATFORMS; p++) {
         cl_device_id ids[MAX_DEVICES];
         cl_uint count;
-        if (clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MAX_DEVICES, ids, &count) != CL_SUCCESS)
+        if (clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MAX_DEVICES, ids, &count) !=
+            CL_SUCCESS)
             continue;
         for (cl_uint i = 0; i < count && catalogue->count < MAX_DEVICES; i++)
             entry_read(&catalogue->entries[catalogue->count++], platforms[p], ids[i]);

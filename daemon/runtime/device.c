@@ -8,7 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#define STATUS(name) {name, #name}
+#define STATUS(name)                                                                               \
+    { name, #name }
 
 static const char *status_name(cl_int status) {
     static const struct {
@@ -48,9 +49,8 @@ static enum architecture device_architecture(const struct device *device) {
     static const struct {
         cl_uint vendor;
         enum architecture architecture;
-    } vendors[] = {{0x10de, ARCHITECTURE_NVIDIA},
-                   {0x1002, ARCHITECTURE_AMD},
-                   {0x8086, ARCHITECTURE_INTEL}};
+    } vendors[] = {
+        {0x10de, ARCHITECTURE_NVIDIA}, {0x1002, ARCHITECTURE_AMD}, {0x8086, ARCHITECTURE_INTEL}};
     if (device->is_cpu)
         return ARCHITECTURE_CPU;
     for (size_t i = 0; i < sizeof vendors / sizeof *vendors; i++)
@@ -87,6 +87,7 @@ static void device_read_target(struct device *device) {
                            device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV));
     else if (target->architecture == ARCHITECTURE_NVIDIA)
         target->architecture = ARCHITECTURE_OTHER;
+    target_choose_matrix_step(target);
 }
 
 #define AT_MOST(limit, other) ((limit) = (other) < (limit) ? (other) : (limit))
@@ -101,6 +102,8 @@ static bool device_imitate(struct device *device, const char *name, struct gpufu
     AT_MOST(named.max_group_size, own->max_group_size);
     AT_MOST(named.local_bytes, own->local_bytes);
     AT_MOST(named.argument_bytes, own->argument_bytes);
+    AT_MOST(named.tile_bytes, own->tile_bytes);
+    AT_MOST(named.matrix, own->matrix);
     named.max_buffer_bytes = own->max_buffer_bytes;
     named.has_f64 = own->has_f64;
     named.has_subgroups &= own->has_subgroups;

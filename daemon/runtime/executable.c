@@ -74,7 +74,7 @@ static bool executable_run_step(struct executable *executable, struct step *step
     struct runtime *runtime = executable->model->runtime;
     struct account *owner = executable->model->owner;
     struct job job = {.stream = &owner->chores, .places = executable->places};
-    if (!step_finish(step, error) || !(job.routine = routine_create(runtime, &step, 1, error)))
+    if (!(job.routine = routine_create(runtime, &step, 1, error)))
         return false;
     struct memory **scratch = &executable->places[PLACE_SCRATCH].memory;
     if (step->scratch_bytes > 0)
@@ -89,7 +89,7 @@ static bool executable_run_step(struct executable *executable, struct step *step
 
 /* If only some of its results are at hand, the unit writes the same again over those. */
 static bool executable_prepare(struct executable *executable, const struct unit *unit,
-                               struct step *step, struct gpufuse_error *error) {
+                               struct step **step, struct gpufuse_error *error) {
     const struct model *model = executable->model;
     bool *to_fill = allocate(unit->access_count, sizeof *to_fill, error);
     if (!to_fill)
@@ -99,7 +99,7 @@ static bool executable_prepare(struct executable *executable, const struct unit 
         size_t index = unit->accesses[i].buffer;
         if (!unit->accesses[i].writes || executable->weights[index])
             continue;
-        struct key key = prepared_key(executable, unit, step->set, index);
+        struct key key = prepared_key(executable, unit, (*step)->set, index);
         struct weight *weight = executable->weights[index] =
             weight_acquire(model->runtime->weights, model->owner, &key,
                            buffer_bytes(&executable->plan->buffers[index]), &to_fill[i], error);
@@ -107,7 +107,8 @@ static bool executable_prepare(struct executable *executable, const struct unit 
         sound = weight != NULL;
         to_run |= to_fill[i];
     }
-    sound = sound && (!to_run || executable_run_step(executable, step, error));
+    sound = sound && (!to_run || (step_finish_or_replace(step, executable->plan, unit, error) &&
+                                  executable_run_step(executable, *step, error)));
     for (size_t i = 0; i < unit->access_count; i++)
         if (to_fill[i])
             weight_settle(executable->weights[unit->accesses[i].buffer], sound);
@@ -141,18 +142,6 @@ static struct step *executable_start_tuned(const struct executable *executable,
                       &ignored);
 }
 
-static bool executable_finish_step(const struct executable *executable, const struct unit *unit,
-                                   struct step **step, struct origin origin,
-                                   struct gpufuse_error *error) {
-    if (step_finish(*step, error))
-        return true;
-    if ((*step)->tier == TIER_GENERAL)
-        return false;
-    step_release(*step);
-    *step = executable_start_general(executable, unit, origin, error);
-    return *step && step_finish(*step, error);
-}
-
 /* Every build is started before any is waited for. */
 static bool executable_build(struct executable *executable, struct step **steps,
                              struct origin origin, struct gpufuse_error *error) {
@@ -169,10 +158,10 @@ static bool executable_build(struct executable *executable, struct step **steps,
         return false;
     size_t first = executable->first_run_unit;
     for (size_t i = 0; i < first; i++)
-        if (!executable_prepare(executable, &plan->units[i], steps[i], error))
+        if (!executable_prepare(executable, &plan->units[i], &steps[i], error))
             return false;
     for (size_t i = first; i < plan->unit_count; i++)
-        if (!executable_finish_step(executable, &plan->units[i], &steps[i], origin, error))
+        if (!step_finish_or_replace(&steps[i], plan, &plan->units[i], error))
             return false;
     executable->routine =
         routine_create(executable->model->runtime, steps + first, plan->unit_count - first, error);

@@ -103,7 +103,8 @@ static uint64_t command_piece(const struct command *command, const struct device
         return left;
     uint64_t grain = SLICE_BYTES;
     if (command->launch)
-        grain = (uint64_t)device->target.compute_units * (device->is_cpu ? 2 : SLICE_GROUPS_PER_UNIT);
+        grain =
+            (uint64_t)device->target.compute_units * (device->is_cpu ? 2 : SLICE_GROUPS_PER_UNIT);
     uint64_t piece = ((uint64_t)((double)size / slices) / grain + 1) * grain;
     return piece < left ? piece : left;
 }

@@ -1,5 +1,5 @@
-/* A lane is an in-order OpenCL queue, and the batches in flight on it. A batch is a run of one job's
- * commands with an event on the last; a long command is cut into slices, a batch each.
+/* A lane is an in-order OpenCL queue, and the batches in flight on it. A batch is a run of one
+ * job's commands with an event on the last; a long command is cut into slices, a batch each.
  *
  * A stream keeps to one lane while it has anything in flight, so no event ever waits for another,
  * and one client's copies overlap another's kernels. Lanes are the device thread's alone. */

@@ -144,7 +144,8 @@ bool allocator_admits(struct allocator *allocator, uint64_t bytes, struct gpufus
                          bytes, largest);
     if (bytes > allocator_limit(allocator))
         return error_set(error, GPUFUSE_ERROR_MEMORY,
-                         "out of device memory: %" PRIu64 " bytes are wanted, of %" PRIu64 " in all",
+                         "out of device memory: %" PRIu64 " bytes are wanted, of %" PRIu64
+                         " in all",
                          bytes, allocator_limit(allocator));
     return true;
 }
@@ -168,7 +169,8 @@ static bool allocator_reserve(struct allocator *allocator, uint64_t bytes) {
     uint64_t limit = allocator_limit(allocator);
     for (;;) {
         pthread_mutex_lock(&allocator->lock);
-        while (allocator->total_bytes + bytes > limit && allocator_free_oldest(allocator, INT64_MAX))
+        while (allocator->total_bytes + bytes > limit &&
+               allocator_free_oldest(allocator, INT64_MAX))
             continue;
         bool fits = allocator->total_bytes + bytes <= limit;
         allocator->total_bytes += fits ? bytes : 0;
@@ -214,7 +216,8 @@ static struct memory *allocator_grow(struct allocator *allocator, uint64_t bytes
     return memory;
 }
 
-static struct memory *memory_obtain(struct allocator *allocator, struct quota *quota, uint64_t bytes, bool may_grow, struct gpufuse_error *error) {
+static struct memory *memory_obtain(struct allocator *allocator, struct quota *quota,
+                                    uint64_t bytes, bool may_grow, struct gpufuse_error *error) {
     struct receipt receipt;
     if (!quota_charge(quota, RESOURCE_DEVICE_MEMORY, bytes, &receipt, error))
         return NULL;
@@ -223,7 +226,7 @@ static struct memory *memory_obtain(struct allocator *allocator, struct quota *q
         uint64_t rounded = allocator_round(allocator, bytes);
         memory = allocator_reuse(allocator, rounded);
         if (!memory && may_grow)
- memory = allocator_grow(allocator, rounded, error);
+            memory = allocator_grow(allocator, rounded, error);
     }
     if (!memory) {
         receipt_refund(&receipt);

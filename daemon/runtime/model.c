@@ -1,6 +1,7 @@
 #include "daemon/runtime/model.h"
 
 #include "daemon/base/allocate.h"
+#include "proto/message.h"
 #include "proto/view.h"
 
 #include <string.h>
@@ -29,7 +30,8 @@ struct model *model_create(struct runtime *runtime, struct account *owner, struc
         graph_free(graph);
         return NULL;
     }
-    *model = (struct model){.references = 1, .readers = 1, .runtime = runtime, .owner = owner, .graph = graph};
+    *model = (struct model){
+        .references = 1, .readers = 1, .runtime = runtime, .owner = owner, .graph = graph};
     model->weights = (struct weight **)(model + 1);
     model->shape_constants = (void **)(model->weights + count);
     for (size_t i = 0; i < count; i++) {
@@ -61,4 +63,52 @@ static void model_free(struct task *task) {
 void model_release(struct model *model) {
     if (model && --model->references == 0)
         workers_post(model->runtime->errands, &model->freeing, model_free);
+}
+
+static void operator_write(struct writer *writer, const char *name, size_t input_count,
+                           enum gpufuse_dtype dtype, int rank) {
+    static const char *const inputs[] = {"source", "other"};
+    static const char *const symbols[] = {"a", "b", "c", "d", "e", "f", "g", "h", "i"};
+    writer_map(writer, NULL);
+    writer_unsigned(writer, "version", 1);
+    writer_array(writer, "inputs");
+    for (size_t i = 0; i < input_count; i++) {
+        writer_map(writer, NULL);
+        writer_text(writer, "name", inputs[i]);
+        writer_dtype(writer, "dtype", dtype);
+        writer_shape(writer, "shape", &(struct gpufuse_shape){.rank = rank}, symbols + i);
+        writer_end(writer);
+    }
+    writer_end(writer);
+    writer_array(writer, "outputs");
+    writer_text(writer, NULL, "destination");
+    writer_end(writer);
+    writer_array(writer, "ops");
+    writer_map(writer, NULL);
+    writer_text(writer, "op", name);
+    writer_array(writer, "in");
+    for (size_t i = 0; i < input_count; i++)
+        writer_text(writer, NULL, inputs[i]);
+    writer_end(writer);
+    writer_array(writer, "out");
+    writer_text(writer, NULL, "destination");
+}
+
+struct graph *graph_of_operator(const char *name, size_t input_count, enum gpufuse_dtype dtype,
+                                int rank, struct gpufuse_error *error) {
+    struct writer writer = {0};
+    struct graph *graph = NULL;
+    msgpack_zone zone;
+    msgpack_object map;
+    if (!msgpack_zone_init(&zone, MSGPACK_ZONE_CHUNK_SIZE)) {
+        error_out_of_memory(error);
+        return NULL;
+    }
+    operator_write(&writer, name, input_count, dtype, rank);
+    if (writer_finish(&writer, error) &&
+        message_parse(writer.bytes.data, writer.bytes.size, &zone, &map, error))
+        graph = graph_load(&map, 1, error);
+    msgpack_zone_destroy(&zone);
+    writer_free(&writer);
+    return graph;
 }

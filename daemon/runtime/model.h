@@ -21,3 +21,8 @@ struct model *model_create(struct runtime *runtime, struct account *owner, struc
 /* For any thread. Accepts NULL. */
 void model_release(struct model *model);
 void model_stop_reading(struct model *model);
+
+/* A graph of one operator, for the daemon's own use. It has one or two inputs, whose dimensions are
+ * all symbolic. */
+struct graph *graph_of_operator(const char *name, size_t input_count, enum gpufuse_dtype dtype,
+                                int rank, struct gpufuse_error *error);

@@ -4,6 +4,7 @@
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/cache.h"
+#include "daemon/kernels/hopper.h"
 
 #include <sched.h>
 #include <string.h>
@@ -55,7 +56,8 @@ static cl_program build_binary(const struct device *device, const unsigned char 
                                size_t size) {
     cl_program handle =
         clCreateProgramWithBinary(device->context, 1, &device->id, &size, &binary, NULL, NULL);
-    if (!handle || clBuildProgram(handle, 1, &device->id, device->options, NULL, NULL) == CL_SUCCESS)
+    if (!handle ||
+        clBuildProgram(handle, 1, &device->id, device->options, NULL, NULL) == CL_SUCCESS)
         return handle;
     clReleaseProgram(handle);
     return NULL;
@@ -85,12 +87,13 @@ void program_keep(struct program *program) {
                                    .name = program->name,
                                    .source = program->source,
                                    .options = programs->runtime->device.options,
+                                   .binary = program->binary,
+                                   .size = program->binary_size,
                                    .build_ms = program->build_ms};
-    unsigned char *binary = read_binary(program->handle, &kernel.size);
-    kernel.binary = binary;
-    if (binary)
+    if (program->binary)
         cache_store_kernel(programs->runtime->cache, &kernel);
-    free(binary);
+    free(program->binary);
+    program->binary = NULL;
 }
 
 static bool program_load(struct program *program) {
@@ -104,14 +107,31 @@ static bool program_load(struct program *program) {
     return program->cached;
 }
 
+/* Replaces the first build, which must never run, or leaves no handle. */
+static void program_rewrite(struct program *program, struct gpufuse_error *error) {
+    unsigned char *first = program->binary;
+    clReleaseProgram(program->handle);
+    program->handle = NULL;
+    program->binary = allocate(program->binary_size + HOPPER_EXTRA_BYTES, 1, error);
+    if (first && program->binary &&
+        (program->binary_size = hopper_rewrite(first, program->binary_size, program->binary)))
+        program->handle = build_binary(&program->programs->runtime->device, program->binary,
+                                       program->binary_size);
+    if (program->binary && !program->handle)
+        error_set(error, GPUFUSE_ERROR_DEVICE,
+                  "the driver refused the kernel as rewritten for wgmma");
+    free(first);
+}
+
 static bool program_compile(struct program *program, struct gpufuse_error *error) {
     struct programs *programs = program->programs;
     int64_t start = clock_now();
     program->handle =
         build_source(&programs->runtime->device, program->name, program->source, error);
-    size_t size;
-    if (program->handle) /* so that no part of the build is left for the first launch */
-        free(read_binary(program->handle, &size));
+    if (program->handle)
+        program->binary = read_binary(program->handle, &program->binary_size);
+    if (program->handle && hopper_source_needs_rewrite(program->source))
+        program_rewrite(program, error);
     program->build_ms = (double)(clock_now() - start) / MILLISECOND;
     pthread_mutex_lock(&programs->lock);
     bool wanted = program->wanted;
@@ -150,6 +170,7 @@ static void program_destroy(struct program *program) {
     if (program->handle)
         clReleaseProgram(program->handle);
     free(program->failure);
+    free(program->binary);
     free(program->source);
     free(program->name);
     free(program);
@@ -290,6 +311,10 @@ struct program_counts programs_count(struct programs *programs) {
                                     programs->cache_hits, programs->table.count};
     pthread_mutex_unlock(&programs->lock);
     return counts;
+}
+
+void programs_reset_counts(struct programs *programs) {
+    programs->compiles = programs->foreground_compiles = programs->cache_hits = 0;
 }
 
 size_t programs_width(const struct programs *programs) {

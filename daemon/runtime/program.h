@@ -1,6 +1,6 @@
-/* Built programs, by source. A program comes from memory, else from the cache, else from the driver's
- * compiler; however many ask for one at once, it is built once. Builds run in parallel on a pool of
- * their own, and a bounded number of programs that no one holds stay in memory. */
+/* Built programs, by source. A program comes from memory, else from the cache, else from the
+ * driver's compiler; however many ask for one at once, it is built once. Builds run in parallel on
+ * a pool of their own, and a bounded number of programs that no one holds stay in memory. */
 #pragma once
 
 #include "daemon/base/table.h"
@@ -23,6 +23,8 @@ struct program {
     enum { PROGRAM_BUILDING, PROGRAM_READY, PROGRAM_FAILED } state;
     bool wanted, cached;
     char *source;
+    unsigned char *binary; /* until it is cached */
+    size_t binary_size;
     double build_ms;
     struct origin origin;
     struct gpufuse_error *failure;
@@ -37,6 +39,7 @@ struct program_counts {
 struct programs *programs_create(struct runtime *runtime, struct gpufuse_error *error);
 void programs_free(struct programs *programs);
 struct program_counts programs_count(struct programs *programs);
+void programs_reset_counts(struct programs *programs);
 
 /* How many builds run at once. */
 size_t programs_width(const struct programs *programs);

@@ -1,9 +1,15 @@
 #include "daemon/runtime/runtime.h"
 
 #include "daemon/base/clock.h"
+#include "daemon/base/log.h"
 #include "daemon/cache/cache.h"
+#include "daemon/runtime/matrix.h"
 #include "daemon/runtime/scheduler.h"
 #include "daemon/runtime/weights.h"
+
+#include <semaphore.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #define ERRAND_THREADS 16
 #define PLANNER_THREADS 64
@@ -15,6 +21,37 @@ static bool runtime_start_workers(struct runtime *runtime, struct gpufuse_error 
            (runtime->background_tuner = workers_create("idle tuner", 1, error));
 }
 
+struct proving {
+    struct task task;
+    struct runtime *runtime;
+    sem_t done;
+};
+
+static void proving_run(struct task *task) {
+    struct proving *proving = CONTAINER_OF(task, struct proving, task);
+    matrix_steps_prove(proving->runtime);
+    programs_reset_counts(proving->runtime->programs);
+    sem_post(&proving->done);
+}
+
+/* There is no event loop yet, so this thread winds the watchdog. A self-test that hangs leaves its
+ * kernel in quarantine, and fails at once after the restart. */
+static void runtime_prove(struct runtime *runtime) {
+    struct proving proving = {.runtime = runtime};
+    sem_init(&proving.done, 0, 0);
+    workers_post(runtime->planners, &proving.task, proving_run);
+    for (struct timespec until; !watchdog_verdict(runtime->watchdog);) {
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_sec++;
+        if (sem_timedwait(&proving.done, &until) == 0)
+            return;
+        watchdog_tick(runtime->watchdog);
+    }
+    log_write(LOG_ERR, "in a self-test, %s; exiting, to be restarted",
+              watchdog_verdict(runtime->watchdog)->message);
+    _exit(EXIT_FAILURE);
+}
+
 bool runtime_open(struct runtime *runtime, const struct runtime_options *options,
                   struct gpufuse_error *error) {
     const struct settings *settings = runtime->settings = options->settings;
@@ -22,18 +59,23 @@ bool runtime_open(struct runtime *runtime, const struct runtime_options *options
     trace_init(&runtime->trace);
     if (!device_open(device, options->device, options->target, error))
         return false;
+    if (device->target.matrix > options->matrix)
+        device->target.matrix = options->matrix;
     cl_int status;
     runtime->pinning = clCreateCommandQueue(device->context, device->id, 0, &status);
-    return driver_check(status, "creating a queue", error) &&
-           runtime_start_workers(runtime, error) &&
-           (runtime->watchdog = watchdog_create(options->cache_path, settings, options->alarm,
-                                                options->context, error)) &&
-           (runtime->cache =
-                cache_open(options->cache_path, device->name, device->driver, settings, error)) &&
-           (runtime->allocator = allocator_create(device, settings, runtime->errands, error)) &&
-           (runtime->weights = weights_create(runtime, error)) &&
-           (runtime->programs = programs_create(runtime, error)) &&
-           (runtime->scheduler = scheduler_create(runtime, error));
+    bool opened =
+        driver_check(status, "creating a queue", error) && runtime_start_workers(runtime, error) &&
+        (runtime->watchdog = watchdog_create(options->cache_path, settings, options->alarm,
+                                             options->context, error)) &&
+        (runtime->cache =
+             cache_open(options->cache_path, device->name, device->driver, settings, error)) &&
+        (runtime->allocator = allocator_create(device, settings, runtime->errands, error)) &&
+        (runtime->weights = weights_create(runtime, error)) &&
+        (runtime->programs = programs_create(runtime, error)) &&
+        (runtime->scheduler = scheduler_create(runtime, error));
+    if (opened && device->target.matrix > MATRIX_PORTABLE)
+        runtime_prove(runtime);
+    return opened;
 }
 
 void runtime_close(struct runtime *runtime) {

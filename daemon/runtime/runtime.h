@@ -8,7 +8,7 @@
 
 struct runtime_options {
     const char *device, *target; /* as for device_open */
-    const char *matrix;          /* the highest matrix step to use; may be NULL */
+    enum matrix_step matrix;     /* the highest to use */
     const char *cache_path;
     const struct settings *settings;
     void (*alarm)(void *context); /* as for watchdog_create */

@@ -14,7 +14,8 @@
 #define SHORT_JOB (4 * MILLISECOND)    /* worth polling for */
 #define QUIET (2 * MILLISECOND)        /* before the background gets a turn */
 #define CONTENTION (1 * SECOND)        /* for which slices stay short after two clients met */
-#define LONGEST_NAP (20 * MILLISECOND) /* with work in flight: a failing driver may not call back */
+#define LONGEST_NAP (20 * MILLISECOND) /* with work in flight: a failing driver may not call back  \
+                                        */
 
 struct scheduler {
     struct runtime *runtime;
@@ -133,7 +134,8 @@ static void scheduler_retire(struct scheduler *scheduler, struct lane *lane) {
 
 static bool scheduler_harvest(struct scheduler *scheduler) {
     bool any = false;
-    for (struct lane *lane = scheduler->lanes; lane <= scheduler->lanes + scheduler->lane_count; lane++)
+    for (struct lane *lane = scheduler->lanes; lane <= scheduler->lanes + scheduler->lane_count;
+         lane++)
         for (; lane_poll(lane) && !watchdog_verdict(scheduler->runtime->watchdog); any = true)
             scheduler_retire(scheduler, lane);
     return any;
@@ -151,7 +153,7 @@ static bool stream_precedes(const struct stream *a, const struct stream *b) {
 
 static struct stream *scheduler_choose(struct scheduler *scheduler) {
     struct stream *best = NULL;
-    LIST_EACH (link, &scheduler->streams) {
+    LIST_EACH(link, &scheduler->streams) {
         struct stream *stream = CONTAINER_OF(link, struct stream, link);
         if (stream->next && (!best || stream_precedes(stream, best)))
             best = stream;
@@ -301,8 +303,8 @@ static void *scheduler_main(void *argument) {
         if (scheduler->has_news) {
             if (!scheduler_take_news(scheduler))
                 break;
-            LIST_EACH (link, &scheduler->streams)
-                stream_settle(CONTAINER_OF(link, struct stream, link));
+            LIST_EACH(link, &scheduler->streams)
+            stream_settle(CONTAINER_OF(link, struct stream, link));
         }
         bool progress = scheduler_feed(scheduler);
         progress |= scheduler_harvest(scheduler);

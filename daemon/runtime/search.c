@@ -185,9 +185,11 @@ static bool search_begin(struct search *search, struct gpufuse_error *error) {
     search->trial = trial_create(request->runtime, request->stream, request->quota, request->plan,
                                  request->unit, error);
     if (search->trial)
-        general->step = step_start(request->runtime, request->plan, request->unit, &general->schedule,
-                                   TIER_GENERAL, URGENCY_CANDIDATE, request->stream->origin, error);
-    return general->step && step_finish(general->step, error) &&
+        general->step =
+            step_start(request->runtime, request->plan, request->unit, &general->schedule,
+                       TIER_GENERAL, URGENCY_CANDIDATE, request->stream->origin, error);
+    return general->step &&
+           step_finish_or_replace(&general->step, request->plan, request->unit, error) &&
            trial_set_reference(search->trial, general->step, error);
 }
 
@@ -208,7 +210,7 @@ static struct step *search_find(struct search *search, struct tuning *tuning,
     tuning->name = program->name;
     tuning->kind = unit_kind_name(request->unit->kind);
     tuning->level = effort_name(request->effort);
-    tuning->schedule = winner->schedule;
+    tuning->schedule = winner->step->schedule;
     tuning->bytes_moved = request->unit->bytes_moved;
     tuning->before_us = search->general.time;
     tuning->after_us = winner->time;

@@ -22,7 +22,8 @@ struct step *step_start(struct runtime *runtime, const struct plan *plan, const 
         kernel_set_free(set);
         return NULL;
     }
-    *step = (struct step){1, *schedule, tier, set, set->scratch_bytes, set->count};
+    *step = (struct step){1,          *schedule, tier,    set,   set->scratch_bytes,
+                          set->count, runtime,   urgency, origin};
     for (size_t i = 0; i < set->count; i++) {
         const struct kernel *kernel = &set->kernels[i];
         step->launches[i] = (struct launch){
@@ -46,6 +47,20 @@ static size_t argument_place(const struct argument *argument) {
     return argument->kind == ARGUMENT_FAULT ? PLACE_FAULT : PLACE_BUFFERS + argument->buffer;
 }
 
+/* NVIDIA's driver reports 256 for kernels that run with more, so there the launch must tell. */
+static bool launch_fits(const struct launch *launch, const struct device *device,
+                        struct gpufuse_error *error) {
+    size_t most;
+    if (device->target.architecture == ARCHITECTURE_NVIDIA ||
+        clGetKernelWorkGroupInfo(launch->kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof most,
+                                 &most, NULL) != CL_SUCCESS)
+        return true;
+    return launch->local_size <= most ||
+           error_set(error, GPUFUSE_ERROR_LIMIT,
+                     "%s has work-groups of %zu, but the device can run it with %zu at most",
+                     launch->program->name, launch->local_size, most);
+}
+
 static bool launch_finish(struct launch *launch, const struct kernel *kernel,
                           struct gpufuse_error *error) {
     launch->slots = allocate(kernel->argument_count, sizeof *launch->slots, error);
@@ -66,11 +81,39 @@ static bool launch_finish(struct launch *launch, const struct kernel *kernel,
 
 bool step_finish(struct step *step, struct gpufuse_error *error) {
     for (size_t i = 0; i < step->launch_count; i++)
-        if (!launch_finish(&step->launches[i], &step->set->kernels[i], error))
+        if (!launch_finish(&step->launches[i], &step->set->kernels[i], error) ||
+            !launch_fits(&step->launches[i], &step->runtime->device, error))
             return false;
     kernel_set_free(step->set);
     step->set = NULL;
     return true;
+}
+
+static bool step_replace(struct step **step, const struct plan *plan, const struct unit *unit,
+                         const struct schedule *schedule, struct gpufuse_error *error) {
+    struct step *old = *step;
+    struct step *new = step_start(old->runtime, plan, unit, schedule, TIER_GENERAL, old->urgency,
+                                  old->origin, error);
+    if (!new)
+        return false;
+    step_release(old);
+    *step = new;
+    return step_finish(new, error);
+}
+
+bool step_finish_or_replace(struct step **step, const struct plan *plan, const struct unit *unit,
+                            struct gpufuse_error *error) {
+    if (step_finish(*step, error))
+        return true;
+    struct schedule usual = schedule_default(plan, unit), others[MAX_CANDIDATES];
+    if ((*step)->tier == TIER_SPECIALISED && step_replace(step, plan, unit, &usual, error))
+        return true;
+    size_t count = schedule_candidates(plan, unit, EFFORT_EXHAUSTIVE, others);
+    for (size_t i = 0; i < count && error->code == GPUFUSE_ERROR_LIMIT; i++)
+        if (others[i].group < (*step)->schedule.group &&
+            step_replace(step, plan, unit, &others[i], error))
+            return true;
+    return false;
 }
 
 void step_release(struct step *step) {
@@ -124,9 +167,10 @@ cl_int launch_set_places(struct launch *launch, const struct place *places) {
         if (slot->last == wanted)
             continue;
         cl_mem handle = memory ? memory->handle : NULL;
-        cl_int status = slot->is_offset
-                            ? clSetKernelArg(launch->kernel, slot->argument, sizeof wanted, &wanted)
-                            : clSetKernelArg(launch->kernel, slot->argument, sizeof handle, &handle);
+        cl_int status =
+            slot->is_offset
+                ? clSetKernelArg(launch->kernel, slot->argument, sizeof wanted, &wanted)
+                : clSetKernelArg(launch->kernel, slot->argument, sizeof handle, &handle);
         slot->last = status == CL_SUCCESS ? wanted : NEVER_SET;
         if (status != CL_SUCCESS)
             return status;

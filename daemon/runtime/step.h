@@ -44,6 +44,9 @@ struct step {
     struct kernel_set *set; /* until step_finish */
     uint64_t scratch_bytes;
     size_t launch_count;
+    struct runtime *runtime;
+    enum urgency urgency;
+    struct origin origin;
     struct launch launches[];
 };
 
@@ -52,6 +55,11 @@ struct step *step_start(struct runtime *runtime, const struct plan *plan, const 
                         const struct schedule *schedule, enum tier tier, enum urgency urgency,
                         struct origin origin, struct gpufuse_error *error);
 bool step_finish(struct step *step, struct gpufuse_error *error);
+
+/* As step_finish, but a step that will not do is replaced: a specialised one by the general kernel,
+ * and one whose work-groups are too large for its kernel by the first candidate that fits. */
+bool step_finish_or_replace(struct step **step, const struct plan *plan, const struct unit *unit,
+                            struct gpufuse_error *error);
 
 /* Not for the event loop. Accepts NULL. */
 void step_release(struct step *step);

@@ -30,7 +30,7 @@ void trace_record(struct trace *trace, struct origin origin, const char *categor
     struct span span = {category, "", origin.connection, start, end};
     snprintf(span.name, sizeof span.name, "%s", name);
     pthread_mutex_lock(&trace->lock);
-    LIST_EACH (link, &trace->recordings) {
+    LIST_EACH(link, &trace->recordings) {
         struct recording *recording = CONTAINER_OF(link, struct recording, link);
         if (!recording->sees_all && recording->user != origin.user)
             continue;

@@ -120,7 +120,8 @@ struct trial *trial_create(struct runtime *runtime, struct stream *stream, struc
         trial_free(trial);
         return NULL;
     }
-    trial->sweep = trial_allocate(trial, sweep_bytes(&runtime->device), NULL); /* if there is room */
+    trial->sweep =
+        trial_allocate(trial, sweep_bytes(&runtime->device), NULL); /* if there is room */
     return trial;
 }
 

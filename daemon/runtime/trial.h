@@ -1,5 +1,5 @@
-/* A trial runs one unit on buffers of its own, full of made-up values, to time kernels for it and to
- * check that they agree with a reference kernel. No client's tensor or constant is involved. */
+/* A trial runs one unit on buffers of its own, full of made-up values, to time kernels for it and
+ * to check that they agree with a reference kernel. No client's tensor or constant is involved. */
 #pragma once
 
 #include "daemon/runtime/job.h"
@@ -13,7 +13,8 @@ void trial_free(struct trial *trial);
 /* Keeps what `step` writes, as the right answer. */
 bool trial_set_reference(struct trial *trial, struct step *step, struct gpufuse_error *error);
 
-/* Whether `step` runs and writes the right answer: up to rounding, unless the plan is reproducible. */
+/* Whether `step` runs and writes the right answer: up to rounding, unless the plan is reproducible.
+ */
 bool trial_check(struct trial *trial, struct step *step, struct gpufuse_error *error);
 
 /* One run, from a cold cache, by the device's clock. */

@@ -33,9 +33,9 @@ static bool outcome_search(struct outcome *outcome, const struct tune_request *r
 static bool outcome_adopt(struct outcome *outcome, const struct tune_request *request,
                           const struct unit *unit, enum tier tier, struct gpufuse_error *error) {
     const struct executable *executable = request->executable;
-    outcome->step = step_start(executable->model->runtime, executable->plan, unit,
-                               &outcome->tuning.schedule, tier, URGENCY_CANDIDATE,
-                               request->stream->origin, error);
+    outcome->step =
+        step_start(executable->model->runtime, executable->plan, unit, &outcome->tuning.schedule,
+                   tier, URGENCY_CANDIDATE, request->stream->origin, error);
     return outcome->step && step_finish(outcome->step, error);
 }
 

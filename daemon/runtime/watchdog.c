@@ -87,7 +87,8 @@ static void watchdog_read_quarantine(struct watchdog *watchdog) {
 }
 
 struct watchdog *watchdog_create(const char *cache_path, const struct settings *settings,
-                                 void (*alarm)(void *), void *context, struct gpufuse_error *error) {
+                                 void (*alarm)(void *), void *context,
+                                 struct gpufuse_error *error) {
     struct watchdog *watchdog = allocate(1, sizeof *watchdog, error);
     if (!watchdog)
         return NULL;
@@ -136,7 +137,8 @@ static void watchdog_decide(struct watchdog *watchdog, const struct gpufuse_erro
 
 void watchdog_tick(struct watchdog *watchdog) {
     const struct settings *settings = watchdog->settings;
-    for (struct watch *watch = watchdog->watches; watch < watchdog->watches + MAX_WATCHES; watch++) {
+    for (struct watch *watch = watchdog->watches; watch < watchdog->watches + MAX_WATCHES;
+         watch++) {
         uint64_t limit = watch->builder ? settings->build_seconds : settings->hang_seconds;
         if (!watch->running || ++watch->seconds <= limit)
             continue;

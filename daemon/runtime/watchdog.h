@@ -1,4 +1,5 @@
-/* The watchdog notices a hung slice or build, and remembers which kernel hung or crashed the daemon.
+/* The watchdog notices a hung slice or build, and remembers which kernel hung or crashed the
+ * daemon.
  *
  * Whatever hands work to the driver starts a watch. A watch names a kernel only while that kernel
  * alone can be at fault: during its build, and during its first run, which has a queue to itself.
@@ -25,8 +26,8 @@ void watchdog_free(struct watchdog *watchdog);
 bool watchdog_allows(const struct watchdog *watchdog, const struct key *kernel,
                      struct gpufuse_error *error);
 
-/* To be called each second while there is work. Counting calls, rather than reading the clock, means
- * that a suspended machine does not wake to find a hang. */
+/* To be called each second while there is work. Counting calls, rather than reading the clock,
+ * means that a suspended machine does not wake to find a hang. */
 void watchdog_tick(struct watchdog *watchdog);
 
 void watchdog_report_loss(struct watchdog *watchdog, const struct gpufuse_error *cause);
@@ -38,6 +39,7 @@ const struct gpufuse_error *watchdog_verdict(struct watchdog *watchdog);
 struct watch *watch_claim(struct watchdog *watchdog, enum watch_kind kind);
 void watch_return(struct watch *watch);
 
-/* Starts counting from zero. `suspect` may be NULL, and is borrowed until the next start or stop. */
+/* Starts counting from zero. `suspect` may be NULL, and is borrowed until the next start or stop.
+ */
 void watch_start(struct watch *watch, const struct key *suspect);
 void watch_stop(struct watch *watch);

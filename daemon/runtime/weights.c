@@ -156,7 +156,8 @@ struct weight *weight_upload(struct weights *weights, struct account *account, c
     struct weight *weight = weight_acquire(weights, account, &key, bytes, &to_fill, error);
     if (!to_fill)
         return weight;
-    struct transfer upload = {TRANSFER_UPLOAD, weight->memory, .bytes = bytes, .host = (void *)data};
+    struct transfer upload = {TRANSFER_UPLOAD, weight->memory, .bytes = bytes,
+                              .host = (void *)data};
     bool filled =
         bytes == 0 || scheduler_transfer(runtime->scheduler, &account->chores, &upload, error);
     weight_settle(weight, filled);
@@ -180,7 +181,8 @@ static void weight_rest(struct weight *weight) {
     list_append(&weights->idle, &weight->idle);
     weights->idle_count++;
     weights->counts.idle_bytes += weight->bytes;
-    while (weights->counts.idle_bytes > settings->idle_weights || weights->idle_count > MAX_IDLE_COUNT)
+    while (weights->counts.idle_bytes > settings->idle_weights ||
+           weights->idle_count > MAX_IDLE_COUNT)
         weights_drop_oldest(weights, INT64_MAX);
 }
 

@@ -1,9 +1,9 @@
-/* Weights are device buffers that never change once filled: constants, the planner's tables, and the
- * results of prepare units. Each is named by a hash of its user and of what it was made from, so a
- * user's processes share one copy, and no user can learn what another has loaded.
+/* Weights are device buffers that never change once filled: constants, the planner's tables, and
+ * the results of prepare units. Each is named by a hash of its user and of what it was made from,
+ * so a user's processes share one copy, and no user can learn what another has loaded.
  *
- * A weight that no one holds is idle: charged to no one, and kept until it is too old, there are too
- * many, or the memory is wanted. The calls that take an account block. */
+ * A weight that no one holds is idle: charged to no one, and kept until it is too old, there are
+ * too many, or the memory is wanted. The calls that take an account block. */
 #pragma once
 
 #include "daemon/base/table.h"

@@ -136,8 +136,8 @@ void client_wind_down(struct client *client) {
 }
 
 void client_fail_all(struct client *client, const struct gpufuse_error *error) {
-    LIST_EACH (link, &client->requests)
-        client_send_error(client, CONTAINER_OF(link, struct request, link)->id, error);
+    LIST_EACH(link, &client->requests)
+    client_send_error(client, CONTAINER_OF(link, struct request, link)->id, error);
     if (!client->closed)
         channel_flush(&client->channel, NULL);
 }
@@ -182,7 +182,8 @@ void client_accept(struct server *server, int socket, bool is_surplus) {
     struct channel channel;
     channel_open(&channel, socket, server->settings.message_size);
     if (is_surplus)
-        error_set(&error, GPUFUSE_ERROR_LIMIT, "the daemon has no descriptor left for a connection");
+        error_set(&error, GPUFUSE_ERROR_LIMIT,
+                  "the daemon has no descriptor left for a connection");
     struct client *client = is_surplus ? NULL : client_create(server, socket, &error);
     if (client) {
         client->channel = channel;

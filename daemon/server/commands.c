@@ -17,8 +17,8 @@ static struct memory *operand_memory(const struct operands *operands,
 static struct transfer host_transfer(enum transfer_kind kind, const struct operand *shared,
                                      struct memory *memory, uint64_t position) {
     const struct tensor *tensor = shared->tensor;
-    char *host = tensor->pin.pointer ? (char *)tensor->pin.pointer + tensor->memory_offset
-                                     : tensor->host;
+    char *host =
+        tensor->pin.pointer ? (char *)tensor->pin.pointer + tensor->memory_offset : tensor->host;
     return (struct transfer){kind,
                              memory,
                              position - (shared->view.offset - shared->extent.begin),
@@ -50,8 +50,8 @@ static size_t downloads_write(const struct operands *operands, struct transfer *
     for (size_t i = operands->input_count; i < operands->count; i++) {
         const struct operand *operand = &operands->list[i];
         if (operand->slot)
-            transfers[count++] = host_transfer(TRANSFER_DOWNLOAD, operand,
-                                               operand_memory(operands, operand), operand->position);
+            transfers[count++] = host_transfer(
+                TRANSFER_DOWNLOAD, operand, operand_memory(operands, operand), operand->position);
     }
     return count;
 }
@@ -68,8 +68,9 @@ static struct transfer direct_transfer(const struct submission *submission) {
         return host_transfer(TRANSFER_UPLOAD, source, to, target->position);
     if (!to)
         return host_transfer(TRANSFER_DOWNLOAD, target, from, source->position);
-    return (struct transfer){TRANSFER_COPY,  to, target->position, bytes,
-                             .source = from, .source_offset = source->position};
+    return (struct transfer){TRANSFER_COPY,    to,
+                             target->position, bytes,
+                             .source = from,   .source_offset = source->position};
 }
 
 static void places_write(const struct submission *submission, struct place *places) {

@@ -64,7 +64,8 @@ bool tune_mode_parse(const char *name, enum tune_mode *mode) {
     return false;
 }
 
-static _Atomic uint64_t *setting_in(const struct settings *settings, const struct setting *setting) {
+static _Atomic uint64_t *setting_in(const struct settings *settings,
+                                    const struct setting *setting) {
     return (_Atomic uint64_t *)((const char *)settings + setting->offset);
 }
 

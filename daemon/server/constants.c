@@ -41,7 +41,8 @@ bool constants_read(struct constants *constants, const struct call *call,
         return false;
     if (list.size == 0)
         return true;
-    if (!call_check_memfd(call, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE, &constants->size, error) ||
+    if (!call_check_memfd(call, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE, &constants->size,
+                          error) ||
         !(constants->list = allocate(list.size, sizeof *constants->list, error)))
         return false;
     for (size_t i = 0; i < list.size; i++, constants->count++)

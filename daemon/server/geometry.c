@@ -94,7 +94,8 @@ bool views_overlap(const struct view *a, const struct view *b) {
     return equation_solve(&equation, 0, equation.low, equation.high);
 }
 
-/* Two elements coincide if some difference of their indices, first non-zero at `lead`, goes nowhere. */
+/* Two elements coincide if some difference of their indices, first non-zero at `lead`, goes
+ * nowhere. */
 bool view_overlaps_itself(const struct view *view) {
     if (!view->strided || view_bytes(view) == 0)
         return false;
@@ -115,8 +116,8 @@ bool view_overlaps_itself(const struct view *view) {
 bool views_equal(const struct view *a, const struct view *b) {
     bool equal = a->dtype == b->dtype && a->offset == b->offset && a->shape.rank == b->shape.rank;
     for (int axis = 0; equal && axis < a->shape.rank; axis++)
-        equal = a->shape.dims[axis] == b->shape.dims[axis] &&
-                view_step(a, axis) == view_step(b, axis);
+        equal =
+            a->shape.dims[axis] == b->shape.dims[axis] && view_step(a, axis) == view_step(b, axis);
     return equal;
 }
 

@@ -1,6 +1,7 @@
 /* Whether views have bytes in common. Extents alone would refuse the two halves of a matrix's
- * columns, so the question is put exactly, as a small integer equation. The search for a solution is
- * bounded: strides contrived to defeat it count as overlapping. Views must have passed view_check. */
+ * columns, so the question is put exactly, as a small integer equation. The search for a solution
+ * is bounded: strides contrived to defeat it count as overlapping. Views must have passed
+ * view_check. */
 #pragma once
 
 #include "proto/view.h"

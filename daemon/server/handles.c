@@ -53,8 +53,8 @@ void handle_free(struct handle *handle) {
 }
 
 void handles_clear(struct client *client) {
-    LIST_EACH (link, &client->handle_list)
-        handle_free(CONTAINER_OF(link, struct handle, link));
+    LIST_EACH(link, &client->handle_list)
+    handle_free(CONTAINER_OF(link, struct handle, link));
     table_free(&client->handles);
 }
 

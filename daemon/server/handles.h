@@ -1,4 +1,5 @@
-/* A connection's handles. A number means nothing on any other connection, and is never used twice. */
+/* A connection's handles. A number means nothing on any other connection, and is never used twice.
+ */
 #pragma once
 
 #include "daemon/server/request.h"

@@ -39,9 +39,9 @@ static bool shapes_work(struct deferral *deferral, struct gpufuse_error *error) 
     struct inquiry *inquiry = (struct inquiry *)deferral;
     const struct model *model = inquiry->workload->model;
     struct gpufuse_shape *shapes = allocate(model->graph->output_count, sizeof *shapes, error);
-    bool found = shapes && graph_output_shapes(model->graph, inquiry->inputs,
-                                               (const void *const *)model->shape_constants, shapes,
-                                               error);
+    bool found =
+        shapes && graph_output_shapes(model->graph, inquiry->inputs,
+                                      (const void *const *)model->shape_constants, shapes, error);
     writer_array(&deferral->reply, "shapes");
     for (size_t i = 0; found && i < model->graph->output_count; i++)
         writer_shape(&deferral->reply, NULL, &shapes[i], NULL);
@@ -198,7 +198,8 @@ static bool inquiry_start(struct call *call, const struct deferral_steps *steps,
                           const struct inquiry *options, struct gpufuse_error *error) {
     bool has_inputs = steps->work == shapes_work || message_find(call->fields, "inputs");
     if (has_inputs && message_find(call->fields, "dimensions"))
-        return error_set(error, GPUFUSE_ERROR_INVALID, "give \"dimensions\" or \"inputs\", not both");
+        return error_set(error, GPUFUSE_ERROR_INVALID,
+                         "give \"dimensions\" or \"inputs\", not both");
     struct handle *handle = call_handle_of(call, HANDLE_WORKLOAD, error);
     enum resource resource = steps->work == shapes_work ? RESOURCE_JOBS : RESOURCE_BUILDS;
     struct inquiry *inquiry =
@@ -210,8 +211,8 @@ static bool inquiry_start(struct call *call, const struct deferral_steps *steps,
     inquiry->effort = options->effort;
     inquiry->workload = handle->object;
     inquiry->workload->references++;
-    inquiry->inputs = allocate(inquiry->workload->model->graph->input_count, sizeof *inquiry->inputs,
-                               &inquiry->deferral.error);
+    inquiry->inputs = allocate(inquiry->workload->model->graph->input_count,
+                               sizeof *inquiry->inputs, &inquiry->deferral.error);
     if (inquiry->inputs && has_inputs) {
         inquiry_bind_inputs(inquiry, call);
         return true;

@@ -174,7 +174,8 @@ bool handle_fill(struct call *call, struct gpufuse_error *error) {
 /* Order */
 
 bool handle_sync(struct call *call, struct gpufuse_error *error) {
-    struct submission *submission = submission_create(call->client, SUBMISSION_BARRIER, 0, 0, error);
+    struct submission *submission =
+        submission_create(call->client, SUBMISSION_BARRIER, 0, 0, error);
     if (submission)
         queue_add(submission, call);
     return submission != NULL;
@@ -191,8 +192,8 @@ bool handle_cancel(struct call *call, struct gpufuse_error *error) {
 
 static void fence_pass(struct submission *fence) {
     fence->operands.list->tensor->fences++;
-    LIST_EACH (link, &fence->client->server->clients)
-        client_stir(CONTAINER_OF(link, struct client, link));
+    LIST_EACH(link, &fence->client->server->clients)
+    client_stir(CONTAINER_OF(link, struct client, link));
 }
 
 bool handle_tensor_offer(struct call *call, struct gpufuse_error *error) {
@@ -201,8 +202,9 @@ bool handle_tensor_offer(struct call *call, struct gpufuse_error *error) {
         return false;
     struct tensor *tensor = handle->object;
     if (tensor->is_shared)
-        return error_set(error, GPUFUSE_ERROR_INVALID,
-                         "only a resident tensor can be offered; pass a shared one's memfd instead");
+        return error_set(
+            error, GPUFUSE_ERROR_INVALID,
+            "only a resident tensor can be offered; pass a shared one's memfd instead");
     struct submission *fence = submission_create(call->client, SUBMISSION_BARRIER, 1, 0, error);
     if (!fence)
         return false;

@@ -81,7 +81,8 @@ bool listener_open(struct listener *listener, const struct sockaddr_un *address,
     /* Between bind and listen a socket looks stale, so daemons that start together take turns. */
     struct sockaddr_un copy = *address;
     int folder = open(dirname(copy.sun_path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    for (int tries = 0; folder >= 0 && tries < 100 && flock(folder, LOCK_EX | LOCK_NB) != 0; tries++)
+    for (int tries = 0; folder >= 0 && tries < 100 && flock(folder, LOCK_EX | LOCK_NB) != 0;
+         tries++)
         usleep(10000);
     bool bound = listener_bind(listener, error);
     if (folder >= 0)

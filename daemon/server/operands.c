@@ -49,7 +49,8 @@ void operands_free(struct operands *operands) {
 }
 
 void operand_set(struct operand *operand, struct tensor *tensor) {
-    *operand = (struct operand){tensor, tensor->whole, {0, tensor->bytes}, .offers = tensor->offers};
+    *operand =
+        (struct operand){tensor, tensor->whole, {0, tensor->bytes}, .offers = tensor->offers};
     tensor->references++;
     if (tensor->bindings++ == 0 && tensor->host)
         damage_review(&tensor->damage, tensor->host);
@@ -100,7 +101,8 @@ static int compare_storage(const struct operand *a, const struct operand *b) {
 }
 
 static int compare_operands(const void *first, const void *second) {
-    const struct operand *a = *(struct operand *const *)first, *b = *(struct operand *const *)second;
+    const struct operand *a = *(struct operand *const *)first,
+                         *b = *(struct operand *const *)second;
     int order = compare_storage(a, b);
     if (order != 0)
         return order;

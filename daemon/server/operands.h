@@ -1,8 +1,8 @@
 /* A job's operands: the views that it binds, inputs first.
  *
- * Operands whose extents touch form a cluster. Only within a cluster can views overlap. A cluster of
- * shared memory that the device cannot reach is staged as one piece, in a slot of the connection's
- * workspace, so its members overlap there just as they do on the host. */
+ * Operands whose extents touch form a cluster. Only within a cluster can views overlap. A cluster
+ * of shared memory that the device cannot reach is staged as one piece, in a slot of the
+ * connection's workspace, so its members overlap there just as they do on the host. */
 #pragma once
 
 #include "daemon/server/tensor.h"
@@ -46,8 +46,8 @@ void operand_set(struct operand *operand, struct tensor *tensor);
 bool operand_bind(struct operand *operand, struct client *client, const msgpack_object *binding,
                   struct gpufuse_error *error);
 
-/* Finds the overlaps, refuses those between outputs, and fills in the slots and the bindings. `graph`
- * names the operands in errors, and may be NULL. */
+/* Finds the overlaps, refuses those between outputs, and fills in the slots and the bindings.
+ * `graph` names the operands in errors, and may be NULL. */
 bool operands_arrange(struct operands *operands, const struct graph *graph,
                       struct gpufuse_error *error);
 struct plan_request operands_plan_request(const struct operands *operands);

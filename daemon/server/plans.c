@@ -87,7 +87,7 @@ void plans_add(struct workload *workload, const struct key *key, struct executab
     list_append(&workload->plans, &kept->by_workload);
     plans->host_bytes += plan_host_bytes(executable->plan);
     uint64_t limit = workload->server->settings.plans;
-    LIST_EACH (link, &plans->by_use) {
+    LIST_EACH(link, &plans->by_use) {
         bool fits = plans->table.count <= limit && plans->host_bytes / HOST_BYTES_EACH <= limit;
         if (fits || link == &kept->by_use)
             break;
@@ -110,6 +110,6 @@ void plans_count_job(struct workload *workload, const struct key *key,
 }
 
 void plans_forget(struct workload *workload) {
-    LIST_EACH (link, &workload->plans)
-        plans_drop(&workload->server->plans, CONTAINER_OF(link, struct kept_plan, by_workload));
+    LIST_EACH(link, &workload->plans)
+    plans_drop(&workload->server->plans, CONTAINER_OF(link, struct kept_plan, by_workload));
 }

@@ -32,9 +32,9 @@ struct opening {
 };
 
 static struct publication *publication_find(struct list *publications, const char *name) {
-    LIST_EACH (link, publications)
-        if (strcmp(CONTAINER_OF(link, struct publication, link)->name, name) == 0)
-            return CONTAINER_OF(link, struct publication, link);
+    LIST_EACH(link, publications)
+    if (strcmp(CONTAINER_OF(link, struct publication, link)->name, name) == 0)
+        return CONTAINER_OF(link, struct publication, link);
     return NULL;
 }
 
@@ -45,16 +45,16 @@ static void publication_free(struct publication *publication) {
 }
 
 void publications_clear(struct list *publications) {
-    LIST_EACH (link, publications)
-        publication_free(CONTAINER_OF(link, struct publication, link));
+    LIST_EACH(link, publications)
+    publication_free(CONTAINER_OF(link, struct publication, link));
 }
 
 void publications_write(const struct client *client, struct writer *reply) {
     struct list *own = &client->user->publications;
     writer_array(reply, "published");
-    LIST_EACH (link, own)
-        writer_text(reply, NULL, CONTAINER_OF(link, struct publication, link)->name);
-    LIST_EACH (link, &client->server->publications) {
+    LIST_EACH(link, own)
+    writer_text(reply, NULL, CONTAINER_OF(link, struct publication, link)->name);
+    LIST_EACH(link, &client->server->publications) {
         const char *name = CONTAINER_OF(link, struct publication, link)->name;
         if (!publication_find(own, name))
             writer_text(reply, NULL, name);
@@ -75,14 +75,15 @@ static bool opening_conclude(struct deferral *deferral, struct gpufuse_error *er
     struct client *client = deferral->request.client;
     struct publication *found = publication_find(&client->user->publications, name);
     if (!found && !(found = publication_find(&client->server->publications, name)))
-        return error_set(error, GPUFUSE_ERROR_NOT_FOUND, "no workload is published as \"%s\"", name);
+        return error_set(error, GPUFUSE_ERROR_NOT_FOUND, "no workload is published as \"%s\"",
+                         name);
     return workload_hand_out(found->workload, client, &deferral->reply, error);
 }
 
 static bool name_is_on_its_way(struct server *server, const char *name) {
-    LIST_EACH (link, &server->publishers)
-        if (strcmp(CONTAINER_OF(link, struct publisher, link)->name, name) == 0)
-            return true;
+    LIST_EACH(link, &server->publishers)
+    if (strcmp(CONTAINER_OF(link, struct publisher, link)->name, name) == 0)
+        return true;
     return false;
 }
 
@@ -107,7 +108,7 @@ bool handle_open(struct call *call, struct gpufuse_error *error) {
 /* Publishing */
 
 static struct publisher *publisher_of(const struct client *client) {
-    LIST_EACH (link, &client->server->publishers) {
+    LIST_EACH(link, &client->server->publishers) {
         struct publisher *publisher = CONTAINER_OF(link, struct publisher, link);
         if (publisher->process.pid == client->pid && client->user == client->server->own_user)
             return publisher;
@@ -119,8 +120,8 @@ static bool publications_add(struct list *publications, const char name[NAME_SIZ
                              struct workload *workload, struct gpufuse_error *error) {
     struct publication *old = publication_find(publications, name);
     size_t count = 0;
-    LIST_EACH (link, publications)
-        count++;
+    LIST_EACH(link, publications)
+    count++;
     if (!old && count == MAX_PUBLICATIONS)
         return error_set(error, GPUFUSE_ERROR_LIMIT, "a user may publish %d names at most",
                          MAX_PUBLICATIONS);
@@ -177,7 +178,7 @@ static void publisher_on_exit(uv_process_t *process, int64_t status, int signal)
         log_write(LOG_ERR, "could not publish \"%s\"", publisher->name);
     list_remove(&publisher->link);
     uv_close((uv_handle_t *)process, publisher_free);
-    LIST_EACH (link, &server->parked_opens) {
+    LIST_EACH(link, &server->parked_opens) {
         struct opening *opening = CONTAINER_OF(link, struct opening, link);
         if (!name_is_on_its_way(server, opening->name)) {
             list_remove(link);
@@ -199,7 +200,7 @@ static int publisher_start(struct server *server, char *name, char *path) {
     uv_process_options_t options = {
         .exit_cb = publisher_on_exit,
         .file = program,
-        .args = (char *[]){program, "publish", "--socket", socket, "--", path, name, NULL},
+        .args = (char *[]){program, "publish", "--socket", socket, "--", name, path, NULL},
         .stdio_count = 3,
         .stdio = (uv_stdio_container_t[]){{.flags = UV_IGNORE},
                                           {.flags = UV_IGNORE},
@@ -214,7 +215,7 @@ static int publisher_start(struct server *server, char *name, char *path) {
 }
 
 void publishers_stop(struct server *server) {
-    LIST_EACH (link, &server->publishers) {
+    LIST_EACH(link, &server->publishers) {
         struct publisher *publisher = CONTAINER_OF(link, struct publisher, link);
         publisher->is_dismissed = true;
         uv_process_kill(&publisher->process, SIGKILL);
@@ -231,7 +232,7 @@ void publishers_start(struct server *server, const struct configuration *configu
             log_write(LOG_ERR, "cannot run gpufusectl to publish \"%s\": %s", name,
                       uv_strerror(status));
     }
-    LIST_EACH (link, &server->publications) {
+    LIST_EACH(link, &server->publications) {
         struct publication *publication = CONTAINER_OF(link, struct publication, link);
         if (!name_is_on_its_way(server, publication->name))
             publication_free(publication);

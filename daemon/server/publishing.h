@@ -1,7 +1,8 @@
 /* Published workloads: each user's own, and those of the configuration, which are for everyone.
  *
- * The daemon reads no model files. For each entry of the configuration it runs `gpufusectl publish`,
- * and knows that process by its pid when it connects. Meanwhile, requests to open the name wait. */
+ * The daemon reads no model files. For each entry of the configuration it runs `gpufusectl
+ * publish`, and knows that process by its pid when it connects. Meanwhile, requests to open the
+ * name wait. */
 #pragma once
 
 #include "daemon/server/workload.h"

@@ -37,9 +37,10 @@ static const struct damage *submission_check_inputs(struct submission *submissio
             continue;
         const struct damage *damage = &input->tensor->damage;
         const struct workload *workload = submission->workload;
-        error_set(&submission->job.error, damage->code,
-                  "the input \"%s\" is invalid until it is rewritten, since an earlier job failed: %s",
-                  workload ? workload->model->graph->inputs[i].name : "source", damage->cause);
+        error_set(
+            &submission->job.error, damage->code,
+            "the input \"%s\" is invalid until it is rewritten, since an earlier job failed: %s",
+            workload ? workload->model->graph->inputs[i].name : "source", damage->cause);
         return damage;
     }
     return NULL;
@@ -94,7 +95,7 @@ static void submission_on_finish(struct job *job) {
 
 void queue_advance(struct client *client) {
     struct queue *queue = &client->queue;
-    LIST_EACH (link, &queue->waiting) {
+    LIST_EACH(link, &queue->waiting) {
         struct submission *submission = CONTAINER_OF(link, struct submission, link);
         if (queue->running_count == MAX_RUNNING || !submission_prepare(submission))
             return;
@@ -150,7 +151,7 @@ static void submission_withdraw(struct submission *submission, enum gpufuse_code
 void queue_cancel(struct client *client, uint64_t id) {
     struct list *lists[] = {&client->queue.running, &client->queue.waiting};
     for (size_t i = 0; i < 2; i++) {
-        LIST_EACH (link, lists[i]) {
+        LIST_EACH(link, lists[i]) {
             struct submission *submission = CONTAINER_OF(link, struct submission, link);
             if (submission->request.id == id && !request_is_answered(&submission->request)) {
                 submission_withdraw(submission, GPUFUSE_ERROR_CANCELLED);
@@ -166,7 +167,7 @@ void queue_expire(struct client *client, int64_t now) {
     if (next <= now) {
         next = client->queue.next_deadline = INT64_MAX;
         for (size_t i = 0; i < 2; i++) {
-            LIST_EACH (link, lists[i]) {
+            LIST_EACH(link, lists[i]) {
                 struct submission *submission = CONTAINER_OF(link, struct submission, link);
                 if (submission->deadline <= now)
                     submission_withdraw(submission, GPUFUSE_ERROR_DEADLINE);

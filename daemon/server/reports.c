@@ -1,6 +1,8 @@
 #include "daemon/server/reports.h"
 
 #include "daemon/base/clock.h"
+#include "daemon/cache/cache.h"
+#include "daemon/runtime/matrix.h"
 #include "daemon/server/publishing.h"
 #include "proto/error.h"
 
@@ -31,8 +33,11 @@ static void connection_write(const struct client *client, struct writer *reply) 
 static void runtime_write(struct runtime *runtime, struct writer *reply) {
     struct program_counts programs = programs_count(runtime->programs);
     struct weight_counts weights = weights_count(runtime->weights);
+    struct gpufuse_error fault;
     writer_text(reply, "device", runtime->device.name);
     writer_text(reply, "driver", runtime->device.driver);
+    writer_text(reply, "matrix", matrix_step_name(runtime->device.target.matrix));
+    writer_text(reply, "cache_fault", cache_fault(runtime->cache, &fault) ? fault.message : NULL);
     writer_unsigned(reply, "compiles", programs.compiles);
     writer_unsigned(reply, "foreground_compiles", programs.foreground_compiles);
     writer_unsigned(reply, "cache_hits", programs.cache_hits);
@@ -60,7 +65,7 @@ bool handle_status(struct call *call, struct gpufuse_error *error) {
     writer_unsigned(reply, "device_bytes", server->quota->used[RESOURCE_DEVICE_MEMORY]);
     publications_write(call->client, reply);
     writer_array(reply, "connections");
-    LIST_EACH (link, &server->clients) {
+    LIST_EACH(link, &server->clients) {
         const struct client *client = CONTAINER_OF(link, struct client, link);
         if (!client->closed &&
             (client->user == call->client->user || client_is_operator(call->client)))
@@ -116,7 +121,7 @@ static void tracing_end(uv_timer_t *timer) {
 }
 
 void traces_end(struct server *server, const struct client *client) {
-    LIST_EACH (link, &server->traces) {
+    LIST_EACH(link, &server->traces) {
         struct tracing *tracing = CONTAINER_OF(link, struct tracing, link);
         if (!client || tracing->deferral.request.client == client)
             tracing_end(&tracing->timer);
@@ -130,12 +135,14 @@ bool handle_trace(struct call *call, struct gpufuse_error *error) {
     uint64_t duration, count = 0;
     if (!message_unsigned(call->fields, "duration_ms", FIELD_REQUIRED, &duration, error))
         return false;
-    LIST_EACH (link, &server->traces)
-        count += CONTAINER_OF(link, struct tracing, link)->recording.user == user;
+    LIST_EACH(link, &server->traces)
+    count += CONTAINER_OF(link, struct tracing, link)->recording.user == user;
     if (duration > MAX_TRACE_MS || count == MAX_USER_TRACES)
         return error_set(error, GPUFUSE_ERROR_LIMIT,
-                         "a user may have %d traces at once, of up to an hour each", MAX_USER_TRACES);
-    struct tracing *tracing = deferral_create(call, sizeof *tracing, &steps, RESOURCE_HANDLES, error);
+                         "a user may have %d traces at once, of up to an hour each",
+                         MAX_USER_TRACES);
+    struct tracing *tracing =
+        deferral_create(call, sizeof *tracing, &steps, RESOURCE_HANDLES, error);
     if (!tracing)
         return false;
     tracing->start = clock_now();

@@ -18,7 +18,12 @@
 
 static handler handle_hello;
 
-#define TYPE(name, ...) {#name, handle_##name, {"type", "id", __VA_ARGS__}}
+#define TYPE(name, ...)                                                                            \
+    {                                                                                              \
+#name, handle_##name, {                                                                    \
+            "type", "id", __VA_ARGS__                                                              \
+        }                                                                                          \
+    }
 
 static const struct request_type {
     const char *name;
@@ -93,8 +98,8 @@ static bool nests_within(const msgpack_object *value, uint64_t depth) {
         return true;
     bool within = depth > 0;
     for (size_t i = 0; within && i < (is_map ? value->via.map.size : value->via.array.size); i++)
-        within = nests_within(is_map ? &value->via.map.ptr[i].val : &value->via.array.ptr[i],
-                              depth - 1);
+        within =
+            nests_within(is_map ? &value->via.map.ptr[i].val : &value->via.array.ptr[i], depth - 1);
     return within;
 }
 
@@ -138,10 +143,11 @@ void request_dispatch(struct client *client, const struct frame *frame) {
     struct gpufuse_error error;
     msgpack_object fields = {.type = MSGPACK_OBJECT_NIL};
     struct call call = {client, .fields = &fields, .descriptor = frame->descriptor};
-    bool done =
-        request_parse(&server->settings, frame->body, frame->size, &server->zone, &fields, &error) &&
-        message_unsigned(&fields, "id", FIELD_REQUIRED, &call.id, &error) &&
-        (call.id > 0 || error_set(&error, GPUFUSE_ERROR_INVALID, "a request's id must be positive"));
+    bool done = request_parse(&server->settings, frame->body, frame->size, &server->zone, &fields,
+                              &error) &&
+                message_unsigned(&fields, "id", FIELD_REQUIRED, &call.id, &error) &&
+                (call.id > 0 ||
+                 error_set(&error, GPUFUSE_ERROR_INVALID, "a request's id must be positive"));
     if (done) {
         call.reply = reply_start(&server->reply, call.id);
         done = call_handle(&call, &error);
@@ -171,7 +177,8 @@ bool call_check_memfd(const struct call *call, int seals, uint64_t *size,
         return error_set(error, GPUFUSE_ERROR_INVALID,
                          "the descriptor must be a memfd, without huge pages");
     if ((found & seals) != seals)
-        return error_set(error, GPUFUSE_ERROR_INVALID, "the memfd must be sealed with F_SEAL_SHRINK%s",
+        return error_set(error, GPUFUSE_ERROR_INVALID,
+                         "the memfd must be sealed with F_SEAL_SHRINK%s",
                          seals & F_SEAL_WRITE ? ", F_SEAL_GROW and F_SEAL_WRITE" : "");
     *size = (uint64_t)status.st_size;
     return true;

@@ -20,9 +20,9 @@
 #define USER_PLANNERS 16
 
 struct user *server_user(struct server *server, uid_t uid, struct gpufuse_error *error) {
-    LIST_EACH (link, &server->users)
-        if (CONTAINER_OF(link, struct account, link)->user == uid)
-            return CONTAINER_OF(link, struct user, account.link);
+    LIST_EACH(link, &server->users)
+    if (CONTAINER_OF(link, struct account, link)->user == uid)
+        return CONTAINER_OF(link, struct user, account.link);
     struct user *user = allocate(1, sizeof *user, error);
     struct quota *quota =
         user ? quota_create(server->quota, "user", server->settings.user, error) : NULL;
@@ -31,8 +31,8 @@ struct user *server_user(struct server *server, uid_t uid, struct gpufuse_error 
         return NULL;
     }
     user->account = (struct account){.user = uid, .quota = quota};
-    user->account.chores = (struct stream){STREAM_CHORES, PRIORITY_HIGH, &user->account.share,
-                                           .origin.user = uid};
+    user->account.chores =
+        (struct stream){STREAM_CHORES, PRIORITY_HIGH, &user->account.share, .origin.user = uid};
     gate_init(&user->errands, server->runtime.errands, &server->mailbox, USER_ERRANDS);
     gate_init(&user->planning, server->runtime.planners, &server->mailbox, USER_PLANNERS);
     gate_init(&user->tuning, server->runtime.tuner, &server->mailbox, 1);
@@ -81,8 +81,8 @@ void server_note_activity(struct server *server) {
 static void server_on_deadline(uv_timer_t *timer) {
     struct server *server = timer->loop->data;
     server->next_deadline = INT64_MAX;
-    LIST_EACH (link, &server->clients)
-        queue_expire(CONTAINER_OF(link, struct client, link), clock_now());
+    LIST_EACH(link, &server->clients)
+    queue_expire(CONTAINER_OF(link, struct client, link), clock_now());
 }
 
 void server_expect_deadline(struct server *server, int64_t time) {
@@ -131,7 +131,7 @@ static void server_reload(struct server *server) {
 
 /* The first time, what has been asked is still done. The second time, it is abandoned. */
 static void server_stop(struct server *server) {
-    LIST_EACH (link, &server->clients) {
+    LIST_EACH(link, &server->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
         if (server->stopping)
             client_close(client);
@@ -160,8 +160,8 @@ static void server_on_signal(uv_poll_t *poll, int status, int events) {
         server_reload(server);
 }
 
-/* Signals are read, not handled: a driver's compiler installs handlers of its own. This comes before
- * any thread starts, so that all have them blocked. */
+/* Signals are read, not handled: a driver's compiler installs handlers of its own. This comes
+ * before any thread starts, so that all have them blocked. */
 static int signals_open(void) {
     sigset_t set;
     sigemptyset(&set);
@@ -198,8 +198,8 @@ static void server_on_alarm(void *context) {
 static _Noreturn void server_give_up(struct server *server, const struct gpufuse_error *verdict) {
     log_write(LOG_ERR, "%s; exiting, to be restarted", verdict->message);
     listener_close(&server->listener);
-    LIST_EACH (link, &server->clients)
-        client_fail_all(CONTAINER_OF(link, struct client, link), verdict);
+    LIST_EACH(link, &server->clients)
+    client_fail_all(CONTAINER_OF(link, struct client, link), verdict);
     _exit(EXIT_FAILURE);
 }
 
@@ -278,8 +278,8 @@ static void close_handle(uv_handle_t *handle, void *context) {
 
 static void server_close(struct server *server) {
     publications_clear(&server->publications);
-    LIST_EACH (link, &server->users)
-        publications_clear(&CONTAINER_OF(link, struct user, account.link)->publications);
+    LIST_EACH(link, &server->users)
+    publications_clear(&CONTAINER_OF(link, struct user, account.link)->publications);
     copiers_free(server);
     submissions_free_spare(server);
     runtime_close(&server->runtime);
@@ -305,8 +305,8 @@ bool server_run(const struct server_options *options, struct gpufuse_error *erro
                             .signals = signals_open(),
                             .started_at = clock_now(),
                             .next_deadline = INT64_MAX};
-    struct list *lists[] = {&server.users,        &server.clients,    &server.stirred,
-                            &server.publications, &server.publishers, &server.parked_opens,
+    struct list *lists[] = {&server.users,        &server.clients,      &server.stirred,
+                            &server.publications, &server.publishers,   &server.parked_opens,
                             &server.traces,       &server.plans.by_use, &server.spare_submissions};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         list_init(lists[i]);

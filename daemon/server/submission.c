@@ -182,7 +182,8 @@ static void workspace_allocate(struct detour *detour) {
             return;
 }
 
-/* What was in the way may be the memory of the connection's earlier jobs, so try again after them. */
+/* What was in the way may be the memory of the connection's earlier jobs, so try again after them.
+ */
 static void workspace_resume(struct detour *detour) {
     struct submission *submission = submission_of(detour);
     struct operands *operands = &submission->operands;
@@ -229,7 +230,8 @@ static void submission_gather_workspace(struct submission *submission) {
 
 static bool submission_awaits_fence(const struct submission *submission) {
     const struct operands *operands = &submission->operands;
-    for (const struct operand *each = operands->list; each < operands->list + operands->count; each++)
+    for (const struct operand *each = operands->list; each < operands->list + operands->count;
+         each++)
         if (each->tensor && each->tensor->fences < each->offers)
             return true;
     return false;

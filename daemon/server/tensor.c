@@ -73,7 +73,8 @@ static bool making_map(struct making *making, struct gpufuse_error *error) {
 static bool making_allocate(struct making *making, struct gpufuse_error *error) {
     struct tensor *tensor = making->tensor;
     struct client *client = making->deferral.request.client;
-    tensor->memory = memory_allocate(tensor->runtime->allocator, client->quota, tensor->bytes, error);
+    tensor->memory =
+        memory_allocate(tensor->runtime->allocator, client->quota, tensor->bytes, error);
     if (!tensor->memory)
         return false;
     struct transfer clear = {TRANSFER_CLEAR, tensor->memory, .bytes = tensor->memory->bytes};

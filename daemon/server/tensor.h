@@ -1,7 +1,7 @@
 /* Tensors, and the requests that make and end them.
  *
- * A resident tensor is device memory. A shared one is a mapping of the client's memfd: a device that
- * works in the host's memory uses that as it is, and any other has it page-locked, and copied
+ * A resident tensor is device memory. A shared one is a mapping of the client's memfd: a device
+ * that works in the host's memory uses that as it is, and any other has it page-locked, and copied
  * through the connection's workspace by each job. */
 #pragma once
 

@@ -101,7 +101,8 @@ bool handle_cache_prune(struct call *call, struct gpufuse_error *error) {
                           .unused_seconds = UNLIMITED};
     return call_check_operator(call, "prune", error) &&
            message_unsigned(call->fields, "max_bytes", FIELD_OPTIONAL, &order.max_bytes, error) &&
-           message_unsigned(call->fields, "unused_s", FIELD_OPTIONAL, &order.unused_seconds, error) &&
+           message_unsigned(call->fields, "unused_s", FIELD_OPTIONAL, &order.unused_seconds,
+                            error) &&
            upkeep_start(call, order, error);
 }
 

@@ -5,8 +5,7 @@
 #include "daemon/server/handles.h"
 #include "proto/dtype.h"
 
-
-/* Blocks, if there are constants. */
+/* Blocks. */
 static struct model *model_load(struct server *server, struct user *user, const struct buffer *text,
                                 struct constants *constants, struct gpufuse_error *error) {
     msgpack_zone zone;
@@ -48,8 +47,8 @@ static struct key model_key(const struct model *model, const struct buffer *text
 static struct workload *workload_intern(struct server *server, const struct key *key,
                                         struct model *model, struct gpufuse_error *error) {
     struct table_entry *entry = table_find(&server->workloads, key);
-    struct workload *workload = entry ? CONTAINER_OF(entry, struct workload, entry)
-                                      : allocate(1, sizeof *workload, error);
+    struct workload *workload =
+        entry ? CONTAINER_OF(entry, struct workload, entry) : allocate(1, sizeof *workload, error);
     if (!workload || workload->references++ > 0)
         return workload;
     model->references++;
@@ -128,7 +127,8 @@ static bool loading_work(struct deferral *deferral, struct gpufuse_error *error)
 static bool loading_conclude(struct deferral *deferral, struct gpufuse_error *error) {
     struct loading *loading = (struct loading *)deferral;
     struct client *client = deferral->request.client;
-    struct workload *workload = workload_intern(client->server, &loading->key, loading->model, error);
+    struct workload *workload =
+        workload_intern(client->server, &loading->key, loading->model, error);
     bool loaded = workload && workload_hand_out(workload, client, &deferral->reply, error);
     workload_release(workload);
     return loaded;
@@ -167,46 +167,19 @@ bool handle_load(struct call *call, struct gpufuse_error *error) {
 
 /* Copiers */
 
-static void copier_write(struct writer *writer, enum gpufuse_dtype dtype, int rank) {
-    static const char *const symbols[GPUFUSE_MAX_RANK] = {"a", "b", "c", "d", "e", "f", "g", "h"};
-    writer_map(writer, NULL);
-    writer_unsigned(writer, "version", 1);
-    writer_array(writer, "inputs");
-    writer_map(writer, NULL);
-    writer_text(writer, "name", "source");
-    writer_dtype(writer, "dtype", dtype);
-    writer_shape(writer, "shape", &(struct gpufuse_shape){.rank = rank}, symbols);
-    writer_end(writer);
-    writer_end(writer);
-    writer_array(writer, "outputs");
-    writer_text(writer, NULL, "destination");
-    writer_end(writer);
-    writer_array(writer, "ops");
-    writer_map(writer, NULL);
-    writer_text(writer, "op", "Identity");
-    writer_array(writer, "in");
-    writer_text(writer, NULL, "source");
-    writer_end(writer);
-    writer_array(writer, "out");
-    writer_text(writer, NULL, "destination");
-}
-
 struct workload *copier_find(struct server *server, enum gpufuse_dtype dtype, int rank,
                              struct gpufuse_error *error) {
     struct workload **copier = &server->copiers[__builtin_ctzl(dtype_size(dtype))][rank];
     if (*copier)
         return *copier;
-    struct writer writer = {0};
-    struct model *model = NULL;
-    copier_write(&writer, dtype, rank);
-    if (writer_finish(&writer, error))
-        model = model_load(server, server->own_user, &writer.bytes, &(struct constants){0}, error);
-    if (model) {
-        struct key key = model_key(model, &writer.bytes);
+    struct graph *graph = graph_of_operator("Identity", 1, dtype, rank, error);
+    struct model *model =
+        graph ? model_create(&server->runtime, &server->own_user->account, graph, NULL, error)
+              : NULL;
+    struct key key = {{dtype, (unsigned char)rank}}; /* no hash comes out like this */
+    if (model)
         *copier = workload_intern(server, &key, model, error);
-    }
     model_release(model);
-    writer_free(&writer);
     return *copier;
 }
 

@@ -1,5 +1,5 @@
-/* A workload is a model that clients hold, with its plans. It is named by its user and its contents,
- * so a user's processes that load the same one share its graph, weights and plans. */
+/* A workload is a model that clients hold, with its plans. It is named by its user and its
+ * contents, so a user's processes that load the same one share its graph, weights and plans. */
 #pragma once
 
 #include "daemon/server/request.h"

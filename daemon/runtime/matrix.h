@@ -1,0 +1,13 @@
+/* NVIDIA documents none of the matrix steps for OpenCL, so each is proved before it is used: a
+ * small product of f16 matrices, planned for that step, must equal the host's. The cache keeps the
+ * outcome for that device, driver and kernel. */
+#pragma once
+
+#include "daemon/runtime/runtime.h"
+
+const char *matrix_step_name(enum matrix_step step);
+bool matrix_step_parse(const char *name, enum matrix_step *step);
+
+/* Blocks. Lowers the target's step to the highest that passes, along with those before it. Nothing
+ * else may be using the runtime. */
+void matrix_steps_prove(struct runtime *runtime);
