@@ -24,13 +24,22 @@ pkg_check_modules(MSGPACK REQUIRED IMPORTED_TARGET msgpack)
 add_subdirectory(proto)
 add_subdirectory(client/import)
 add_subdirectory(client/lib)
+# A project that fetches this one links the same names as one that finds it installed.
+foreach(library client client-static import)
+  add_library(gpufuse::${library} ALIAS gpufuse-${library})
+  set_target_properties(gpufuse-${library} PROPERTIES EXPORT_NAME ${library})
+endforeach()
 
-option(GPUFUSE_DAEMON "Build the programs too, and not only the client libraries" ON)
+option(GPUFUSE_DAEMON "Build the programs too, and not only the client libraries" ${PROJECT_IS_TOP_LEVEL})
 if(GPUFUSE_DAEMON)
   add_subdirectory(client/ctl)
   add_subdirectory(daemon/graph)
   add_subdirectory(daemon)
   add_subdirectory(examples)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(packaging)
 endif()
 
 option(GPUFUSE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
