@@ -1,0 +1,66 @@
+/* Workloads in msgpack or JSON, through the whole compiler to kernel source. The input's length
+ * picks the target and the size of every symbolic dimension. */
+#include "client/import/import.h"
+#include "daemon/kernels/explain.h"
+#include "tests/fuzz/fuzz.h"
+
+enum { MAX_OPERATIONS = 1000, MAX_PORTS = 32, MAX_SHAPE_ELEMENTS = 64 };
+
+static int discard(void *context, const char *data, size_t size) {
+    (void)context, (void)data, (void)size;
+    return 0;
+}
+
+/* A daemon holds a tensor for every port, so none is larger than a tensor can be. */
+static bool bind_port(const struct graph_port *port, int64_t dimension, const void *ones,
+                      struct binding *binding) {
+    *binding = (struct binding){.dtype = port->dtype, .shape = port->shape, .elements = ones};
+    for (int axis = 0; axis < port->shape.rank; axis++)
+        if (port->symbols[axis])
+            binding->shape.dims[axis] = dimension;
+    uint64_t size;
+    return view_dense_bytes(port->dtype, &binding->shape, &size, NULL) &&
+           (!port->sets_shape || size <= MAX_SHAPE_ELEMENTS * sizeof(int64_t));
+}
+
+static void compile(const struct graph *graph, size_t choice) {
+    static const char *const targets[] = {"portable", "cpu", "nvidia-sm80", "nvidia-sm90"};
+    static const int64_t dimensions[] = {0, 1, 7, 64, 1000};
+    int64_t ones[MAX_SHAPE_ELEMENTS];
+    for (int i = 0; i < MAX_SHAPE_ELEMENTS; i++)
+        ones[i] = 1;
+    struct binding inputs[MAX_PORTS], constant;
+    const void *constants[MAX_PORTS];
+    if (graph->input_count > MAX_PORTS || graph->constant_count > MAX_PORTS)
+        return;
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (!bind_port(&graph->inputs[i], dimensions[choice % 5], ones, &inputs[i]))
+            return;
+    for (size_t i = 0; i < graph->constant_count; i++)
+        if (!bind_port(&graph->constants[i], 0, constants[i] = ones, &constant))
+            return;
+
+    struct gpufuse_error error = {0};
+    struct target target;
+    require(target_named(targets[choice % 4], &target, NULL), "the target is known");
+    struct plan_request request = {.target = &target, .inputs = inputs, .constants = constants};
+    struct plan *plan = plan_build(graph, &request, &error);
+    if (!explained(plan != NULL, &error))
+        return;
+    explained(plan_explain(plan, true, &(msgpack_packer){NULL, discard}, &error), &error);
+    plan_free(plan);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    struct gpufuse_error error = {0};
+    enum gpufuse_format format =
+        size > 0 && data[0] == '{' ? GPUFUSE_FORMAT_JSON : GPUFUSE_FORMAT_MSGPACK;
+    struct gpufuse_import *import = gpufuse_import_memory(format, data, size, NULL, &error);
+    struct graph *graph = import ? graph_load(&import->tree, MAX_OPERATIONS, &error) : NULL;
+    gpufuse_import_free(import);
+    if (explained(graph != NULL, &error)) {
+        compile(graph, size);
+        graph_free(graph);
+    }
+    return 0;
+}
