@@ -24,8 +24,7 @@ set(CPACK_DEBIAN_CLIENT_DESCRIPTION "The command gpufusectl, the manual and exam
 
 set(CPACK_DEBIAN_DAEMON_PACKAGE_NAME gpufuse)
 set(CPACK_DEBIAN_DAEMON_DESCRIPTION "The daemon and its systemd units.")
-set(CPACK_DEBIAN_DAEMON_PACKAGE_DEPENDS "pocl-opencl-icd | opencl-icd")
-set(CPACK_DEBIAN_DAEMON_PACKAGE_RECOMMENDS gpufuse-client)
+set(CPACK_DEBIAN_DAEMON_PACKAGE_DEPENDS "gpufuse-client (= ${PROJECT_VERSION}), pocl-opencl-icd | opencl-icd")
 set(CPACK_DEBIAN_DAEMON_PACKAGE_CONTROL_EXTRA
   ${CMAKE_CURRENT_LIST_DIR}/postinst ${CMAKE_CURRENT_LIST_DIR}/prerm ${CMAKE_CURRENT_LIST_DIR}/postrm)
 

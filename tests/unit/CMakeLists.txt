@@ -1,4 +1,4 @@
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET GLOBAL cmocka)
 
 # unit_test(NAME LIBRARY...) builds test_NAME.c and has ctest run it.
 function(unit_test name)
