@@ -2,6 +2,7 @@
 
 #include "proto/dtype.h"
 #include "proto/error.h"
+#include "proto/view.h"
 
 #include <inttypes.h>
 #include <strings.h>
@@ -119,15 +120,9 @@ bool stream_finish(FILE *stream, struct gpufuse_error *error) {
 }
 
 bool array_measure(struct gpufuse_array *array, struct gpufuse_error *error) {
-    if ((unsigned)array->dtype >= DTYPE_COUNT || (unsigned)array->shape.rank > GPUFUSE_MAX_RANK)
-        return error_set(error, GPUFUSE_ERROR_INVALID, "its type or rank is not valid");
-    int64_t size = (int64_t)dtype_size(array->dtype);
-    for (int axis = 0; axis < array->shape.rank; axis++) {
-        int64_t length = array->shape.dims[axis];
-        if (length < 0 || __builtin_mul_overflow(size, length, &size))
-            return error_set(error, GPUFUSE_ERROR_INVALID,
-                             "axis %d has the impossible size %" PRId64, axis, length);
-    }
+    uint64_t size;
+    if (!view_dense_bytes(array->dtype, &array->shape, &size, error))
+        return false;
     array->size = (size_t)size;
     return true;
 }
