@@ -201,6 +201,7 @@ class Daemon:
             if self.process:
                 self.process.kill()
                 self.process.wait()
+                self.process = None
             self._temporary.cleanup()
 
     def descriptors(self):
