@@ -1,11 +1,29 @@
 /* The tensor operations that give each element of the result from one element of each operand. */
 #include "daemon/graph/tensor.h"
 
+/* The usual case, which needs no view: single numbers, and whole nodes of the first one's shape. */
+static bool are_aligned(const struct tensor *operands, int count) {
+    for (const struct tensor *x = operands; x < operands + count; x++) {
+        bool is_number = x > operands && x->node->primitive == NODE_LITERAL && RANK(*x) == 0;
+        if (!is_number && !(layout_is_identity(&x->layout, x->node->count) &&
+                            shape_equal(x->layout.shape, operands->layout.shape)))
+            return false;
+    }
+    return true;
+}
+
 static struct tensor apply_as(enum scalar scalar, enum gpufuse_dtype dtype,
                               const struct tensor *operands) {
     struct builder *builder = operands[0].node->builder;
     int arity = scalar_rules[scalar].arity;
+    struct node draft = {NODE_SCALAR, dtype, scalar, .count = operands[0].node->count};
     struct shape shape = tensor_shape(operands[0]);
+    if (are_aligned(operands, arity)) {
+        for (int i = 0; i < arity; i++)
+            draft.operands[i] = operands[i].node;
+        return tensor_of(node_make(builder, draft), shape);
+    }
+
     for (int i = 1; i < arity; i++)
         shape = builder_broadcast(builder, shape, tensor_shape(operands[i]));
 
@@ -13,7 +31,7 @@ static struct tensor apply_as(enum scalar scalar, enum gpufuse_dtype dtype,
     for (int i = 0; i < arity; i++)
         expanded[i] = tensor_expand(operands[i], shape);
     struct shape order = tensor_leading_order(expanded, arity);
-    struct node draft = {NODE_SCALAR, dtype, scalar, .count = shape_count(shape)};
+    draft.count = shape_count(shape);
     for (int i = 0; i < arity; i++)
         draft.operands[i] = tensor_settle(tensor_permute(expanded[i], order));
     return tensor_unpermute(tensor_of(node_make(builder, draft), shape_pick(shape, order)), order);

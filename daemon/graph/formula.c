@@ -15,7 +15,8 @@ struct parser {
 static struct tensor parse_comparison(struct parser *parser);
 
 static bool consume(struct parser *parser, char symbol) {
-    parser->next += strspn(parser->next, " ");
+    while (*parser->next == ' ')
+        parser->next++;
     bool found = *parser->next == symbol;
     parser->next += found;
     return found;
@@ -31,7 +32,7 @@ static struct tensor call(const struct parser *parser, const char *name,
                       {"greatest", SCALAR_MAX},
                       {"least", SCALAR_MIN}};
     for (int scalar = 0; scalar < SCALAR_COUNT; scalar++)
-        if (strcmp(scalar_rules[scalar].name, name) == 0)
+        if (*scalar_rules[scalar].name == *name && strcmp(scalar_rules[scalar].name, name) == 0)
             return tensor_apply(scalar, arguments);
     for (size_t i = 0; i < sizeof reductions / sizeof *reductions; i++)
         if (strcmp(reductions[i].name, name) == 0)
@@ -42,9 +43,9 @@ static struct tensor call(const struct parser *parser, const char *name,
 
 static struct tensor parse_name(struct parser *parser) {
     char name[32] = {0};
-    size_t length = strspn(parser->next, "abcdefghijklmnopqrstuvwxyz_0123456789");
-    memcpy(name, parser->next, length);
-    parser->next += length;
+    size_t length = 0;
+    while (isalnum((unsigned char)*parser->next) || *parser->next == '_')
+        name[length++] = *parser->next++;
     if (length == 1)
         return *parser->variables[name[0] - 'a'];
     if (!consume(parser, '('))

@@ -83,7 +83,7 @@ static struct graph_port *load_ports(struct loader *loader, const char *key,
 
 static const struct operator_rule *find_rule(struct arena *arena, const char *name) {
     for (size_t i = 0; i < operator_rule_count; i++)
-        if (strcmp(operator_rules[i].name, name) == 0)
+        if (*operator_rules[i].name == *name && strcmp(operator_rules[i].name, name) == 0)
             return &operator_rules[i];
     document_refuse_unknown(arena, "operator", name, operator_names, OPERATOR_COUNT);
 }

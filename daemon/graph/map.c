@@ -19,7 +19,9 @@ static uint64_t hash_bytes(uint64_t seed, const char *bytes, size_t size) {
             memcpy(&word, bytes + at, 8);
         else
             memcpy(&word, bytes + at, size - at);
-        __uint128_t product = (__uint128_t)(hash ^ word) * 0x9e3779b97f4a7c15U;
+        if (word == 0) /* most of a layout is unused axes */
+            continue;
+        __uint128_t product = (__uint128_t)((hash + at) ^ word) * 0x9e3779b97f4a7c15U;
         hash = (uint64_t)product ^ (uint64_t)(product >> 64);
     }
     return hash;
