@@ -1,5 +1,119 @@
+/* Finds attention however it is spelt: a product whose left factor is the softmax, along the depth,
+ * of pointwise work on another product. That work is rebuilt on NODE_PRODUCTS, which stands for the
+ * inner product inside the attention kernel. */
 #include "daemon/graph/tensor.h"
+
+#define MAX_HEAD_SIZE 128
+#define MAX_SCORE_STEPS 12
+
+static bool is_scalar(const struct node *node, enum scalar scalar) {
+    return node && node->primitive == NODE_SCALAR && node->scalar == scalar;
+}
+
+static struct node *unkept(struct node *node) {
+    while (is_scalar(node, SCALAR_KEEP))
+        node = node->operands[0];
+    return node;
+}
+
+/* An operand of a scalar operation; NULL if `node` is anything else. */
+static struct node *operand_of(struct node *node, enum scalar scalar, int which) {
+    node = unkept(node);
+    return is_scalar(node, scalar) ? unkept(node->operands[which]) : NULL;
+}
+
+static bool is_number(const struct node *node, double number) {
+    return node && node->primitive == NODE_LITERAL && node->value.real == number;
+}
+
+/* What `node` repeats along each row of `length`, or NULL. */
+static struct node *row_value(struct node *node, int64_t length) {
+    if (!node || node->primitive != NODE_VIEW)
+        return NULL;
+    const struct layout *layout = node->layout;
+    bool spreads = shape_equal(layout->shape, SHAPE(node->operands[0]->count, length)) &&
+                   layout->strides[0] == 1 && layout->strides[1] == 0 && layout->offset == 0;
+    return spreads ? unkept(node->operands[0]) : NULL;
+}
+
+static bool reduces_rows(const struct node *node, enum scalar scalar, const struct node *operand,
+                         int64_t length) {
+    return node && node->primitive == NODE_REDUCE && node->scalar == scalar &&
+           unkept(node->operands[0]) == operand &&
+           layout_is_identity(&node->reduction->columns, length);
+}
+
+/* The node that `weights` is the softmax of, or NULL. */
+static struct node *find_scores(struct node *weights, int64_t length) {
+    struct node *powers = operand_of(weights, SCALAR_DIVIDE, 0);
+    struct node *sums = row_value(operand_of(weights, SCALAR_DIVIDE, 1), length);
+    struct node *inverses = row_value(operand_of(weights, SCALAR_MULTIPLY, 1), length);
+    if (is_number(operand_of(inverses, SCALAR_DIVIDE, 0), 1)) {
+        powers = operand_of(weights, SCALAR_MULTIPLY, 0);
+        sums = operand_of(inverses, SCALAR_DIVIDE, 1);
+    }
+    struct node *lowered = operand_of(powers, SCALAR_EXP, 0);
+    struct node *scores = operand_of(lowered, SCALAR_SUBTRACT, 0);
+    struct node *tops = row_value(operand_of(lowered, SCALAR_SUBTRACT, 1), length);
+    return reduces_rows(sums, SCALAR_ADD, powers, length) &&
+                   reduces_rows(tops, SCALAR_MAX, scores, length)
+               ? scores
+               : NULL;
+}
+
+/* PyTorch's exporter writes Where(IsNaN(p), 0, p), for rows that are masked whole. */
+static struct node *find_guarded(struct node *weights) {
+    struct node *kept = operand_of(weights, SCALAR_WHERE, 2);
+    struct node *tested = operand_of(operand_of(weights, SCALAR_WHERE, 0), SCALAR_IS_NAN, 0);
+    return kept == tested && is_number(operand_of(weights, SCALAR_WHERE, 1), 0) ? kept : NULL;
+}
+
+struct search {
+    const struct contraction *sizes;
+    struct node *product;
+    int steps;
+};
+
+static bool gives_scores(const struct node *node, const struct contraction *sizes) {
+    const struct contraction *inner = node->contraction;
+    return node->primitive == NODE_CONTRACTION && node->dtype == GPUFUSE_F32 &&
+           !inner->batch_inside && inner->batch == sizes->batch && inner->m == sizes->m &&
+           inner->n == sizes->k && inner->k <= MAX_HEAD_SIZE;
+}
+
+/* `node`, with NODE_PRODUCTS in place of the first suitable product that it is pointwise work on.
+ */
+static struct node *rebuild(struct search *search, struct node *node) {
+    if (node == search->product || (!search->product && gives_scores(node, search->sizes))) {
+        search->product = node;
+        return node_make(node->builder,
+                         (struct node){NODE_PRODUCTS, GPUFUSE_F32, .count = node->count});
+    }
+    if (node->primitive != NODE_SCALAR || !node->anchored || search->steps++ >= MAX_SCORE_STEPS)
+        return node;
+    struct node draft = {NODE_SCALAR, node->dtype, node->scalar, .count = node->count};
+    for (int i = 0; i < node->operand_count; i++)
+        draft.operands[i] = rebuild(search, node->operands[i]);
+    return node_make(node->builder, draft);
+}
+
 struct node *node_attend(struct node *weights, struct node *values, struct contraction sizes) {
-    (void)weights, (void)values, (void)sizes;
-    return NULL;
+    struct builder *builder = weights->builder;
+    struct node *guarded = find_guarded(weights);
+    struct node *scores = find_scores(guarded ? guarded : weights, sizes.k);
+    if (!scores || !scores->varying || builder->stores_all || sizes.batch_inside ||
+        sizes.n > MAX_HEAD_SIZE || dtype_widened(weights->dtype) != GPUFUSE_F32)
+        return NULL;
+    struct search search = {.sizes = &sizes};
+    scores = rebuild(&search, scores);
+    if (!search.product)
+        return NULL;
+
+    sizes.depth = search.product->contraction->k;
+    sizes.guarded = guarded != NULL;
+    struct node *const *factors = search.product->operands;
+    return node_make(builder, (struct node){NODE_ATTENTION, GPUFUSE_F32,
+                                            .count = sizes.batch * sizes.m * sizes.n,
+                                            .operands = {factors[0], factors[1], values, scores},
+                                            .contraction = INTERN(builder, sizes)});
 }

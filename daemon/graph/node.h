@@ -71,6 +71,7 @@ struct contraction {
     int64_t batch, m, n, k;
     int64_t batch_inside; /* the result is [m, batch, n] in place of [batch, m, n] */
     int64_t depth;        /* of attention: the length of a query; k is the number of keys */
+    int64_t guarded;      /* of attention: weights that would be NaN are 0 */
 };
 
 struct node {

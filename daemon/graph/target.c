@@ -11,10 +11,10 @@
         .max_buffer_bytes = (uint64_t)(gibibytes) << 30, .has_f64 = true                           \
     }
 
-#define GENERIC(kind, units)                                                                       \
+#define GENERIC(kind, units, local)                                                                \
     {                                                                                              \
         .architecture = (kind), .compute_units = (units), .max_group_size = 256,                   \
-        .local_bytes = 32 << 10, .argument_bytes = 1024, .max_buffer_bytes = 16ULL << 30,          \
+        .local_bytes = (local) << 10, .argument_bytes = 1024, .max_buffer_bytes = 16ULL << 30,     \
         .has_f64 = true                                                                            \
     }
 
@@ -22,8 +22,8 @@ static const struct {
     const char *name;
     struct target target;
 } targets[] = {
-    {"portable", GENERIC(ARCHITECTURE_OTHER, 16)},
-    {"cpu", GENERIC(ARCHITECTURE_CPU, 8)},
+    {"portable", GENERIC(ARCHITECTURE_OTHER, 16, 32)},
+    {"cpu", GENERIC(ARCHITECTURE_CPU, 8, 512)},
     {"nvidia-sm80", NVIDIA(80, 108, 20)},
     {"nvidia-sm90", NVIDIA(90, 132, 20)},
 };

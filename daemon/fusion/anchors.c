@@ -1,0 +1,146 @@
+/* Anchors are the nodes that shape a kernel. Each starts a group, and pointwise work joins the
+ * group of the last anchor that it depends on, if it can be done at that group's own positions.
+ *
+ * Groups are ranked in the order that they start, and a node joins only the highest ranked group
+ * among those that it depends on. So no group ever waits for a later one: there are no cycles. */
+#include "daemon/fusion/planner.h"
+
+#define MAX_MEMBERS 128
+#define LOAD_COST 2
+#define MAX_COST (1 << 20)
+
+static bool is_anchor(const struct node *node) {
+    return node->primitive >= NODE_REDUCE && node->primitive <= NODE_ATTENTION;
+}
+
+/* An anchor's group has rank 2 for the first, 4 for the second; maps take the ranks between. */
+static struct group *latest_group(const struct planner *planner,
+                                  const struct placement *placement) {
+    return placement->latest ? planner->groups[placement->latest / 2 - 1] : NULL;
+}
+
+static void count_users(struct planner *planner) {
+    for (size_t id = planner->builder.node_count; id-- > 0;) {
+        const struct node *node = planner->builder.nodes[id];
+        planner->placements[id].users += planner->placements[id].output_count;
+        for (int i = 0; i < node->operand_count && planner->placements[id].users; i++)
+            placement_of(planner, node->operands[i])->users++;
+    }
+}
+
+static void inherit(struct planner *planner, const struct node *node) {
+    struct placement *placement = placement_of(planner, node);
+    int64_t cost = node->primitive == NODE_SCALAR ? scalar_rules[node->scalar].cost : 0;
+    for (int i = 0; i < node->operand_count; i++) {
+        const struct node *operand = node->operands[i];
+        const struct placement *source = placement_of(planner, operand);
+        if (operand->varying == node->varying)
+            placement->latest = MAX(placement->latest, source->latest);
+        placement->pinned |= source->pinned && node->primitive != NODE_ATTENTION;
+        bool loaded = source->home || operand->primitive <= NODE_TABLE ||
+                      operand->primitive == NODE_STORE || (node->varying && node_is_fixed(operand));
+        cost += loaded ? LOAD_COST : source->cost;
+    }
+    placement->pinned |= node->primitive == NODE_PRODUCTS;
+    placement->cost =
+        (int)MIN(node->primitive == NODE_WINDOW ? (cost + 1) * node->window->taps : cost, MAX_COST);
+}
+
+/* Whether `node` reads its operands at the positions where the group has them. */
+static bool is_aligned(const struct group *group, const struct node *node) {
+    bool reduces = group->anchor->primitive == NODE_REDUCE;
+    const struct reduction *reduction = group->anchor->reduction;
+    if (node->primitive == NODE_REDUCE)
+        return reduces && node->reduction == reduction;
+    if (node->primitive == NODE_VIEW)
+        return reduces && node->operands[0]->count == reduction->row_count &&
+               node->layout == INTERN(node->builder, reduction->broadcast);
+    return node->primitive == NODE_SCALAR || node->primitive == NODE_STORE;
+}
+
+/* NULL if there is none. */
+static const char *find_obstacle(const struct planner *planner, const struct group *group,
+                                 const struct node *node) {
+    if (!is_aligned(group, node))
+        return is_anchor(node) ? "the next operator needs a kernel of another shape"
+                               : "its result is read at other positions";
+    for (int i = 0; i < node->operand_count; i++) {
+        const struct node *operand = node->operands[i];
+        const struct placement *source = placement_of(planner, operand);
+        if (operand->varying != node->varying || source->latest != group->rank)
+            continue;
+        if (source->home != group)
+            return "its result is read at other positions";
+        if (operand->primitive == NODE_STORE)
+            return "its result must be stored";
+    }
+    if (group->size >= MAX_MEMBERS || group->buffers + MAX_OPERANDS > planner->max_buffers / 2)
+        return "it is as large as one kernel may be";
+    return NULL;
+}
+
+/* Until all of its users have joined too, a member counts as a buffer that the group writes. */
+static void join(struct planner *planner, struct group *group, const struct node *node) {
+    struct placement *placement = placement_of(planner, node);
+    placement->home = group;
+    placement->latest = group->rank;
+    group->size++;
+    group->buffers++;
+    for (int i = 0; i < node->operand_count; i++) {
+        struct placement *source = placement_of(planner, node->operands[i]);
+        if (source->home != group)
+            group->buffers += node->operands[i]->primitive != NODE_LITERAL;
+        else if (node->primitive != NODE_VIEW)
+            group->buffers -= --source->users == 0;
+    }
+}
+
+/* The node that a chain of pointwise work starts from. */
+static const struct node *stem_of(const struct node *node) {
+    for (int steps = 0; steps < MAX_MEMBERS && node->primitive == NODE_SCALAR; steps++)
+        node = node->operands[node->operand_count > 1 && node->operands[0]->count == 1];
+    return node;
+}
+
+/* Reductions of one tensor, such as its sum and its sum of squares, share a pass over it. */
+static struct group *find_sibling(const struct planner *planner, const struct node *node) {
+    if (node->primitive != NODE_REDUCE || planner->group_count == 0 || planner->builder.stores_all)
+        return NULL;
+    struct group *last = planner->groups[planner->group_count - 1];
+    bool related = last->anchor->varying == node->varying &&
+                   stem_of(last->anchor->operands[0]) == stem_of(node->operands[0]);
+    return related && !find_obstacle(planner, last, node) ? last : NULL;
+}
+
+static struct group *start_group(struct planner *planner, const struct node *anchor) {
+    enum unit_kind kind = anchor->primitive == NODE_CONTRACTION ? UNIT_CONTRACTION
+                          : anchor->primitive == NODE_ATTENTION ? UNIT_ATTENTION
+                                                                : UNIT_REDUCE;
+    struct group *group = planner_add_group(planner, kind, anchor, 2 * (planner->group_count + 1));
+    group->anchor = anchor;
+    return group;
+}
+
+void anchors_grow(struct planner *planner) {
+    count_users(planner);
+    for (size_t id = 0; id < planner->builder.node_count; id++) {
+        const struct node *node = planner->builder.nodes[id];
+        const struct placement *placement = &planner->placements[id];
+        if (!placement->users)
+            continue;
+        inherit(planner, node);
+
+        struct group *group = placement->pinned ? NULL : latest_group(planner, placement);
+        const char *obstacle = group ? find_obstacle(planner, group, node) : NULL;
+        if (obstacle) {
+            group->ended = group->ended ? group->ended : obstacle;
+            group = NULL;
+        }
+        if (!group)
+            group = find_sibling(planner, node);
+        if (!group && is_anchor(node))
+            group = start_group(planner, node);
+        if (group)
+            join(planner, group, node);
+    }
+}

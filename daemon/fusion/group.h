@@ -1,0 +1,87 @@
+/* Groups: which kernel computes each node, and which nodes reach memory.
+ *
+ * A node is one of three things. A *member* of a group is computed by that group's kernel alone:
+ * an anchor (a reduction, a scan, a contraction, attention), or pointwise work on its result. A
+ * node with a buffer is stored by its home group and loaded by all others. Any other node is
+ * *inlined*: each kernel that needs it computes it on the spot. */
+#pragma once
+
+#include "daemon/fusion/plan.h"
+#include "daemon/graph/node.h"
+
+#define NO_BUFFER SIZE_MAX
+
+/* How a kernel comes from a position of its own to that of a node: through nodes that move
+ * elements. Routes are interned. One with no `from` is a position among `count` elements. */
+struct route {
+    const struct route *from;
+    const struct node *node;
+    int64_t count; /* else which operand of `node` */
+};
+
+/* A node, as a kernel reaches it. */
+struct reach {
+    const struct node *node;
+    const struct route *route;
+};
+
+struct sink {
+    const struct node *node;
+    size_t buffer;
+    const struct layout *scatter; /* from the node's positions to the buffer's; NULL if the same */
+};
+
+/* An axis of a flat run of elements. */
+struct axis {
+    int64_t stride, extent;
+};
+
+struct group {
+    enum unit_kind kind;
+    enum stage stage;
+    size_t rank;               /* groups read only from those of a lower rank */
+    const struct node *anchor; /* NULL in a map or a window */
+    const char *ended;         /* why it grew no further */
+
+    const struct node **nodes; /* all that it computes, users before their operands */
+    struct reach *loads, *windows;
+    struct sink *sinks;
+    size_t node_count, load_count, window_count, sink_count;
+    bool in_place; /* it writes over an input that it reads */
+
+    /* Against the limits of one kernel. */
+    int buffers, size;
+    double work;
+
+    /* What traversal.c found. Work-items gain by going along `down`, if its extent is not 0. */
+    struct axis down;
+    struct reach *turned; /* the loads that are contiguous along `down` */
+    size_t turned_count;
+    bool depth_is_fast[3]; /* for each factor: in memory, the axis that is summed over is fastest */
+
+    const struct placement *placements; /* by node id */
+};
+
+struct placement {
+    struct group *home;
+    size_t buffer;
+
+    /* Working state. */
+    size_t users;  /* those that have not joined its home */
+    size_t latest; /* the rank of the last anchor that it depends on, in its own stage */
+    int cost;      /* of computing one element inline, in additions */
+    bool pinned;   /* it depends on attention's products, so it cannot be stored */
+    struct use *uses;
+    size_t use_count;
+    size_t *outputs, output_count; /* the ports whose value it is */
+};
+
+/* Whether `group` takes the node from memory. */
+static inline bool group_loads(const struct group *group, const struct node *node) {
+    const struct placement *placement = &group->placements[node->id];
+    return placement->buffer != NO_BUFFER && placement->home != group;
+}
+
+static inline bool group_owns(const struct group *group, const struct node *node) {
+    return group->placements[node->id].home == group;
+}

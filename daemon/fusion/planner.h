@@ -1,0 +1,39 @@
+/* The state of making one plan, and the passes that plan.c runs over it. */
+#pragma once
+
+#include "daemon/fusion/group.h"
+
+struct planner {
+    struct arena *arena;
+    struct plan *plan;
+    const struct plan_request *request;
+    struct builder builder;
+    struct placement *placements;
+    struct group **groups;
+    size_t group_count;
+    int max_buffers; /* of one kernel */
+};
+
+static inline struct placement *placement_of(const struct planner *planner,
+                                             const struct node *node) {
+    return &planner->placements[node->id];
+}
+
+struct group *planner_add_group(struct planner *planner, enum unit_kind kind,
+                                const struct node *first, size_t rank);
+/* A dense buffer for the elements of `node`. */
+size_t planner_add_buffer(struct planner *planner, enum buffer_role role, const struct node *node);
+/* The buffer that an input, a constant or a table comes in, or that an output goes to. */
+size_t planner_add_source(struct planner *planner, const struct node *leaf);
+size_t planner_add_output(struct planner *planner, size_t port, const struct node *node);
+
+/* Forwards: gives each anchor a group, and grows it over the work on its result. */
+void anchors_grow(struct planner *planner);
+/* Backwards: decides what is stored and what is inlined, and makes groups for the former. */
+void demands_settle(struct planner *planner);
+/* With the groups in order: makes outputs wait where they would overwrite an input too soon. */
+void overlaps_resolve(struct planner *planner);
+/* Finds the directions in which a group's operands lie in memory. */
+void traversal_choose(struct planner *planner, struct group *group);
+/* Lets auxiliary buffers whose lives do not meet share the job's arena. */
+void lifetimes_pack(struct planner *planner);

@@ -1,0 +1,109 @@
+/* Which way do a group's operands lie in memory? This probes a few positions to find out. The
+ * answers only steer the order of work, so a wrong one costs time and nothing else. */
+#include "daemon/fusion/planner.h"
+
+#include <stdlib.h>
+
+#define FEW_CHANNELS 4
+
+static bool has_only_views(const struct route *route) {
+    return !route->from || (route->node->primitive == NODE_VIEW && has_only_views(route->from));
+}
+
+static int64_t follow(const struct route *route, int64_t position) {
+    return route->from ? layout_locate(route->node->layout, follow(route->from, position))
+                       : position;
+}
+
+/* The layout that the group's own positions meet first, or NULL. */
+static const struct layout *first_layout(const struct route *route, const struct layout *last) {
+    return route->from ? first_layout(route->from, route->node->layout) : last;
+}
+
+/* The axis of the group along which a step moves `distance` in the node; its extent is 0 if none.
+ */
+static struct axis find_axis(const struct route *route, const struct layout *last,
+                             int64_t distance) {
+    const struct layout *first = first_layout(route, last);
+    struct layout own = layout_dense(first ? first->shape : (struct shape){0});
+    for (int i = 0; i < own.shape.rank; i++) {
+        int64_t from = follow(route, 0), to = follow(route, own.strides[i]);
+        if (llabs(last ? layout_locate(last, to) - layout_locate(last, from) : to - from) ==
+            distance)
+            return (struct axis){own.strides[i], own.shape.dims[i]};
+    }
+    return (struct axis){0};
+}
+
+static struct axis find_slide(const struct reach *reach) {
+    const struct window *window = reach->node->window;
+    if (!reach->route->from)
+        return (struct axis){window->slide_stride, window->slide_extent};
+    struct axis channels = find_axis(reach->route, NULL, 1);
+    return channels.stride > 1 && channels.extent <= FEW_CHANNELS
+               ? channels
+               : find_axis(reach->route, NULL, window->slide_stride);
+}
+
+static void find_turned_loads(struct planner *planner, struct group *group) {
+    for (size_t i = 0; i < group->load_count; i++) {
+        struct reach load = group->loads[i];
+        if (!has_only_views(load.route) || load.node->count < group->sinks[0].node->count)
+            continue;
+        size_t buffer = placement_of(planner, load.node)->buffer;
+        struct axis axis = find_axis(load.route, planner->plan->buffers[buffer].layout, 1);
+        if (axis.stride > 1 && group->turned_count == 0)
+            group->down = axis;
+        if (axis.stride > 1 && axis.stride == group->down.stride)
+            APPEND(planner->arena, group->turned, group->turned_count, load);
+    }
+}
+
+static void choose_down(struct planner *planner, struct group *group) {
+    for (size_t i = 1; i < group->sink_count; i++)
+        if (group->sinks[i].node->count != group->sinks[0].node->count)
+            return;
+    if (group->window_count == 0)
+        find_turned_loads(planner, group);
+    else if (has_only_views(group->windows[0].route))
+        group->down = find_slide(&group->windows[0]);
+    if (group->down.extent < 2 || group->down.stride < 2)
+        group->down = (struct axis){0};
+}
+
+/* Where a factor's element lies in its buffer, as if the padding were stored too. */
+static int64_t find_place(const struct planner *planner, const struct node *node,
+                          int64_t position) {
+    size_t buffer = placement_of(planner, node)->buffer;
+    if (buffer != NO_BUFFER) {
+        const struct layout *layout = planner->plan->buffers[buffer].layout;
+        return layout ? layout_locate(layout, position) : position;
+    }
+    if (node->primitive == NODE_VIEW)
+        return find_place(planner, node->operands[0], layout_locate(node->layout, position));
+    return position;
+}
+
+static bool steps_are_shorter(const struct planner *planner, const struct node *factor,
+                              int64_t step, int64_t other_step) {
+    int64_t start = find_place(planner, factor, 0);
+    int64_t distance = llabs(find_place(planner, factor, step) - start);
+    int64_t other = llabs(find_place(planner, factor, other_step) - start);
+    return distance > 0 && (other == 0 || distance <= other);
+}
+
+void traversal_choose(struct planner *planner, struct group *group) {
+    const struct node *anchor = group->anchor;
+    if (!anchor && !group->in_place)
+        choose_down(planner, group);
+    if (!anchor || group->kind == UNIT_REDUCE)
+        return;
+    const struct contraction *sizes = anchor->contraction;
+    bool attends = group->kind == UNIT_ATTENTION;
+    struct node *const *factors = anchor->operands;
+    group->depth_is_fast[0] =
+        steps_are_shorter(planner, factors[0], 1, attends ? sizes->depth : sizes->k);
+    group->depth_is_fast[1] =
+        steps_are_shorter(planner, factors[1], attends ? sizes->k : sizes->n, 1);
+    group->depth_is_fast[2] = attends && steps_are_shorter(planner, factors[2], sizes->n, 1);
+}

@@ -1,0 +1,94 @@
+/* The code of one kernel, while it grows: helper functions, arguments, and a body that
+ * indents itself. It remembers what has been computed, for as long as that stays in scope.
+ *
+ * Sizes and a workload's scalars go through here too, and become arguments of a general
+ * kernel and literals of a specialised one. Nothing else tells the two tiers apart. */
+#pragma once
+
+#include "daemon/fusion/group.h"
+#include "daemon/kernels/kernel.h"
+
+#define MAX_LANES 16
+
+/* A variable or a literal in the source, of the type that `dtype` is computed in. */
+struct value {
+    const char *text;
+    enum gpufuse_dtype dtype;
+    int lanes;
+};
+
+struct code {
+    struct arena *arena;
+    const struct plan *plan;
+    const struct target *target;
+    const struct group *group;
+    struct schedule schedule;
+    enum tier tier;
+    bool wide, overflowed; /* indices have 64 bits; they have 32, and need more */
+
+    /* What the kind of kernel tells evaluate.c. */
+    const struct index *row; /* of the reduction, at the position being written */
+    struct value products;   /* of attention */
+
+    /* Private. */
+    struct text definitions, functions, parameters, prologue, body;
+    struct argument *arguments;
+    size_t argument_count;
+    int spare_arguments, serial;
+    struct scope *scope;
+    struct map memory, counters, indices, atoms;
+};
+
+void code_start(struct code *code, const struct unit *unit);
+struct kernel code_finish(struct code *code, const char *name, int64_t groups);
+
+#define PRINT(code, ...) arena_print((code)->arena, __VA_ARGS__)
+
+/* Adds lines to the body. One that ends with '{' opens a scope; one that starts with '}' ends it.
+ */
+void emit(struct code *code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Adds a line at the top of the body, where local memory must be declared. */
+void emit_first(struct code *code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Adds a function before the kernel, unless the same text is there already. */
+void code_add_function(struct code *code, const char *text);
+void code_define(struct code *code, const char *name, int64_t value);
+
+/* "stem0", then "stem1", and so on. */
+const char *code_name(struct code *code, const char *stem);
+
+/* What was remembered under these keys in a scope that is still open, or NULL. */
+const void *code_recall(struct code *code, const void *key, const void *other_key);
+void code_remember(struct code *code, const void *key, const void *other_key, const void *what);
+/* A place for something that holds throughout the kernel. */
+void **code_slot(struct code *code, const void *key);
+
+/* Declares `name` as an index with this value. */
+void code_declare_size(struct code *code, const char *name, int64_t size);
+/* The text of a size that needs no particular name. */
+const char *code_size(struct code *code, const char *stem, int64_t size);
+/* An argument that holds `bytes`; NULL if the value should be a literal instead. */
+const char *code_argument(struct code *code, const char *type, const char *stem, const void *bytes,
+                          size_t size);
+
+/* Pointers: to a buffer's first element, to the scratch memory's bytes, to the fault word. */
+const char *code_buffer(struct code *code, size_t buffer, bool writes);
+const char *code_scratch(struct code *code);
+const char *code_fault(struct code *code);
+
+/* The OpenCL types that `dtype` is computed in, and stored as. */
+const char *type_name(struct code *code, enum gpufuse_dtype dtype, int lanes);
+const char *storage_name(struct code *code, enum gpufuse_dtype dtype, int lanes);
+enum gpufuse_dtype dtype_computed(enum gpufuse_dtype dtype);
+
+static inline enum gpufuse_dtype code_index_dtype(const struct code *code) {
+    return code->wide ? GPUFUSE_I64 : GPUFUSE_I32;
+}
+
+static inline bool target_is_cpu(const struct target *target) {
+    return target->architecture == ARCHITECTURE_CPU;
+}
+
+/* Whether kernels may hold inline PTX. */
+static inline bool target_has_ptx(const struct target *target) {
+    return target->architecture == ARCHITECTURE_NVIDIA && target->sm >= 80;
+}

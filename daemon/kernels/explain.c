@@ -1,0 +1,170 @@
+#include "daemon/kernels/explain.h"
+
+#include "daemon/fusion/group.h"
+#include "daemon/kernels/kernel.h"
+#include "proto/error.h"
+#include "proto/writer.h"
+
+#include <stdlib.h>
+
+/* The operations of a unit, each marked with the last unit that claimed it. */
+struct credits {
+    size_t *claimed_by; /* one more than the unit's number */
+    bool *has_nodes;
+    size_t *found, count, unit;
+};
+
+/* An operation with no node of its own, such as a view, goes with those that read it. */
+static void credit(struct credits *credits, const struct operation *operation) {
+    if (operation && credits->claimed_by[operation->index] != credits->unit + 1) {
+        credits->claimed_by[operation->index] = credits->unit + 1;
+        credits->found[credits->count++] = operation->index;
+    }
+}
+
+static void credit_view(struct credits *credits, const struct graph_value *value) {
+    if (value && value->producer && !credits->has_nodes[value->producer->index])
+        credit(credits, value->producer);
+}
+
+static int compare_indices(const void *left, const void *right) {
+    size_t a = *(const size_t *)left, b = *(const size_t *)right;
+    return (a > b) - (a < b);
+}
+
+static void find_operations(const struct plan *plan, struct credits *credits) {
+    const struct group *group = plan->units[credits->unit].group;
+    credits->count = 0;
+    for (size_t i = 0; i < group->node_count; i++)
+        credit(credits, group->nodes[i]->origin);
+    for (size_t i = 0; i < group->sink_count; i++) {
+        const struct plan_buffer *buffer = &plan->buffers[group->sinks[i].buffer];
+        if (buffer->role == BUFFER_OUTPUT)
+            credit_view(credits, plan->graph->results[buffer->port]);
+    }
+    for (size_t i = 0; i < credits->count; i++) {
+        const struct operation *operation = &plan->graph->operations[credits->found[i]];
+        for (size_t j = 0; j < operation->input_count; j++)
+            credit_view(credits, operation->inputs[j]);
+    }
+    qsort(credits->found, credits->count, sizeof *credits->found, compare_indices);
+}
+
+static void write_kernel(struct writer *writer, const struct plan *plan,
+                         const struct credits *credits, const struct kernel *kernel) {
+    const struct unit *unit = &plan->units[credits->unit];
+    writer_text(writer, "name", kernel->name);
+    writer_text(writer, "kind", unit_kind_name(unit->kind));
+    writer_text(writer, "stage", unit->stage == STAGE_RUN ? "run" : "prepare");
+    writer_array(writer, "ops");
+    for (size_t i = 0; i < credits->count; i++)
+        writer_text(writer, NULL, plan->graph->operations[credits->found[i]].rule->name);
+    writer_end(writer);
+    writer_array(writer, "op_indices");
+    for (size_t i = 0; i < credits->count; i++)
+        writer_unsigned(writer, NULL, credits->found[i]);
+    writer_end(writer);
+    writer_unsigned(writer, "bytes_moved", unit->bytes_moved);
+    writer_unsigned(writer, "global_size", kernel->global_size);
+    writer_unsigned(writer, "local_size", kernel->local_size);
+    writer_array(writer, "arguments");
+    for (size_t i = 0; i < kernel->argument_count; i++)
+        writer_text(writer, NULL, kernel->arguments[i].name);
+    writer_end(writer);
+}
+
+static bool write_unit(struct writer *writer, const struct plan *plan, struct credits *credits,
+                       bool with_source, struct gpufuse_error *error) {
+    const struct unit *unit = &plan->units[credits->unit];
+    struct schedule schedule = schedule_default(plan, unit);
+    struct kernel_set *set = kernel_set_write(plan, unit, &schedule, TIER_GENERAL, error);
+    if (!set)
+        return false;
+    char text[SCHEDULE_TEXT_SIZE];
+    schedule_format(&schedule, text);
+    find_operations(plan, credits);
+    for (size_t i = 0; i < set->count; i++) {
+        writer_map(writer, NULL);
+        write_kernel(writer, plan, credits, &set->kernels[i]);
+        writer_text(writer, "schedule", text);
+        writer_text(writer, "ended",
+                    i + 1 < set->count ? "a long axis is split, and the next kernel joins its parts"
+                                       : unit->group->ended);
+        if (with_source)
+            writer_text(writer, "source", set->kernels[i].source);
+        writer_end(writer);
+    }
+    kernel_set_free(set);
+    return true;
+}
+
+static bool write_kernels(struct writer *writer, const struct plan *plan, bool with_source,
+                          struct gpufuse_error *error) {
+    size_t count = plan->graph->operation_count + 1;
+    struct credits credits = {.claimed_by = calloc(count, sizeof(size_t)),
+                              .has_nodes = calloc(count, sizeof(bool)),
+                              .found = calloc(count, sizeof(size_t))};
+    bool done = credits.claimed_by && credits.has_nodes && credits.found;
+    if (!done)
+        error_out_of_memory(error);
+    for (size_t i = 0; done && i < plan->unit_count; i++) {
+        const struct group *group = plan->units[i].group;
+        for (size_t j = 0; j < group->node_count; j++)
+            if (group->nodes[j]->origin && group->stage == STAGE_RUN)
+                credits.has_nodes[group->nodes[j]->origin->index] = true;
+    }
+    writer_array(writer, "kernels");
+    for (; done && credits.unit < plan->unit_count; credits.unit++)
+        done = write_unit(writer, plan, &credits, with_source, error);
+    writer_end(writer);
+    free(credits.claimed_by);
+    free(credits.has_nodes);
+    free(credits.found);
+    return done;
+}
+
+static void write_names(struct writer *writer, const char *key, struct graph_value *const *values,
+                        size_t count) {
+    writer_array(writer, key);
+    for (size_t i = 0; i < count; i++)
+        if (values[i] && values[i]->name)
+            writer_text(writer, NULL, values[i]->name);
+    writer_end(writer);
+}
+
+static void write_graph(struct writer *writer, const struct plan *plan) {
+    const struct graph *graph = plan->graph;
+    writer_array(writer, "operators");
+    for (size_t i = 0; i < graph->operation_count; i++) {
+        const struct operation *operation = &graph->operations[i];
+        writer_map(writer, NULL);
+        writer_text(writer, "op", operation->rule->name);
+        write_names(writer, "in", operation->inputs, operation->input_count);
+        write_names(writer, "out", operation->outputs, operation->output_count);
+        writer_end(writer);
+    }
+    writer_end(writer);
+    writer_array(writer, "outputs");
+    for (size_t i = 0; i < graph->output_count; i++) {
+        writer_map(writer, NULL);
+        writer_text(writer, "name", graph->outputs[i].name);
+        writer_dtype(writer, "dtype", graph->outputs[i].dtype);
+        writer_shape(writer, "shape", &plan->output_shapes[i], NULL);
+        writer_end(writer);
+    }
+    writer_end(writer);
+}
+
+bool plan_explain(const struct plan *plan, bool with_source, msgpack_packer *packer,
+                  struct gpufuse_error *error) {
+    struct writer writer = {0};
+    writer_map(&writer, NULL);
+    bool done = write_kernels(&writer, plan, with_source, error);
+    write_graph(&writer, plan);
+    writer_unsigned(&writer, "arena_bytes", plan->arena_bytes);
+    done = done && writer_finish(&writer, error);
+    if (done && msgpack_pack_str_body(packer, writer.bytes.data, writer.bytes.size) != 0)
+        done = error_out_of_memory(error);
+    writer_free(&writer);
+    return done;
+}

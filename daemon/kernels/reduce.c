@@ -1,0 +1,358 @@
+/* Reductions, with the pointwise work before, between and after them. Those that need no result of
+ * one another share a *pass* along the row.
+ *
+ * A member of the row's team takes `repeat` vectors at a time. If that covers the row, the passes
+ * are straight code and what one has loaded stays in registers for the next. Otherwise each pass is
+ * a loop. A few long rows are split into parts; then each pass is a kernel of its own, which leaves
+ * one result for each part in scratch memory. */
+#include "daemon/kernels/team.h"
+
+#include <math.h>
+
+#define MAX_REPEAT 64
+#define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
+#define MAX_PARTS 2048
+#define MAX_SCRATCH_BYTES (1 << 28)
+
+struct reduce {
+    struct code *code;
+    struct team team;
+    bool cached;
+    struct result {
+        const struct node *node;
+        int pass;
+        int64_t region; /* of scratch memory */
+    } * results;
+    size_t result_count;
+    int pass_count;
+    int64_t scratch_bytes;
+    struct chunk {
+        const struct index *position;
+        struct value inside; /* its text is NULL if it always is */
+    } chunks[MAX_REPEAT];
+};
+
+static void order_passes(struct reduce *reduce) {
+    struct code *code = reduce->code;
+    const struct group *group = code->group;
+    int *passes_before = NEW_ARRAY(code->arena, int, group->node_count);
+    for (size_t i = group->node_count; i-- > 0;) {
+        const struct node *node = group->nodes[i];
+        for (int j = 0; j < node->operand_count; j++) {
+            const int *before = code_recall(code, node->operands[j], reduce);
+            passes_before[i] = MAX(passes_before[i], before ? *before : 0);
+        }
+        if (node->primitive == NODE_REDUCE) {
+            struct result result = {node, passes_before[i]++, reduce->scratch_bytes};
+            APPEND(code->arena, reduce->results, reduce->result_count, result);
+            reduce->scratch_bytes += divide_up(node->count * code->schedule.parts, 2) * 16;
+            reduce->pass_count = MAX(reduce->pass_count, passes_before[i]);
+        }
+        code_remember(code, node, reduce, &passes_before[i]);
+    }
+}
+
+/* The last vector of a row that lanes do not divide overlaps the one before it. */
+static struct chunk ragged_chunk(struct reduce *reduce, const char *vector) {
+    struct code *code = reduce->code;
+    int lanes = code->schedule.lanes;
+    int64_t length = reduce->team.reduction->length;
+    const char *last = code_size(code, "last", length - lanes);
+    const struct index *first = index_declare(code, "column", length - lanes + 1,
+                                              PRINT(code, "min(%s * LANES, %s)", vector, last));
+    const struct index *column =
+        index_scale_add(code, first, 1, index_lanes(code, index_constant(code, 0), lanes));
+    struct value fresh = value_define(code, code_index_dtype(code), 1,
+                                      "%s < end ? %s * LANES : length * LANES", vector, vector);
+    return (struct chunk){team_position(code, &reduce->team, column),
+                          COMPUTE(code, AT_MOST, fresh, index_value(code, column))};
+}
+
+/* A vector past the end reads the last one again, and counts for nothing. */
+static void declare_chunks(struct reduce *reduce, const char *start) {
+    struct code *code = reduce->code;
+    const struct schedule *schedule = &code->schedule;
+    const struct team *team = &reduce->team;
+    int64_t stride = (int64_t)schedule->team * schedule->repeat * schedule->parts;
+    for (int i = 0; i < schedule->repeat; i++) {
+        const char *vector = i ? PRINT(code, "(%s + %d * team)", start, i) : start;
+        if (!team->across && team->reduction->length % schedule->lanes != 0) {
+            reduce->chunks[i] = ragged_chunk(reduce, vector);
+            continue;
+        }
+        bool within =
+            reduce->cached ? (i + 1) * schedule->team <= team->length : team->length % stride == 0;
+        struct chunk chunk = {0};
+        if (!within || code->tier == TIER_GENERAL) {
+            chunk.inside = value_define(code, GPUFUSE_BOOL, 1, "-(%s < end)", vector);
+            vector = PRINT(code, "min((index)%s, length - 1)", vector);
+        }
+        const struct index *column = index_declare(code, "column", team->length, vector);
+        chunk.position = team_position(
+            code, team, index_lanes(code, column, team->across ? 1 : schedule->lanes));
+        reduce->chunks[i] = chunk;
+    }
+}
+
+static struct value identity_of(struct code *code, const struct node *node) {
+    return value_literal(code, node->dtype, scalar_identity(node->scalar, node->dtype));
+}
+
+static struct value *start_totals(struct reduce *reduce, int pass, const char *stem, int lanes) {
+    struct code *code = reduce->code;
+    struct value *totals = NEW_ARRAY(code->arena, struct value, reduce->result_count);
+    for (size_t i = 0; i < reduce->result_count; i++)
+        if (reduce->results[i].pass == pass)
+            totals[i] =
+                value_variable(code, stem, identity_of(code, reduce->results[i].node), lanes);
+    return totals;
+}
+
+static void add_chunks(struct reduce *reduce, const struct value *totals) {
+    struct code *code = reduce->code;
+    for (int i = 0; i < code->schedule.repeat; i++) {
+        struct chunk chunk = reduce->chunks[i];
+        for (size_t j = 0; j < reduce->result_count; j++) {
+            const struct node *node = reduce->results[j].node;
+            if (!totals[j].text)
+                continue;
+            struct value total =
+                accumulate(code, node->scalar, totals[j], node->operands[0], chunk.position);
+            value_assign(code, totals[j],
+                         chunk.inside.text ? COMPUTE(code, WHERE, chunk.inside, total, totals[j])
+                                           : total);
+        }
+    }
+}
+
+static void add_into(struct reduce *reduce, const struct value *totals, size_t i,
+                     struct value more) {
+    enum scalar scalar = reduce->results[i].node->scalar;
+    value_assign(reduce->code, totals[i],
+                 value_apply(reduce->code, scalar, (struct value[]){totals[i], more}));
+}
+
+/* A long sum is added in stretches, so that its error grows with the root of its length. */
+static const struct value *walk_row(struct reduce *reduce, int pass) {
+    struct code *code = reduce->code;
+    const struct value *totals = start_totals(reduce, pass, "sum", code->schedule.lanes);
+    if (reduce->cached) {
+        add_chunks(reduce, totals);
+        return totals;
+    }
+    emit(code, "for (index from = begin + member; from < end; from += stretch) {");
+    const struct value *sums = start_totals(reduce, pass, "stretch_sum", code->schedule.lanes);
+    emit(code, "for (index at = from; at < min(from + stretch, end); at += REPEAT * team) {");
+    declare_chunks(reduce, "at");
+    add_chunks(reduce, sums);
+    emit(code, "}");
+    for (size_t i = 0; i < reduce->result_count; i++)
+        if (totals[i].text)
+            add_into(reduce, totals, i, sums[i]);
+    emit(code, "}");
+    return totals;
+}
+
+static const struct index *part_position(struct reduce *reduce, const char *part) {
+    struct code *code = reduce->code;
+    return index_scale_add(code, index_variable(code, part, code->schedule.parts, 1),
+                           reduce->team.reduction->row_count, reduce->team.row);
+}
+
+static const struct value *walk_parts(struct reduce *reduce, int pass) {
+    struct code *code = reduce->code;
+    const struct value *totals = start_totals(reduce, pass, "sum", (int)reduce->team.row->lanes);
+    emit(code, "for (index other = member; other < parts; other += team) {");
+    const struct index *position = part_position(reduce, "other");
+    for (size_t i = 0; i < reduce->result_count; i++)
+        if (totals[i].text)
+            add_into(reduce, totals, i,
+                     scratch_load(code, reduce->results[i].region, totals[i].dtype, position));
+    emit(code, "}");
+    return totals;
+}
+
+static void finish_pass(struct reduce *reduce, const struct value *totals, bool partial) {
+    struct code *code = reduce->code;
+    for (size_t i = 0; i < reduce->result_count; i++) {
+        const struct result *result = &reduce->results[i];
+        if (!totals[i].text)
+            continue;
+        struct value total = team_combine(code, &reduce->team, result->node->scalar, totals[i]);
+        if (!partial) {
+            supply(code, result->node, reduce->team.row, total);
+            continue;
+        }
+        emit(code, "if (has_row && member == 0) {");
+        scratch_store(code, result->region, part_position(reduce, "part"), total);
+        emit(code, "}");
+    }
+}
+
+static bool has_sinks(const struct group *group, int64_t count) {
+    for (size_t i = 0; i < group->sink_count; i++)
+        if (group->sinks[i].node->count == count)
+            return true;
+    return false;
+}
+
+static void store_elements(struct reduce *reduce, int64_t count) {
+    struct code *code = reduce->code;
+    if (!reduce->cached) {
+        emit(code, "for (index at = begin + member; at < end; at += REPEAT * team) {");
+        declare_chunks(reduce, "at");
+    }
+    for (int i = 0; i < code->schedule.repeat; i++)
+        sinks_compute(code, count, reduce->chunks[i].position);
+    for (int i = 0; i < code->schedule.repeat; i++) {
+        const char *inside = reduce->chunks[i].inside.text;
+        emit(code, "if (has_row%s) {", inside ? PRINT(code, " && any(%s)", inside) : "");
+        sinks_store(code, count, reduce->chunks[i].position);
+        emit(code, "}");
+    }
+    if (!reduce->cached)
+        emit(code, "}");
+}
+
+static void declare_bounds(struct reduce *reduce) {
+    struct code *code = reduce->code;
+    const struct schedule *schedule = &code->schedule;
+    int64_t span = divide_up(reduce->team.length, schedule->parts);
+    int64_t stride = schedule->team * schedule->repeat;
+    code_define(code, "LANES", schedule->lanes);
+    code_define(code, "REPEAT", schedule->repeat);
+    code_declare_size(code, "length", reduce->team.length);
+    code->overflowed |= reduce->team.reduction->length > INT32_MAX / 2;
+    if (schedule->parts > 1) {
+        code_declare_size(code, "parts", schedule->parts);
+        code_declare_size(code, "span", span);
+        emit(code, "const index begin = part * span, end = min(begin + span, length);");
+    } else {
+        emit(code, "const index begin = 0, end = length;");
+    }
+    if (reduce->cached)
+        declare_chunks(reduce, "member");
+    else
+        code_declare_size(code, "stretch",
+                          stride * MAX((int64_t)sqrt((double)span / stride / schedule->repeat), 8));
+}
+
+static struct launch write_reduce(struct code *code, int step) {
+    const struct schedule *schedule = &code->schedule;
+    struct reduce reduce = {.code = code, .team = team_declare(code)};
+    bool split = schedule->parts > 1;
+    reduce.cached = !split && schedule->team * schedule->repeat >= reduce.team.length;
+    order_passes(&reduce);
+    declare_bounds(&reduce);
+
+    struct launch launch = {reduce.team.blocks * schedule->parts, split && step < reduce.pass_count,
+                            split ? reduce.scratch_bytes : 0};
+    for (int pass = 0; pass < (split ? step : reduce.pass_count); pass++)
+        finish_pass(&reduce, split ? walk_parts(&reduce, pass) : walk_row(&reduce, pass), false);
+    if (launch.more) {
+        finish_pass(&reduce, walk_row(&reduce, step), true);
+        return launch;
+    }
+
+    const struct node *anchor = code->group->anchor;
+    if (has_sinks(code->group, anchor->operands[0]->count))
+        store_elements(&reduce, anchor->operands[0]->count);
+    else
+        launch.groups = reduce.team.blocks;
+    if (has_sinks(code->group, anchor->count)) {
+        emit(code, "if (has_row && member == 0 && part == 0) {");
+        sinks_store(code, anchor->count, reduce.team.row);
+        emit(code, "}");
+    }
+    return launch;
+}
+
+static bool lanes_fit(const struct subject *subject, int lanes) {
+    const struct reduction *reduction = subject->group->anchor->reduction;
+    bool may_be_ragged = target_is_cpu(subject->target) && reduction->columns.shape.rank == 1 &&
+                         reduction->columns.strides[0] == 1 && reduction->length > lanes;
+    return may_be_ragged || team_lane_extent(subject->group) % lanes == 0;
+}
+
+static int most_parts(const struct group *group) {
+    return (int)MAX(MIN(MAX_SCRATCH_BYTES / 8 / group->anchor->count, MAX_PARTS), 1);
+}
+
+static int most_repeats(const struct group *group) {
+    return MAX(MIN(MAX_WRITTEN_SIZE / group->size, MAX_REPEAT), 1);
+}
+
+static bool reduce_fits(const struct subject *subject, const struct schedule *schedule) {
+    return team_fits(subject, schedule) && lanes_fit(subject, schedule->lanes) &&
+           schedule->repeat > 0 && schedule->repeat <= most_repeats(subject->group) &&
+           schedule->parts > 0 && schedule->parts <= most_parts(subject->group);
+}
+
+/* Splits rows until there are `groups` work-groups, while each member has enough left to do. */
+static struct schedule split_for(const struct subject *subject, struct schedule schedule,
+                                 int64_t groups, int least_steps) {
+    struct team team = team_measure(subject->group, &schedule);
+    int64_t steps = team.length / ((int64_t)schedule.team * schedule.repeat);
+    int64_t parts = MIN(MIN(groups / team.blocks, steps / least_steps), most_parts(subject->group));
+    schedule.parts = parts >= 4 || (parts > 1 && steps > 64) ? (int)parts : 1;
+    return schedule;
+}
+
+/* Going across, a work-group sweeps a band of few rows of the tensor, so that it reads in order. */
+static struct schedule guess_for_cpu(const struct subject *subject, struct schedule schedule) {
+    schedule.group = schedule.team = 1;
+    struct team team = team_measure(subject->group, &schedule);
+    if (team.row_vectors < 256)
+        return split_for(subject, schedule, 4 * subject->target->compute_units, 1024);
+    schedule.group = subject_group(subject, team.across ? 256 : 16);
+    return team.across ? split_for(subject, schedule, INT32_MAX, 4) : schedule;
+}
+
+static struct schedule guess_reduce(const struct subject *subject) {
+    int lanes = subject_lanes(subject);
+    lanes = lanes_fit(subject, lanes) ? lanes : 1;
+    struct schedule schedule = {subject_group(subject, 256), lanes,
+                                MIN(lanes > 1 ? 4 : 8, most_repeats(subject->group)), 1,
+                                .parts = 1};
+    if (target_is_cpu(subject->target))
+        return guess_for_cpu(subject, schedule);
+
+    struct team team = team_measure(subject->group, &schedule);
+    int64_t members = power_of_two_from(divide_up(team.length, schedule.repeat));
+    int64_t enough = (int64_t)subject->target->compute_units * 8, neighbours = 1;
+    if (team.across)
+        neighbours = MIN(power_of_two_from(team.row_vectors), team.blocks >= enough ? 256 : 32);
+    schedule.team = (int)MAX(MIN(members, schedule.group / neighbours), 1);
+    return split_for(subject, schedule, enough, 2);
+}
+
+/* With a team of this size: the row in registers if it fits there, else in a loop. */
+static void propose_team(struct candidates *candidates, int group, int lanes, int members) {
+    const struct subject *subject = candidates->subject;
+    struct schedule schedule = {MAX(group, members), lanes, 1, members, .parts = 1};
+    int64_t repeat = divide_up(team_measure(subject->group, &schedule).length, members);
+    schedule.repeat = repeat * lanes <= 64 ? (int)repeat : candidates->first.repeat;
+    if (repeat * lanes <= 64)
+        offer(candidates, schedule);
+    else
+        offer(candidates, split_for(subject, schedule, 8 * subject->target->compute_units, 2));
+}
+
+static void propose_reduce(struct candidates *candidates) {
+    static const int shifts[] = {0, 1, -1, -2, 2};
+    struct schedule first = candidates->first, other = first;
+    int widest = dividing_lanes(team_lane_extent(candidates->subject->group),
+                                subject_lanes(candidates->subject));
+    for (int i = 0; i < 5 && !target_is_cpu(candidates->subject->target); i++)
+        propose_team(candidates, 128, widest, MAX(first.team << 2 >> (2 - shifts[i]), 1));
+    for (other.parts = 4 * first.parts; other.parts >= MAX(first.parts / 4, 1); other.parts /= 2)
+        offer(candidates, other);
+    for (other = first, other.repeat = 2; other.repeat <= 16; other.repeat *= 2)
+        offer(candidates, other);
+    for (int lanes = 2 * widest; lanes >= MAX(widest / 2, 1); lanes /= 2)
+        for (int group = 256; group <= 512; group *= 2)
+            for (int i = 0; i < 5; i++)
+                propose_team(candidates, group, lanes, MAX(first.team << 2 >> (2 - shifts[i]), 1));
+}
+
+const struct kind reduce_kind = {guess_reduce, reduce_fits, propose_reduce, write_reduce};

@@ -1,0 +1,128 @@
+#include "daemon/kernels/kind.h"
+#include "daemon/kernels/tensor_tile.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_FIELD (1 << 20)
+
+static const struct {
+    const char *name;
+    size_t offset;
+} fields[] = {
+#define FIELD(name) {#name, offsetof(struct schedule, name)},
+    FIELD(group) FIELD(lanes) FIELD(repeat) FIELD(team) FIELD(parts) //
+    FIELD(tile_m) FIELD(tile_n) FIELD(tile_k) FIELD(stages)
+#undef FIELD
+};
+
+#define FIELD_COUNT (sizeof fields / sizeof *fields)
+
+const struct kind *kind_of(const struct subject *subject) {
+    switch (subject->group->kind) {
+    case UNIT_REDUCE:
+        return subject->group->anchor->primitive == NODE_SCAN ? &scan_kind : &reduce_kind;
+    case UNIT_CONTRACTION:
+        if (tensor_cores_suit(subject))
+            return &product_tensor_kind;
+        return target_is_cpu(subject->target) ? &product_cpu_kind : &product_kind;
+    case UNIT_ATTENTION:
+        return tensor_cores_suit(subject) ? &attention_tensor_kind : &attention_kind;
+    default:
+        return &map_kind;
+    }
+}
+
+static struct subject subject_of(const struct plan *plan, const struct unit *unit) {
+    return (struct subject){plan, &plan->target, unit, unit->group};
+}
+
+int subject_lanes(const struct subject *subject) {
+    int64_t most = 0;
+    size_t narrowest = sizeof(uint64_t);
+    const struct unit *unit = subject->unit;
+    for (size_t i = 0; i < unit->access_count; i++)
+        most = MAX(most, subject->plan->buffers[unit->accesses[i].buffer].count);
+    for (size_t i = 0; i < unit->access_count; i++) {
+        const struct plan_buffer *buffer = &subject->plan->buffers[unit->accesses[i].buffer];
+        if (buffer->count >= most / 4)
+            narrowest = MIN(narrowest, dtype_size(buffer->dtype));
+    }
+    return target_is_cpu(subject->target) ? 8 : (int)MIN(ACCESS_BYTES / narrowest, 8);
+}
+
+int subject_group(const struct subject *subject, int wanted) {
+    while (wanted > subject->target->max_group_size)
+        wanted /= 2;
+    return wanted;
+}
+
+struct schedule schedule_default(const struct plan *plan, const struct unit *unit) {
+    struct subject subject = subject_of(plan, unit);
+    return kind_of(&subject)->guess(&subject);
+}
+
+/* No schedule changes the arithmetic of a map or a window. Any other might change its order. */
+bool schedule_fits(const struct plan *plan, const struct unit *unit,
+                   const struct schedule *schedule) {
+    struct subject subject = subject_of(plan, unit);
+    struct schedule first = kind_of(&subject)->guess(&subject);
+    if (memcmp(schedule, &first, sizeof first) == 0)
+        return true;
+    if (plan->graph->reproducible && unit->group->anchor)
+        return false;
+    return schedule->group > 0 && schedule->group <= plan->target.max_group_size &&
+           is_power_of_two(schedule->lanes) && schedule->lanes <= MAX_LANES &&
+           kind_of(&subject)->fits(&subject, schedule);
+}
+
+void offer(struct candidates *candidates, struct schedule schedule) {
+    const struct subject *subject = candidates->subject;
+    bool known = memcmp(&schedule, &candidates->first, sizeof schedule) == 0;
+    for (size_t i = 0; i < candidates->count; i++)
+        known |= memcmp(&schedule, &candidates->schedules[i], sizeof schedule) == 0;
+    if (!known && candidates->count < candidates->limit &&
+        schedule_fits(subject->plan, subject->unit, &schedule))
+        candidates->schedules[candidates->count++] = schedule;
+}
+
+size_t schedule_candidates(const struct plan *plan, const struct unit *unit, enum effort effort,
+                           struct schedule candidates[MAX_CANDIDATES]) {
+    static const size_t limits[] = {
+        [EFFORT_RAPID] = 4, [EFFORT_NORMAL] = 14, [EFFORT_EXHAUSTIVE] = MAX_CANDIDATES};
+    struct subject subject = subject_of(plan, unit);
+    struct candidates list = {&subject, schedule_default(plan, unit), candidates, 0,
+                              limits[effort]};
+    kind_of(&subject)->propose(&list);
+    return list.count;
+}
+
+void schedule_format(const struct schedule *schedule, char text[SCHEDULE_TEXT_SIZE]) {
+    int length = 0;
+    text[0] = '\0';
+    for (size_t i = 0; i < FIELD_COUNT; i++) {
+        int value = *(const int *)((const char *)schedule + fields[i].offset);
+        if (value > 0)
+            length += snprintf(text + length, SCHEDULE_TEXT_SIZE - length, "%s%s=%d",
+                               length ? " " : "", fields[i].name, MIN(value, MAX_FIELD));
+    }
+}
+
+bool schedule_parse(const char *text, struct schedule *schedule) {
+    *schedule = (struct schedule){0};
+    for (size_t i = 0; i < FIELD_COUNT; i++) {
+        size_t length = strlen(fields[i].name);
+        if (strncmp(text, fields[i].name, length) != 0 || text[length] != '=' ||
+            !isdigit((unsigned char)text[length + 1]))
+            continue;
+        char *end;
+        long value = strtol(text + length + 1, &end, 10);
+        if (value > MAX_FIELD)
+            return false;
+        *(int *)((char *)schedule + fields[i].offset) = (int)value;
+        text = end + (*end == ' ');
+    }
+    return *text == '\0';
+}
