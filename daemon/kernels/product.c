@@ -156,6 +156,8 @@ static double estimate_cycles(const struct subject *subject, const struct step_s
     double waves =
         ceil((double)tile_count(anchor->contraction, schedule) * schedule->parts / units);
     double cycles = waves * (depth * per_depth + area / 8) + sqrt(waves) * TILE_LATENCY;
+    if (schedule->parts > 1 && waves > 4 * schedule->parts)
+        cycles *= 1.25; /* a full device gains less from a split than whole waves suggest */
     if (schedule->parts > 1)
         cycles += LAUNCH_LATENCY + (double)anchor->count * schedule->parts / units / 4;
     return depth > LONGEST_PLAIN_SUM ? cycles * depth / LONGEST_PLAIN_SUM : cycles;
