@@ -40,9 +40,7 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ ${PROJECT_SOURCE_DIR}/examples TYP
   PATTERN __pycache__ EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME daemon)
-if(TARGET gpufused)
-  install(TARGETS gpufused)
-endif()
+install(TARGETS gpufused)
 install(FILES man/gpufused.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)
 install(FILES ${PROJECT_SOURCE_DIR}/systemd/sysusers.conf RENAME gpufuse.conf
   DESTINATION lib/sysusers.d)

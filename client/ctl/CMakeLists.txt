@@ -3,9 +3,5 @@ add_executable(gpufusectl
   bench.c cache.c devices.c doctor.c explain.c explain_draw.c explain_offline.c import.c inputs.c
   main.c options.c publish.c session.c spawn.c status.c submit.c text.c top.c trace.c tune.c
   workload.c)
-target_link_libraries(gpufusectl PRIVATE gpufuse-client-static gpufuse-import-static)
-if(TARGET gpufuse-compiler)
-  target_link_libraries(gpufusectl PRIVATE gpufuse-compiler)
-else()
-  target_link_options(gpufusectl PRIVATE -no-pie LINKER:--unresolved-symbols=ignore-in-object-files)
-endif()
+target_link_libraries(gpufusectl PRIVATE
+  gpufuse-client-static gpufuse-import-static gpufuse-compiler)
