@@ -170,6 +170,9 @@ static char *reading_next_line(char *line, int capacity, void *context) {
     else if (strlen(text) >= (size_t)capacity)
         error_set(reading->error, GPUFUSE_ERROR_INVALID, "it is over %d bytes long", capacity - 2);
     snprintf(line, (size_t)capacity, "%s", text);
+    for (char *mark = line; (mark = strchr(mark, '#')); mark++)
+        if (mark > line && isblank((unsigned char)mark[-1]))
+            *mark = ';'; /* inih's only mark for a comment after a value */
     return reading->error->code == GPUFUSE_OK ? line : NULL;
 }
 

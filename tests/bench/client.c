@@ -37,7 +37,7 @@ static bool client_open(struct client *client, const char *socket) {
     struct gpufuse_connect_options options = {.size = sizeof options, .socket = socket};
     struct gpufuse_builder *builder = gpufuse_builder_new();
     gpufuse_builder_input(builder, "x", GPUFUSE_F32, &shape, NULL);
-    gpufuse_builder_constant(builder, "bias", GPUFUSE_F32, &shape, NULL);
+    gpufuse_builder_constant(builder, "bias", GPUFUSE_F32, &shape);
     gpufuse_builder_op(builder, "Add", "biased", "x", "bias", NULL);
     gpufuse_builder_op(builder, "Gelu", "y", "biased", NULL);
     gpufuse_builder_output(builder, "y");

@@ -9,6 +9,7 @@ import msgpack
 import numpy as np
 
 import harness
+import service
 from measure import Job
 from rows import MEMORY_BOUND, Row
 from timing import batch_time, microseconds
@@ -124,3 +125,4 @@ def planning(bench):
 
 
 PARTS = {part.__name__: part for part in (transfer, start, lengths, interference, planning)}
+PARTS |= service.PARTS

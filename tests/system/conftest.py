@@ -11,6 +11,7 @@ import pytest
 import harness
 from graphs.runner import Checker
 from harness import Daemon
+from serving import Starter
 
 DEADLINE = 300  # seconds
 
@@ -92,6 +93,12 @@ def start_daemon(request):
             return daemon.start(wait)
 
         yield start
+
+
+@pytest.fixture
+def start(start_daemon, tmp_path):
+    """The same, with a configuration file, and with faults on request: see serving.Starter."""
+    return Starter(start_daemon, tmp_path)
 
 
 @pytest.fixture

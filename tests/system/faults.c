@@ -19,7 +19,7 @@ struct controls {
     /* Faults; 0 is none. */
     _Atomic int64_t failing_allocation, failing_call; /* by their counts */
     _Atomic int64_t stalled;                          /* no command seems to end */
-    _Atomic int64_t lost, hang_in_build, crash_in_build, crash_in_launch;
+    _Atomic int64_t lost, hang_in_build, hang_in_launch, crash_in_build, crash_in_launch;
     _Atomic int64_t largest_group;
     _Atomic int64_t idle_builds; /* kernels that are compiled now do nothing */
     _Atomic int64_t other_driver, nvidia_sm;
@@ -155,6 +155,8 @@ WRAP(cl_int, clSetKernelArg, cl_kernel kernel, cl_uint index, size_t size, const
 WRAP(cl_int, clEnqueueNDRangeKernel, cl_command_queue queue, cl_kernel kernel, cl_uint rank,
      const size_t *offset, const size_t *global, const size_t *local, EVENTS) {
     controls->launches++;
+    while (controls->hang_in_launch)
+        usleep(10000);
     if (controls->crash_in_launch)
         raise(SIGABRT);
     if (controls->largest_group && *local > (size_t)controls->largest_group)

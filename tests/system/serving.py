@@ -6,6 +6,7 @@ They use few workloads, since each new kernel costs PoCL half a second.
 import ctypes
 import mmap
 import os
+import signal
 import sqlite3
 from contextlib import closing, contextmanager
 
@@ -158,7 +159,7 @@ class Faults(ctypes.Structure):
         for name in (
             *("allocations", "calls", "objects", "arguments", "launches"),
             *("failing_allocation", "failing_call", "stalled", "lost"),
-            *("hang_in_build", "crash_in_build", "crash_in_launch"),
+            *("hang_in_build", "hang_in_launch", "crash_in_build", "crash_in_launch"),
             *("largest_group", "idle_builds", "other_driver", "nvidia_sm"),
         )
     ]
@@ -176,6 +177,12 @@ class Starter:
         for section, settings in sections.items():
             lines += [f"[{section}]", *(f"{key} = {value}" for key, value in settings.items())]
         self.file.write_text("\n".join(lines))
+
+    def reload(self, running, **sections):
+        before = running.log.count("reloaded")
+        self.configure(**sections)
+        running.process.send_signal(signal.SIGHUP)
+        harness.wait_until(lambda: running.log.count("reloaded") > before, "the reload")
 
     def __call__(self, *options, **settings):
         names = {"daemon", "user", "connection", "publish"} & set(settings)

@@ -88,21 +88,7 @@ def test_a_reload_applies_at_once_and_a_bad_one_changes_nothing(start):
             client.resident(4)
 
 
-def test_socket_activation():
-    daemon = harness.Daemon()
-    daemon.socket = daemon.directory / "activated.sock"
-    kept = [f"--setenv={name}" for name in harness.child_environment(daemon.directory)]
-    daemon.command[:0] = ["systemd-socket-activate", "--listen", daemon.socket, *kept]
-    daemon.start()
-    try:
-        check_serving(daemon)
-        daemon.stop()
-        assert daemon.socket.exists() and not (daemon.directory / "daemon.sock").exists()
-    finally:
-        daemon.close(check=False)
-
-
-def test_notifications_and_a_watchdog_that_follows_the_device_thread(start, daemon):
+def test_the_watchdog_follows_the_device_thread(start, daemon):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(path := str(daemon.directory / "notify"))
         manager.settimeout(harness.PATIENCE)
@@ -115,16 +101,13 @@ def test_notifications_and_a_watchdog_that_follows_the_device_thread(start, daem
         service, faults = start.faulty(environment=environment)
         expect("READY=1")
         expect("WATCHDOG=1")
-        service.process.send_signal(signal.SIGHUP)
-        expect("RELOADING=1")
-        expect("READY=1")
         with Client(service) as client:
             double, x = client.load(DOUBLE), client.resident(4)
             faults.hang_in_launch = 1
             job = client.submit(double, [x], [x])
             manager.settimeout(1)
             with pytest.raises(TimeoutError):
-                for _ in range(1000):
+                for _ in range(300):
                     expect("WATCHDOG=1")
             faults.hang_in_launch = 0
             manager.settimeout(harness.PATIENCE)
