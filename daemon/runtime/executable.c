@@ -146,25 +146,27 @@ static struct step *executable_start_tuned(const struct executable *executable,
 static bool executable_build(struct executable *executable, struct step **steps,
                              struct origin origin, struct gpufuse_error *error) {
     const struct plan *plan = executable->plan;
-    for (size_t i = 0; i < plan->unit_count; i++) {
+    size_t count = plan->unit_count;
+    for (size_t i = 0; i < count; i++) {
         steps[i] = executable_start_tuned(executable, &plan->units[i], origin);
         if (!steps[i])
             steps[i] = executable_start_general(executable, &plan->units[i], origin, error);
         if (!steps[i])
             return false;
-        executable->first_run_unit += plan->units[i].stage == STAGE_PREPARE;
     }
     if (!executable_place_buffers(executable, error))
         return false;
-    size_t first = executable->first_run_unit;
-    for (size_t i = 0; i < first; i++)
-        if (!executable_prepare(executable, &plan->units[i], &steps[i], error))
+    size_t first = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct unit *unit = &plan->units[i];
+        first += unit->stage == STAGE_PREPARE;
+        if (unit->stage == STAGE_PREPARE ? !executable_prepare(executable, unit, &steps[i], error)
+                                         : !step_finish_or_replace(&steps[i], plan, unit, error))
             return false;
-    for (size_t i = first; i < plan->unit_count; i++)
-        if (!step_finish_or_replace(&steps[i], plan, &plan->units[i], error))
-            return false;
+    }
+    executable->first_run_unit = first;
     executable->routine =
-        routine_create(executable->model->runtime, steps + first, plan->unit_count - first, error);
+        routine_create(executable->model->runtime, steps + first, count - first, error);
     return executable->routine != NULL;
 }
 

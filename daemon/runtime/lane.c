@@ -225,9 +225,9 @@ static cl_int batch_extend(struct batch *batch, struct lane *lane, int64_t slice
     if (command.reads_fault)
         command.transfer.host = lane_fault_word(lane, batch);
     cl_event *event = batch_is_full(batch, lane, slice) ? &batch->event : NULL;
-    if (command.launch)
-        return launch_enqueue(lane->queue, command.launch, job->places, done, piece, event);
-    return transfer_enqueue(lane->queue, &command.transfer, done, piece, event);
+    if (command.transfer.memory)
+        return transfer_enqueue(lane->queue, &command.transfer, done, piece, event);
+    return launch_enqueue(lane->queue, command.launch, job->places, done, piece, event);
 }
 
 struct batch *lane_enqueue(struct lane *lane, struct job *job, int64_t slice) {

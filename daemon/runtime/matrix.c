@@ -147,11 +147,12 @@ static bool matrix_step_prove(struct runtime *runtime, enum matrix_step step,
 void matrix_steps_prove(struct runtime *runtime) {
     enum matrix_step *best = &runtime->device.target.matrix;
     struct gpufuse_error error;
-    for (enum matrix_step step = MATRIX_MMA; step <= *best; step++) {
+    for (enum matrix_step step = MATRIX_MMA; step <= MATRIX_WGMMA && step <= *best; step++) {
         if (matrix_step_prove(runtime, step, &error))
             continue;
         *best = step - 1;
         log_write(LOG_WARNING, "the matrix step %s failed its self-test, so %s is used: %s",
                   matrix_step_name(step), matrix_step_name(*best), error.message);
+        return;
     }
 }

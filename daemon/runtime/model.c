@@ -67,14 +67,13 @@ void model_release(struct model *model) {
 
 static void operator_write(struct writer *writer, const char *name, size_t input_count,
                            enum gpufuse_dtype dtype, int rank) {
-    static const char *const inputs[] = {"source", "other"};
     static const char *const symbols[] = {"a", "b", "c", "d", "e", "f", "g", "h", "i"};
     writer_map(writer, NULL);
     writer_unsigned(writer, "version", 1);
     writer_array(writer, "inputs");
     for (size_t i = 0; i < input_count; i++) {
         writer_map(writer, NULL);
-        writer_text(writer, "name", inputs[i]);
+        writer_text(writer, "name", i ? "other" : "source");
         writer_dtype(writer, "dtype", dtype);
         writer_shape(writer, "shape", &(struct gpufuse_shape){.rank = rank}, symbols + i);
         writer_end(writer);
@@ -88,7 +87,7 @@ static void operator_write(struct writer *writer, const char *name, size_t input
     writer_text(writer, "op", name);
     writer_array(writer, "in");
     for (size_t i = 0; i < input_count; i++)
-        writer_text(writer, NULL, inputs[i]);
+        writer_text(writer, NULL, i ? "other" : "source");
     writer_end(writer);
     writer_array(writer, "out");
     writer_text(writer, NULL, "destination");

@@ -9,13 +9,14 @@
 #define MAX_LANES 4
 #define ROUND_BATCHES 8 /* enqueued between one flush and the next, at most */
 
-#define WINDOW (1 * MILLISECOND)       /* of work in flight, beyond two batches */
-#define HEAD_START (2 * MILLISECOND)   /* that a stream keeps over others by having been idle */
-#define SHORT_JOB (4 * MILLISECOND)    /* worth polling for */
-#define QUIET (2 * MILLISECOND)        /* before the background gets a turn */
-#define CONTENTION (1 * SECOND)        /* for which slices stay short after two clients met */
-#define LONGEST_NAP (20 * MILLISECOND) /* with work in flight: a failing driver may not call back  \
-                                        */
+#define WINDOW (1 * MILLISECOND)     /* of work in flight, beyond two batches */
+#define HEAD_START (2 * MILLISECOND) /* that a stream keeps over others by having been idle */
+#define SHORT_JOB (4 * MILLISECOND)  /* worth polling for */
+#define QUIET (2 * MILLISECOND)      /* before the background gets a turn */
+#define CONTENTION (1 * SECOND)      /* for which slices stay short after two clients met */
+#define LONGEST_NAP                                                                                \
+    (20 * MILLISECOND) /* with work in flight: a failing driver may not call back                  \
+                        */
 
 struct scheduler {
     struct runtime *runtime;
@@ -37,7 +38,7 @@ struct scheduler {
     int64_t in_flight; /* estimated nanoseconds */
     int64_t floor;     /* the `time` of the share last served */
     uint64_t last_connection;
-    int64_t last_progress, last_end, last_foreground, contended_until;
+    int64_t last_client_turn, last_progress, last_end, last_foreground, contended_until;
 };
 
 static int64_t later(int64_t a, int64_t b) {
@@ -184,10 +185,12 @@ static bool scheduler_has_room(const struct scheduler *scheduler, const struct s
 /* Each cut leaves part of the device idle for a moment, so slices are short only in company. */
 static int64_t scheduler_slice(struct scheduler *scheduler, const struct stream *stream,
                                int64_t now) {
-    if (stream->kind == STREAM_CLIENT && stream->origin.connection != scheduler->last_connection) {
-        if (now < scheduler->last_foreground + CONTENTION)
+    if (stream->kind == STREAM_CLIENT) {
+        if (stream->origin.connection != scheduler->last_connection &&
+            now < scheduler->last_client_turn + CONTENTION)
             scheduler->contended_until = now + CONTENTION;
         scheduler->last_connection = stream->origin.connection;
+        scheduler->last_client_turn = now;
     }
     bool company = stream->kind == STREAM_BACKGROUND ||
                    (now < scheduler->contended_until && !stream->next->timed);

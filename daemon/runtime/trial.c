@@ -32,15 +32,20 @@ static uint64_t buffer_room(const struct plan_buffer *buffer) {
     return (uint64_t)(buffer_lead(buffer) + buffer->highest + 1) * dtype_size(buffer->dtype);
 }
 
-/* Wide integers may be indices, so they are zero. */
-static union element made_up_element(enum gpufuse_dtype dtype, uint64_t *state) {
+/* Wide integers that may be indices are zero. A job's own tensors are none, unless they are
+ * checked. */
+static union element made_up_element(const struct plan *plan, const struct plan_buffer *buffer,
+                                     uint64_t *state) {
+    enum gpufuse_dtype dtype = buffer->dtype;
+    bool is_bound = buffer->role == BUFFER_INPUT || buffer->role == BUFFER_OUTPUT;
+    bool may_index = dtype_size(dtype) > 2 && (plan->may_fault || !is_bound);
     *state = *state * 6364136223846793005U + 1442695040888963407U;
     uint32_t bits = (uint32_t)(*state >> 32);
     if (dtype_is_float(dtype))
         return (union element){.real = bits / 2147483648.0 - 1};
     if (dtype == GPUFUSE_BOOL)
         return (union element){.integer = bits >> 31};
-    return (union element){.integer = dtype_size(dtype) <= 2 ? bits >> 25 : 0};
+    return (union element){.integer = may_index ? 0 : bits >> 25};
 }
 
 /* Uploads a pattern, and has the device double it until the buffer is full. */
@@ -53,7 +58,8 @@ static bool trial_fill(struct trial *trial, size_t index, struct gpufuse_error *
     if (buffer->role != BUFFER_TABLE) {
         uint64_t length = room / size < PATTERN_LENGTH ? room / size : PATTERN_LENGTH;
         for (size_t i = 0; i < length; i++)
-            element_store(buffer->dtype, trial->chunks, i, made_up_element(buffer->dtype, &state));
+            element_store(buffer->dtype, trial->chunks, i,
+                          made_up_element(trial->plan, buffer, &state));
         transfers[0].host = trial->chunks;
         transfers[0].bytes = length * size;
     }

@@ -36,6 +36,7 @@ static bool weights_drop_oldest(struct weights *weights, int64_t time) {
     struct weight *oldest = CONTAINER_OF(weights->idle.next, struct weight, idle);
     if (oldest->idle_since >= time)
         return false;
+    list_take(&weights->idle);
     weight_leave_idle(oldest);
     weight_destroy(oldest);
     return true;

@@ -132,7 +132,7 @@ static int reading_take(void *context, const char *section, const char *key, con
         return reading_publish(reading, key, text);
     for (size_t i = 0; i < SETTING_COUNT; i++) {
         const struct setting *setting = &known_settings[i];
-        uint64_t value;
+        uint64_t value = 0;
         if (strcmp(section, setting->section) != 0 || strcmp(key, setting->key) != 0)
             continue;
         if (reading->seen[i])

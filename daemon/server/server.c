@@ -141,7 +141,8 @@ static void server_stop(struct server *server) {
     if (server->stopping)
         return;
     sd_notify(0, "STOPPING=1");
-    server->stopping = server->runtime.stopping = true;
+    server->stopping = true;
+    server->runtime.stopping = true;
     uv_close((uv_handle_t *)&server->listener_poll, NULL);
     listener_close(&server->listener);
     publishers_stop(server);

@@ -1,5 +1,5 @@
-/* bench-floor [SELECTOR]: what small_job costs with no daemon in the way. It prints two lines: for a
- * round trip on a Unix socket, and for the bare OpenCL calls, from pinned memory and back. */
+/* bench-floor [SELECTOR]: what small_job costs with no daemon in the way. It prints two lines: for
+ * a round trip on a Unix socket, and for the bare OpenCL calls, from pinned memory and back. */
 #include "daemon/runtime/catalogue.h"
 #include "tests/bench/samples.h"
 
@@ -26,11 +26,13 @@ static void time_socket(struct samples *samples) {
     require(echo >= 0, "no process");
     close(ends[echo == 0 ? 1 : 0]);
     while (echo == 0)
-        if (read(ends[0], message, sizeof message) <= 0 || write(ends[0], message, sizeof message) < 0)
+        if (read(ends[0], message, sizeof message) <= 0 ||
+            write(ends[0], message, sizeof message) < 0)
             _exit(0);
     for (double end = microseconds_now() + DURATION, start; (start = microseconds_now()) < end;) {
         require(write(ends[1], message, sizeof message) > 0 &&
-                    read(ends[1], message, sizeof message) > 0, "no echo");
+                    read(ends[1], message, sizeof message) > 0,
+                "no echo");
         samples_add(samples, microseconds_now() - start);
     }
     close(ends[1]);

@@ -27,7 +27,7 @@ def crowd(command, count):
     for process in processes:
         process.stdin.close()
     lines = [process.stdout.readline() for process in processes]
-    if any([process.wait() for process in processes]):
+    if {process.wait() for process in processes} != {0}:
         raise RuntimeError(f"{command[0]} failed")
     return [json.loads(line) for line in lines]
 

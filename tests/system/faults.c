@@ -78,7 +78,8 @@ static cl_int enqueued(cl_int status, const cl_event *event) {
 }
 
 #define CALL(name, ...) (call_fails() ? CL_OUT_OF_RESOURCES : __real_##name(__VA_ARGS__))
-#define CREATE(name, ...) (call_fails() ? refused(status) : created(__real_##name(__VA_ARGS__, status)))
+#define CREATE(name, ...)                                                                          \
+    (call_fails() ? refused(status) : created(__real_##name(__VA_ARGS__, status)))
 #define ENQUEUE(name, ...) enqueued(CALL(name, __VA_ARGS__, count, list, event), event)
 #define EVENTS cl_uint count, const cl_event *list, cl_event *event
 #define QUERY size_t size, void *value, size_t *written
@@ -110,8 +111,8 @@ static char *source_made_idle(const char *source) {
 WRAP(cl_program, clCreateProgramWithSource, cl_context context, cl_uint count, const char **sources,
      const size_t *sizes, cl_int *status) {
     char *idle = controls->idle_builds ? source_made_idle(*sources) : NULL;
-    cl_program program =
-        CREATE(clCreateProgramWithSource, context, count, idle ? (const char **)&idle : sources, sizes);
+    cl_program program = CREATE(clCreateProgramWithSource, context, count,
+                                idle ? (const char **)&idle : sources, sizes);
     free(idle);
     return program;
 }
@@ -174,8 +175,8 @@ WRAP(cl_int, clEnqueueReadBuffer, cl_command_queue queue, cl_mem buffer, cl_bool
     return ENQUEUE(clEnqueueReadBuffer, queue, buffer, blocks, offset, size, host);
 }
 
-WRAP(cl_int, clEnqueueCopyBuffer, cl_command_queue queue, cl_mem from, cl_mem to, size_t from_offset,
-     size_t to_offset, size_t size, EVENTS) {
+WRAP(cl_int, clEnqueueCopyBuffer, cl_command_queue queue, cl_mem from, cl_mem to,
+     size_t from_offset, size_t to_offset, size_t size, EVENTS) {
     return ENQUEUE(clEnqueueCopyBuffer, queue, from, to, from_offset, to_offset, size);
 }
 
@@ -217,7 +218,8 @@ static void device_imitate_nvidia(cl_device_info what, void *value, size_t *writ
         *(cl_uint *)value = 0x10de;
     if (what == CL_DEVICE_EXTENSIONS)
         stpcpy(value, "cl_nv_device_attribute_query");
-    if (what == CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV || what == CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV) {
+    if (what == CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV ||
+        what == CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV) {
         int64_t sm = controls->nvidia_sm;
         *(cl_uint *)value = what == CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV ? sm / 10 : sm % 10;
         *written = sizeof(cl_uint);

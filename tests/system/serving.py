@@ -202,7 +202,7 @@ class Starter:
 
 
 def jam(client, faults):
-    """Leaves the device busy, with no room for the client's next job, until `stalled` is cleared."""
+    """Leaves the device too busy for the client's next job, until `stalled` is cleared."""
     x = client.resident(64)
     double = client.load(scaled(3.0))
     before, faults.stalled = faults.launches, 1

@@ -50,6 +50,7 @@ def test_after_a_restart_nothing_compiles_and_the_tuning_is_kept(start, cache):
     assert query(cache, "PRAGMA journal_mode") == [("wal",)]
 
 
+@pytest.mark.concurrent
 def test_a_kernel_that_many_ask_for_builds_once(start):
     daemon = start()
 
@@ -65,7 +66,10 @@ def test_a_kernel_that_many_ask_for_builds_once(start):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: data[: len(data) // 2], lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]],
+    [
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:],
+    ],
     ids=["cut short", "flipped"],
 )
 def test_a_damaged_binary_is_found_and_rebuilt(start, cache, damage):
@@ -85,9 +89,12 @@ def test_another_drivers_binaries_and_bundles_are_not_used(start, cache):
         bundle, driver = file.read(), client.status()["driver"]
     daemon, _ = start.faulty(cache=cache, faults={"other_driver": 1})
     assert builds(daemon) == (1, 0)
-    with Client(daemon) as client, wire.memfd(bundle, wire.SEALED) as file:
-        with refused("unsupported", driver):
-            client.call("cache_import", file)
+    with (
+        Client(daemon) as client,
+        wire.memfd(bundle, wire.SEALED) as file,
+        refused("unsupported", driver),
+    ):
+        client.call("cache_import", file)
 
 
 def test_a_bundle_starts_another_machine_with_no_compile(start, cache):

@@ -31,7 +31,11 @@ def whole_job(daemon):
     """From connecting to leaving, through weights, views, staging, the cache and the fault word."""
     with Client(daemon) as client:
         biased, lookup = client.load_with(BIASED, bias=ramp()), client.load(LOOKUP)
-        (x, _), (y, result), between = client.shared(ramp()), client.shared(ramp(2)), client.resident(4096)
+        (x, _), (y, result), between = (
+            client.shared(ramp()),
+            client.shared(ramp(2)),
+            client.resident(4096),
+        )
         at, _ = client.shared(np.array([7, 4095]))
         assert client.call("shapes", workload=biased, inputs=[x])["shapes"] == [[4096]]
         jobs = [client.submit(biased, [x], [between]), client.submit(lookup, [between, at], [y])]
@@ -66,7 +70,9 @@ def test_the_nth_fails_for_every_n(start, count, fault):
         setattr(faults, fault, 0)
         if getattr(faults, count) < target:
             break
-        harness.wait_until(lambda: is_at_rest(daemon, faults, objects), f"all to be freed at {n}", 20)
+        harness.wait_until(
+            lambda: is_at_rest(daemon, faults, objects), f"all to be freed at {n}", 20
+        )
     print(f"{n} {count}, of which {failures} failed the job")
     assert failures > 20
     whole_job(daemon)
@@ -87,7 +93,10 @@ def test_a_lost_device_fails_every_job_and_the_daemon_exits(start):
     daemon, faults = start.faulty()
     with Client(daemon) as client, Client(daemon) as other:
         x = other.resident(4)
-        jobs = {client: jam(client, faults), other: other.send("fill", destination=x, value=bytes(4))}
+        jobs = {
+            client: jam(client, faults),
+            other: other.send("fill", destination=x, value=bytes(4)),
+        }
         other.status()
         faults.lost = 1
         for each, job in jobs.items():
@@ -142,6 +151,7 @@ def test_a_killed_daemon_leaves_no_client_waiting_and_blames_no_kernel(start):
     assert query(daemon.cache, "PRAGMA integrity_check") == [("ok",)]
 
 
+@pytest.mark.concurrent
 def test_a_client_that_leaves_at_any_moment_leaves_nothing(start):
     daemon, faults = start.faulty("--target", "portable", daemon=KEEP_NOTHING)
     for steps in range(8):
@@ -192,6 +202,7 @@ def test_an_idle_client_costs_under_64_kib(start):
     assert each < 64
 
 
+@pytest.mark.concurrent
 def test_a_short_soak(start):
     figures = soak.kill_clients(start(tune="rapid"), clients=4, jobs=3000, seconds_between=0.05)
     assert figures["jobs"] >= 3000 and figures["kills"] > 0

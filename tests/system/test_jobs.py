@@ -77,6 +77,7 @@ def test_a_tensor_released_while_its_job_runs_lasts(client):
         client.run(double, [x], [y])
 
 
+@pytest.mark.concurrent
 def test_copies_and_fills_agree_with_numpy(client):
     """Random views of one shared and one resident tensor, overlapping or not, all pipelined."""
     dice, size = np.random.default_rng(1), 200
@@ -175,6 +176,7 @@ def test_a_refused_job_spoils_its_output_until_the_host_rewrites_it(client):
     assert (array == 10).all()
 
 
+@pytest.mark.concurrent
 def test_a_shape_is_read_after_the_job_that_writes_it(client):
     expand = client.load(workload({"x": [1], "to": ("i64", [1])}, ("Expand", "x", "to", "y")))
     x, size = client.upload(ramp(1) + 3), client.resident(1, dtype="i64")
@@ -187,13 +189,17 @@ def test_a_shape_is_read_after_the_job_that_writes_it(client):
         assert (client.download(y, count) == 3).all()
 
 
+@pytest.mark.concurrent
 def test_waiting_jobs_can_be_cancelled_or_miss_their_deadline(start):
     daemon, faults = start.faulty()
     with Client(daemon) as client:
         double, x = client.load(DOUBLE), client.upload(ramp(64))
         a, b, c = (client.resident(64) for _ in range(3))
         started = jam(client, faults)
-        cancelled, late = client.submit(double, [x], [a]), client.submit(double, [x], [b], deadline_ms=20)
+        cancelled, late = (
+            client.submit(double, [x], [a]),
+            client.submit(double, [x], [b], deadline_ms=20),
+        )
         reader = client.submit(double, [a], [a])
         patient = client.submit(double, [x], [c], deadline_ms=10**6)
         sync = client.send("sync")
@@ -213,6 +219,7 @@ def test_waiting_jobs_can_be_cancelled_or_miss_their_deadline(start):
         assert np.array_equal(client.download(c, 64), 2 * ramp(64))
 
 
+@pytest.mark.concurrent
 def test_an_offered_tensor_waits_for_the_jobs_before_the_offer(start):
     daemon, faults = start.faulty()
     with Client(daemon) as decoder, Client(daemon) as model, Client(daemon) as last:
@@ -224,7 +231,9 @@ def test_an_offered_tensor_waits_for_the_jobs_before_the_offer(start):
         ticket = decoder.call("tensor_offer", tensor=x)["ticket"]
         taken = model.call("tensor_accept", ticket=ticket)["tensor"]
         model.submit(own_double, [taken], [taken])
-        passed = last.call("tensor_accept", ticket=model.call("tensor_offer", tensor=taken)["ticket"])
+        passed = last.call(
+            "tensor_accept", ticket=model.call("tensor_offer", tensor=taken)["ticket"]
+        )
         copy = last.send("copy", source=passed["tensor"], destination=y)
         held = [each["device_bytes"] for each in last.status()["connections"]]
         faults.stalled = 0
@@ -241,7 +250,11 @@ def test_an_offered_tensor_waits_for_the_jobs_before_the_offer(start):
 def test_a_repeated_job_allocates_nothing_and_sets_no_argument(start, options):
     daemon, faults = start.faulty(*options)
     with Client(daemon) as client:
-        double, (x, _), (y, result) = client.load(DOUBLE), client.shared(ramp()), client.shared(ramp())
+        double, (x, _), (y, result) = (
+            client.load(DOUBLE),
+            client.shared(ramp()),
+            client.shared(ramp()),
+        )
         for _ in range(3):
             client.run(double, [x], [y])
         before = faults.allocations, faults.arguments, faults.launches + 50

@@ -126,7 +126,11 @@ def test_messages_nesting_and_operators(start):
 def test_a_thousand_lengths_cost_few_compiles_and_bounded_memory(start):
     daemon = start(daemon={"plans": 50})
     with Client(daemon) as client:
-        double, (x, _), (y, result) = client.load(DOUBLE), client.shared(ramp()), client.shared(ramp())
+        double, (x, _), (y, result) = (
+            client.load(DOUBLE),
+            client.shared(ramp()),
+            client.shared(ramp()),
+        )
         for length in range(1, 1001):
             client.run(double, *([{"tensor": each, "shape": [length]}] for each in (x, y)))
             assert np.array_equal(result[: length + 1], np.r_[2 * ramp(length), length])

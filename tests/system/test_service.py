@@ -17,6 +17,7 @@ def gpufused(directory, *options, status):
     return harness.run([harness.program("gpufused"), *options], directory, status=status)
 
 
+@pytest.mark.concurrent
 def test_sigterm_finishes_the_jobs_and_removes_the_socket(start):
     daemon, faults = start.faulty()
     with Client(daemon) as client, Client(daemon) as idle:
@@ -72,10 +73,13 @@ def test_bad_options(daemon, options, status, words):
 
 def test_a_listed_device_can_be_chosen_by_index_type_or_name(start, tmp_path):
     device = json.loads(gpufused(tmp_path, "--list-devices", status=0).stdout)["devices"][0]
-    for selector in filter(None, (str(device["index"]), device["type"], device["name"][2:], device["uuid"])):
+    for selector in filter(
+        None, (str(device["index"]), device["type"], device["name"][2:], device["uuid"])
+    ):
         assert status_of(start(device=selector))["device"] == device["name"]
 
 
+@pytest.mark.concurrent
 def test_a_reload_applies_at_once_and_a_bad_one_changes_nothing(start):
     daemon = start()
     with Client(daemon) as client:

@@ -32,6 +32,7 @@ SECRET = np.float32(1234.5)
 # Weights and published workloads
 
 
+@pytest.mark.concurrent
 def test_one_users_processes_share_weights_and_one_prepare_stage(start):
     ops = ("Exp", "w", "e"), ("MatMul", "e", "w", "p"), ("Add", "x", "p", "y")
     prepared = workload({"x": [16, 16]}, *ops, constants={"w": [16, 16]})
@@ -82,6 +83,7 @@ def test_idle_weights_wait_for_the_next_worker_within_bounds(start):
         assert client.status()["idle_weight_bytes"] == 0
 
 
+@pytest.mark.concurrent
 def test_idle_weights_and_the_pool_expire(start):
     daemon = start(daemon={"idle_seconds": 1})
     assert leave_weights(daemon)["weight_fills"] == 1
@@ -97,7 +99,9 @@ def test_a_published_workload_outlives_its_publisher_and_can_be_replaced(start):
     daemon = start()
     for value in (1, 2):
         with Client(daemon) as client:
-            client.call("publish", workload=client.load_with(BIASED, bias=0 * ramp() + value), name="b")
+            client.call(
+                "publish", workload=client.load_with(BIASED, bias=0 * ramp() + value), name="b"
+            )
     with Client(daemon) as client:
         opened = client.call("open", name="b")["workload"]
         assert client.status()["published"] == ["b"]

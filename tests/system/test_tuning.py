@@ -25,6 +25,7 @@ def test_a_new_shape_or_scalar_costs_no_compile(start):
         assert client.status()["compiles"] == 1
 
 
+@pytest.mark.concurrent
 def test_clients_that_come_and_go_make_a_shape_hot(start):
     daemon = start(tune="rapid", daemon={"hot_jobs": 3})
     assert [check_serving(daemon)["compiles"] for _ in range(2)] == [1, 1]
@@ -36,6 +37,7 @@ def test_clients_that_come_and_go_make_a_shape_hot(start):
     assert check_serving(daemon.restart())["compiles"] == 0
 
 
+@pytest.mark.concurrent
 def test_a_job_in_place_runs_once_while_the_tuner_works(start):
     daemon = start(tune="rapid", daemon={"hot_jobs": 1})
     with Client(daemon) as client:
@@ -92,6 +94,7 @@ def test_work_groups_too_large_for_a_kernel_give_way_to_smaller(start):
         assert np.array_equal(client.apply(double, ramp(2**16)), 2 * ramp(2**16))
 
 
+@pytest.mark.concurrent
 def test_tuning_keeps_to_the_quota_and_ends_with_its_client(start):
     daemon, faults = start.faulty(connection={"device_memory": "1M"})
     with Client(daemon) as client:

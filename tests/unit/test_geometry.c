@@ -4,7 +4,6 @@
 #include "proto/dtype.h"
 #include "tests/unit/unit.h"
 
-
 #define BYTES 256
 
 static int draw(uint64_t *state, int count) {
@@ -37,7 +36,8 @@ static void mark(int bytes[BYTES], const struct view *view, int axis, int64_t of
     for (int inner = axis + 1; inner < view->shape.rank; inner++)
         stride *= view->shape.dims[inner];
     for (int64_t i = 0; i < view->shape.dims[axis]; i++)
-        mark(bytes, view, axis + 1, offset + i * size * (view->strided ? view->strides[axis] : stride));
+        mark(bytes, view, axis + 1,
+             offset + i * size * (view->strided ? view->strides[axis] : stride));
 }
 
 static void overlap_is_exact(void **unused) {
