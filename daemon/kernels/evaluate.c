@@ -166,11 +166,16 @@ static struct value compute_gather(struct code *code, const struct node *node,
     return operand(code, node, 0, index_scale_add(code, chosen, gathering->stride, first));
 }
 
+static bool is_unstored(const struct code *code, const struct node *node, enum scalar scalar) {
+    return node->primitive == NODE_SCALAR && node->scalar == scalar &&
+           code->group->placements[node->id].buffer == NO_BUFFER;
+}
+
 struct value accumulate(struct code *code, enum scalar scalar, struct value total,
                         const struct node *node, const struct index *position) {
-    bool product = node->primitive == NODE_SCALAR && node->scalar == SCALAR_MULTIPLY &&
-                   !group_loads(code->group, node);
-    if (scalar != SCALAR_ADD || !product)
+    while (is_unstored(code, node, SCALAR_KEEP))
+        node = node->operands[0];
+    if (scalar != SCALAR_ADD || !is_unstored(code, node, SCALAR_MULTIPLY))
         return value_apply(code, scalar, (struct value[]){evaluate(code, node, position), total});
     struct value a = operand(code, node, 0, position);
     return value_multiply_add(code, a, operand(code, node, 1, position), total);
@@ -245,10 +250,20 @@ struct value evaluate(struct code *code, const struct node *node, const struct i
     return *(const struct value *)code_recall(code, placement, position);
 }
 
+/* A cast to a half type is left to the store, which rounds the same way. */
+static struct value compute_sink(struct code *code, const struct node *node,
+                                 const struct index *position) {
+    if (node->primitive == NODE_SCALAR && node->scalar == SCALAR_CAST &&
+        dtype_is_half(node->dtype) && dtype_widened(node->operands[0]->dtype) == GPUFUSE_F32 &&
+        !group_loads(code->group, node))
+        return operand(code, node, 0, position);
+    return compute_once(code, node, position);
+}
+
 void sinks_compute(struct code *code, int64_t count, const struct index *position) {
     for (size_t i = code->group->sink_count; i-- > 0;)
         if (code->group->sinks[i].node->count == count)
-            compute_once(code, code->group->sinks[i].node, position);
+            compute_sink(code, code->group->sinks[i].node, position);
 }
 
 void sinks_store(struct code *code, int64_t count, const struct index *position) {
@@ -258,7 +273,7 @@ void sinks_store(struct code *code, int64_t count, const struct index *position)
         if (sink->node->count == count)
             buffer_store(code, sink->buffer,
                          sink->scatter ? index_locate(code, sink->scatter, position) : position,
-                         compute_once(code, sink->node, position));
+                         compute_sink(code, sink->node, position));
     }
 }
 

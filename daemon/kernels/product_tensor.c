@@ -78,7 +78,7 @@ static void multiply_tiles(struct code *code, struct ring *ring, const struct su
          "for (int i = 0; i < %d; i++) {",
          ahead);
     fill_next_stage(code, ring);
-    emit(code, "}\n#pragma unroll 1\nfor (index at = begin; at < end; at += TILE_K) {");
+    emit(code, "}\nindex at = begin;\n#pragma unroll 1\ndo {");
     tiles_await(code, ahead - 1);
     if (!hopper)
         fill_next_stage(code, ring);
@@ -87,7 +87,8 @@ static void multiply_tiles(struct code *code, struct ring *ring, const struct su
     if (hopper)
         fill_next_stage(code, ring);
     matrix_await(code, sums, running);
-    emit(code, "reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;\n}");
+    emit(code, "reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;\n"
+               "} while ((at += TILE_K) < end);");
     matrix_await(code, sums, 0);
 }
 

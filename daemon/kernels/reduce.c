@@ -260,7 +260,7 @@ static struct launch write_reduce(struct code *code, int step) {
     else
         launch.groups = reduce.team.blocks;
     if (has_sinks(code->group, anchor->count)) {
-        emit(code, "if (has_row && member == 0 && part == 0) {");
+        emit(code, "if (has_row && member + part == 0) {");
         sinks_store(code, anchor->count, reduce.team.row);
         emit(code, "}");
     }
