@@ -112,6 +112,7 @@ static uint64_t command_piece(const struct command *command, const struct device
 static cl_int transfer_enqueue(cl_command_queue queue, const struct transfer *transfer,
                                uint64_t done, uint64_t bytes, cl_event *event) {
     static const cl_uint zeros[4] = {0};
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes a launch for NULL */
     cl_mem handle = transfer->memory->handle;
     size_t offset = transfer->offset + done;
     switch (transfer->kind) {
@@ -225,9 +226,9 @@ static cl_int batch_extend(struct batch *batch, struct lane *lane, int64_t slice
     if (command.reads_fault)
         command.transfer.host = lane_fault_word(lane, batch);
     cl_event *event = batch_is_full(batch, lane, slice) ? &batch->event : NULL;
-    if (command.transfer.memory)
-        return transfer_enqueue(lane->queue, &command.transfer, done, piece, event);
-    return launch_enqueue(lane->queue, command.launch, job->places, done, piece, event);
+    if (command.launch)
+        return launch_enqueue(lane->queue, command.launch, job->places, done, piece, event);
+    return transfer_enqueue(lane->queue, &command.transfer, done, piece, event);
 }
 
 struct batch *lane_enqueue(struct lane *lane, struct job *job, int64_t slice) {

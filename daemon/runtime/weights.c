@@ -18,10 +18,9 @@ struct weights {
 
 /* These three are called with the lock held. */
 
-static void weight_leave_idle(struct weight *weight) {
-    list_remove(&weight->idle);
-    weight->weights->idle_count--;
-    weight->weights->counts.idle_bytes -= weight->bytes;
+static void weights_count_out(struct weights *weights, struct weight *weight) {
+    weights->idle_count--;
+    weights->counts.idle_bytes -= weight->bytes;
 }
 
 static void weight_destroy(struct weight *weight) {
@@ -31,13 +30,11 @@ static void weight_destroy(struct weight *weight) {
 }
 
 static bool weights_drop_oldest(struct weights *weights, int64_t time) {
-    if (list_is_empty(&weights->idle))
+    struct list *first = weights->idle.next;
+    if (first == &weights->idle || CONTAINER_OF(first, struct weight, idle)->idle_since >= time)
         return false;
-    struct weight *oldest = CONTAINER_OF(weights->idle.next, struct weight, idle);
-    if (oldest->idle_since >= time)
-        return false;
-    list_take(&weights->idle);
-    weight_leave_idle(oldest);
+    struct weight *oldest = CONTAINER_OF(list_take(&weights->idle), struct weight, idle);
+    weights_count_out(weights, oldest);
     weight_destroy(oldest);
     return true;
 }
@@ -98,7 +95,8 @@ static struct weight *weights_hold(struct weights *weights, struct quota *quota,
     if (!quota_charge(quota, RESOURCE_DEVICE_MEMORY, bytes, &receipt, error))
         return NULL;
     if (weight) {
-        weight_leave_idle(weight);
+        list_remove(&weight->idle);
+        weights_count_out(weights, weight);
     } else if ((weight = allocate(1, sizeof *weight, error))) {
         *weight = (struct weight){.entry.key = *key, .weights = weights, .bytes = bytes};
         table_insert(&weights->table, &weight->entry);
