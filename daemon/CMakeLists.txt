@@ -14,10 +14,7 @@ add_library(gpufuse-daemon STATIC
   server/mailbox.c server/operands.c server/plans.c server/publishing.c server/queue.c
   server/reports.c server/request.c server/server.c server/submission.c server/tensor.c
   server/upkeep.c server/workload.c)
-target_link_libraries(gpufuse-daemon PUBLIC gpufuse-graph PkgConfig::DAEMON Threads::Threads)
+target_link_libraries(gpufuse-daemon PUBLIC gpufuse-compiler PkgConfig::DAEMON Threads::Threads)
 
-if(TARGET gpufuse-compiler)
-  target_link_libraries(gpufuse-daemon PUBLIC gpufuse-compiler)
-  add_executable(gpufused main.c)
-  target_link_libraries(gpufused PRIVATE gpufuse-daemon)
-endif()
+add_executable(gpufused main.c)
+target_link_libraries(gpufused PRIVATE gpufuse-daemon)
