@@ -43,7 +43,7 @@ static void sync_reports_once_the_failure_that_nobody_waited_for(void **state) {
     struct gpufuse_tensor *wrong =
         gpufuse_tensor_shared(f->connection, GPUFUSE_I32, VECTOR(COUNT), &f->error);
     gpufuse_job_free(gpufuse_submit(f->increment, &wrong, &wrong, NULL, &f->error));
-    assert_refused(f, gpufuse_sync(f->connection, &f->error), GPUFUSE_ERROR_INVALID, "\"x\"");
+    assert_refused(f, gpufuse_sync(f->connection, &f->error), GPUFUSE_ERROR_INVALID, "is i32");
     assert_false(gpufuse_run(f->increment, &wrong, &wrong, &f->error));
     assert_true(gpufuse_sync(f->connection, &f->error));
     gpufuse_tensor_free(wrong);
