@@ -119,11 +119,15 @@ static void search_screen_all(struct search *search) {
     const struct search_request *request = &search->request;
     bool background = request->stream->kind == STREAM_BACKGROUND;
     size_t width = background ? 1 : programs_width(request->runtime->programs);
-    int64_t end = clock_now() + efforts[request->effort].budget;
+    int64_t budget = efforts[request->effort].budget, end = clock_now() + budget;
     for (size_t at = 0; at < search->count && clock_now() < end && !search_is_abandoned(search);
-         at += width)
+         at += width) {
+        double time_spent = 1 - (double)(end - clock_now()) / (double)budget;
+        request->progress(request->context, fmax((double)at / (double)search->count, time_spent));
         search_screen_wave(search, &search->entrants[at],
                            search->count - at < width ? search->count - at : width);
+    }
+    request->progress(request->context, 1);
 }
 
 static int compare_times(const void *a, const void *b) {

@@ -16,6 +16,8 @@ struct search_request {
     enum effort effort;
     const struct plan *plan;
     const struct unit *unit;
+    void (*progress)(void *context, double fraction); /* of the screening; from 0 to 1 */
+    void *context;
 };
 
 /* Blocks. `tuning` comes with its key, and is filled in. Returns the winner: the general kernel, if

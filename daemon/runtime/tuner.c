@@ -11,12 +11,34 @@ struct outcome {
     struct step *step;
 };
 
+struct place {
+    const struct tune_request *request;
+    const struct unit *unit;
+};
+
+/* Progress is counted in hundredths of a unit, of which screening is the first ninety. */
+static void place_report(void *context, double screened) {
+    const struct place *place = context;
+    const struct tune_request *request = place->request;
+    const struct plan *plan = request->executable->plan;
+    size_t first = request->executable->first_run_unit;
+    size_t done = 100 * ((size_t)(place->unit - plan->units) - first) + (size_t)(90 * screened);
+    if (request->progress)
+        request->progress(request->context, done, 100 * (plan->unit_count - first));
+}
+
 /* Searches, and records a specialised winner. */
 static bool outcome_search(struct outcome *outcome, const struct tune_request *request,
                            const struct unit *unit, struct gpufuse_error *error) {
     struct runtime *runtime = request->executable->model->runtime;
-    struct search_request search = {runtime,         request->stream,           request->quota,
-                                    request->effort, request->executable->plan, unit};
+    struct search_request search = {runtime,
+                                    request->stream,
+                                    request->quota,
+                                    request->effort,
+                                    request->executable->plan,
+                                    unit,
+                                    place_report,
+                                    &(struct place){request, unit}};
     struct step *step = outcome->step = search_run(&search, &outcome->tuning, error);
     if (!step)
         return false;
@@ -84,8 +106,6 @@ bool tuner_run(const struct tune_request *request, struct writer *report,
     struct outcome *outcomes = allocate(count, sizeof *outcomes, error);
     bool tuned = outcomes != NULL;
     for (size_t i = 0; tuned && i < count; i++) {
-        if (request->progress)
-            request->progress(request->context, i, count);
         tuned = tuner_decide(request, outcomes, i, error) &&
                 executable_replace(executable, i, outcomes[i].step, error);
         if (tuned && report)
