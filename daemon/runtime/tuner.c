@@ -11,18 +11,18 @@ struct outcome {
     struct step *step;
 };
 
-struct place {
+struct position {
     const struct tune_request *request;
     const struct unit *unit;
 };
 
 /* Progress is counted in hundredths of a unit, of which screening is the first ninety. */
-static void place_report(void *context, double screened) {
-    const struct place *place = context;
-    const struct tune_request *request = place->request;
+static void position_report(void *context, double screened) {
+    const struct position *position = context;
+    const struct tune_request *request = position->request;
     const struct plan *plan = request->executable->plan;
     size_t first = request->executable->first_run_unit;
-    size_t done = 100 * ((size_t)(place->unit - plan->units) - first) + (size_t)(90 * screened);
+    size_t done = 100 * ((size_t)(position->unit - plan->units) - first) + (size_t)(90 * screened);
     if (request->progress)
         request->progress(request->context, done, 100 * (plan->unit_count - first));
 }
@@ -37,8 +37,8 @@ static bool outcome_search(struct outcome *outcome, const struct tune_request *r
                                     request->effort,
                                     request->executable->plan,
                                     unit,
-                                    place_report,
-                                    &(struct place){request, unit}};
+                                    position_report,
+                                    &(struct position){request, unit}};
     struct step *step = outcome->step = search_run(&search, &outcome->tuning, error);
     if (!step)
         return false;
