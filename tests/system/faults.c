@@ -5,7 +5,6 @@
 
 #include <CL/cl_ext.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -128,7 +127,7 @@ WRAP(cl_int, clBuildProgram, cl_program program, cl_uint count, const cl_device_
     while (controls->hang_in_build)
         usleep(10000);
     if (controls->crash_in_build)
-        raise(SIGABRT);
+        abort();
     return CALL(clBuildProgram, program, count, devices, options, notify, context);
 }
 
@@ -159,7 +158,7 @@ WRAP(cl_int, clEnqueueNDRangeKernel, cl_command_queue queue, cl_kernel kernel, c
     while (controls->hang_in_launch)
         usleep(10000);
     if (controls->crash_in_launch)
-        raise(SIGABRT);
+        abort();
     if (controls->largest_group && *local > (size_t)controls->largest_group)
         return CL_INVALID_WORK_GROUP_SIZE;
     return ENQUEUE(clEnqueueNDRangeKernel, queue, kernel, rank, offset, global, local);

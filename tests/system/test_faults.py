@@ -110,12 +110,12 @@ def test_a_kernel_that_brought_the_daemon_down_does_not_again(start, fault):
     daemon, faults = start.faulty(daemon={"hang_seconds": 1} if fault == "stalled" else {})
     with Client(daemon) as client:
         client.check_serving()
-        negate, x = client.load(NEGATE), client.resident(4096)
+        negate, x, y = client.load(NEGATE), client.resident(4096), client.resident(4096)
         if fault == "hang_in_build":
             start.reload(daemon, daemon={"build_seconds": 1})
         setattr(faults, fault, 1)
         with pytest.raises(ConnectionError) if "crash" in fault else refused("device", "hung"):
-            client.run(negate, [x], [x])
+            client.run(negate, [x], [y])
     assert daemon.wait() != 0
     setattr(faults, fault, 0)
     start.configure()
