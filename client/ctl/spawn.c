@@ -79,7 +79,7 @@ static int listen_at(const char *path, struct gpufuse_error *error) {
     int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (listener >= 0 &&
         bind(listener, (struct sockaddr *)addresses.list, sizeof *addresses.list) == 0 &&
-        listen(listener, 1) == 0)
+        listen(listener, SOMAXCONN) == 0)
         return listener;
     error_from_errno(error, "cannot listen at %s", path);
     if (listener >= 0)
@@ -88,7 +88,7 @@ static int listen_at(const char *path, struct gpufuse_error *error) {
 }
 
 /* The socket listens before the daemon starts, so there is nothing to poll: connecting waits for
- * the daemon, and fails if it exits. The socket's name is gone again once it has been used. */
+ * the daemon, and fails if it exits. */
 static struct gpufuse_connection *start_and_connect(struct session *session, const char *path) {
     const char *arguments[7] = {NULL, "--quiet"}, **next = arguments + 2;
     if ((next[1] = session_option(session, OPTION_INSTANCE)))
@@ -107,6 +107,25 @@ static struct gpufuse_connection *start_and_connect(struct session *session, con
     return connection;
 }
 
+/* The socket must last as long as the daemon, which connects to it to publish. A child removes it
+ * when this process ends, however that happens: the end closes a pipe that the child is reading. */
+static void remove_at_exit(const char *directory, const char *path) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return;
+    if (fork() != 0) {
+        close(ends[0]);
+        return;
+    }
+    setsid(); /* out of reach of the terminal's signals */
+    dup2(ends[0], STDIN_FILENO);
+    closefrom(STDOUT_FILENO);
+    while (read(STDIN_FILENO, &(char){0}, 1) > 0)
+        continue;
+    unlink(path);
+    _exit(rmdir(directory) < 0);
+}
+
 struct gpufuse_connection *spawn_private(struct session *session) {
     const char *parent = getenv("TMPDIR");
     /* A socket's path is short. */
@@ -118,10 +137,8 @@ struct gpufuse_connection *spawn_private(struct session *session) {
         return NULL;
     }
     const char *path = session_format(session, "%s/socket", directory);
-    struct gpufuse_connection *connection = start_and_connect(session, path);
-    unlink(path);
-    rmdir(directory);
-    return connection;
+    remove_at_exit(directory, path);
+    return start_and_connect(session, path);
 }
 
 json_t *spawn_list_devices(struct session *session) {

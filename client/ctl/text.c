@@ -34,6 +34,8 @@ struct phrase phrase_duration(double microseconds) {
         const char *name;
         double next;
     } units[] = {{"us", 1000}, {"ms", 1000}, {"s", 60}, {"min", 60}, {"h", 24}, {"days", 0}};
+    if (microseconds == 0)
+        return (struct phrase){"0 s"};
     double value = microseconds;
     int unit = 0;
     for (; units[unit].next > 0 && value >= units[unit].next; unit++)

@@ -43,4 +43,5 @@ void signal_daemon(int signal);
 int run_workload_tests(void);
 int run_tensor_tests(void);
 int run_job_tests(void);
+int run_memory_tests(void);
 int run_failure_tests(void);

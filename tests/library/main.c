@@ -63,5 +63,6 @@ int main(void) {
     int failed = run_workload_tests();
     failed += run_tensor_tests();
     failed += run_job_tests();
+    failed += run_memory_tests();
     return failed + run_failure_tests(); /* last, as it ends by killing the daemon */
 }

@@ -150,8 +150,8 @@ def test_an_input_that_decides_a_shape_must_be_bound(daemon, target):
     assert daemon.report(*command, "-i", "s=s.npy")["outputs"][0]["shape"] == [2, 6]
 
 
-def test_a_private_daemon_uses_the_users_cache_and_leaves_nothing(ctl, tmp_path):
-    environment = {"XDG_CACHE_HOME": tmp_path / "cache", "TMPDIR": None}
+def test_a_private_daemon_uses_the_users_cache(ctl, tmp_path):
+    environment = {"XDG_CACHE_HOME": tmp_path / "cache"}
     command = ["bench", "w.json", "--dim", "rows=100", "--private", "--seconds", "0"]
     done = ctl(*command, "--json", environment=environment)
     cold = json.loads(done.stdout)
@@ -160,6 +160,29 @@ def test_a_private_daemon_uses_the_users_cache_and_leaves_nothing(ctl, tmp_path)
     assert "0 compiled, 1 from the cache" in ctl(*command, environment=environment).stdout
     assert (tmp_path / "cache/gpufuse/default.db").exists()
     assert not (tmp_path / "cache/gpufuse/default.db-wal").exists()
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_private_daemon_leaves_nothing_behind(tmp_path_factory, killed):
+    scratch = tmp_path_factory.mktemp("t")
+    command = [harness.program("gpufusectl"), "bench", "w.json", "--dim", "rows=100", "--private"]
+    command += ["--seconds", "100" if killed else "0"]
+    environment = harness.child_environment(Path.cwd(), {"TMPDIR": scratch})
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE) as process:
+        if killed:
+            harness.wait_until(Path("gpufuse/default.db").exists, "the daemon to start")
+            assert list(scratch.glob("gpufuse-*/socket"))
+            process.kill()
+        assert process.stderr.read() == b""  # which ends when the daemon has gone too
+    harness.wait_until(lambda: not list(scratch.glob("gpufuse-*")), "the socket's removal")
+
+
+def test_a_private_daemon_publishes_from_the_users_configuration(ctl, tmp_path):
+    save(WORKLOAD | {"constants": [WORKLOAD["constants"][0] | {"data": B.tolist()}]})
+    Path("gpufuse").mkdir()
+    Path("gpufuse/gpufused.conf").write_text("[publish]\nhalve = ../w.json\n")
+    command = ["submit", "@halve", "-i", "x=x.npy", "--private"]
+    assert " = 0.5 1.5 " in ctl(*command, environment={"XDG_CONFIG_HOME": tmp_path}).stdout
 
 
 def test_a_private_daemon_that_cannot_start_says_why(ctl):
