@@ -21,6 +21,10 @@ struct device {
     bool is_simulator;  /* Oclgrind, which takes one build at a time */
 };
 
+static inline bool device_uses_host_cores(const struct device *device) {
+    return device->is_cpu || device->is_simulator;
+}
+
 /* `selector` is as for --device, and `target` the name of a record whose style of kernel is to be
  * used in place of the device's own. Either may be NULL. */
 bool device_open(struct device *device, const char *selector, const char *target,

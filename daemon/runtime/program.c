@@ -290,7 +290,7 @@ struct programs *programs_create(struct runtime *runtime, struct gpufuse_error *
         free(programs);
         return NULL;
     }
-    if (!runtime->device.is_cpu && !runtime->device.is_simulator)
+    if (!device_uses_host_cores(&runtime->device))
         workers_post_spare(programs->builders, &programs->warming, programs_warm);
     return programs;
 }

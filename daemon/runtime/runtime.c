@@ -102,7 +102,7 @@ bool runtime_has_tasks(struct runtime *runtime) {
 
 int64_t runtime_spin_time(const struct runtime *runtime) {
     /* On a CPU device, polling would take a core from the kernels. */
-    bool shares_cores = runtime->device.is_cpu || runtime->device.is_simulator;
+    bool shares_cores = device_uses_host_cores(&runtime->device);
     return shares_cores ? 0 : (int64_t)runtime->settings->spin_microseconds * MICROSECOND;
 }
 

@@ -14,9 +14,10 @@
 #define SHORT_JOB (4 * MILLISECOND)  /* worth polling for */
 #define QUIET (2 * MILLISECOND)      /* before the background gets a turn */
 #define CONTENTION (1 * SECOND)      /* for which slices stay short after two clients met */
-#define LONGEST_NAP                                                                                \
-    (20 * MILLISECOND) /* with work in flight: a failing driver may not call back                  \
-                        */
+
+#define SHORTEST_NAP (20 * MICROSECOND)
+#define LONGEST_NAP (1 * MILLISECOND)
+#define CALLBACK_PATIENCE (20 * MILLISECOND) /* a failing driver may never call back */
 
 struct scheduler {
     struct runtime *runtime;
@@ -26,7 +27,7 @@ struct scheduler {
     pthread_mutex_t lock;
     pthread_cond_t woken;
     struct list inbox;
-    atomic_bool has_news;
+    atomic_bool has_news, awaits_short_job;
     bool stopping, is_asked;
     size_t callbacks; /* that the driver has yet to make */
 
@@ -261,7 +262,7 @@ static void CL_CALLBACK scheduler_on_event(cl_event event, cl_int state, void *c
 }
 
 static void scheduler_ask_for_callback(struct scheduler *scheduler, struct batch *batch) {
-    if (!batch || batch->has_callback)
+    if (batch->has_callback)
         return;
     batch->has_callback = true;
     cl_int status = clSetEventCallback(batch->event, CL_COMPLETE, scheduler_on_event, scheduler);
@@ -288,14 +289,34 @@ static void scheduler_nap(struct scheduler *scheduler, int64_t until) {
     pthread_cond_timedwait(&scheduler->woken, &scheduler->lock, &time);
 }
 
+/* NVIDIA's callbacks can come 20 ms late. So on a GPU the thread naps instead: for longer, the
+ * longer the batch should still take, or has already taken. */
+static int64_t scheduler_plan_nap(struct scheduler *scheduler, int64_t now) {
+    if (scheduler->batch_count == 0)
+        return QUIET;
+    bool calls_back = device_uses_host_cores(&scheduler->runtime->device);
+    int64_t nap = calls_back ? CALLBACK_PATIENCE : LONGEST_NAP;
+    for (size_t i = 0; i <= scheduler->lane_count; i++) {
+        struct batch *batch = lane_oldest(&scheduler->lanes[i]);
+        if (!batch)
+            continue;
+        int64_t waited = now - later(batch->enqueued_at, scheduler->last_end);
+        int64_t fitting = later(later((batch->estimate - waited) / 2, waited / 32), SHORTEST_NAP);
+        if (calls_back)
+            scheduler_ask_for_callback(scheduler, batch);
+        else if (fitting < nap)
+            nap = fitting;
+    }
+    return nap;
+}
+
 static void scheduler_sleep(struct scheduler *scheduler, int64_t now) {
-    for (size_t i = 0; i <= scheduler->lane_count; i++)
-        scheduler_ask_for_callback(scheduler, lane_oldest(&scheduler->lanes[i]));
+    int64_t nap = scheduler_plan_nap(scheduler, now);
     pthread_mutex_lock(&scheduler->lock);
     if (!scheduler->has_news && list_is_empty(&scheduler->streams))
         pthread_cond_wait(&scheduler->woken, &scheduler->lock);
     else if (!scheduler->has_news)
-        scheduler_nap(scheduler, now + (scheduler->batch_count > 0 ? LONGEST_NAP : QUIET));
+        scheduler_nap(scheduler, now + nap);
     pthread_mutex_unlock(&scheduler->lock);
 }
 
@@ -314,7 +335,10 @@ static void *scheduler_main(void *argument) {
         int64_t now = clock_now();
         if (progress)
             scheduler->last_progress = now;
-        else if (!scheduler_should_poll(scheduler, now))
+        bool polls = scheduler_should_poll(scheduler, now);
+        if (scheduler->awaits_short_job != (polls && scheduler->batch_count > 0))
+            scheduler->awaits_short_job = !scheduler->awaits_short_job;
+        if (!progress && !polls)
             scheduler_sleep(scheduler, now);
     }
     return NULL;
@@ -381,6 +405,10 @@ void scheduler_wake(struct scheduler *scheduler) {
     pthread_mutex_lock(&scheduler->lock);
     scheduler_signal(scheduler);
     pthread_mutex_unlock(&scheduler->lock);
+}
+
+bool scheduler_awaits_short_job(struct scheduler *scheduler) {
+    return scheduler->awaits_short_job;
 }
 
 bool scheduler_answers(struct scheduler *scheduler) {

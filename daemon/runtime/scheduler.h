@@ -22,6 +22,9 @@ void scheduler_submit(struct scheduler *scheduler, struct job *job);
 /* Makes it look again at withdrawn jobs and abandoned streams. */
 void scheduler_wake(struct scheduler *scheduler);
 
+/* Whether it is polling for a job that should end within moments. */
+bool scheduler_awaits_short_job(struct scheduler *scheduler);
+
 /* Whether the device thread has been round its loop since the last call. */
 bool scheduler_answers(struct scheduler *scheduler);
 

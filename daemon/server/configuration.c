@@ -44,7 +44,7 @@ static const struct setting {
     {"daemon", "idle_seconds", AT(idle_seconds), FORM_TIME, 300},
     {"daemon", "hang_seconds", AT(hang_seconds), FORM_TIME, 60},
     {"daemon", "build_seconds", AT(build_seconds), FORM_TIME, 600},
-    {"daemon", "spin_microseconds", AT(spin_microseconds), FORM_TIME, 300},
+    {"daemon", "spin_microseconds", AT(spin_microseconds), FORM_TIME, 1000},
     {"daemon", "tune", AT(tune), FORM_TUNE, TUNE_NORMAL},
     {"daemon", "hot_jobs", AT(hot_jobs), FORM_COUNT, 8},
 };

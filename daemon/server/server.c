@@ -204,9 +204,10 @@ static _Noreturn void server_give_up(struct server *server, const struct gpufuse
     _exit(EXIT_FAILURE);
 }
 
-/* Waking takes longer than a small job, so for a moment after any work the loop polls. */
+/* Waking takes longer than a small job, so the loop polls during one, and for a moment after. */
 static void server_turn(struct server *server) {
-    bool polls = clock_now() < server->last_activity + runtime_spin_time(&server->runtime);
+    bool polls = scheduler_awaits_short_job(server->runtime.scheduler) ||
+                 clock_now() < server->last_activity + runtime_spin_time(&server->runtime);
     server->mailbox.is_polled = polls;
     uv_run(&server->loop, polls || server->mailbox.has_mail ? UV_RUN_NOWAIT : UV_RUN_ONCE);
     const struct gpufuse_error *verdict = watchdog_verdict(server->runtime.watchdog);

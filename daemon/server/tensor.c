@@ -65,7 +65,7 @@ static bool making_map(struct making *making, struct gpufuse_error *error) {
     tensor->memory_offset = lead;
     if (runtime->device.shares_memory && bytes <= runtime->device.target.max_buffer_bytes)
         return (tensor->memory = memory_wrap(runtime->allocator, mapping, bytes, error)) != NULL;
-    if (!runtime->device.is_cpu && !runtime->device.is_simulator) /* failing that, it is slower */
+    if (!device_uses_host_cores(&runtime->device)) /* failing that, it is slower */
         pin_create(&runtime->device, runtime->pinning, mapping, bytes, &tensor->pin, NULL);
     return true;
 }

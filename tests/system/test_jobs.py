@@ -190,6 +190,18 @@ def test_a_shape_is_read_after_the_job_that_writes_it(client):
 
 
 @pytest.mark.concurrent
+@pytest.mark.parametrize("spin", [0, 1000])
+def test_a_gpus_way_of_pinning_polling_and_napping(start, spin):
+    settings = {"daemon": {"spin_microseconds": spin}, "faults": {"nvidia_sm": 70}}
+    with Client(start.faulty("--target", "portable", **settings)[0]) as client:
+        double = client.load(DOUBLE)
+        for count in (64, 2**22):
+            x, array = client.shared(ramp(count))
+            client.wait([client.submit(double, [x], [x]) for _ in range(8)][-1])
+            assert np.array_equal(array, 256 * ramp(count))
+
+
+@pytest.mark.concurrent
 def test_waiting_jobs_can_be_cancelled_or_miss_their_deadline(start):
     daemon, faults = start.faulty()
     with Client(daemon) as client:
