@@ -1,5 +1,6 @@
 /* gpufused: its options, and where its files are. The rest is daemon/server. */
 #include "daemon/base/log.h"
+#include "daemon/runtime/assistants.h"
 #include "daemon/runtime/catalogue.h"
 #include "daemon/runtime/matrix.h"
 #include "daemon/server/server.h"
@@ -36,6 +37,7 @@ static const char usage[] =
 
 struct arguments {
     const char *socket, *instance;
+    bool assists; /* another daemon has started this process to compile for it */
     struct server_options server;
     char cache_path[PATH_MAX], configuration_path[PATH_MAX];
 };
@@ -48,19 +50,13 @@ static int refuse_usage(const char *complaint, const char *word) {
 /* An exit status, or CARRY_ON. */
 static int arguments_parse(struct arguments *arguments, int count, char **words) {
     static const struct option options[] = {
-        {"socket", required_argument, NULL, 0},
-        {"instance", required_argument, NULL, 0},
-        {"cache", required_argument, NULL, 0},
-        {"config", required_argument, NULL, 0},
-        {"device", required_argument, NULL, 0},
-        {"tune", required_argument, NULL, 0},
-        {"target", required_argument, NULL, 0},
-        {"matrix", required_argument, NULL, 0},
-        {"list-devices", no_argument, NULL, 'l'},
-        {"version", no_argument, NULL, 'v'},
-        {"help", no_argument, NULL, 'h'},
-        {"quiet", no_argument, NULL, 'q'},
-        {0},
+        {"socket", required_argument, NULL, 0},   {"instance", required_argument, NULL, 0},
+        {"cache", required_argument, NULL, 0},    {"config", required_argument, NULL, 0},
+        {"device", required_argument, NULL, 0},   {"tune", required_argument, NULL, 0},
+        {"target", required_argument, NULL, 0},   {"matrix", required_argument, NULL, 0},
+        {"list-devices", no_argument, NULL, 'l'}, {"version", no_argument, NULL, 'v'},
+        {"help", no_argument, NULL, 'h'},         {"quiet", no_argument, NULL, 'q'},
+        {"assist", no_argument, NULL, 'a'},       {0},
     };
     struct server_options *server = &arguments->server;
     const char *matrix = matrix_step_name(MATRIX_WGMMA);
@@ -73,8 +69,9 @@ static int arguments_parse(struct arguments *arguments, int count, char **words)
             return catalogue_print(stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
         if (found == 'v' || found == 'h')
             return fputs(found == 'h' ? usage : "gpufused " GPUFUSE_VERSION "\n", stdout) == EOF;
-        if (found == 'q') {
-            setlogmask(LOG_UPTO(LOG_WARNING));
+        if (found == 'q' || found == 'a') {
+            setlogmask(LOG_UPTO(found == 'q' ? LOG_WARNING : LOG_ERR));
+            arguments->assists |= found == 'a';
             continue;
         }
         if (found != 0)
@@ -145,15 +142,20 @@ static void raise_descriptor_limit(void) {
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
+static bool run(struct arguments *arguments, struct gpufuse_error *error) {
+    if (arguments->assists)
+        return assistant_serve(&arguments->server.runtime, error);
+    raise_descriptor_limit();
+    return arguments_complete(arguments, error) && server_run(&arguments->server, error);
+}
+
 int main(int count, char **words) {
     struct arguments arguments = {0};
     struct gpufuse_error error = {GPUFUSE_ERROR_SYSTEM, "libsodium cannot start"};
     int status = arguments_parse(&arguments, count, words);
     if (status != CARRY_ON)
         return status;
-    raise_descriptor_limit();
-    if (sodium_init() >= 0 && arguments_complete(&arguments, &error) &&
-        server_run(&arguments.server, &error))
+    if (sodium_init() >= 0 && run(&arguments, &error))
         return EXIT_SUCCESS;
     log_write(LOG_ERR, "%s", error.message);
     return EXIT_FAILURE;

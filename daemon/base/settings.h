@@ -23,7 +23,7 @@ enum tune_mode { TUNE_OFF, TUNE_RAPID, TUNE_NORMAL, TUNE_EXHAUSTIVE };
 struct settings {
     _Atomic uint64_t user[RESOURCE_COUNT], connection[RESOURCE_COUNT];
     _Atomic uint64_t device_memory, message_size, nesting, operators, cache_size;
-    _Atomic uint64_t plans, programs, pool_size, idle_weights, idle_seconds;
+    _Atomic uint64_t plans, programs, assistants, pool_size, idle_weights, idle_seconds;
     _Atomic uint64_t hang_seconds, build_seconds, spin_microseconds;
     _Atomic uint64_t tune; /* an enum tune_mode */
     _Atomic uint64_t hot_jobs;

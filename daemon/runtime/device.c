@@ -79,7 +79,7 @@ static void device_read_target(struct device *device) {
         .argument_bytes = device_number(id, CL_DEVICE_MAX_PARAMETER_SIZE),
         .max_buffer_bytes = device_number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         .has_f64 = device_has_extension(id, "cl_khr_fp64"),
-        .has_subgroups = !device->is_cpu && device_has_extension(id, "cl_khr_subgroups"),
+        .has_subgroups = device_has_extension(id, "cl_khr_subgroups"),
     };
     /* Other drivers for NVIDIA's hardware lack this extension, and take no inline PTX either. */
     if (device_has_extension(id, "cl_nv_device_attribute_query"))
@@ -106,7 +106,7 @@ static bool device_imitate(struct device *device, const char *name, struct gpufu
     AT_MOST(named.matrix, own->matrix);
     named.max_buffer_bytes = own->max_buffer_bytes;
     named.has_f64 = own->has_f64;
-    named.has_subgroups &= own->has_subgroups;
+    named.has_subgroups = own->has_subgroups;
     *own = named;
     return true;
 }
@@ -174,6 +174,7 @@ bool device_open(struct device *device, const char *selector, const char *target
     device_read_target(device);
     if (target && !device_imitate(device, target, error))
         return false;
+    device->target.has_subgroups &= device->target.architecture != ARCHITECTURE_CPU;
     device_choose_options(device);
 
     cl_int status;

@@ -2,9 +2,8 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/base/log.h"
 #include "daemon/cache/cache.h"
-#include "daemon/kernels/hopper.h"
+#include "daemon/runtime/assistants.h"
 
 #include <sched.h>
 #include <string.h>
@@ -14,6 +13,7 @@
 struct programs {
     struct runtime *runtime;
     struct workers *builders;
+    struct assistants *assistants;
     size_t width;
     struct task warming;
     _Atomic uint64_t compiles, foreground_compiles, cache_hits;
@@ -24,56 +24,6 @@ struct programs {
     struct list idle; /* the longest unused first */
     size_t idle_count;
 };
-
-static void log_build(const struct device *device, cl_program handle, const char *name) {
-    size_t size = 0;
-    clGetProgramBuildInfo(handle, device->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
-    char *text = calloc(size + 1, 1);
-    if (!text)
-        return;
-    clGetProgramBuildInfo(handle, device->id, CL_PROGRAM_BUILD_LOG, size, text, NULL);
-    log_write(LOG_WARNING, "the build of %s failed:", name);
-    log_lines(LOG_WARNING, text);
-    free(text);
-}
-
-static cl_program build_source(const struct device *device, const char *name, const char *source,
-                               struct gpufuse_error *error) {
-    cl_int status;
-    cl_program handle = clCreateProgramWithSource(device->context, 1, &source, NULL, &status);
-    if (status == CL_SUCCESS)
-        status = clBuildProgram(handle, 1, &device->id, device->options, NULL, NULL);
-    if (driver_check(status, "building a kernel", error))
-        return handle;
-    if (handle) {
-        log_build(device, handle, name);
-        clReleaseProgram(handle);
-    }
-    return NULL;
-}
-
-static cl_program build_binary(const struct device *device, const unsigned char *binary,
-                               size_t size) {
-    cl_program handle =
-        clCreateProgramWithBinary(device->context, 1, &device->id, &size, &binary, NULL, NULL);
-    if (!handle ||
-        clBuildProgram(handle, 1, &device->id, device->options, NULL, NULL) == CL_SUCCESS)
-        return handle;
-    clReleaseProgram(handle);
-    return NULL;
-}
-
-/* For the caller to free; NULL if the driver gives none. PoCL generates its machine code here. */
-static unsigned char *read_binary(cl_program handle, size_t *size) {
-    if (clGetProgramInfo(handle, CL_PROGRAM_BINARY_SIZES, sizeof *size, size, NULL) != CL_SUCCESS)
-        return NULL;
-    unsigned char *binary = *size ? malloc(*size) : NULL;
-    if (binary &&
-        clGetProgramInfo(handle, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) == CL_SUCCESS)
-        return binary;
-    free(binary);
-    return NULL;
-}
 
 void program_keep(struct program *program) {
     struct programs *programs = program->programs;
@@ -100,38 +50,22 @@ static bool program_load(struct program *program) {
     struct runtime *runtime = program->programs->runtime;
     size_t size;
     unsigned char *binary = cache_load_binary(runtime->cache, &program->entry.key, &size);
-    program->handle = binary ? build_binary(&runtime->device, binary, size) : NULL;
+    program->handle = binary ? build_from_binary(&runtime->device, binary, size) : NULL;
     free(binary);
     program->cached = program->handle != NULL;
     program->programs->cache_hits += program->cached;
     return program->cached;
 }
 
-/* Replaces the first build, which must never run, or leaves no handle. */
-static void program_rewrite(struct program *program, struct gpufuse_error *error) {
-    unsigned char *first = program->binary;
-    clReleaseProgram(program->handle);
-    program->handle = NULL;
-    program->binary = allocate(program->binary_size + HOPPER_EXTRA_BYTES, 1, error);
-    if (first && program->binary &&
-        (program->binary_size = hopper_rewrite(first, program->binary_size, program->binary)))
-        program->handle = build_binary(&program->programs->runtime->device, program->binary,
-                                       program->binary_size);
-    if (program->binary && !program->handle)
-        error_set(error, GPUFUSE_ERROR_DEVICE,
-                  "the driver refused the kernel as rewritten for wgmma");
-    free(first);
-}
-
 static bool program_compile(struct program *program, struct gpufuse_error *error) {
     struct programs *programs = program->programs;
     int64_t start = clock_now();
-    program->handle =
-        build_source(&programs->runtime->device, program->name, program->source, error);
-    if (program->handle)
-        program->binary = read_binary(program->handle, &program->binary_size);
-    if (program->handle && hopper_source_needs_rewrite(program->source))
-        program_rewrite(program, error);
+    struct build build;
+    assistants_build(programs->assistants, workers_load(programs->builders), program->name,
+                     program->source, &build, error);
+    program->handle = build.handle;
+    program->binary = build.binary;
+    program->binary_size = build.size;
     program->build_ms = (double)(clock_now() - start) / MILLISECOND;
     pthread_mutex_lock(&programs->lock);
     bool wanted = program->wanted;
@@ -265,13 +199,8 @@ void program_release(struct program *program) {
         program_destroy(victim);
 }
 
-/* A driver's first build loads its compiler, and takes several times as long as the later ones. */
 static void programs_warm(struct task *task) {
-    struct programs *programs = CONTAINER_OF(task, struct programs, warming);
-    cl_program handle = build_source(&programs->runtime->device, "warm",
-                                     "kernel void warm(global int *x) { *x = 0; }", NULL);
-    if (handle)
-        clReleaseProgram(handle);
+    build_warm_up(&CONTAINER_OF(task, struct programs, warming)->runtime->device);
 }
 
 struct programs *programs_create(struct runtime *runtime, struct gpufuse_error *error) {
@@ -286,8 +215,10 @@ struct programs *programs_create(struct runtime *runtime, struct gpufuse_error *
     pthread_cond_init(&programs->built, NULL);
     list_init(&programs->idle);
     programs->builders = workers_create("builder", programs->width, error);
-    if (!programs->builders) {
-        free(programs);
+    if (programs->builders)
+        programs->assistants = assistants_create(runtime, programs->width - 1, error);
+    if (!programs->assistants) {
+        programs_free(programs);
         return NULL;
     }
     if (!device_uses_host_cores(&runtime->device))
@@ -299,6 +230,7 @@ void programs_free(struct programs *programs) {
     if (!programs)
         return;
     workers_free(programs->builders);
+    assistants_free(programs->assistants);
     for (struct list *link; (link = list_take(&programs->idle));)
         program_destroy(CONTAINER_OF(link, struct program, idle));
     table_free(&programs->table);

@@ -56,6 +56,7 @@ bool runtime_open(struct runtime *runtime, const struct runtime_options *options
                   struct gpufuse_error *error) {
     const struct settings *settings = runtime->settings = options->settings;
     struct device *device = &runtime->device;
+    runtime->options = *options;
     trace_init(&runtime->trace);
     if (!device_open(device, options->device, options->target, error))
         return false;

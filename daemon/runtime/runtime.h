@@ -16,6 +16,7 @@ struct runtime_options {
 };
 
 struct runtime {
+    struct runtime_options options;
     const struct settings *settings;
     struct device device;
     atomic_bool stopping; /* ends the background tuning */

@@ -39,6 +39,7 @@ static const struct setting {
     {"daemon", "cache_size", AT(cache_size), FORM_BYTES, GIB},
     {"daemon", "plans", AT(plans), FORM_COUNT, 512},
     {"daemon", "programs", AT(programs), FORM_COUNT, 512},
+    {"daemon", "assistants", AT(assistants), FORM_COUNT, 8},
     {"daemon", "pool_size", AT(pool_size), FORM_BYTES, 8 * GIB},
     {"daemon", "idle_weights", AT(idle_weights), FORM_BYTES, 4 * GIB},
     {"daemon", "idle_seconds", AT(idle_seconds), FORM_TIME, 300},

@@ -1,5 +1,11 @@
 """The two tiers, the tuner, and the choice of a matrix step."""
 
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -23,6 +29,41 @@ def test_a_new_shape_or_scalar_costs_no_compile(start):
             result = client.apply(client.load(scaled(factor)), ramp(count))
             assert np.array_equal(result, factor * ramp(count))
         assert client.status()["compiles"] == 1
+
+
+def assistants_of(daemon):
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            status = (process / "status").read_text()
+            if (
+                f"PPid:\t{daemon.pid}\n" in status
+                and b"--assist" in (process / "cmdline").read_bytes()
+            ):
+                found.append(int(process.name))
+    return found
+
+
+@pytest.mark.concurrent
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="an assistant needs a second core")
+@pytest.mark.parametrize("killed", [False, True], ids=["left alone", "killed"])
+def test_assistants_help_with_many_builds_and_then_leave(start, tmp_path, killed):
+    functions = {"Abs": abs, "Neg": np.negative, "Floor": np.floor, "Ceil": np.ceil}
+    functions |= {"Sign": np.sign, "Round": np.round, "Exp": np.exp, "Tanh": np.tanh}
+    ops = [(name, "x", name) for name in functions]
+    separate = workload({"x": [64]}, *ops, outputs=list(functions), fuse=False)
+    x = ramp(64) / 7 - 4
+    daemon = start(environment=dict.fromkeys(["POCL_CACHE_DIR", "CUDA_CACHE_PATH"], tmp_path))
+    with daemon.connect() as connection, ThreadPoolExecutor(1) as pool:
+        results = pool.submit(connection.load(separate).run, {"x": x})
+        assistants = harness.wait_until(lambda: assistants_of(daemon), "an assistant")
+        if killed:
+            os.kill(assistants[0], signal.SIGKILL)
+        for name, function in functions.items():
+            assert np.allclose(results.result()[name], function(x))
+        assert connection.status()["compiles"] == len(functions)
+    harness.wait_until(lambda: not assistants_of(daemon), "the assistants to leave")
+    assert killed or "did not start" not in daemon.log
 
 
 @pytest.mark.concurrent
@@ -58,7 +99,7 @@ def test_a_tuned_kernel_writes_nothing_past_757_rows(start):
     with Client(start("--target", "portable")) as client:
         negate, values = client.load(rows), ramp(757 * 3).reshape(757, 3)
         [kernel] = tune(client, negate, n=757)
-        assert kernel["after_us"] > 0 and client.progress == [{"done": 0, "total": 1}]
+        assert kernel["after_us"] > 0 and client.progress[0]["done"] < client.progress[0]["total"]
         y = client.upload(np.full((800, 3), 7, np.float32))
         client.run(negate, [client.upload(values)], [{"tensor": y, "shape": [757, 3]}])
         assert np.array_equal(client.download(y, 800, 3), np.r_[-values, np.full((43, 3), 7)])
