@@ -62,14 +62,31 @@ static const char *call_text(struct code *code, const char *function, const stru
 }
 
 static const char *call_each_lane(struct code *code, const char *function,
-                                  const struct value *operands, int lanes) {
+                                  const struct value *operands, int count, int lanes) {
     const char *calls[MAX_LANES];
     for (int lane = 0; lane < lanes; lane++) {
         struct value pair[] = {value_part(code, operands[0], lane, 1),
-                               value_part(code, operands[1], lane, 1)};
-        calls[lane] = call_text(code, function, pair, 2);
+                               value_part(code, operands[count - 1], lane, 1)};
+        calls[lane] = call_text(code, function, pair, count);
     }
-    return vector_text(code, type_name(code, GPUFUSE_F32, lanes), calls, lanes);
+    return vector_text(code, type_name(code, operands[0].dtype, lanes), calls, lanes);
+}
+
+/* PoCL 3.1 has faults in its functions of vectors. With f64, pow can be wrong and fmod may never
+ * end. With f32, one huge angle spoils the small ones beside it. NULL for other functions. */
+static const char *guarded_text(struct code *code, enum scalar scalar, const struct value *given,
+                                int lanes) {
+    const char *name = scalar_rules[scalar].name;
+    if ((scalar == SCALAR_POWER || scalar == SCALAR_REMAINDER) && given->dtype == GPUFUSE_F64)
+        return call_each_lane(code, name, given, 2, lanes);
+    if ((scalar != SCALAR_SIN && scalar != SCALAR_COS && scalar != SCALAR_TAN) || lanes == 1 ||
+        given->dtype == GPUFUSE_F64)
+        return NULL;
+    const char *singly = call_each_lane(code, name, given, 1, lanes);
+    if (!target_is_cpu(code->target))
+        return singly;
+    return PRINT(code, "all(fabs(%s) < 1e6f) ? %s : %s", given->text,
+                 call_text(code, name, given, 1), singly);
 }
 
 static const char *operation_text(struct code *code, enum scalar scalar, const struct value *given,
@@ -78,7 +95,10 @@ static const char *operation_text(struct code *code, enum scalar scalar, const s
     enum gpufuse_dtype dtype = dtype_widened(given[arity - 1].dtype);
     if ((scalar == SCALAR_MIN || scalar == SCALAR_MAX) && dtype == GPUFUSE_F32 &&
         target_has_ptx(code->target))
-        return call_each_lane(code, function_of_extreme(code, scalar), given, lanes);
+        return call_each_lane(code, function_of_extreme(code, scalar), given, 2, lanes);
+    const char *guarded = guarded_text(code, scalar, given, lanes);
+    if (guarded)
+        return guarded;
 
     struct value operands[MAX_OPERANDS] = {0};
     for (int i = 0; i < arity; i++)

@@ -29,6 +29,25 @@ def test_unary_functions(check, dtype):
     check(g)
 
 
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_library_functions_with_unlike_values_side_by_side(check, dtype):
+    """A driver's vector functions may choose one path for all their lanes."""
+    g = Graph()
+    reach = np.finfo(NUMPY[dtype]).maxexp - 2
+
+    def values():
+        exponents = [g.generator.uniform(-most, most, 1000) for most in (3, 20, reach)]
+        sizes = np.concatenate([np.tile(edge_values(dtype), 10), *np.exp2(exponents)])
+        return g.generator.permutation(sizes * g.generator.choice([-1, 1], len(sizes)))
+
+    a, b = g.input(dtype, values()), g.input(dtype, values())
+    for operator in supported(UNARY, dtype):
+        g.op(operator, a)
+    g.Pow(g.Abs(a), b)
+    g.Mod(a, b, fmod=1)
+    check(g)
+
+
 def test_attributes_of_unary_functions(check):
     g = Graph()
     x = g.input("f32", np.append(edge_values("f32"), draw(g.generator, "f32", 1000, 2)))
