@@ -92,7 +92,7 @@ def test_precision_rounds_the_operands_of_an_f32_model(connection):
         (12, "y = ReduceSum <axes = [0, 2], keepdims = 0> (x)"),
         (17, "y = ReduceMean <axes = [-1]> (x)"),
         (17, "y = ReduceMax (x)"),
-        (19, "t = Cast <to = 6, saturate = 0> (x) y = CastLike (t, x)"),
+        (19, "t = Cast <to = 6, saturate = 1> (x) y = CastLike (t, x)"),
         (13, "c = Constant <value_floats = [1.0, 2.0, 3.0, 4.0]> () y = Mul (x, c)"),
     ],
 )

@@ -12,6 +12,8 @@ from conformance import cases, outcome
 
 def names_its_cause(case, refusal):
     operators = {node.op_type for node in onnx.load_from_string(case.model).graph.node}
+    if re.match("input '.*' has shape", refusal):  # the case's data contradicts its model
+        return True
     return "cannot run this model without: " in refusal or operators & set(re.split(r"\W", refusal))
 
 

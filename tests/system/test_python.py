@@ -141,7 +141,7 @@ def test_mistakes_are_named(connection, affine, tmp_path):
         affine()
     with refused("invalid", "given twice"):
         affine(X, x=X)
-    with refused("invalid", '"x".*f(32|64).*f(32|64)'):
+    with refused("invalid", "input 'x' is f64, but f32 was expected"):
         affine(X.astype(float))
     with refused("unsupported", "complex64"):
         affine(X.astype(np.complex64))

@@ -35,7 +35,7 @@ def test_gelu_is_one_kernel_on_the_default_connection(start_daemon, monkeypatch)
 
     daemon.restart()
     with pytest.raises(gpufuse.Error):
-            layer(X, A[0], B[0])
+        layer(X, A[0], B[0])
     assert_allclose(layer(X, A[0], B[0]), expected, atol=1e-6)
     daemon.stop()
 
@@ -44,7 +44,7 @@ def test_numpy_code_traces_as_it_stands(fuse):
     def function(x, y):
         centred = x - x.mean(-1, keepdims=True)
         scores = np.tanh(centred @ (y / 8 + A).T)
-        return 1 - abs(scores), (scores > 0) & (scores != 1)
+        return 1 - abs(scores), (scores > 0) & ~(scores >= 0.5) & (scores != 2)
 
     for actual, expected in zip(fuse(function)(X, B), function(X, B), strict=True):
         assert_allclose(actual, expected, atol=1e-5, strict=True)
