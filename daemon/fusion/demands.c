@@ -171,7 +171,9 @@ static const char *reason_to_store(const struct demands *demands, const struct n
     if (placement->pinned || node_is_leaf(node))
         return NULL;
     if (node->primitive == NODE_STORE)
-        return node->builder->stores_all ? "fusion is off" : "it repacks weights";
+        return node->builder->stores_all ? "fusion is off"
+               : node->varying           ? "it repacks the input of a convolution"
+                                         : "it repacks weights";
 
     double extra = -(double)node->count;
     for (const struct use *use = placement->uses; use; use = use->next) {

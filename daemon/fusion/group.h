@@ -42,6 +42,7 @@ struct group {
     size_t rank;               /* groups read only from those of a lower rank */
     const struct node *anchor; /* NULL in a map or a window */
     const char *ended;         /* why it grew no further */
+    struct group *sibling;     /* a product of the same left factor, done by the same kernel */
 
     const struct node **nodes; /* all that it computes, users before their operands */
     struct reach *loads, *windows;
@@ -55,6 +56,7 @@ struct group {
 
     /* What traversal.c found. Work-items gain by going along `down`, if its extent is not 0. */
     struct axis down;
+    bool down_channels;   /* `down` is a few channels, which a window reads side by side */
     struct reach *turned; /* the loads that are contiguous along `down` */
     size_t turned_count;
     bool depth_is_fast[3]; /* for each factor: in memory, the axis that is summed over is fastest */
@@ -80,6 +82,10 @@ struct placement {
 static inline bool group_loads(const struct group *group, const struct node *node) {
     const struct placement *placement = &group->placements[node->id];
     return placement->buffer != NO_BUFFER && placement->home != group;
+}
+
+static inline int group_sibling_count(const struct group *group) {
+    return group ? 1 + group_sibling_count(group->sibling) : 0;
 }
 
 static inline bool group_owns(const struct group *group, const struct node *node) {

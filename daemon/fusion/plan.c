@@ -100,26 +100,39 @@ static void add_access(struct planner *planner, struct unit *unit, struct unit_a
     APPEND(planner->arena, unit->accesses, unit->access_count, access);
 }
 
+static void add_work(struct planner *planner, struct unit *unit, const struct group *group) {
+    unit->work += (uint64_t)MIN(group->work, 1e18);
+    for (size_t i = group->load_count; i-- > 0;)
+        add_access(
+            planner, unit,
+            (struct unit_access){placement_of(planner, group->loads[i].node)->buffer, false});
+    for (size_t i = 0; i < group->sink_count; i++)
+        add_access(planner, unit, (struct unit_access){group->sinks[i].buffer, true});
+    for (size_t i = 0; i < group->node_count; i++)
+        planner->plan->may_fault |=
+            group->nodes[i]->primitive == NODE_GATHER && group->nodes[i]->gathering->checked;
+}
+
+static const char *reason_to_end(const struct planner *planner, const struct group *group) {
+    if (group->stage == STAGE_PREPARE)
+        return "its result depends on constants alone";
+    for (size_t i = 0; i < group->sink_count; i++)
+        if (planner->plan->buffers[group->sinks[i].buffer].role == BUFFER_OUTPUT)
+            return "it reached the outputs";
+    return "the work on its result goes with a later kernel";
+}
+
 static void add_unit(struct planner *planner, struct group *group) {
     struct plan *plan = planner->plan;
     if (group->kind == UNIT_MAP && group->window_count > 0)
         group->kind = UNIT_WINDOW;
     if (!group->ended)
-        group->ended = group->stage == STAGE_RUN ? "it reached the outputs"
-                                                 : "its result depends on constants alone";
+        group->ended = reason_to_end(planner, group);
     traversal_choose(planner, group);
 
-    struct unit unit = {group->kind, group->stage, .work = (uint64_t)MIN(group->work, 1e18),
-                        .group = group};
-    for (size_t i = group->load_count; i-- > 0;)
-        add_access(
-            planner, &unit,
-            (struct unit_access){placement_of(planner, group->loads[i].node)->buffer, false});
-    for (size_t i = 0; i < group->sink_count; i++)
-        add_access(planner, &unit, (struct unit_access){group->sinks[i].buffer, true});
-    for (size_t i = 0; i < group->node_count; i++)
-        plan->may_fault |=
-            group->nodes[i]->primitive == NODE_GATHER && group->nodes[i]->gathering->checked;
+    struct unit unit = {group->kind, group->stage, .group = group};
+    for (const struct group *each = group; each; each = each->sibling)
+        add_work(planner, &unit, each);
     APPEND(planner->arena, plan->units, plan->unit_count, unit);
 }
 
@@ -137,6 +150,7 @@ static void run_passes(void *context) {
     demands_settle(planner);
     order_groups(planner);
     overlaps_resolve(planner);
+    siblings_merge(planner);
     for (size_t i = 0; i < planner->group_count; i++)
         add_unit(planner, planner->groups[i]);
     lifetimes_pack(planner);
@@ -153,6 +167,7 @@ struct plan *plan_build(const struct graph *graph, const struct plan_request *re
         .arena = arena,
         .request = request,
         .builder = {arena, graph, .weights_by_depth = target->matrix != MATRIX_PORTABLE,
+                    .packs_channels = target->architecture != ARCHITECTURE_CPU,
                     .stores_all = !graph->fuse},
         .max_buffers = (int)MIN(buffers, MAX_BUFFERS),
     };

@@ -33,6 +33,8 @@ void anchors_grow(struct planner *planner);
 void demands_settle(struct planner *planner);
 /* With the groups in order: makes outputs wait where they would overwrite an input too soon. */
 void overlaps_resolve(struct planner *planner);
+/* Then: lets products of the same left factor share a kernel. */
+void siblings_merge(struct planner *planner);
 /* Finds the directions in which a group's operands lie in memory. */
 void traversal_choose(struct planner *planner, struct group *group);
 /* Lets auxiliary buffers whose lives do not meet share the job's arena. */

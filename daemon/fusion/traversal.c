@@ -35,14 +35,17 @@ static struct axis find_axis(const struct route *route, const struct layout *las
     return (struct axis){0};
 }
 
-static struct axis find_slide(const struct reach *reach) {
+static void find_slide(struct group *group, const struct reach *reach) {
     const struct window *window = reach->node->window;
-    if (!reach->route->from)
-        return (struct axis){window->slide_stride, window->slide_extent};
+    if (!reach->route->from) {
+        group->down = (struct axis){window->slide_stride, window->slide_extent};
+        return;
+    }
     struct axis channels = find_axis(reach->route, NULL, 1);
-    return channels.stride > 1 && channels.extent <= FEW_CHANNELS
-               ? channels
-               : find_axis(reach->route, NULL, window->slide_stride);
+    group->down_channels =
+        channels.stride > 1 && channels.extent > 1 && channels.extent <= FEW_CHANNELS;
+    group->down =
+        group->down_channels ? channels : find_axis(reach->route, NULL, window->slide_stride);
 }
 
 static void find_turned_loads(struct planner *planner, struct group *group) {
@@ -66,7 +69,7 @@ static void choose_down(struct planner *planner, struct group *group) {
     if (group->window_count == 0)
         find_turned_loads(planner, group);
     else if (has_only_views(group->windows[0].route))
-        group->down = find_slide(&group->windows[0]);
+        find_slide(group, &group->windows[0]);
     if (group->down.extent < 2 || group->down.stride < 2)
         group->down = (struct axis){0};
 }

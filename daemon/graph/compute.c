@@ -52,11 +52,23 @@ struct tensor tensor_cast(struct tensor x, enum gpufuse_dtype dtype) {
     return apply_as(SCALAR_CAST, dtype, &x);
 }
 
+static struct node *keep(struct node *node, enum gpufuse_dtype dtype) {
+    return node_make(node->builder, (struct node){NODE_SCALAR, dtype, SCALAR_KEEP,
+                                                  .count = node->count, .operands = {node}});
+}
+
+/* It goes beneath a view of the whole, where it can join the kernel that makes the values. */
 struct tensor tensor_keep(struct tensor x, enum gpufuse_dtype dtype) {
-    if (tensor_dtype(x) != dtype)
+    struct node *node = x.node;
+    if (node->dtype == dtype)
+        return x;
+    if (node->primitive == NODE_VIEW && node->operands[0]->count <= node->count)
         x.node =
-            node_make(x.node->builder, (struct node){NODE_SCALAR, dtype, SCALAR_KEEP,
-                                                     .count = x.node->count, .operands = {x.node}});
+            node_make(node->builder, (struct node){NODE_VIEW, dtype, .count = node->count,
+                                                   .operands = {keep(node->operands[0], dtype)},
+                                                   .layout = node->layout});
+    else
+        x.node = keep(node, dtype);
     return x;
 }
 

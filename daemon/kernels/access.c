@@ -83,9 +83,55 @@ static struct array array_of(struct code *code, size_t buffer, bool writes) {
     return (struct array){code_buffer(code, buffer, writes), details->dtype, details->unaligned};
 }
 
+/* Whether the work-item goes through the channels of pixels, and so wants bytes that lie together.
+ */
+static bool reads_pixels(const struct code *code, size_t buffer) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    return details->dtype == GPUFUSE_U8 && !details->unaligned && !details->layout &&
+           code->group->down_channels && code->schedule.repeat > 1 && !target_is_cpu(code->target);
+}
+
+/* Brings the eight bytes from `place` on, in the three aligned words around them. */
+static void fetch_pixels(struct code *code, size_t buffer, const struct index *place) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    const char *pointer =
+        PRINT(code, "((global const uint *)%s)", code_buffer(code, buffer, false));
+    const char *start = index_text(code, place);
+    const char *last = code_size(code, "last", details->highest / 4);
+    int lanes = (int)place->lanes;
+    struct value words[3];
+    for (int i = 0; i < 3; i++) {
+        struct value at =
+            value_define(code, code_index_dtype(code), lanes, "min((%s >> 2) + %d, (%s)%s)", start,
+                         i, type_name(code, code_index_dtype(code), lanes), last);
+        const struct index *word = index_variable(code, at.text, details->highest / 4 + 1, lanes);
+        words[i] = value_define(code, GPUFUSE_U32, lanes, "%s",
+                                read_bits(code, (struct array){pointer, GPUFUSE_U32, false}, word));
+    }
+    for (int i = 0; i < 2; i++) {
+        struct value operands[] = {{.text = start}, words[i], words[i + 1]};
+        const char *form = "convert_$T(upsample($c, $b) >> convert_ulong$N(($a & 3) * 8))";
+        struct value four =
+            value_define(code, GPUFUSE_U32, lanes, "%s", template_fill(code, form, operands, 3));
+        for (int byte = 0; byte < 4; byte++)
+            code_remember(code, details, index_offset(code, place, 4 * i + byte),
+                          PRINT(code, "%s >> %d & 0xffu", four.text, 8 * byte));
+    }
+}
+
+static struct value load_channel(struct code *code, size_t buffer, const struct index *place) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    if (!code_recall(code, details, place))
+        fetch_pixels(code, buffer, place);
+    const char *bits = code_recall(code, details, place);
+    return value_define(code, GPUFUSE_U8, (int)place->lanes, "%s", bits);
+}
+
 struct value buffer_load(struct code *code, size_t buffer, const struct index *position) {
     struct array array = array_of(code, buffer, false);
     const struct index *place = buffer_place(code, buffer, position);
+    if (reads_pixels(code, buffer) && access_lanes(code, array, place) == 1)
+        return load_channel(code, buffer, place);
     return value_decode(code, read_bits(code, array, place), array.dtype, (int)place->lanes);
 }
 

@@ -14,8 +14,8 @@
 static const struct schedule shapes[] = {
 #define TILES(queries, keys, items)                                                                \
     { items, 2, .tile_m = (queries), .tile_k = (keys), .stages = 2 }
-    TILES(64, 64, 128),  TILES(128, 128, 256), TILES(128, 64, 256),
-    TILES(64, 128, 128), TILES(128, 64, 128),  TILES(192, 128, 384),
+    TILES(64, 64, 128),  TILES(128, 64, 128), TILES(128, 128, 256),
+    TILES(128, 64, 256), TILES(64, 128, 128), TILES(192, 128, 384),
 #undef TILES
 };
 

@@ -36,16 +36,17 @@ void code_start(struct code *code, const struct unit *unit) {
 struct kernel code_finish(struct code *code, const char *name, int64_t groups) {
     int64_t items = groups * code->schedule.group;
     code->overflowed |= items > 2 * MAX_NARROW_SIZE;
-    const char *source =
-        PRINT(code,
-              "#pragma OPENCL FP_CONTRACT OFF\n%s%s"
-              "typedef %s index;\n\n%s"
-              "__attribute__((reqd_work_group_size(GROUP, 1, 1)))\n"
-              "kernel void %s(%s) {\n%s%s}\n",
-              code->plan->graph->uses_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
-              text_string(&code->definitions), code->wide ? "long" : "int",
-              text_string(&code->functions), name, text_string(&code->parameters),
-              text_string(&code->prologue), text_string(&code->body));
+    const char *source = PRINT(
+        code,
+        "#pragma OPENCL FP_CONTRACT OFF\n%s%s%s"
+        "typedef %s index;\n\n%s"
+        "__attribute__((reqd_work_group_size(GROUP, 1, 1)))\n"
+        "kernel void %s(%s) {\n%s%s}\n",
+        code->plan->graph->uses_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
+        code->target->has_subgroups ? "#pragma OPENCL EXTENSION cl_khr_subgroups : enable\n" : "",
+        text_string(&code->definitions), code->wide ? "long" : "int", text_string(&code->functions),
+        name, text_string(&code->parameters), text_string(&code->prologue),
+        text_string(&code->body));
     return (struct kernel){name,
                            source,
                            code->arguments,
@@ -195,6 +196,10 @@ const char *code_buffer(struct code *code, size_t buffer, bool writes) {
         (struct argument){ARGUMENT_OFFSET, PRINT(code, "%s_offset", name), buffer, 0, {0}});
     emit_first(code, "%s += %s_offset;", name, name);
     return *known = (void *)name;
+}
+
+void code_redirect(struct code *code, size_t buffer, const char *pointer) {
+    *code_slot(code, &code->plan->buffers[buffer]) = (void *)pointer;
 }
 
 static const char *add_once(struct code *code, enum argument_kind kind, const char *type,

@@ -72,6 +72,8 @@ const char *code_argument(struct code *code, const char *type, const char *stem,
 
 /* Pointers: to a buffer's first element, to the scratch memory's bytes, to the fault word. */
 const char *code_buffer(struct code *code, size_t buffer, bool writes);
+/* From here on, the buffer is read through another pointer. */
+void code_redirect(struct code *code, size_t buffer, const char *pointer);
 const char *code_scratch(struct code *code);
 const char *code_fault(struct code *code);
 

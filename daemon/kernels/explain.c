@@ -32,16 +32,26 @@ static int compare_indices(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-static void find_operations(const struct plan *plan, struct credits *credits) {
-    const struct group *group = plan->units[credits->unit].group;
-    credits->count = 0;
-    for (size_t i = 0; i < group->node_count; i++)
-        credit(credits, group->nodes[i]->origin);
+/* A change of storage type may be made early, for an operation that a later kernel does. */
+static void credit_group(const struct plan *plan, struct credits *credits,
+                         const struct group *group) {
+    for (size_t i = 0; i < group->node_count; i++) {
+        const struct node *node = group->nodes[i];
+        if (node->primitive != NODE_SCALAR || node->scalar != SCALAR_KEEP || !group->anchor)
+            credit(credits, node->origin);
+    }
     for (size_t i = 0; i < group->sink_count; i++) {
         const struct plan_buffer *buffer = &plan->buffers[group->sinks[i].buffer];
         if (buffer->role == BUFFER_OUTPUT)
             credit_view(credits, plan->graph->results[buffer->port]);
     }
+}
+
+static void find_operations(const struct plan *plan, struct credits *credits) {
+    credits->count = 0;
+    for (const struct group *group = plan->units[credits->unit].group; group;
+         group = group->sibling)
+        credit_group(plan, credits, group);
     for (size_t i = 0; i < credits->count; i++) {
         const struct operation *operation = &plan->graph->operations[credits->found[i]];
         for (size_t j = 0; j < operation->input_count; j++)
@@ -107,12 +117,11 @@ static bool write_kernels(struct writer *writer, const struct plan *plan, bool w
     bool done = credits.claimed_by && credits.has_nodes && credits.found;
     if (!done)
         error_out_of_memory(error);
-    for (size_t i = 0; done && i < plan->unit_count; i++) {
-        const struct group *group = plan->units[i].group;
-        for (size_t j = 0; j < group->node_count; j++)
-            if (group->nodes[j]->origin && group->stage == STAGE_RUN)
-                credits.has_nodes[group->nodes[j]->origin->index] = true;
-    }
+    for (size_t i = 0; done && i < plan->unit_count; i++)
+        for (const struct group *group = plan->units[i].group; group; group = group->sibling)
+            for (size_t j = 0; j < group->node_count; j++)
+                if (group->nodes[j]->origin && group->stage == STAGE_RUN)
+                    credits.has_nodes[group->nodes[j]->origin->index] = true;
     writer_array(writer, "kernels");
     for (; done && credits.unit < plan->unit_count; credits.unit++)
         done = write_unit(writer, plan, &credits, with_source, error);

@@ -47,12 +47,12 @@ static const char *remainder_text(struct code *code, const struct atom *atom) {
 }
 
 static const char *clamp_text(struct code *code, const struct atom *atom) {
-    const char *text = index_text(code, atom->source);
+    const char *text = index_text(code, atom->source), *type = index_type(code, atom->lanes);
     if (atom->source->low < atom->floor)
-        text = PRINT(code, "max(%s, (index)%s)", text,
+        text = PRINT(code, "max(%s, (%s)%s)", text, type,
                      atom->floor ? code_size(code, "first", atom->floor) : "0");
     if (atom->source->high > atom->ceiling)
-        text = PRINT(code, "min(%s, (index)%s)", text, code_size(code, "last", atom->ceiling));
+        text = PRINT(code, "min(%s, (%s)%s)", text, type, code_size(code, "last", atom->ceiling));
     return text;
 }
 

@@ -10,7 +10,8 @@
 enum tier { TIER_GENERAL, TIER_SPECIALISED };
 
 enum argument_kind {
-    ARGUMENT_BUFFER,  /* the memory object that holds plan buffer `buffer` */
+    ARGUMENT_BUFFER,  /* the memory object that holds plan buffer `buffer`; but for the CPU's
+                         target, its size must be a multiple of 4 bytes */
     ARGUMENT_OFFSET,  /* a 64-bit integer: where in it the first element is, counted in elements */
     ARGUMENT_SCRATCH, /* a memory object of at least `scratch_bytes`, the same for the whole set */
     ARGUMENT_FAULT,   /* a memory object whose first 32 bits are the job's fault word: zero before

@@ -215,21 +215,34 @@ static int guess_lanes(const struct subject *subject) {
     return lanes;
 }
 
+/* Large tiles move longer lines, if there are enough of them to fill the device. */
+static struct schedule guess_tiles(const struct subject *subject, struct schedule flat) {
+    struct axis down = subject->group->down;
+    int lanes = dividing_lanes(down.stride | down.extent, MIN(flat.lanes, 4));
+    struct schedule large = {subject_group(subject, lanes > 1 ? 128 : 256), lanes,
+                             .tile_m = 2 * TILE};
+    int64_t tiles = subject->group->sinks[0].node->count / large.tile_m / large.tile_m;
+    if (tiles >= 16 * subject->target->compute_units && tile_fits(subject, &large))
+        return large;
+    return (struct schedule){flat.group, lanes, .tile_m = TILE};
+}
+
 static struct schedule guess_map(const struct subject *subject) {
     struct axis down = subject->group->down;
     struct schedule flat = {subject_group(subject, 256), guess_lanes(subject), .repeat = 1};
     if (down.extent == 0)
         return flat;
 
-    struct schedule tiled = {
-        flat.group, dividing_lanes(down.stride | down.extent, MIN(flat.lanes, 4)), .tile_m = TILE};
-    if (!target_is_cpu(subject->target) && tile_fits(subject, &tiled))
+    bool on_cpu = target_is_cpu(subject->target);
+    struct schedule tiled = guess_tiles(subject, flat);
+    if (!on_cpu && tile_fits(subject, &tiled))
         return tiled;
-    int depth = subject->group->kind == UNIT_MAP && target_is_cpu(subject->target) ? 8 : 4;
-    struct schedule downwards = {subject_group(subject, 128),
-                                 dividing_lanes(down.stride, flat.lanes),
+    int depth = subject->group->kind == UNIT_MAP && on_cpu ? 8 : 4, lanes = flat.lanes;
+    if (subject->group->kind == UNIT_WINDOW && !on_cpu) /* wider ones would take many registers */
+        lanes = MIN(lanes, subject->group->down_channels ? 2 : 4);
+    struct schedule downwards = {subject_group(subject, 128), dividing_lanes(down.stride, lanes),
                                  .repeat = (int)MIN(down.extent, depth)};
-    return 2 * downwards.lanes >= flat.lanes && map_fits(subject, &downwards) ? downwards : flat;
+    return 2 * downwards.lanes >= lanes && map_fits(subject, &downwards) ? downwards : flat;
 }
 
 static void propose_tiles(struct candidates *candidates) {

@@ -1,6 +1,7 @@
 /* What all contractions share, whatever their matrix step. A work-group computes one tile of the
  * result, and the pointwise work on it. If there are few tiles, the depth is split into parts whose
- * sums go to scratch memory, and a second kernel adds them in a fixed order and does that work. */
+ * sums go to scratch memory, and a second kernel adds them in a fixed order and does that work.
+ * Sibling products take a share of the work-groups each. */
 #pragma once
 
 #include "daemon/kernels/factor.h"

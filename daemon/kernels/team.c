@@ -114,6 +114,25 @@ static void combine_in_tree(struct code *code, enum scalar scalar, struct value 
          shared, total.text, total.text, shared);
 }
 
+/* How work-items fall into subgroups is the device's choice, so the team must be the whole group.
+ */
+static void add_in_subgroups(struct code *code, struct value total) {
+    const char *shared = team_exchange(code, total);
+    emit(code, "if (team == GROUP) {");
+    struct value part = value_define(code, total.dtype, 1, "sub_group_reduce_add(%s)", total.text);
+    emit(code,
+         "if (get_sub_group_local_id() == 0)\n"
+         "    %s[get_sub_group_id()] = %s;\n"
+         "barrier(CLK_LOCAL_MEM_FENCE);\n"
+         "%s = %s[0];\n"
+         "for (uint other = 1; other < get_num_sub_groups(); other++) {",
+         shared, part.text, total.text, shared);
+    combine_into(code, SCALAR_ADD, total, PRINT(code, "%s[other]", shared));
+    emit(code, "}\nbarrier(CLK_LOCAL_MEM_FENCE);\n} else {");
+    combine_in_tree(code, SCALAR_ADD, total);
+    emit(code, "}");
+}
+
 static void combine_in_warp(struct code *code, enum scalar scalar, struct value total,
                             const char *width) {
     const char *swapped = PRINT(code, "as_$T(%s(as_uint($a), step))", function_of_swap(code));
@@ -155,6 +174,9 @@ struct value team_combine(struct code *code, const struct team *team, enum scala
     struct value total = value_variable(code, "total", value, (int)team->row->lanes);
     if (target_has_ptx(code->target) && !team->across && dtype_size(value.dtype) <= 4)
         combine_by_shuffles(code, scalar, total);
+    else if (code->target->has_subgroups && !team->across && scalar == SCALAR_ADD &&
+             dtype_is_float(value.dtype)) /* their maximum might drop a NaN */
+        add_in_subgroups(code, total);
     else
         combine_in_tree(code, scalar, total);
     return total;

@@ -14,7 +14,6 @@ import sys
 import tempfile
 import time
 import traceback
-from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from fnmatch import fnmatch
@@ -40,7 +39,7 @@ def parse_options():
     add = parser.add_argument
     add("--only", default="*", help="patterns for the rows, such as 'minilm-*,resnet50-32'")
     add("--quick", action="store_true", help="check our results, but time no peer")
-    add("--kernels", action="store_true", help="print the time of each kernel")
+    add("--kernels", action="store_true", help="print the tuner's times for each kernel")
     add("--tune", default="normal", choices=["off", "rapid", "normal", "exhaustive"])
     add("--caches", type=Path, help="keep the daemons' caches here, for the next run")
     add("--exporter", default="script", choices=["script", "dynamo"], help="PyTorch's exporter")
@@ -103,31 +102,24 @@ class Row:
         output = self.connection.resident(self.expected.shape, port.dtype)
         job = self.model.bind(inputs, {port.name: output})
         self.results["untuned_us"] = self.results["us"] = awaited_time(job.run)
-        if self.options.tune != "off":
-            self.model.tune(inputs=inputs, level=self.options.tune)
-            self.results["us"] = awaited_time(job.run)
-        self.check(output.numpy())
         kernels = run_kernels(self.model, inputs)
         self.results["kernels"] = len(kernels)
-        if self.options.kernels:
-            self.print_kernels(job, kernels)
+        if self.options.tune != "off":
+            tunings = self.model.tune(inputs=inputs, level=self.options.tune)
+            self.results["us"] = awaited_time(job.run)
+            if self.options.kernels:
+                self.print_kernels(tunings, kernels)
+        self.check(output.numpy())
         if not self.options.quick:
             self.results["peer_cold_s"] = self.warming.result()
             self.results["peers"] = self.peers.submit(model_peers.measure, *self.key).result()
         say(line(self.title, self.results))
 
-    def print_kernels(self, job, kernels):
-        """From the daemon's trace of a few jobs, in which the kernels come round in order."""
-        milliseconds = round(200 + self.results["us"] / 100)
-        with ThreadPoolExecutor(1) as pool:
-            trace = pool.submit(self.daemon.ctl, "trace", "--seconds", milliseconds / 1000)
-            while not trace.done():
-                job.run()
-        times = defaultdict(list)
-        for event in json.loads(trace.result().stdout)["traceEvents"]:
-            times[event["name"]].append(event.get("dur"))
-        for kernel in kernels:
-            print(f"{np.median(times[kernel['name']]):9.1f} µs  {describe(kernel)}")
+    def print_kernels(self, tunings, kernels):
+        units = [kernel for kernel in kernels if "next kernel joins" not in kernel["ended"]]
+        for tuning, kernel in zip(tunings, units):
+            times = "{before_us:6.1f} to {after_us:6.1f} µs".format(**tuning)
+            print(f"{times}  {describe(kernel)}; {tuning['schedule']}")
 
 
 def line(title, results):

@@ -51,11 +51,27 @@ def test_gemm_with_an_epilogue(check, dtype, turn_a, turn_b, addend):
     check(g)
 
 
-def test_products_that_share_an_input(check):
+@pytest.mark.parametrize(("rows", "depth", "steps"), [(70, 64, 1), (3, 40000, 2)])
+def test_products_that_share_an_input(check, rows, depth, steps):
     g = Graph()
-    x = g.random("f16", 2, 35, 64)
-    for columns in (64, 64, 24):
-        g.Add(g.MatMul(x, g.weights("f16", 64, columns)), g.weights("f16", columns))
+    x = g.random("f16", rows, depth)
+    a, b, c, narrow = (
+        g.MatMul(x, g.weights("f16", depth, columns, spread=depth**-0.5))
+        for columns in (64, 64, 64, 24)
+    )
+    g.Add(a, g.weights("f16", 64))
+    g.Transpose(g.Relu(b))
+    g.Mul(c, g.random("f16", rows, 64))
+    g.Neg(narrow)
+    check(g)
+    assert check.kinds(g.case()).count("contraction") == 2 * steps
+
+
+def test_a_product_that_needs_its_sibling_comes_after_it(check):
+    g = Graph()
+    x = g.random("f32", 70, 64)
+    gate, up = (g.MatMul(x, g.weights("f32", 64, 48)) for _ in range(2))
+    g.Mul(g.Sigmoid(gate), up)
     check(g)
 
 

@@ -50,12 +50,22 @@ def matmul(g):
 
 
 def skinny(g):
-    g.Gemm(g.random("f16", 1, 1100), g.weights("f16", 19, 1100), transB=1)
+    g.Gemm(g.random("f16", 3, 1100), g.weights("f16", 19, 1100), transB=1)
 
 
 def conv(g):
     x, restore = pictures(g, "f16", (1, 8, 9, 7), channels_last=True)
     restore(g.Conv(x, g.weights("f16", 20, 8, 3, 3), g.weights("f16", 20), pads=[1, 1, 1, 1]))
+
+
+def stem(g):
+    g.Conv(g.random("f16", 1, 3, 9, 7), g.weights("f16", 8, 3, 3, 3), pads=[1, 1, 1, 1])
+
+
+def siblings(g):
+    x = g.random("f16", 5, 1100)
+    g.Relu(g.MatMul(x, g.weights("f16", 1100, 12)))
+    g.Add(g.MatMul(x, g.weights("f16", 1100, 12)), g.weights("f16", 12))
 
 
 def depthwise(g):
@@ -70,6 +80,7 @@ def pool(g):
 def resize(g):
     x, _ = pictures(g, "u8", (1, 3, 11, 9), channels_last=True)
     g.Resize(g.Cast(x, to="f32"), None, None, [1, 3, 16, 7], mode="linear")
+    g.Resize(g.Cast(x, to="f16"), None, None, [1, 3, 7, 16], mode="cubic")
 
 
 def attention(g):
@@ -79,7 +90,7 @@ def attention(g):
 KINDS = {
     "map": [tail, tiled, views],
     "reduce": [rows, short_rows, columns, long_row, scan],
-    "contraction": [matmul, skinny, conv],
+    "contraction": [matmul, skinny, conv, stem, siblings],
     "window": [depthwise, pool, resize],
     "attention": [attention],
 }

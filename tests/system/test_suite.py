@@ -1,6 +1,7 @@
 """The benchmark's workloads: right, and in as few kernels as promised."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -40,16 +41,26 @@ def test_results_match_numpy(check, row):
     check(Case(row.workload, inputs | row.bound_constants()), most_unknown=0)
 
 
+def kernels_of(ctl, name, target):
+    sizes = ["--dim={}={}".format(*item) for item in FULL_SIZE[name].dimensions.items()]
+    command = ["explain", SUITE / f"{name}.json", *sizes, "--target", target, "--source", "--json"]
+    return json.loads(ctl(*command).stdout)["kernels"]
+
+
 @pytest.mark.parametrize("target", ["portable", "cpu", "nvidia-sm80", "nvidia-sm90"])
 @pytest.mark.parametrize("name", FULL_SIZE)
 def test_kernel_counts(ctl, name, target):
-    sizes = [
-        word
-        for item in FULL_SIZE[name].dimensions.items()
-        for word in ("--dim", "{}={}".format(*item))
-    ]
-    plan = json.loads(
-        ctl("explain", SUITE / f"{name}.json", *sizes, "--target", target, "--json").stdout
-    )
-    stages = [kernel["stage"] for kernel in plan["kernels"]]
+    stages = [kernel["stage"] for kernel in kernels_of(ctl, name, target)]
     assert 1 <= stages.count("run") <= (2 if name == "column_sum" else 1)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(("sm", "step"), [(80, "mma.sync"), (90, "wgmma.mma_async")])
+@pytest.mark.parametrize("name", ["matmul_f16", "conv_block", "attention", "masked_softmax"])
+def test_clang_compiles_the_kernels_for_nvidia(ctl, name, sm, step):
+    clang = "clang -x cl -cl-std=CL1.2 -Dasm=__asm__ -cl-no-stdinc -include opencl-c.h"
+    clang += " -target nvptx64--nvidiacl -march=sm_80 -O1 -S -o - -"
+    source = kernels_of(ctl, name, f"nvidia-sm{sm}")[-1]["source"]
+    done = subprocess.run(clang.split(), input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert ("shfl.sync" if name == "masked_softmax" else step) in done.stdout

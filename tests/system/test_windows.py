@@ -93,6 +93,15 @@ def test_shrinking_pixels(check, options):
     check(g)
 
 
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("channels", [3, 4])
+def test_pixels_resized_into_planes(check, channels, mode):
+    g = Graph()
+    x, _ = pictures(g, "u8", (2, channels, 13, 21), channels_last=True)
+    g.Resize(g.Cast(x, to="f32"), None, None, [30, 8], axes=[2, 3], mode=mode)
+    check(g)
+
+
 def test_resize_of_a_volume(check):
     g = Graph()
     g.Resize(g.random("bf16", 1, 2, 4, 5, 6), None, [1, 1, 1.5, 0.75, 2], mode="linear")

@@ -50,12 +50,39 @@ static struct tensor add_bias(struct tensor y, struct tensor bias) {
     return APPLY(ADD, y, tensor_along(operand_vector(bias, "the bias", DIM(y, 1)), 1, RANK(y)));
 }
 
+static struct tensor pad_channels(struct tensor x, int64_t channels) {
+    struct shape none = shape_filled(RANK(x), 0), after = none;
+    after.dims[1] = channels - DIM(x, 1);
+    return tensor_pad(x, none, after, PAD_CONSTANT,
+                      tensor_number(x.node->builder, tensor_dtype(x), 0));
+}
+
+/* Windows that overlap read each element many times, so it pays to copy the input first to a form
+ * that moves in vectors: channels last, and filled up with zeros. A vector never spans two taps. */
+static struct tensor convolve_packed(const struct sliding *sliding, struct tensor x,
+                                     struct tensor weights) {
+    int64_t taps = shape_count(sliding->taps), lanes = DIM(x, 1) <= 4 && taps % 2 == 1 ? 4 : 8;
+    int64_t channels = divide_up(DIM(x, 1), lanes) * lanes;
+    bool overlap = (double)taps * (double)shape_count(sliding->steps) >
+                   2 * (double)shape_count(sliding->lengths);
+    x = tensor_factor(x);
+    if (dtype_is_half(tensor_dtype(x)) && overlap && DIM(x, 1) > 1 && tensor_count(x) > 0 &&
+        (channels > DIM(x, 1) || x.layout.strides[1] != 1)) {
+        x = tensor_store(tensor_move_axis(pad_channels(x, channels), 1, RANK(x) - 1));
+        x = tensor_move_axis(x, RANK(x) - 1, 1);
+        weights = pad_channels(tensor_factor(weights), channels);
+    }
+    return convolve(sliding, x, split_groups(weights, 0, 1));
+}
+
 static struct tensor convolution(struct builder *builder, struct tensor x, struct tensor weights) {
     struct sliding sliding = sliding_fit(x, read_taps(builder, x, weights), false);
     int64_t groups = attribute_integer(builder, "group");
     REQUIRE(builder, DIM(x, 1) / groups == DIM(weights, 1),
             "the input %s has %" PRId64 " channels in a group, but the weights %s expect %" PRId64,
             SHAPE_TEXT(x), DIM(x, 1) / groups, SHAPE_TEXT(weights), DIM(weights, 1));
+    if (groups == 1 && builder->packs_channels)
+        return convolve_packed(&sliding, x, weights);
     return convolve(&sliding, x, split_groups(weights, 0, groups));
 }
 

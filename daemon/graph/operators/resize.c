@@ -214,35 +214,71 @@ static struct tensor append_axis(struct tensor x, int64_t size) {
                          shape_join(tensor_shape(x), SHAPE(size)));
 }
 
-static struct pending_sum add_taps(struct pending_sum sum, int place, const struct resizing *axis) {
+/* Adds an axis of `taps` neighbours along `place`, from each element that has as many. */
+static struct tensor append_neighbours(struct tensor x, int place, int64_t taps) {
+    x = append_axis(x, taps);
+    x.layout.strides[RANK(x) - 1] = x.layout.strides[place];
+    return tensor_slice(x, place, 0, DIM(x, place) - taps + 1, 1);
+}
+
+/* Fills in the indices and weights of result `i`. If it is to read a run of neighbours, the run
+ * stops at an edge, and that element has the weights of those past it. */
+static void weigh_taps(const struct resizing *axis, const struct filter *filter, int64_t i,
+                       bool in_runs, union element *indices, union element *weights) {
+    double at = fmin(fmax(locate(axis, i), -1), (double)axis->length), total = 0;
+    double first = floor(at - filter->radius) + 1;
+    if (in_runs)
+        indices[i].integer = MIN(index_at(axis, first).integer, axis->length - filter->taps);
+    for (int64_t tap = 0; tap < filter->taps; tap++) {
+        double source = first + (double)tap;
+        bool outside = source < 0 || source >= (double)axis->length;
+        double weight =
+            outside && filter->excludes_outside ? 0 : filter_weight(filter, source - at);
+        union element index = index_at(axis, source);
+        if (!in_runs)
+            indices[i * filter->taps + tap] = index;
+        weights[in_runs ? index.integer - indices[i].integer : tap].real += weight;
+        total += weight;
+    }
+    for (int64_t tap = 0; tap < filter->taps && total != 0; tap++)
+        weights[tap].real /= total;
+}
+
+/* A run needs one index, and is read in few loads. But near an edge it has taps that weigh nothing,
+ * which would spread an infinity. */
+static struct pending_sum add_taps(struct pending_sum sum, int place, const struct resizing *axis,
+                                   bool is_finite) {
     struct builder *builder = sum.elements.node->builder;
     enum gpufuse_dtype dtype = dtype_widened(tensor_dtype(sum.elements));
     struct filter filter = read_filter(builder, axis);
+    bool in_runs = is_finite && filter.taps <= axis->length;
     struct shape sizes = SHAPE(axis->size, filter.taps);
-    union element *indices = builder_table(builder, builder_count(builder, sizes));
-    union element *weights = builder_table(builder, shape_count(sizes));
-    for (int64_t i = 0; i < axis->size; i++) {
-        union element *row = &weights[i * filter.taps];
-        double at = fmin(fmax(locate(axis, i), -1), (double)axis->length), total = 0;
-        for (int64_t tap = 0; tap < filter.taps; tap++) {
-            double source = floor(at - filter.radius) + 1 + (double)tap;
-            bool outside = source < 0 || source >= (double)axis->length;
-            indices[i * filter.taps + tap] = index_at(axis, source);
-            row[tap].real =
-                outside && filter.excludes_outside ? 0 : filter_weight(&filter, source - at);
-            total += row[tap].real;
-        }
-        for (int64_t tap = 0; tap < filter.taps && total != 0; tap++)
-            row[tap] = element_of(dtype, row[tap].real / total);
-    }
+    struct shape index_sizes = in_runs ? SHAPE(axis->size, 1) : sizes;
+    union element *weights = builder_table(builder, builder_count(builder, sizes));
+    union element *indices = builder_table(builder, shape_count(index_sizes));
+    for (int64_t i = 0; i < axis->size; i++)
+        weigh_taps(axis, &filter, i, in_runs, indices, &weights[i * filter.taps]);
+    for (int64_t i = 0; i < shape_count(sizes); i++)
+        weights[i] = element_of(dtype, weights[i].real);
 
     if (sum.taps * filter.taps > MAX_JOINT_TAPS)
         sum = take_sum(sum);
-    struct tensor x = take(append_axis(sum.elements, filter.taps), place, indices, sizes);
+    struct tensor x = in_runs ? append_neighbours(sum.elements, place, filter.taps)
+                              : append_axis(sum.elements, filter.taps);
+    x = take(x, place, indices, index_sizes);
     struct tensor shares = lay_table(builder, dtype, weights, sizes, place, RANK(x));
     if (sum.axes > 0)
         shares = APPLY(MULTIPLY, append_axis(sum.weights, 1), shares);
     return (struct pending_sum){x, shares, sum.axes + 1, sum.taps * filter.taps};
+}
+
+static bool holds_bytes(const struct node *node) {
+    while (dtype_size(node->dtype) > 1 &&
+           (node->primitive == NODE_VIEW ||
+            (node->primitive == NODE_SCALAR &&
+             (node->scalar == SCALAR_CAST || node->scalar == SCALAR_KEEP))))
+        node = node->operands[0];
+    return dtype_size(node->dtype) == 1;
 }
 
 static struct tensor extrapolate(struct tensor x, int place, const struct resizing *axis) {
@@ -279,7 +315,7 @@ void lower_resize(struct builder *builder) {
         if (nearest)
             sum.elements = take_nearest(sum.elements, place, axis);
         else
-            sum = add_taps(sum, place, axis);
+            sum = add_taps(sum, place, axis, holds_bytes(x.node));
     }
     x = take_sum(sum).elements;
     if (rounds)
