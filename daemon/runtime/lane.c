@@ -10,6 +10,8 @@
 #define BATCH_COMMANDS 16
 #define BATCH_TIME (500 * MICROSECOND)
 
+#define BRIEF_TIME (40 * MICROSECOND)
+
 /* Slices are whole multiples of these, so that each fills the device or moves whole pages. */
 #define SLICE_GROUPS_PER_UNIT 8
 #define SLICE_BYTES 65536
@@ -69,7 +71,7 @@ static double command_guess(const struct command *command, const struct device *
     if (!device->is_cpu && (transfer->kind == TRANSFER_COPY || transfer->kind == TRANSFER_CLEAR))
         bytes_each_nanosecond = 10.0 * (device->target.compute_units + 1);
     else if (!device->is_cpu && transfer->pinned)
-        bytes_each_nanosecond = 30;
+        bytes_each_nanosecond = 50;
     return 4000 + (double)transfer->bytes / bytes_each_nanosecond;
 }
 
@@ -92,6 +94,15 @@ double job_estimate(const struct job *job, const struct device *device) {
         total += command_estimate(&command, device);
     }
     return total;
+}
+
+bool job_is_brief(const struct job *job, const struct runtime *runtime) {
+    size_t count = job_command_count(job);
+    bool brief = count <= BATCH_COMMANDS && job->command == 0 && job->progress == 0 &&
+                 !job->timed && !runtime->trace.active;
+    for (size_t i = 0; brief && i < job_launch_count(job); i++)
+        brief = job->routine->launches[i]->proven;
+    return brief && job_estimate(job, &runtime->device) < BRIEF_TIME;
 }
 
 /* How much of the command, from `done` on, to enqueue at once. */
@@ -169,6 +180,21 @@ struct batch *lane_oldest(struct lane *lane) {
     return lane->count > 0 ? &lane->batches[lane->head] : NULL;
 }
 
+static size_t lane_place(const struct lane *lane, size_t age) {
+    return (lane->head + age) % LANE_DEPTH;
+}
+
+bool lane_is_open(const struct lane *lane) {
+    return lane->unflushed && !lane->batches[lane_place(lane, lane->count - 1)].event;
+}
+
+struct batch *lane_herald(struct lane *lane) {
+    for (size_t age = 0; age < lane->count; age++)
+        if (lane->batches[lane_place(lane, age)].event)
+            return &lane->batches[lane_place(lane, age)];
+    return NULL;
+}
+
 static uint32_t *lane_fault_word(struct lane *lane, const struct batch *batch) {
     return (uint32_t *)lane->fault_words.pointer + (batch - lane->batches);
 }
@@ -206,8 +232,8 @@ static bool batch_is_full(const struct batch *batch, const struct lane *lane, in
            command_estimate(&next, &lane->runtime->device) > (double)slice;
 }
 
-/* Enqueues the next command, or a slice of it. The batch is complete once it has an event. */
-static cl_int batch_extend(struct batch *batch, struct lane *lane, int64_t slice) {
+/* Enqueues the next command, or a slice of it. */
+static cl_int batch_extend(struct batch *batch, struct lane *lane, int64_t slice, bool leave_open) {
     const struct device *device = &lane->runtime->device;
     struct job *job = batch->job;
     struct command command = job_command(job, job->command);
@@ -225,20 +251,21 @@ static cl_int batch_extend(struct batch *batch, struct lane *lane, int64_t slice
     }
     if (command.reads_fault)
         command.transfer.host = lane_fault_word(lane, batch);
-    cl_event *event = batch_is_full(batch, lane, slice) ? &batch->event : NULL;
+    batch->is_full = batch_is_full(batch, lane, slice);
+    cl_event *event = batch->is_full && !leave_open ? &batch->event : NULL;
     if (command.launch)
         return launch_enqueue(lane->queue, command.launch, job->places, done, piece, event);
     return transfer_enqueue(lane->queue, &command.transfer, done, piece, event);
 }
 
-struct batch *lane_enqueue(struct lane *lane, struct job *job, int64_t slice) {
-    struct batch *batch = &lane->batches[(lane->head + lane->count) % LANE_DEPTH];
+struct batch *lane_enqueue(struct lane *lane, struct job *job, int64_t slice, bool leave_open) {
+    struct batch *batch = &lane->batches[lane_place(lane, lane->count)];
     *batch = (struct batch){.job = job, .enqueued_at = clock_now(), .first = job->command};
     if (lane->count == 0)
         watch_start(lane->watch, NULL);
     cl_int status = CL_SUCCESS;
-    while (status == CL_SUCCESS && !batch->event)
-        status = batch_extend(batch, lane, slice);
+    while (status == CL_SUCCESS && !batch->is_full)
+        status = batch_extend(batch, lane, slice, leave_open);
     job->enqueued = job->command == job_command_count(job);
     if (status != CL_SUCCESS) {
         lane_fail(lane, job, status, "starting a kernel or copy");
@@ -251,32 +278,55 @@ struct batch *lane_enqueue(struct lane *lane, struct job *job, int64_t slice) {
     return batch;
 }
 
+/* What becomes of the commands around a failed one is up to the driver, so this trusts none. */
+static void lane_fail_all(struct lane *lane, cl_int status, const char *what) {
+    lane_fail(lane, lane_oldest(lane)->job, status, what);
+    for (size_t age = 0; age < lane->count; age++) {
+        struct batch *batch = &lane->batches[lane_place(lane, age)];
+        batch->has_ended = true;
+        if (batch->job->error.code == GPUFUSE_OK)
+            driver_check(status, "running another job", &batch->job->error);
+    }
+}
+
 void lane_flush(struct lane *lane) {
     if (!lane->unflushed)
         return;
+    cl_int status = CL_SUCCESS;
+    struct batch *newest = &lane->batches[lane_place(lane, lane->count - 1)];
+    if (!newest->event)
+        status = clEnqueueMarkerWithWaitList(lane->queue, 0, NULL, &newest->event);
+    if (status == CL_SUCCESS)
+        status = clFlush(lane->queue);
     lane->unflushed = false;
-    cl_int status = clFlush(lane->queue);
-    struct batch *newest = &lane->batches[(lane->head + lane->count - 1) % LANE_DEPTH];
     if (status != CL_SUCCESS)
-        lane_fail(lane, newest->job, status, "flushing the queue");
+        lane_fail_all(lane, status, "flushing the queue");
+}
+
+void lane_finish(struct lane *lane) {
+    cl_int status = clFinish(lane->queue);
+    lane->unflushed = false;
+    for (size_t age = 0; age < lane->count; age++)
+        lane->batches[lane_place(lane, age)].has_ended = true;
+    if (status != CL_SUCCESS)
+        lane_fail_all(lane, status, "running a kernel or copy");
 }
 
 bool lane_poll(struct lane *lane) {
     struct batch *batch = lane_oldest(lane);
-    if (!batch)
+    if (!batch || batch->has_ended)
+        return batch != NULL;
+    const struct batch *herald = lane_herald(lane);
+    if (!herald)
         return false;
-    cl_int state;
-    cl_int status =
-        clGetEventInfo(batch->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL);
-    if (status == CL_SUCCESS && state >= CL_COMPLETE)
-        return state == CL_COMPLETE;
-    /* What becomes of the commands after a failed one is up to the driver, so trust none. */
-    cl_int cause = status != CL_SUCCESS ? status : state;
-    lane_fail(lane, batch->job, cause, "running a kernel or copy");
-    for (size_t i = 1; i < lane->count; i++)
-        driver_check(cause, "running an earlier job",
-                     &lane->batches[(lane->head + i) % LANE_DEPTH].job->error);
-    return true;
+    cl_int state = CL_QUEUED;
+    cl_int status = clGetEventInfo(herald->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state,
+                                   &state, NULL);
+    if (status != CL_SUCCESS || state < CL_COMPLETE)
+        lane_fail_all(lane, status != CL_SUCCESS ? status : state, "running a kernel or copy");
+    for (size_t age = 0; !herald->has_ended && state == CL_COMPLETE; age++)
+        lane->batches[lane_place(lane, age)].has_ended = true;
+    return batch->has_ended;
 }
 
 /* A launch's pace falls quickly and rises with caution, since any one sighting may be late. */
@@ -317,7 +367,8 @@ void lane_retire(struct lane *lane, int64_t start, int64_t end) {
     trace_record(&lane->runtime->trace, job->stream->origin, last.launch ? "kernel" : "copy",
                  last.launch ? last.launch->program->name : transfer_names[last.transfer.kind],
                  start, end);
-    clReleaseEvent(batch->event);
+    if (batch->event)
+        clReleaseEvent(batch->event);
     lane->head = (lane->head + 1) % LANE_DEPTH;
     if (--lane->count > 0)
         watch_start(lane->watch, NULL);

@@ -28,7 +28,7 @@ struct scheduler {
     pthread_cond_t woken;
     struct list inbox;
     atomic_bool has_news, awaits_short_job;
-    bool stopping, is_asked;
+    bool stopping, is_asked, has_withdrawals;
     size_t callbacks; /* that the driver has yet to make */
 
     /* The device thread's. */
@@ -60,20 +60,6 @@ static void scheduler_take_job(struct scheduler *scheduler, struct job *job) {
     }
     list_append(&stream->jobs, &job->link);
     stream->next = stream->next ? stream->next : job;
-}
-
-/* False once the thread should end. */
-static bool scheduler_take_news(struct scheduler *scheduler) {
-    struct list jobs;
-    list_init(&jobs);
-    pthread_mutex_lock(&scheduler->lock);
-    scheduler->has_news = scheduler->is_asked = false;
-    list_move(&jobs, &scheduler->inbox);
-    bool stopping = scheduler->stopping;
-    pthread_mutex_unlock(&scheduler->lock);
-    for (struct list *link; (link = list_take(&jobs));)
-        scheduler_take_job(scheduler, CONTAINER_OF(link, struct job, link));
-    return !stopping;
 }
 
 static bool job_is_over(struct job *job) {
@@ -112,6 +98,27 @@ static void stream_settle(struct stream *stream) {
     }
 }
 
+/* False once the thread should end. */
+static bool scheduler_take_news(struct scheduler *scheduler) {
+    struct list jobs;
+    list_init(&jobs);
+    pthread_mutex_lock(&scheduler->lock);
+    bool stopping = scheduler->stopping, has_withdrawals = scheduler->has_withdrawals;
+    scheduler->has_news = scheduler->is_asked = scheduler->has_withdrawals = false;
+    list_move(&jobs, &scheduler->inbox);
+    pthread_mutex_unlock(&scheduler->lock);
+    for (struct list *link; (link = list_take(&jobs));) {
+        struct job *job = CONTAINER_OF(link, struct job, link);
+        scheduler_take_job(scheduler, job);
+        stream_settle(job->stream);
+    }
+    if (has_withdrawals) {
+        LIST_EACH(link, &scheduler->streams)
+        stream_settle(CONTAINER_OF(link, struct stream, link));
+    }
+    return !stopping;
+}
+
 static void stream_charge(struct stream *stream, int64_t time) {
     stream->time += time;
     stream->share->time += stream->kind == STREAM_BACKGROUND ? 0 : time;
@@ -122,6 +129,8 @@ static void scheduler_retire(struct scheduler *scheduler, struct lane *lane) {
     struct batch *batch = lane_oldest(lane);
     struct job *job = batch->job;
     int64_t start = later(batch->enqueued_at, scheduler->last_end), end = clock_now();
+    if (!batch->event && lane->count > 1 && start + batch->estimate < end)
+        end = start + batch->estimate; /* it ended unseen, before others */
     stream_charge(job->stream, end - start - batch->estimate);
     scheduler->in_flight -= batch->estimate;
     scheduler->batch_count--;
@@ -163,15 +172,19 @@ static struct stream *scheduler_choose(struct scheduler *scheduler) {
     return best;
 }
 
-static struct lane *scheduler_lane_for(struct scheduler *scheduler, const struct stream *stream) {
+static struct lane *scheduler_lane_for(struct scheduler *scheduler, const struct stream *stream,
+                                       bool is_brief) {
     if (stream->batch_count > 0)
         return stream->lane;
     if (stream->next->timed)
         return &scheduler->lanes[scheduler->lane_count];
     struct lane *best = scheduler->lanes;
-    for (size_t i = 1; i < scheduler->lane_count; i++)
-        if (scheduler->lanes[i].count < best->count)
-            best = &scheduler->lanes[i];
+    for (struct lane *lane = best; lane < scheduler->lanes + scheduler->lane_count; lane++) {
+        if (is_brief && lane_is_open(lane))
+            return lane;
+        if (lane->count < best->count)
+            best = lane;
+    }
     return best;
 }
 
@@ -201,7 +214,7 @@ static int64_t scheduler_slice(struct scheduler *scheduler, const struct stream 
 }
 
 static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream, struct lane *lane,
-                              int64_t now) {
+                              int64_t now, bool leave_open) {
     struct runtime *runtime = scheduler->runtime;
     struct job *job = stream->next;
     if (job_begin(job)) {
@@ -210,7 +223,8 @@ static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream
     }
     if (job_is_over(job))
         return;
-    struct batch *batch = lane_enqueue(lane, job, scheduler_slice(scheduler, stream, now));
+    struct batch *batch =
+        lane_enqueue(lane, job, scheduler_slice(scheduler, stream, now), leave_open);
     if (!batch)
         return;
     int64_t *floor = &stream->share->floors[stream->priority];
@@ -226,22 +240,32 @@ static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream
     job->batch_count++;
 }
 
+/* If only brief jobs are in flight, waiting for them costs less than an event. */
+static void scheduler_flush(struct scheduler *scheduler) {
+    for (struct lane *lane = scheduler->lanes; lane <= scheduler->lanes + scheduler->lane_count;
+         lane++)
+        if (lane->count == scheduler->batch_count && lane_is_open(lane) && !lane_herald(lane))
+            lane_finish(lane);
+        else
+            lane_flush(lane);
+}
+
 static bool scheduler_feed(struct scheduler *scheduler) {
     int count = 0;
     for (bool whole = true; whole && count < ROUND_BATCHES; count++) {
         int64_t now = clock_now();
         struct stream *stream = scheduler_choose(scheduler);
-        struct lane *lane = stream ? scheduler_lane_for(scheduler, stream) : NULL;
+        bool is_brief = stream && job_is_brief(stream->next, scheduler->runtime);
+        struct lane *lane = stream ? scheduler_lane_for(scheduler, stream, is_brief) : NULL;
         if (!lane || !scheduler_has_room(scheduler, stream, lane, now))
             break;
-        scheduler_enqueue(scheduler, stream, lane, now);
+        scheduler_enqueue(scheduler, stream, lane, now, is_brief);
         if (watchdog_verdict(scheduler->runtime->watchdog))
             return false;
         whole = stream->next->enqueued; /* if not, let the device start on what it has */
         stream_settle(stream);
     }
-    for (size_t i = 0; i <= scheduler->lane_count; i++)
-        lane_flush(&scheduler->lanes[i]);
+    scheduler_flush(scheduler);
     return count > 0;
 }
 
@@ -303,7 +327,7 @@ static int64_t scheduler_plan_nap(struct scheduler *scheduler, int64_t now) {
         int64_t waited = now - later(batch->enqueued_at, scheduler->last_end);
         int64_t fitting = later(later((batch->estimate - waited) / 2, waited / 32), SHORTEST_NAP);
         if (calls_back)
-            scheduler_ask_for_callback(scheduler, batch);
+            scheduler_ask_for_callback(scheduler, lane_herald(&scheduler->lanes[i]));
         else if (fitting < nap)
             nap = fitting;
     }
@@ -324,12 +348,8 @@ static void *scheduler_main(void *argument) {
     struct scheduler *scheduler = argument;
     pthread_setname_np(pthread_self(), "device");
     while (!watchdog_verdict(scheduler->runtime->watchdog)) {
-        if (scheduler->has_news) {
-            if (!scheduler_take_news(scheduler))
-                break;
-            LIST_EACH(link, &scheduler->streams)
-            stream_settle(CONTAINER_OF(link, struct stream, link));
-        }
+        if (scheduler->has_news && !scheduler_take_news(scheduler))
+            break;
         bool progress = scheduler_feed(scheduler);
         progress |= scheduler_harvest(scheduler);
         int64_t now = clock_now();
@@ -403,6 +423,7 @@ void scheduler_submit(struct scheduler *scheduler, struct job *job) {
 
 void scheduler_wake(struct scheduler *scheduler) {
     pthread_mutex_lock(&scheduler->lock);
+    scheduler->has_withdrawals = true;
     scheduler_signal(scheduler);
     pthread_mutex_unlock(&scheduler->lock);
 }
