@@ -205,8 +205,8 @@ bool tree_set_text(msgpack_zone *zone, msgpack_object *map, const char *key, con
     msgpack_object_kv *pairs = zone_allocate(zone, (count + 1UL) * sizeof *pairs, error);
     if (!pairs)
         return false;
-    for (uint32_t i = 0; i < count; i++)
-        pairs[i] = map->via.map.ptr[i];
+    if (map->via.map.ptr)
+        memcpy(pairs, map->via.map.ptr, count * sizeof *pairs);
     pairs[count] = (msgpack_object_kv){
         {.type = MSGPACK_OBJECT_STR, .via.str = {(uint32_t)strlen(key), key}}, value};
     map->via.map = (msgpack_object_map){count + 1, pairs};

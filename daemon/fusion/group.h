@@ -84,8 +84,15 @@ static inline bool group_loads(const struct group *group, const struct node *nod
     return placement->buffer != NO_BUFFER && placement->home != group;
 }
 
+/* A product's right factor, but for a view of it. */
+static inline const struct node *group_weights(const struct group *group) {
+    const struct node *factor = group->anchor->operands[1];
+    return factor->primitive == NODE_VIEW && !group_loads(group, factor) ? factor->operands[0]
+                                                                         : factor;
+}
+
 static inline int group_sibling_count(const struct group *group) {
-    return group ? 1 + group_sibling_count(group->sibling) : 0;
+    return 1 + (group->sibling ? group_sibling_count(group->sibling) : 0);
 }
 
 static inline bool group_owns(const struct group *group, const struct node *node) {

@@ -17,7 +17,7 @@ static size_t count_loads(const struct group *group, const struct node *node) {
 static bool may_have_siblings(const struct planner *planner, const struct group *group) {
     if (group->kind != UNIT_CONTRACTION || group->stage != STAGE_RUN)
         return false;
-    const struct node *weights = group->anchor->operands[1];
+    const struct node *weights = group_weights(group);
     bool may = node_is_fixed(weights) && count_loads(group, weights) == 1;
     for (size_t i = 0; i < group->sink_count; i++)
         may &= !planner->plan->buffers[group->sinks[i].buffer].aliased;
@@ -41,10 +41,11 @@ static bool can_join(const struct planner *planner, const struct group *group,
         buffers += other->buffers;
         size += other->size;
     }
-    const struct node *weights = first->anchor->operands[1];
+    const struct node *weights = group_weights(first);
     return group_sibling_count(first) < MAX_SIBLINGS && buffers <= planner->max_buffers &&
-           size <= MAX_SIZE && group->anchor->operands[1]->dtype == weights->dtype &&
-           count_loads(group, weights) == 0 && is_ready_before(planner, group, first);
+           size <= MAX_SIZE && group_weights(group)->dtype == weights->dtype &&
+           group_weights(group)->count == weights->count && count_loads(group, weights) == 0 &&
+           is_ready_before(planner, group, first);
 }
 
 /* Whether products merge can depend on the bindings, and can change how their sums are split. */
@@ -57,7 +58,9 @@ void siblings_merge(struct planner *planner) {
         struct group *group = planner->groups[kept++] = planner->groups[i];
         if (!may_have_siblings(planner, group))
             continue;
-        const void *key[] = {group->anchor->operands[0], group->anchor->contraction};
+        const struct node *right = group->anchor->operands[1];
+        const void *key[] = {group->anchor->operands[0], group->anchor->contraction,
+                             right == group_weights(group) ? NULL : right->layout};
         void **first = map_slot(planner->arena, &firsts, key, sizeof key);
         if (!*first || !can_join(planner, group, *first)) {
             *first = group;

@@ -1,6 +1,8 @@
 /* The tensor operations that give each element of the result from one element of each operand. */
 #include "daemon/graph/tensor.h"
 
+#define MAX_VIEWS_PASSED 4
+
 /* The usual case, which needs no view: single numbers, and whole nodes of the first one's shape. */
 static bool are_aligned(const struct tensor *operands, int count) {
     for (const struct tensor *x = operands; x < operands + count; x++) {
@@ -12,6 +14,27 @@ static bool are_aligned(const struct tensor *operands, int count) {
     return true;
 }
 
+/* Work on one tensor goes beneath the views that only reorder it. There it can join the kernel that
+ * makes the values. */
+static struct node *make_scalar(struct builder *builder, struct node draft, int most_views) {
+    struct node **tensor = NULL;
+    for (int i = 0; i < MAX_OPERANDS && draft.operands[i]; i++) {
+        if (draft.operands[i]->primitive == NODE_LITERAL)
+            continue;
+        most_views = tensor ? 0 : most_views;
+        tensor = &draft.operands[i];
+    }
+    const struct node *view = tensor ? *tensor : NULL;
+    if (most_views == 0 || !view || view->primitive != NODE_VIEW || !view->anchored ||
+        !layout_is_permutation(view->layout, view->operands[0]->count))
+        return node_make(builder, draft);
+    *tensor = view->operands[0];
+    return node_make(builder,
+                     (struct node){NODE_VIEW, draft.dtype, .count = view->count,
+                                   .operands = {make_scalar(builder, draft, most_views - 1)},
+                                   .layout = view->layout});
+}
+
 static struct tensor apply_as(enum scalar scalar, enum gpufuse_dtype dtype,
                               const struct tensor *operands) {
     struct builder *builder = operands[0].node->builder;
@@ -21,7 +44,7 @@ static struct tensor apply_as(enum scalar scalar, enum gpufuse_dtype dtype,
     if (are_aligned(operands, arity)) {
         for (int i = 0; i < arity; i++)
             draft.operands[i] = operands[i].node;
-        return tensor_of(node_make(builder, draft), shape);
+        return tensor_of(make_scalar(builder, draft, MAX_VIEWS_PASSED), shape);
     }
 
     for (int i = 1; i < arity; i++)
@@ -34,7 +57,8 @@ static struct tensor apply_as(enum scalar scalar, enum gpufuse_dtype dtype,
     draft.count = shape_count(shape);
     for (int i = 0; i < arity; i++)
         draft.operands[i] = tensor_settle(tensor_permute(expanded[i], order));
-    return tensor_unpermute(tensor_of(node_make(builder, draft), shape_pick(shape, order)), order);
+    struct node *node = make_scalar(builder, draft, MAX_VIEWS_PASSED);
+    return tensor_unpermute(tensor_of(node, shape_pick(shape, order)), order);
 }
 
 struct tensor tensor_apply(enum scalar scalar, const struct tensor *operands) {
@@ -52,23 +76,11 @@ struct tensor tensor_cast(struct tensor x, enum gpufuse_dtype dtype) {
     return apply_as(SCALAR_CAST, dtype, &x);
 }
 
-static struct node *keep(struct node *node, enum gpufuse_dtype dtype) {
-    return node_make(node->builder, (struct node){NODE_SCALAR, dtype, SCALAR_KEEP,
-                                                  .count = node->count, .operands = {node}});
-}
-
-/* It goes beneath a view of the whole, where it can join the kernel that makes the values. */
 struct tensor tensor_keep(struct tensor x, enum gpufuse_dtype dtype) {
-    struct node *node = x.node;
-    if (node->dtype == dtype)
-        return x;
-    if (node->primitive == NODE_VIEW && node->operands[0]->count <= node->count)
-        x.node =
-            node_make(node->builder, (struct node){NODE_VIEW, dtype, .count = node->count,
-                                                   .operands = {keep(node->operands[0], dtype)},
-                                                   .layout = node->layout});
-    else
-        x.node = keep(node, dtype);
+    struct node draft = {NODE_SCALAR, dtype, SCALAR_KEEP, .count = x.node->count,
+                         .operands = {x.node}};
+    if (tensor_dtype(x) != dtype)
+        x.node = make_scalar(x.node->builder, draft, MAX_VIEWS_PASSED);
     return x;
 }
 

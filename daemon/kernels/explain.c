@@ -6,6 +6,7 @@
 #include "proto/writer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* The operations of a unit, each marked with the last unit that claimed it. */
 struct credits {
@@ -23,8 +24,10 @@ static void credit(struct credits *credits, const struct operation *operation) {
 }
 
 static void credit_view(struct credits *credits, const struct graph_value *value) {
-    if (value && value->producer && !credits->has_nodes[value->producer->index])
-        credit(credits, value->producer);
+    const struct operation *producer = value ? value->producer : NULL;
+    if (producer && producer->input_count > 0 && !credits->has_nodes[producer->index] &&
+        strcmp(producer->rule->name, "Shape") != 0)
+        credit(credits, producer);
 }
 
 static int compare_indices(const void *left, const void *right) {
@@ -32,12 +35,18 @@ static int compare_indices(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* A change of storage type may be made early, for an operation that a later kernel does. */
+/* A change of storage type may be made early, for an operation that a later kernel does; and the
+ * work on attention's scores is the same nodes in every layer. */
+static bool is_own_work(const struct group *group, const struct node *node) {
+    bool keeps = node->primitive == NODE_SCALAR && node->scalar == SCALAR_KEEP;
+    return node->origin && !(keeps && group->anchor) && !group->placements[node->id].pinned;
+}
+
 static void credit_group(const struct plan *plan, struct credits *credits,
                          const struct group *group) {
     for (size_t i = 0; i < group->node_count; i++) {
         const struct node *node = group->nodes[i];
-        if (node->primitive != NODE_SCALAR || node->scalar != SCALAR_KEEP || !group->anchor)
+        if (is_own_work(group, node))
             credit(credits, node->origin);
     }
     for (size_t i = 0; i < group->sink_count; i++) {
@@ -45,16 +54,19 @@ static void credit_group(const struct plan *plan, struct credits *credits,
         if (buffer->role == BUFFER_OUTPUT)
             credit_view(credits, plan->graph->results[buffer->port]);
     }
+    if (group->sibling)
+        credit_group(plan, credits, group->sibling);
 }
 
 static void find_operations(const struct plan *plan, struct credits *credits) {
     credits->count = 0;
-    for (const struct group *group = plan->units[credits->unit].group; group;
-         group = group->sibling)
-        credit_group(plan, credits, group);
+    credit_group(plan, credits, plan->units[credits->unit].group);
     for (size_t i = 0; i < credits->count; i++) {
         const struct operation *operation = &plan->graph->operations[credits->found[i]];
-        for (size_t j = 0; j < operation->input_count; j++)
+        /* A view's other inputs only say how it is laid out. */
+        size_t count = credits->has_nodes[operation->index] ? operation->input_count
+                                                            : MIN(operation->input_count, 1);
+        for (size_t j = 0; j < count; j++)
             credit_view(credits, operation->inputs[j]);
     }
     qsort(credits->found, credits->count, sizeof *credits->found, compare_indices);
@@ -120,7 +132,7 @@ static bool write_kernels(struct writer *writer, const struct plan *plan, bool w
     for (size_t i = 0; done && i < plan->unit_count; i++)
         for (const struct group *group = plan->units[i].group; group; group = group->sibling)
             for (size_t j = 0; j < group->node_count; j++)
-                if (group->nodes[j]->origin && group->stage == STAGE_RUN)
+                if (is_own_work(group, group->nodes[j]) && group->stage == STAGE_RUN)
                     credits.has_nodes[group->nodes[j]->origin->index] = true;
     writer_array(writer, "kernels");
     for (; done && credits.unit < plan->unit_count; credits.unit++)

@@ -219,12 +219,25 @@ static int guess_lanes(const struct subject *subject) {
 static struct schedule guess_tiles(const struct subject *subject, struct schedule flat) {
     struct axis down = subject->group->down;
     int lanes = dividing_lanes(down.stride | down.extent, MIN(flat.lanes, 4));
-    struct schedule large = {subject_group(subject, lanes > 1 ? 128 : 256), lanes,
-                             .tile_m = 2 * TILE};
+    struct schedule large = {flat.group, lanes, .tile_m = 2 * TILE};
     int64_t tiles = subject->group->sinks[0].node->count / large.tile_m / large.tile_m;
     if (tiles >= 16 * subject->target->compute_units && tile_fits(subject, &large))
         return large;
     return (struct schedule){flat.group, lanes, .tile_m = TILE};
+}
+
+/* On a GPU, a window gains more by sharing its loads than by wide ones, which take many registers.
+ */
+static struct schedule guess_downwards(const struct subject *subject, struct schedule flat) {
+    struct axis down = subject->group->down;
+    bool on_cpu = target_is_cpu(subject->target), is_map = subject->group->kind == UNIT_MAP;
+    bool shares = !is_map && !on_cpu;
+    int lanes = dividing_lanes(down.stride, shares ? MIN(flat.lanes, 4) : flat.lanes);
+    if (!shares && 2 * lanes < flat.lanes)
+        return flat;
+    int depth = (is_map && on_cpu) || (shares && lanes < 4) ? 8 : 4;
+    return (struct schedule){subject_group(subject, 128), lanes,
+                             .repeat = (int)MIN(down.extent, depth)};
 }
 
 static struct schedule guess_map(const struct subject *subject) {
@@ -233,16 +246,11 @@ static struct schedule guess_map(const struct subject *subject) {
     if (down.extent == 0)
         return flat;
 
-    bool on_cpu = target_is_cpu(subject->target);
     struct schedule tiled = guess_tiles(subject, flat);
-    if (!on_cpu && tile_fits(subject, &tiled))
+    if (!target_is_cpu(subject->target) && tile_fits(subject, &tiled))
         return tiled;
-    int depth = subject->group->kind == UNIT_MAP && on_cpu ? 8 : 4, lanes = flat.lanes;
-    if (subject->group->kind == UNIT_WINDOW && !on_cpu) /* wider ones would take many registers */
-        lanes = MIN(lanes, subject->group->down_channels ? 2 : 4);
-    struct schedule downwards = {subject_group(subject, 128), dividing_lanes(down.stride, lanes),
-                                 .repeat = (int)MIN(down.extent, depth)};
-    return 2 * downwards.lanes >= lanes && map_fits(subject, &downwards) ? downwards : flat;
+    struct schedule downwards = guess_downwards(subject, flat);
+    return map_fits(subject, &downwards) ? downwards : flat;
 }
 
 static void propose_tiles(struct candidates *candidates) {
@@ -256,7 +264,7 @@ static void propose_tiles(struct candidates *candidates) {
 
 static void propose_map(struct candidates *candidates) {
     static const int groups[] = {128, 512, 256, 64, 1024};
-    static const int repeats[] = {2, 4, 8, 1, 7, 3, 14};
+    static const int repeats[] = {2, 4, 8, 14, 1, 7, 3};
     struct schedule first = candidates->first;
     if (first.tile_m) {
         propose_tiles(candidates);
@@ -268,7 +276,7 @@ static void propose_map(struct candidates *candidates) {
         offer(candidates, (struct schedule){first.group, widths[width], .repeat = first.repeat});
         for (int i = 0; i < 2; i++)
             offer(candidates, (struct schedule){groups[i], widths[width], .repeat = first.repeat});
-        for (int i = 0; i < (slides ? 4 : 2); i++)
+        for (int i = 0; i < (slides ? 5 : 2); i++)
             offer(candidates, (struct schedule){first.group, widths[width], .repeat = repeats[i]});
     }
     for (int i = 0; i < 7; i++)

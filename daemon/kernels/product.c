@@ -31,7 +31,7 @@ static int64_t steps_per_part(const struct contraction *sizes, const struct sche
 }
 
 static size_t weights_buffer(const struct group *group) {
-    return group->placements[group->anchor->operands[1]->id].buffer;
+    return group->placements[group_weights(group)->id].buffer;
 }
 
 /* Declares `sibling`, and `work`, the number of this work-group among that sibling's. */
@@ -47,8 +47,7 @@ static void declare_sibling(struct code *code, int64_t groups) {
 
 static void choose_weights(struct code *code) {
     const struct group *first = code->group;
-    emit(code, "global const %s *weights = %s;",
-         storage_name(code, first->anchor->operands[1]->dtype, 1),
+    emit(code, "global const %s *weights = %s;", storage_name(code, group_weights(first)->dtype, 1),
          code_buffer(code, weights_buffer(first), false));
     int number = 1;
     for (const struct group *other = first->sibling; other; other = other->sibling)
@@ -118,7 +117,7 @@ static const struct index *part_position(struct code *code, const struct index *
 static void store_results(struct code *code, const struct index *position, struct value sums,
                           const char *condition) {
     const struct group *first = code->group;
-    for (int number = 0; code->group; code->group = code->group->sibling, number++) {
+    for (int number = 0, count = group_sibling_count(first); number < count; number++) {
         const struct node *anchor = code->group->anchor;
         if (first->sibling)
             emit(code, "%sif (sibling == %d) {", number ? "} else " : "", number);
@@ -127,6 +126,7 @@ static void store_results(struct code *code, const struct index *position, struc
         emit(code, "if (%s) {", condition);
         sinks_store(code, anchor->count, position);
         emit(code, "}");
+        code->group = code->group->sibling;
     }
     if (first->sibling)
         emit(code, "}");

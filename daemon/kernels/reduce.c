@@ -4,7 +4,11 @@
  * A member of the row's team takes `repeat` vectors at a time. If that covers the row, the passes
  * are straight code and what one has loaded stays in registers for the next. Otherwise each pass is
  * a loop. A few long rows are split into parts; then each pass is a kernel of its own, which leaves
- * one result for each part in scratch memory. */
+ * one result for each part in scratch memory.
+ *
+ * If lanes do not divide a row, a CPU lets the last vector overlap its neighbour. A GPU needs its
+ * vectors aligned, so there the row is *peeled*: the loose elements at its ends go one to a member.
+ */
 #include "daemon/kernels/team.h"
 
 #include <math.h>
@@ -13,11 +17,12 @@
 #define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
 #define MAX_PARTS 2048
 #define MAX_SCRATCH_BYTES (1 << 28)
+#define LONG_ROW 64 /* vectors */
 
 struct reduce {
     struct code *code;
     struct team team;
-    bool cached;
+    bool cached, peeled;
     struct result {
         const struct node *node;
         int pass;
@@ -29,8 +34,12 @@ struct reduce {
     struct chunk {
         const struct index *position;
         struct value inside; /* its text is NULL if it always is */
-    } chunks[MAX_REPEAT];
+    } chunks[MAX_REPEAT], loose;
 };
+
+static bool is_ragged(const struct group *group, int lanes) {
+    return team_lane_extent(group) % lanes != 0;
+}
 
 static void order_passes(struct reduce *reduce) {
     struct code *code = reduce->code;
@@ -68,6 +77,16 @@ static struct chunk ragged_chunk(struct reduce *reduce, const char *vector) {
                           COMPUTE(code, AT_MOST, fresh, index_value(code, column))};
 }
 
+static struct chunk peeled_chunk(struct reduce *reduce, const char *vector) {
+    struct code *code = reduce->code;
+    int lanes = code->schedule.lanes;
+    const struct index *whole =
+        index_declare(code, "vector", code->group->anchor->operands[0]->count / lanes,
+                      PRINT(code, "first_vector + min((index)%s, length - 1)", vector));
+    return (struct chunk){index_lanes(code, whole, lanes),
+                          value_define(code, GPUFUSE_BOOL, 1, "-(%s < end)", vector)};
+}
+
 /* A vector past the end reads the last one again, and counts for nothing. */
 static void declare_chunks(struct reduce *reduce, const char *start) {
     struct code *code = reduce->code;
@@ -76,8 +95,8 @@ static void declare_chunks(struct reduce *reduce, const char *start) {
     int64_t stride = (int64_t)schedule->team * schedule->repeat * schedule->parts;
     for (int i = 0; i < schedule->repeat; i++) {
         const char *vector = i ? PRINT(code, "(%s + %d * team)", start, i) : start;
-        if (!team->across && team->reduction->length % schedule->lanes != 0) {
-            reduce->chunks[i] = ragged_chunk(reduce, vector);
+        if (is_ragged(code->group, schedule->lanes)) {
+            reduce->chunks[i] = (reduce->peeled ? peeled_chunk : ragged_chunk)(reduce, vector);
             continue;
         }
         bool within =
@@ -108,21 +127,23 @@ static struct value *start_totals(struct reduce *reduce, int pass, const char *s
     return totals;
 }
 
-static void add_chunks(struct reduce *reduce, const struct value *totals) {
+static void add_chunk(struct reduce *reduce, const struct value *totals, struct chunk chunk) {
     struct code *code = reduce->code;
-    for (int i = 0; i < code->schedule.repeat; i++) {
-        struct chunk chunk = reduce->chunks[i];
-        for (size_t j = 0; j < reduce->result_count; j++) {
-            const struct node *node = reduce->results[j].node;
-            if (!totals[j].text)
-                continue;
-            struct value total =
-                accumulate(code, node->scalar, totals[j], node->operands[0], chunk.position);
-            value_assign(code, totals[j],
-                         chunk.inside.text ? COMPUTE(code, WHERE, chunk.inside, total, totals[j])
-                                           : total);
-        }
+    for (size_t i = 0; i < reduce->result_count; i++) {
+        const struct node *node = reduce->results[i].node;
+        if (!totals[i].text)
+            continue;
+        struct value before = value_part(code, totals[i], 0, (int)chunk.position->lanes);
+        struct value after =
+            accumulate(code, node->scalar, before, node->operands[0], chunk.position);
+        value_assign(code, before,
+                     chunk.inside.text ? COMPUTE(code, WHERE, chunk.inside, after, before) : after);
     }
+}
+
+static void add_chunks(struct reduce *reduce, const struct value *totals) {
+    for (int i = 0; i < reduce->code->schedule.repeat; i++)
+        add_chunk(reduce, totals, reduce->chunks[i]);
 }
 
 static void add_into(struct reduce *reduce, const struct value *totals, size_t i,
@@ -136,6 +157,8 @@ static void add_into(struct reduce *reduce, const struct value *totals, size_t i
 static const struct value *walk_row(struct reduce *reduce, int pass) {
     struct code *code = reduce->code;
     const struct value *totals = start_totals(reduce, pass, "sum", code->schedule.lanes);
+    if (reduce->peeled)
+        add_chunk(reduce, totals, reduce->loose);
     if (reduce->cached) {
         add_chunks(reduce, totals);
         return totals;
@@ -196,22 +219,42 @@ static bool has_sinks(const struct group *group, int64_t count) {
     return false;
 }
 
+static void store_chunk(struct code *code, int64_t count, struct chunk chunk) {
+    const char *inside = chunk.inside.text;
+    emit(code, "if (has_row%s) {", inside ? PRINT(code, " && any(%s)", inside) : "");
+    sinks_store(code, count, chunk.position);
+    emit(code, "}");
+}
+
 static void store_elements(struct reduce *reduce, int64_t count) {
     struct code *code = reduce->code;
+    if (reduce->peeled)
+        store_chunk(code, count, reduce->loose);
     if (!reduce->cached) {
         emit(code, "for (index at = begin + member; at < end; at += REPEAT * team) {");
         declare_chunks(reduce, "at");
     }
     for (int i = 0; i < code->schedule.repeat; i++)
         sinks_compute(code, count, reduce->chunks[i].position);
-    for (int i = 0; i < code->schedule.repeat; i++) {
-        const char *inside = reduce->chunks[i].inside.text;
-        emit(code, "if (has_row%s) {", inside ? PRINT(code, " && any(%s)", inside) : "");
-        sinks_store(code, count, reduce->chunks[i].position);
-        emit(code, "}");
-    }
+    for (int i = 0; i < code->schedule.repeat; i++)
+        store_chunk(code, count, reduce->chunks[i]);
     if (!reduce->cached)
         emit(code, "}");
+}
+
+/* Declares `first_vector` and `length`, the aligned vectors within the row. */
+static void peel_row(struct reduce *reduce) {
+    struct code *code = reduce->code;
+    int64_t count = code->group->anchor->operands[0]->count;
+    code->overflowed |= count > INT32_MAX / 2;
+    code_declare_size(code, "elements", reduce->team.reduction->length);
+    emit(code, "const index row_start = row * elements, row_end = row_start + elements;\n"
+               "const index first_vector = (row_start + LANES - 1) / LANES;\n"
+               "const index length = row_end / LANES - first_vector;\n"
+               "const bool in_front = row_start + member < first_vector * LANES;\n"
+               "const index loose = row_start + member + (in_front ? 0 : length * LANES);");
+    reduce->loose.position = index_declare(code, "position", count, "min(loose, row_end - 1)");
+    reduce->loose.inside = value_define(code, GPUFUSE_BOOL, 1, "-(part == 0 && loose < row_end)");
 }
 
 static void declare_bounds(struct reduce *reduce) {
@@ -221,7 +264,10 @@ static void declare_bounds(struct reduce *reduce) {
     int64_t stride = schedule->team * schedule->repeat;
     code_define(code, "LANES", schedule->lanes);
     code_define(code, "REPEAT", schedule->repeat);
-    code_declare_size(code, "length", reduce->team.length);
+    if (reduce->peeled)
+        peel_row(reduce);
+    else
+        code_declare_size(code, "length", reduce->team.length);
     code->overflowed |= reduce->team.reduction->length > INT32_MAX / 2;
     if (schedule->parts > 1) {
         code_declare_size(code, "parts", schedule->parts);
@@ -242,6 +288,7 @@ static struct launch write_reduce(struct code *code, int step) {
     struct reduce reduce = {.code = code, .team = team_declare(code)};
     bool split = schedule->parts > 1;
     reduce.cached = !split && schedule->team * schedule->repeat >= reduce.team.length;
+    reduce.peeled = is_ragged(code->group, schedule->lanes) && !target_is_cpu(code->target);
     order_passes(&reduce);
     declare_bounds(&reduce);
 
@@ -267,11 +314,20 @@ static struct launch write_reduce(struct code *code, int step) {
     return launch;
 }
 
-static bool lanes_fit(const struct subject *subject, int lanes) {
-    const struct reduction *reduction = subject->group->anchor->reduction;
-    bool may_be_ragged = target_is_cpu(subject->target) && reduction->columns.shape.rank == 1 &&
-                         reduction->columns.strides[0] == 1 && reduction->length > lanes;
-    return may_be_ragged || team_lane_extent(subject->group) % lanes == 0;
+/* Whether a row is one run in memory, and longer than this. */
+static bool rows_run_past(const struct group *group, int64_t length) {
+    const struct reduction *reduction = group->anchor->reduction;
+    return reduction->columns.shape.rank == 1 && reduction->columns.strides[0] == 1 &&
+           reduction->length > length;
+}
+
+static bool lanes_fit(const struct subject *subject, const struct schedule *schedule) {
+    int lanes = schedule->lanes;
+    if (!is_ragged(subject->group, lanes))
+        return true;
+    if (target_is_cpu(subject->target))
+        return rows_run_past(subject->group, lanes);
+    return rows_run_past(subject->group, 2 * lanes) && schedule->team >= 2 * lanes;
 }
 
 static int most_parts(const struct group *group) {
@@ -283,9 +339,9 @@ static int most_repeats(const struct group *group) {
 }
 
 static bool reduce_fits(const struct subject *subject, const struct schedule *schedule) {
-    return team_fits(subject, schedule) && lanes_fit(subject, schedule->lanes) &&
-           schedule->repeat > 0 && schedule->repeat <= most_repeats(subject->group) &&
-           schedule->parts > 0 && schedule->parts <= most_parts(subject->group);
+    return team_fits(subject, schedule) && lanes_fit(subject, schedule) && schedule->repeat > 0 &&
+           schedule->repeat <= most_repeats(subject->group) && schedule->parts > 0 &&
+           schedule->parts <= most_parts(subject->group);
 }
 
 /* Splits rows until there are `groups` work-groups, while each member has enough left to do. */
@@ -308,9 +364,20 @@ static struct schedule guess_for_cpu(const struct subject *subject, struct sched
     return team.across ? split_for(subject, schedule, INT32_MAX, 4) : schedule;
 }
 
-static struct schedule guess_reduce(const struct subject *subject) {
+/* Each choice here is one more general kernel to build, so there are few. */
+static int guess_lanes(const struct subject *subject) {
     int lanes = subject_lanes(subject);
-    lanes = lanes_fit(subject, lanes) ? lanes : 1;
+    if (!is_ragged(subject->group, lanes))
+        return team_lane_extent(subject->group) > lanes ? lanes : 1;
+    if (target_is_cpu(subject->target))
+        return rows_run_past(subject->group, lanes) ? lanes : 1;
+    bool peels = rows_run_past(subject->group, LONG_ROW * lanes) &&
+                 subject->target->max_group_size >= 2 * lanes;
+    return peels ? lanes : 1;
+}
+
+static struct schedule guess_reduce(const struct subject *subject) {
+    int lanes = guess_lanes(subject);
     struct schedule schedule = {subject_group(subject, 256), lanes,
                                 MIN(lanes > 1 ? 4 : 8, most_repeats(subject->group)), 1,
                                 .parts = 1};
@@ -341,8 +408,11 @@ static void propose_team(struct candidates *candidates, int group, int lanes, in
 static void propose_reduce(struct candidates *candidates) {
     static const int shifts[] = {0, 1, -1, -2, 2};
     struct schedule first = candidates->first, other = first;
-    int widest = dividing_lanes(team_lane_extent(candidates->subject->group),
-                                subject_lanes(candidates->subject));
+    int dividing = dividing_lanes(team_lane_extent(candidates->subject->group),
+                                  subject_lanes(candidates->subject));
+    int widest = MAX(dividing, first.lanes);
+    if (dividing < widest) /* unpeeled, the row may fit in the registers of a large team */
+        propose_team(candidates, 1024, dividing, MIN(8 * first.team, 1024));
     for (int i = 0; i < 5 && !target_is_cpu(candidates->subject->target); i++)
         propose_team(candidates, 128, widest, MAX(first.team << 2 >> (2 - shifts[i]), 1));
     for (other.parts = 4 * first.parts; other.parts >= MAX(first.parts / 4, 1); other.parts /= 2)

@@ -52,12 +52,12 @@ class PyTorch:
         self.calls = {"eager": lambda: awaited(network), "compiled": lambda: awaited(compiled)}
 
     @staticmethod
-    def model_file(name, exporter):
+    def model_file(name):
         import torch
 
         from networks import exported
 
-        return exported.export(name, dtype=torch.half, exporter=exporter)
+        return exported.export(name, dtype=torch.half)
 
     def first_result(self):
         self.calls["compiled"]()
@@ -76,13 +76,13 @@ class Runtime:
         else:
             ids = random.integers(1000, 30000, (batch, TOKENS))
             self.inputs = {"input_ids": ids, "attention_mask": ids**0, "token_type_ids": ids * 0}
-        self.path = self.model_file(name, None)
+        self.path = self.model_file(name)
         self.first_result()
         self.calls = {"ONNX Runtime": lambda: self.session.run(None, self.inputs)[0]}
         self.expected = self.result("ONNX Runtime")
 
     @staticmethod
-    def model_file(name, _exporter):
+    def model_file(name):
         from networks import published
 
         return getattr(published, name)()
@@ -104,8 +104,8 @@ def peers(name, batch):
     return kind()(name, batch)
 
 
-def model_file(name, exporter):
-    return kind().model_file(name, exporter)
+def model_file(name):
+    return kind().model_file(name)
 
 
 def problem(name, batch):

@@ -22,8 +22,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path += [str(ROOT / "tests/system"), str(ROOT / "client/python")]
 
-import numpy as np  # noqa: E402
-
 import harness  # noqa: E402
 import model_peers  # noqa: E402
 from networks import describe, run_kernels  # noqa: E402
@@ -42,7 +40,6 @@ def parse_options():
     add("--kernels", action="store_true", help="print the tuner's times for each kernel")
     add("--tune", default="normal", choices=["off", "rapid", "normal", "exhaustive"])
     add("--caches", type=Path, help="keep the daemons' caches here, for the next run")
-    add("--exporter", default="script", choices=["script", "dynamo"], help="PyTorch's exporter")
     add("--device", help="the daemon's device selector")
     add("--json", type=Path, help="save the results here")
     return parser.parse_args()
@@ -151,8 +148,7 @@ def main():
     finished = {}
     with ExitStack() as stack:
         paths = {
-            name: new_process(stack).submit(model_peers.model_file, name, options.exporter)
-            for name in dict(chosen)
+            name: new_process(stack).submit(model_peers.model_file, name) for name in dict(chosen)
         }
         rows = [Row(name, batch, options, stack) for name, batch in chosen]
         with ThreadPoolExecutor(max(1, os.cpu_count() // 4)) as pool:

@@ -1,5 +1,6 @@
 """Matrix products, convolutions and attention."""
 
+import json
 import math
 
 import numpy as np
@@ -65,6 +66,25 @@ def test_products_that_share_an_input(check, rows, depth, steps):
     g.Neg(narrow)
     check(g)
     assert check.kinds(g.case()).count("contraction") == 2 * steps
+
+
+@pytest.mark.parametrize("target", ["portable", "cpu", "nvidia-sm90"])
+def test_queries_keys_and_values_come_of_one_kernel(ctl, tmp_path, target):
+    """The keys are turned and scaled as PyTorch exports that."""
+    g = Graph()
+    x = g.random("f16", 2, 128, 96)
+    q, k, v = (
+        g.Transpose(
+            g.Reshape(g.MatMul(x, g.weights("f16", 96, 96)), [0, 0, 3, 32]), perm=[0, 2, 1, 3]
+        )
+        for _ in range(3)
+    )
+    k = g.Reshape(g.Transpose(g.Reshape(k, [6, 128, 32]), perm=[0, 2, 1]), [2, 3, 32, 128])
+    g.MatMul(g.Softmax(g.MatMul(g.Mul(q, 0.4), g.Mul(k, 0.4))), v)
+    (tmp_path / "layer.json").write_text(json.dumps(g.case().workload))
+    plan = json.loads(ctl("explain", tmp_path / "layer.json", "--target", target, "--json").stdout)
+    kinds = [kernel["kind"] for kernel in plan["kernels"] if kernel["stage"] == "run"]
+    assert kinds == ["contraction", "attention"]
 
 
 def test_a_product_that_needs_its_sibling_comes_after_it(check):

@@ -29,6 +29,10 @@ def rows(g):
     g.LayerNormalization(g.random("f16", 3, 1001), g.weights("f16", 1001))
 
 
+def long_odd_rows(g):
+    g.Softmax(g.random("f16", 3, 9001))
+
+
 def short_rows(g):
     g.Softmax(g.random("f32", 71, 13))
 
@@ -89,7 +93,7 @@ def attention(g):
 
 KINDS = {
     "map": [tail, tiled, views],
-    "reduce": [rows, short_rows, columns, long_row, scan],
+    "reduce": [rows, long_odd_rows, short_rows, columns, long_row, scan],
     "contraction": [matmul, skinny, conv, stem, siblings],
     "window": [depthwise, pool, resize],
     "attention": [attention],

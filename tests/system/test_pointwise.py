@@ -48,6 +48,20 @@ def test_library_functions_with_unlike_values_side_by_side(check, dtype):
     check(g)
 
 
+def test_division_by_one_number_is_correctly_rounded(connection):
+    random = np.random.default_rng(0)
+    a = random.standard_normal((512, 1024), np.float32)
+    a[256:, ::64] = random.choice(np.float32([0, -0.0, 1e-30, 1e30, np.inf, np.nan]), (256, 16))
+    b = np.float32(random.standard_normal((512, 1)) * 10 ** random.uniform(-6, 6, (512, 1)))
+    b[:8, 0] = np.nextafter(np.float32(2), 0), 255, 3, 0, np.inf, np.nan, 1e-25, 1e25
+    g = Graph()
+    g.Div(g.input("f32", a), g.input("f32", b))
+    with np.errstate(all="ignore"):
+        actual, expected = connection.load(g.case().workload)(a, b), a / b
+    np.testing.assert_array_equal(actual, expected)
+    assert (np.signbit(actual) == np.signbit(expected))[expected == 0].all()
+
+
 def test_attributes_of_unary_functions(check):
     g = Graph()
     x = g.input("f32", np.append(edge_values("f32"), draw(g.generator, "f32", 1000, 2)))

@@ -136,6 +136,15 @@ def test_normalizations_by_channel(check, channels_last):
     check(g)
 
 
+@pytest.mark.parametrize(("dtype", "rows", "length"), [("f16", 11, 515), ("f32", 2, 70001)])
+def test_rows_that_start_at_every_alignment(check, dtype, rows, length):
+    g = Graph()
+    x = g.Add(g.random(dtype, rows, length), g.random(dtype, rows, 1))
+    g.LayerNormalization(x, g.weights(dtype, length), g.weights(dtype, length))
+    g.ArgMax(g.random(dtype, rows, length), axis=1)
+    check(g)
+
+
 def test_long_sums_and_offset_variances_stay_accurate(check):
     g = Graph()
     total = g.ReduceSum(g.input("f32", np.full(2**22 + 1, 0.1)), keepdims=0)

@@ -1,12 +1,13 @@
 """Reductions, and the softmaxes and normalisations that are made of them."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from .pointwise import LIBRARY, exp, truncated_quotient
-from .values import NUMPY, Value, mapped, moved, reshaped, step, sum_error, summed
+from .values import HALVES, NUMPY, Value, epsilon, mapped, moved, reshaped, step, sum_error, summed
 
 
 def count(x, axes):
@@ -88,7 +89,11 @@ def log_sum_exp(x, axes):
 def softmax(x, axis=-1):
     powers = exp(shifted(x, axis)[0])
     result = step(np.divide, powers, total(powers, (axis,)), ulps=3)
-    return result.doubting((x.data == np.inf).any(axis, keepdims=True)).as_type(x.dtype)
+    result = result.doubting((x.data == np.inf).any(axis, keepdims=True)).as_type(x.dtype)
+    if x.dtype not in HALVES:
+        return result
+    # A product that follows may round the weights before they are divided by their sum.
+    return replace(result, latent=epsilon(x.dtype) / 2 * result.size)
 
 
 def log_softmax(x, axis=-1):
