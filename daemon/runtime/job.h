@@ -45,6 +45,8 @@ struct transfer {
     bool pinned;
     struct memory *source; /* of a copy */
     uint64_t source_offset;
+    struct place *place; /* where a `movable` job's kernels find these bytes; NULL if they do not */
+    size_t element_size; /* of that place */
 };
 
 enum job_state { JOB_WAITING, JOB_STARTED, JOB_WITHDRAWN };
@@ -55,6 +57,7 @@ struct job {
     size_t before_count, after_count;
     struct routine *routine;    /* may be NULL */
     const struct place *places; /* if PLACE_FAULT has memory, the word is cleared and read back */
+    bool movable;               /* its transfers could as well go through other memory */
     bool timed;                 /* by the device's clock; its stream must have no other job */
     void (*finish)(struct job *job); /* called on the device thread, in the stream's order */
     _Atomic enum job_state state;

@@ -4,157 +4,9 @@
 #include "daemon/base/log.h"
 #include "proto/error.h"
 
-#include <math.h>
-
 /* A batch ends at whichever comes first. */
 #define BATCH_COMMANDS 16
 #define BATCH_TIME (500 * MICROSECOND)
-
-#define BRIEF_TIME (40 * MICROSECOND)
-
-/* Slices are whole multiples of these, so that each fills the device or moves whole pages. */
-#define SLICE_GROUPS_PER_UNIT 8
-#define SLICE_BYTES 65536
-
-/* One of a job's commands, in order: clearing the fault word, the transfers before, the launches,
- * the transfers after, and reading the fault word. */
-struct command {
-    struct launch *launch; /* NULL for a transfer */
-    struct transfer transfer;
-    bool reads_fault;
-};
-
-static struct memory *job_fault_memory(const struct job *job) {
-    return job->places ? job->places[PLACE_FAULT].memory : NULL;
-}
-
-static size_t job_launch_count(const struct job *job) {
-    return job->routine ? job->routine->launch_count : 0;
-}
-
-static size_t job_command_count(const struct job *job) {
-    return job->before_count + job_launch_count(job) + job->after_count +
-           (job_fault_memory(job) ? 2 : 0);
-}
-
-bool job_is_empty(const struct job *job) {
-    return job_command_count(job) == 0;
-}
-
-static struct command job_command(const struct job *job, size_t index) {
-    struct memory *fault = job_fault_memory(job);
-    if (fault && index-- == 0)
-        return (struct command){.transfer = {TRANSFER_CLEAR, fault, .bytes = sizeof job->fault}};
-    if (index < job->before_count)
-        return (struct command){.transfer = job->before[index]};
-    index -= job->before_count;
-    if (index < job_launch_count(job))
-        return (struct command){.launch = job->routine->launches[index]};
-    index -= job_launch_count(job);
-    if (index < job->after_count)
-        return (struct command){.transfer = job->after[index]};
-    return (struct command){.transfer = {TRANSFER_DOWNLOAD, fault, .bytes = sizeof job->fault},
-                            .reads_fault = true};
-}
-
-/* In work-groups or bytes. */
-static uint64_t command_size(const struct command *command) {
-    const struct launch *launch = command->launch;
-    return launch ? launch->global_size / launch->local_size : command->transfer.bytes;
-}
-
-static double command_guess(const struct command *command, const struct device *device) {
-    if (command->launch)
-        return command->launch->guess;
-    const struct transfer *transfer = &command->transfer;
-    double bytes_each_nanosecond = 8;
-    if (!device->is_cpu && (transfer->kind == TRANSFER_COPY || transfer->kind == TRANSFER_CLEAR))
-        bytes_each_nanosecond = 10.0 * (device->target.compute_units + 1);
-    else if (!device->is_cpu && transfer->pinned)
-        bytes_each_nanosecond = 50;
-    return 4000 + (double)transfer->bytes / bytes_each_nanosecond;
-}
-
-static double command_pace(const struct command *command) {
-    return command->launch ? command->launch->pace : 1;
-}
-
-static double command_estimate(const struct command *command, const struct device *device) {
-    return command_guess(command, device) * command_pace(command);
-}
-
-static bool command_is_unproven(const struct command *command) {
-    return command->launch && !command->launch->proven;
-}
-
-double job_estimate(const struct job *job, const struct device *device) {
-    double total = 0;
-    for (size_t i = 0, count = job_command_count(job); i < count; i++) {
-        struct command command = job_command(job, i);
-        total += command_estimate(&command, device);
-    }
-    return total;
-}
-
-bool job_is_brief(const struct job *job, const struct runtime *runtime) {
-    size_t count = job_command_count(job);
-    bool brief = count <= BATCH_COMMANDS && job->command == 0 && job->progress == 0 &&
-                 !job->timed && !runtime->trace.active;
-    for (size_t i = 0; brief && i < job_launch_count(job); i++)
-        brief = job->routine->launches[i]->proven;
-    return brief && job_estimate(job, &runtime->device) < BRIEF_TIME;
-}
-
-/* How much of the command, from `done` on, to enqueue at once. */
-static uint64_t command_piece(const struct command *command, const struct device *device,
-                              uint64_t done, int64_t slice) {
-    uint64_t size = command_size(command), left = size - done;
-    double slices = round(command_estimate(command, device) / (double)slice);
-    if (slices < 2)
-        return left;
-    uint64_t grain = SLICE_BYTES;
-    if (command->launch)
-        grain =
-            (uint64_t)device->target.compute_units * (device->is_cpu ? 2 : SLICE_GROUPS_PER_UNIT);
-    uint64_t piece = ((uint64_t)((double)size / slices) / grain + 1) * grain;
-    return piece < left ? piece : left;
-}
-
-static cl_int transfer_enqueue(cl_command_queue queue, const struct transfer *transfer,
-                               uint64_t done, uint64_t bytes, cl_event *event) {
-    static const cl_uint zeros[4] = {0};
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes a launch for NULL */
-    cl_mem handle = transfer->memory->handle;
-    size_t offset = transfer->offset + done;
-    switch (transfer->kind) {
-    case TRANSFER_UPLOAD:
-        return clEnqueueWriteBuffer(queue, handle, CL_FALSE, offset, bytes,
-                                    (char *)transfer->host + done, 0, NULL, event);
-    case TRANSFER_DOWNLOAD:
-        return clEnqueueReadBuffer(queue, handle, CL_FALSE, offset, bytes,
-                                   (char *)transfer->host + done, 0, NULL, event);
-    case TRANSFER_COPY:
-        return clEnqueueCopyBuffer(queue, transfer->source->handle, handle,
-                                   transfer->source_offset + done, offset, bytes, 0, NULL, event);
-    default: {
-        size_t pattern = sizeof zeros;
-        while ((offset | bytes) % pattern != 0)
-            pattern /= 2;
-        return clEnqueueFillBuffer(queue, handle, zeros, pattern, offset, bytes, 0, NULL, event);
-    }
-    }
-}
-
-static cl_int launch_enqueue(cl_command_queue queue, struct launch *launch,
-                             const struct place *places, uint64_t done, uint64_t groups,
-                             cl_event *event) {
-    cl_int status = launch_set_places(launch, places);
-    size_t offset = done * launch->local_size, size = groups * launch->local_size;
-    if (status != CL_SUCCESS)
-        return status;
-    return clEnqueueNDRangeKernel(queue, launch->kernel, 1, done ? &offset : NULL, &size,
-                                  &launch->local_size, 0, NULL, event);
-}
 
 bool lane_open(struct lane *lane, struct runtime *runtime, bool profiled,
                struct gpufuse_error *error) {
@@ -180,21 +32,6 @@ struct batch *lane_oldest(struct lane *lane) {
     return lane->count > 0 ? &lane->batches[lane->head] : NULL;
 }
 
-static size_t lane_place(const struct lane *lane, size_t age) {
-    return (lane->head + age) % LANE_DEPTH;
-}
-
-bool lane_is_open(const struct lane *lane) {
-    return lane->unflushed && !lane->batches[lane_place(lane, lane->count - 1)].event;
-}
-
-struct batch *lane_herald(struct lane *lane) {
-    for (size_t age = 0; age < lane->count; age++)
-        if (lane->batches[lane_place(lane, age)].event)
-            return &lane->batches[lane_place(lane, age)];
-    return NULL;
-}
-
 static uint32_t *lane_fault_word(struct lane *lane, const struct batch *batch) {
     return (uint32_t *)lane->fault_words.pointer + (batch - lane->batches);
 }
@@ -207,9 +44,7 @@ bool lane_accepts(const struct lane *lane, const struct job *job) {
            !command_is_unproven(&next);
 }
 
-/* Fails the job, and waits for the queue: which both keeps the job's memory safe to free, and tells
- * a passing refusal from a lost device. */
-static void lane_fail(struct lane *lane, struct job *job, cl_int status, const char *what) {
+void lane_fail(struct lane *lane, struct job *job, cl_int status, const char *what) {
     struct gpufuse_error error;
     driver_check(status, what, &error);
     log_write(LOG_WARNING, "%s", error.message);
@@ -232,8 +67,8 @@ static bool batch_is_full(const struct batch *batch, const struct lane *lane, in
            command_estimate(&next, &lane->runtime->device) > (double)slice;
 }
 
-/* Enqueues the next command, or a slice of it. */
-static cl_int batch_extend(struct batch *batch, struct lane *lane, int64_t slice, bool leave_open) {
+/* Enqueues the next command, or a slice of it. The batch is complete once it has an event. */
+static cl_int batch_extend(struct batch *batch, struct lane *lane, int64_t slice) {
     const struct device *device = &lane->runtime->device;
     struct job *job = batch->job;
     struct command command = job_command(job, job->command);
@@ -251,21 +86,18 @@ static cl_int batch_extend(struct batch *batch, struct lane *lane, int64_t slice
     }
     if (command.reads_fault)
         command.transfer.host = lane_fault_word(lane, batch);
-    batch->is_full = batch_is_full(batch, lane, slice);
-    cl_event *event = batch->is_full && !leave_open ? &batch->event : NULL;
-    if (command.launch)
-        return launch_enqueue(lane->queue, command.launch, job->places, done, piece, event);
-    return transfer_enqueue(lane->queue, &command.transfer, done, piece, event);
+    cl_event *event = batch_is_full(batch, lane, slice) ? &batch->event : NULL;
+    return command_enqueue(&command, lane->queue, job->places, done, piece, event);
 }
 
-struct batch *lane_enqueue(struct lane *lane, struct job *job, int64_t slice, bool leave_open) {
-    struct batch *batch = &lane->batches[lane_place(lane, lane->count)];
+struct batch *lane_enqueue(struct lane *lane, struct job *job, int64_t slice) {
+    struct batch *batch = &lane->batches[(lane->head + lane->count) % LANE_DEPTH];
     *batch = (struct batch){.job = job, .enqueued_at = clock_now(), .first = job->command};
     if (lane->count == 0)
         watch_start(lane->watch, NULL);
     cl_int status = CL_SUCCESS;
-    while (status == CL_SUCCESS && !batch->is_full)
-        status = batch_extend(batch, lane, slice, leave_open);
+    while (status == CL_SUCCESS && !batch->event)
+        status = batch_extend(batch, lane, slice);
     job->enqueued = job->command == job_command_count(job);
     if (status != CL_SUCCESS) {
         lane_fail(lane, job, status, "starting a kernel or copy");
@@ -278,65 +110,32 @@ struct batch *lane_enqueue(struct lane *lane, struct job *job, int64_t slice, bo
     return batch;
 }
 
-/* What becomes of the commands around a failed one is up to the driver, so this trusts none. */
-static void lane_fail_all(struct lane *lane, cl_int status, const char *what) {
-    lane_fail(lane, lane_oldest(lane)->job, status, what);
-    for (size_t age = 0; age < lane->count; age++) {
-        struct batch *batch = &lane->batches[lane_place(lane, age)];
-        batch->has_ended = true;
-        if (batch->job->error.code == GPUFUSE_OK)
-            driver_check(status, "running another job", &batch->job->error);
-    }
-}
-
 void lane_flush(struct lane *lane) {
     if (!lane->unflushed)
         return;
-    cl_int status = CL_SUCCESS;
-    struct batch *newest = &lane->batches[lane_place(lane, lane->count - 1)];
-    if (!newest->event)
-        status = clEnqueueMarkerWithWaitList(lane->queue, 0, NULL, &newest->event);
-    if (status == CL_SUCCESS)
-        status = clFlush(lane->queue);
     lane->unflushed = false;
+    cl_int status = clFlush(lane->queue);
+    struct batch *newest = &lane->batches[(lane->head + lane->count - 1) % LANE_DEPTH];
     if (status != CL_SUCCESS)
-        lane_fail_all(lane, status, "flushing the queue");
-}
-
-void lane_finish(struct lane *lane) {
-    cl_int status = clFinish(lane->queue);
-    lane->unflushed = false;
-    for (size_t age = 0; age < lane->count; age++)
-        lane->batches[lane_place(lane, age)].has_ended = true;
-    if (status != CL_SUCCESS)
-        lane_fail_all(lane, status, "running a kernel or copy");
+        lane_fail(lane, newest->job, status, "flushing the queue");
 }
 
 bool lane_poll(struct lane *lane) {
     struct batch *batch = lane_oldest(lane);
-    if (!batch || batch->has_ended)
-        return batch != NULL;
-    const struct batch *herald = lane_herald(lane);
-    if (!herald)
+    if (!batch)
         return false;
-    cl_int state = CL_QUEUED;
-    cl_int status = clGetEventInfo(herald->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state,
-                                   &state, NULL);
-    if (status != CL_SUCCESS || state < CL_COMPLETE)
-        lane_fail_all(lane, status != CL_SUCCESS ? status : state, "running a kernel or copy");
-    for (size_t age = 0; !herald->has_ended && state == CL_COMPLETE; age++)
-        lane->batches[lane_place(lane, age)].has_ended = true;
-    return batch->has_ended;
-}
-
-/* A launch's pace falls quickly and rises with caution, since any one sighting may be late. */
-static void batch_learn(const struct batch *batch, int64_t elapsed) {
-    double seen = (double)elapsed / batch->guess;
-    for (size_t i = batch->first; i <= batch->last; i++) {
-        struct launch *launch = job_command(batch->job, i).launch;
-        if (launch)
-            launch->pace = fmax((launch->pace + fmin(seen, 4 * launch->pace)) / 2, 0.02);
-    }
+    cl_int state;
+    cl_int status =
+        clGetEventInfo(batch->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL);
+    if (status == CL_SUCCESS && state >= CL_COMPLETE)
+        return state == CL_COMPLETE;
+    /* What becomes of the commands after a failed one is up to the driver, so trust none. */
+    cl_int cause = status != CL_SUCCESS ? status : state;
+    lane_fail(lane, batch->job, cause, "running a kernel or copy");
+    for (size_t i = 1; i < lane->count; i++)
+        driver_check(cause, "running an earlier job",
+                     &lane->batches[(lane->head + i) % LANE_DEPTH].job->error);
+    return true;
 }
 
 static int64_t batch_profile(const struct batch *batch) {
@@ -363,12 +162,11 @@ void lane_retire(struct lane *lane, int64_t start, int64_t end) {
         job->device_time += last.launch ? batch_profile(batch) : 0;
     else
         job->device_time += end - start;
-    batch_learn(batch, end - start);
+    job_learn(job, batch->first, batch->last, (double)(end - start) / batch->guess);
     trace_record(&lane->runtime->trace, job->stream->origin, last.launch ? "kernel" : "copy",
                  last.launch ? last.launch->program->name : transfer_names[last.transfer.kind],
                  start, end);
-    if (batch->event)
-        clReleaseEvent(batch->event);
+    clReleaseEvent(batch->event);
     lane->head = (lane->head + 1) % LANE_DEPTH;
     if (--lane->count > 0)
         watch_start(lane->watch, NULL);

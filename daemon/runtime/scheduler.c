@@ -2,7 +2,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/runtime/lane.h"
+#include "daemon/runtime/convoy.h"
 
 #include <semaphore.h>
 
@@ -34,6 +34,7 @@ struct scheduler {
     /* The device thread's. */
     struct lane lanes[MAX_LANES + 1]; /* the one after `lane_count` is for timed jobs */
     size_t lane_count;
+    struct convoy convoy;
     struct list streams; /* those that have jobs */
     size_t batch_count;
     int64_t in_flight; /* estimated nanoseconds */
@@ -124,18 +125,36 @@ static void stream_charge(struct stream *stream, int64_t time) {
     stream->share->time += stream->kind == STREAM_BACKGROUND ? 0 : time;
 }
 
+/* A batch of the stream's next job has gone to the device. */
+static void scheduler_count_turn(struct scheduler *scheduler, struct stream *stream,
+                                 int64_t estimate) {
+    int64_t *floor = &stream->share->floors[stream->priority];
+    if (stream->kind != STREAM_BACKGROUND) {
+        scheduler->floor = later(scheduler->floor, stream->share->time);
+        *floor = later(*floor, stream->time);
+    }
+    stream_charge(stream, estimate);
+    scheduler->in_flight += estimate;
+    scheduler->batch_count++;
+    stream->batch_count++;
+    stream->next->batch_count++;
+}
+
+static void scheduler_count_end(struct scheduler *scheduler, struct job *job, int64_t estimate,
+                                int64_t elapsed) {
+    stream_charge(job->stream, elapsed - estimate);
+    scheduler->in_flight -= estimate;
+    scheduler->batch_count--;
+    job->stream->batch_count--;
+    job->batch_count--;
+}
+
 /* Lanes overlap, so each stretch of busy time is charged once: to the batch whose end closes it. */
 static void scheduler_retire(struct scheduler *scheduler, struct lane *lane) {
     struct batch *batch = lane_oldest(lane);
     struct job *job = batch->job;
     int64_t start = later(batch->enqueued_at, scheduler->last_end), end = clock_now();
-    if (!batch->event && lane->count > 1 && start + batch->estimate < end)
-        end = start + batch->estimate; /* it ended unseen, before others */
-    stream_charge(job->stream, end - start - batch->estimate);
-    scheduler->in_flight -= batch->estimate;
-    scheduler->batch_count--;
-    job->stream->batch_count--;
-    job->batch_count--;
+    scheduler_count_end(scheduler, job, batch->estimate, end - start);
     scheduler->last_end = end;
     if (job->stream->kind != STREAM_BACKGROUND)
         scheduler->last_foreground = end;
@@ -162,29 +181,26 @@ static bool stream_precedes(const struct stream *a, const struct stream *b) {
     return a->priority != b->priority ? a->priority > b->priority : a->time < b->time;
 }
 
+static struct stream *stream_better(struct stream *best, struct stream *stream) {
+    return stream->next && (!best || stream_precedes(stream, best)) ? stream : best;
+}
+
 static struct stream *scheduler_choose(struct scheduler *scheduler) {
     struct stream *best = NULL;
-    LIST_EACH(link, &scheduler->streams) {
-        struct stream *stream = CONTAINER_OF(link, struct stream, link);
-        if (stream->next && (!best || stream_precedes(stream, best)))
-            best = stream;
-    }
+    LIST_EACH(link, &scheduler->streams)
+    best = stream_better(best, CONTAINER_OF(link, struct stream, link));
     return best;
 }
 
-static struct lane *scheduler_lane_for(struct scheduler *scheduler, const struct stream *stream,
-                                       bool is_brief) {
+static struct lane *scheduler_lane_for(struct scheduler *scheduler, const struct stream *stream) {
     if (stream->batch_count > 0)
         return stream->lane;
     if (stream->next->timed)
         return &scheduler->lanes[scheduler->lane_count];
     struct lane *best = scheduler->lanes;
-    for (struct lane *lane = best; lane < scheduler->lanes + scheduler->lane_count; lane++) {
-        if (is_brief && lane_is_open(lane))
-            return lane;
-        if (lane->count < best->count)
-            best = lane;
-    }
+    for (size_t i = 1; i < scheduler->lane_count; i++)
+        if (scheduler->lanes[i].count < best->count)
+            best = &scheduler->lanes[i];
     return best;
 }
 
@@ -192,20 +208,27 @@ static bool scheduler_has_room(const struct scheduler *scheduler, const struct s
                                const struct lane *lane, int64_t now) {
     if (stream->kind == STREAM_BACKGROUND)
         return scheduler->batch_count == 0 && now >= scheduler->last_foreground + QUIET;
+    if (scheduler->in_flight < (int64_t)scheduler->batch_count * BRIEF_TIME &&
+        convoy_accepts(&scheduler->convoy, stream->next))
+        return false; /* the device will soon be free for a convoy */
     return lane_accepts(lane, stream->next) &&
            (lane->count == 0 || scheduler->batch_count < 2 || scheduler->in_flight < WINDOW);
 }
 
+static void scheduler_note_company(struct scheduler *scheduler, const struct stream *stream,
+                                   int64_t now) {
+    if (stream->kind != STREAM_CLIENT)
+        return;
+    if (stream->origin.connection != scheduler->last_connection &&
+        now < scheduler->last_client_turn + CONTENTION)
+        scheduler->contended_until = now + CONTENTION;
+    scheduler->last_connection = stream->origin.connection;
+    scheduler->last_client_turn = now;
+}
+
 /* Each cut leaves part of the device idle for a moment, so slices are short only in company. */
-static int64_t scheduler_slice(struct scheduler *scheduler, const struct stream *stream,
+static int64_t scheduler_slice(const struct scheduler *scheduler, const struct stream *stream,
                                int64_t now) {
-    if (stream->kind == STREAM_CLIENT) {
-        if (stream->origin.connection != scheduler->last_connection &&
-            now < scheduler->last_client_turn + CONTENTION)
-            scheduler->contended_until = now + CONTENTION;
-        scheduler->last_connection = stream->origin.connection;
-        scheduler->last_client_turn = now;
-    }
     bool company = stream->kind == STREAM_BACKGROUND ||
                    (now < scheduler->contended_until && !stream->next->timed);
     if (scheduler->runtime->device.is_cpu)
@@ -214,7 +237,7 @@ static int64_t scheduler_slice(struct scheduler *scheduler, const struct stream 
 }
 
 static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream, struct lane *lane,
-                              int64_t now, bool leave_open) {
+                              int64_t now) {
     struct runtime *runtime = scheduler->runtime;
     struct job *job = stream->next;
     if (job_begin(job)) {
@@ -223,31 +246,12 @@ static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream
     }
     if (job_is_over(job))
         return;
-    struct batch *batch =
-        lane_enqueue(lane, job, scheduler_slice(scheduler, stream, now), leave_open);
+    scheduler_note_company(scheduler, stream, now);
+    struct batch *batch = lane_enqueue(lane, job, scheduler_slice(scheduler, stream, now));
     if (!batch)
         return;
-    int64_t *floor = &stream->share->floors[stream->priority];
-    if (stream->kind != STREAM_BACKGROUND) {
-        scheduler->floor = later(scheduler->floor, stream->share->time);
-        *floor = later(*floor, stream->time);
-    }
-    stream_charge(stream, batch->estimate);
     stream->lane = lane;
-    scheduler->in_flight += batch->estimate;
-    scheduler->batch_count++;
-    stream->batch_count++;
-    job->batch_count++;
-}
-
-/* If only brief jobs are in flight, waiting for them costs less than an event. */
-static void scheduler_flush(struct scheduler *scheduler) {
-    for (struct lane *lane = scheduler->lanes; lane <= scheduler->lanes + scheduler->lane_count;
-         lane++)
-        if (lane->count == scheduler->batch_count && lane_is_open(lane) && !lane_herald(lane))
-            lane_finish(lane);
-        else
-            lane_flush(lane);
+    scheduler_count_turn(scheduler, stream, batch->estimate);
 }
 
 static bool scheduler_feed(struct scheduler *scheduler) {
@@ -255,18 +259,67 @@ static bool scheduler_feed(struct scheduler *scheduler) {
     for (bool whole = true; whole && count < ROUND_BATCHES; count++) {
         int64_t now = clock_now();
         struct stream *stream = scheduler_choose(scheduler);
-        bool is_brief = stream && job_is_brief(stream->next, scheduler->runtime);
-        struct lane *lane = stream ? scheduler_lane_for(scheduler, stream, is_brief) : NULL;
+        struct lane *lane = stream ? scheduler_lane_for(scheduler, stream) : NULL;
         if (!lane || !scheduler_has_room(scheduler, stream, lane, now))
             break;
-        scheduler_enqueue(scheduler, stream, lane, now, is_brief);
+        scheduler_enqueue(scheduler, stream, lane, now);
         if (watchdog_verdict(scheduler->runtime->watchdog))
             return false;
         whole = stream->next->enqueued; /* if not, let the device start on what it has */
         stream_settle(stream);
     }
-    scheduler_flush(scheduler);
+    for (size_t i = 0; i <= scheduler->lane_count; i++)
+        lane_flush(&scheduler->lanes[i]);
     return count > 0;
+}
+
+/* Convoys */
+
+/* The waiting streams that come first, found in one pass however many there are. */
+static size_t scheduler_shortlist(struct scheduler *scheduler, struct stream *best[CONVOY_JOBS]) {
+    size_t count = 0;
+    LIST_EACH(link, &scheduler->streams) {
+        struct stream *stream = CONTAINER_OF(link, struct stream, link);
+        if (!stream->next || (count == CONVOY_JOBS && !stream_precedes(stream, best[count - 1])))
+            continue;
+        size_t place = count < CONVOY_JOBS ? count++ : count - 1;
+        for (; place > 0 && stream_precedes(stream, best[place - 1]); place--)
+            best[place] = best[place - 1];
+        best[place] = stream;
+    }
+    return count;
+}
+
+static void scheduler_board_convoy(struct scheduler *scheduler, int64_t now) {
+    struct stream *shortlist[CONVOY_JOBS];
+    for (size_t count = scheduler_shortlist(scheduler, shortlist);;) {
+        struct stream *stream = NULL;
+        for (size_t i = 0; i < count; i++)
+            stream = stream_better(stream, shortlist[i]);
+        if (!stream || !convoy_accepts(&scheduler->convoy, stream->next) ||
+            !job_begin(stream->next))
+            return;
+        scheduler_note_company(scheduler, stream, now);
+        scheduler_count_turn(scheduler, stream, convoy_add(&scheduler->convoy, stream->next));
+        stream_settle(stream);
+    }
+}
+
+/* False if the job that is next is none for a convoy. */
+static bool scheduler_run_convoy(struct scheduler *scheduler) {
+    struct convoy *convoy = &scheduler->convoy;
+    int64_t start = clock_now();
+    scheduler_board_convoy(scheduler, start);
+    size_t count = convoy_run(convoy);
+    if (count == 0)
+        return false;
+    scheduler->last_end = scheduler->last_foreground = clock_now();
+    for (size_t i = 0; i < count && !watchdog_verdict(scheduler->runtime->watchdog); i++) {
+        struct job *job = convoy->jobs[i];
+        scheduler_count_end(scheduler, job, convoy->estimates[i], job->device_time);
+        stream_settle(job->stream);
+    }
+    return true;
 }
 
 /* Waiting */
@@ -327,7 +380,7 @@ static int64_t scheduler_plan_nap(struct scheduler *scheduler, int64_t now) {
         int64_t waited = now - later(batch->enqueued_at, scheduler->last_end);
         int64_t fitting = later(later((batch->estimate - waited) / 2, waited / 32), SHORTEST_NAP);
         if (calls_back)
-            scheduler_ask_for_callback(scheduler, lane_herald(&scheduler->lanes[i]));
+            scheduler_ask_for_callback(scheduler, batch);
         else if (fitting < nap)
             nap = fitting;
     }
@@ -350,7 +403,8 @@ static void *scheduler_main(void *argument) {
     while (!watchdog_verdict(scheduler->runtime->watchdog)) {
         if (scheduler->has_news && !scheduler_take_news(scheduler))
             break;
-        bool progress = scheduler_feed(scheduler);
+        bool progress = (scheduler->batch_count == 0 && scheduler_run_convoy(scheduler)) ||
+                        scheduler_feed(scheduler);
         progress |= scheduler_harvest(scheduler);
         int64_t now = clock_now();
         if (progress)
@@ -387,8 +441,9 @@ struct scheduler *scheduler_create(struct runtime *runtime, struct gpufuse_error
     for (size_t i = 0; opened && i <= scheduler->lane_count; i++)
         opened = lane_open(&scheduler->lanes[i], runtime, i == scheduler->lane_count, error);
     scheduler->started =
-        opened && (pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler) == 0 ||
-                   error_set(error, GPUFUSE_ERROR_MEMORY, "cannot start a thread"));
+        opened && convoy_open(&scheduler->convoy, scheduler->lanes, error) &&
+        (pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler) == 0 ||
+         error_set(error, GPUFUSE_ERROR_MEMORY, "cannot start a thread"));
     if (scheduler->started)
         return scheduler;
     scheduler_free(scheduler);
@@ -408,6 +463,7 @@ void scheduler_free(struct scheduler *scheduler) {
     for (int64_t until = clock_now() + SECOND; scheduler->callbacks > 0 && clock_now() < until;)
         scheduler_nap(scheduler, until);
     pthread_mutex_unlock(&scheduler->lock);
+    convoy_close(&scheduler->convoy);
     for (size_t i = 0; i <= scheduler->lane_count; i++)
         lane_close(&scheduler->lanes[i]);
     free(scheduler);

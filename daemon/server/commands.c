@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+#define MAX_LINKED 8 /* a job with more transfers is too long for a convoy */
+
 static struct memory *operand_memory(const struct operands *operands,
                                      const struct operand *operand) {
     if (operand->slot)
@@ -73,6 +75,15 @@ static struct transfer direct_transfer(const struct submission *submission) {
                              .source = from,   .source_offset = source->position};
 }
 
+/* NULL unless the buffer is an input or an output. */
+static const struct operand *buffer_operand(const struct operands *operands,
+                                            const struct plan_buffer *buffer) {
+    if (buffer->role != BUFFER_INPUT && buffer->role != BUFFER_OUTPUT)
+        return NULL;
+    return &operands
+                ->list[(buffer->role == BUFFER_OUTPUT ? operands->input_count : 0) + buffer->port];
+}
+
 static void places_write(const struct submission *submission, struct place *places) {
     const struct operands *operands = &submission->operands;
     const struct executable *executable = submission->executable;
@@ -83,14 +94,34 @@ static void places_write(const struct submission *submission, struct place *plac
         const struct plan_buffer *buffer = &executable->plan->buffers[i];
         if (buffer->role == BUFFER_AUXILIARY)
             places[PLACE_BUFFERS + i].memory = operands->slots[SLOT_ARENA].memory;
-        if (buffer->role != BUFFER_INPUT && buffer->role != BUFFER_OUTPUT)
-            continue;
-        size_t first = buffer->role == BUFFER_OUTPUT ? operands->input_count : 0;
-        const struct operand *operand = &operands->list[first + buffer->port];
-        places[PLACE_BUFFERS + i] =
-            (struct place){operand_memory(operands, operand),
-                           (int64_t)(operand->position / dtype_size(buffer->dtype))};
+        const struct operand *operand = buffer_operand(operands, buffer);
+        if (operand)
+            places[PLACE_BUFFERS + i] =
+                (struct place){operand_memory(operands, operand),
+                               (int64_t)(operand->position / dtype_size(buffer->dtype))};
     }
+}
+
+/* Tells each transfer of a job which place it serves. They are in the order of the operands, unless
+ * an output with gaps has two: then this fails. */
+static bool transfers_link(const struct submission *submission, struct transfer *transfers,
+                           struct place *places) {
+    const struct operands *operands = &submission->operands;
+    const struct plan *plan = submission->executable->plan;
+    size_t count = 0;
+    for (size_t i = 0; i < operands->count; i++)
+        count += operands->list[i].slot != 0;
+    if (count > MAX_LINKED || count != submission->job.before_count + submission->job.after_count)
+        return false;
+    for (size_t i = 0; i < operands->count; i++) {
+        if (!operands->list[i].slot)
+            continue;
+        for (size_t j = 0; j < plan->buffer_count; j++)
+            if (buffer_operand(operands, &plan->buffers[j]) == &operands->list[i])
+                transfers->place = &places[PLACE_BUFFERS + j];
+        transfers++->element_size = dtype_size(operands->list[i].view.dtype);
+    }
+    return true;
 }
 
 bool commands_write(struct submission *submission, struct gpufuse_error *error) {
@@ -101,10 +132,10 @@ bool commands_write(struct submission *submission, struct gpufuse_error *error) 
                         most * sizeof(struct transfer) + place_count * sizeof(struct place)))
         return error_out_of_memory(error);
     struct transfer *transfers = (struct transfer *)submission->commands.data;
+    struct place *places = (struct place *)(transfers + most);
     job->before = transfers;
     job->before_count = uploads_write(submission, transfers);
     if (submission->executable) {
-        struct place *places = (struct place *)(transfers + most);
         places_write(submission, places);
         job->places = places;
     } else if (view_element_count(&submission->operands.list->view) > 0) {
@@ -112,5 +143,6 @@ bool commands_write(struct submission *submission, struct gpufuse_error *error) 
     }
     job->after = transfers + job->before_count;
     job->after_count = downloads_write(&submission->operands, transfers + job->before_count);
+    job->movable = submission->executable && transfers_link(submission, transfers, places);
     return true;
 }

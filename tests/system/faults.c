@@ -14,7 +14,7 @@
 
 struct controls {
     /* Counts. */
-    _Atomic int64_t allocations, calls, objects, arguments, launches;
+    _Atomic int64_t allocations, calls, objects, arguments, launches, uploads;
     /* Faults; 0 is none. */
     _Atomic int64_t failing_allocation, failing_call; /* by their counts */
     _Atomic int64_t stalled;                          /* no command seems to end */
@@ -166,6 +166,7 @@ WRAP(cl_int, clEnqueueNDRangeKernel, cl_command_queue queue, cl_kernel kernel, c
 
 WRAP(cl_int, clEnqueueWriteBuffer, cl_command_queue queue, cl_mem buffer, cl_bool blocks,
      size_t offset, size_t size, const void *host, EVENTS) {
+    controls->uploads++;
     return ENQUEUE(clEnqueueWriteBuffer, queue, buffer, blocks, offset, size, host);
 }
 

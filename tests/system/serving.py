@@ -157,7 +157,7 @@ class Faults(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_int64)
         for name in (
-            *("allocations", "calls", "objects", "arguments", "launches"),
+            *("allocations", "calls", "objects", "arguments", "launches", "uploads"),
             *("failing_allocation", "failing_call", "stalled", "lost"),
             *("hang_in_build", "hang_in_launch", "crash_in_build", "crash_in_launch"),
             *("largest_group", "idle_builds", "other_driver", "nvidia_sm"),
@@ -209,3 +209,13 @@ def jam(client, faults):
     job = client.submit(double, [x], [x])
     harness.wait_until(lambda: faults.launches > before, "the first launch")
     return job
+
+
+def jam_every_lane(stack, daemon, faults):
+    """For a device that copies tensors, and so has four queues. A first run has one to itself."""
+    double, jams = scaled(3.0), [stack.enter_context(Client(daemon)) for _ in range(4)]
+    work = [(c, c.load(double), c.resident(faults.launches + 64 + i)) for i, c in enumerate(jams)]
+    launches, faults.stalled = faults.launches + len(jams), 1
+    for client, handle, x in work:
+        client.submit(handle, [x], [x])
+    harness.wait_until(lambda: faults.launches == launches, "the first launches")

@@ -20,6 +20,7 @@ from serving import (
     Client,
     check_serving,
     jam,
+    jam_every_lane,
     needs_root,
     ramp,
     refused,
@@ -222,8 +223,8 @@ def order_of_service(daemon, faults, clients, jobs=40):
     work = [(c, c.load(DOUBLE), c.resident(2**23), c.resident(2**23)) for c in clients]
     for client, double, x, y in work * 3:
         client.run(double, [x], [y])
-    with Client(daemon) as tracer:
-        jam(tracer, faults)
+    with ExitStack() as stack, Client(daemon) as tracer:
+        jam_every_lane(stack, daemon, faults)
         last = [[c.submit(double, [x], [y]) for _ in range(jobs)][-1] for c, double, x, y in work]
         for client in clients:
             client.status()
@@ -240,7 +241,7 @@ def order_of_service(daemon, faults, clients, jobs=40):
 
 
 def test_priorities_order_one_users_clients(start):
-    daemon, faults = start.faulty()
+    daemon, faults = start.faulty("--target", "portable")
     with ExitStack() as stack:
         clients = [
             stack.enter_context(Client(daemon, label=priority[0], priority=priority))
@@ -253,7 +254,7 @@ def test_priorities_order_one_users_clients(start):
 @pytest.mark.unsanitized
 def test_the_device_is_shared_by_user_and_then_by_client(start):
     """One user gains nothing by three connections or a high priority."""
-    daemon, faults = start.faulty()
+    daemon, faults = start.faulty("--target", "portable")
     with ExitStack() as stack:
         clients = [Client(daemon, 1234, label=label, priority="high") for label in "abc"]
         clients.append(Client(daemon, NOBODY, label="n", priority="low"))
