@@ -14,7 +14,7 @@
 #define LAUNCH_LATENCY 6000
 
 /* The model is rough, so it takes this much of a gain for a first choice to have two kernels. */
-#define SPLIT_CAUTION 2.5
+#define SPLIT_CAUTION 5
 
 static int64_t tile_count(const struct group *group, const struct schedule *schedule) {
     const struct contraction *sizes = group->anchor->contraction;

@@ -397,6 +397,8 @@ static struct schedule guess_reduce(const struct subject *subject) {
 static void propose_team(struct candidates *candidates, int group, int lanes, int members) {
     const struct subject *subject = candidates->subject;
     struct schedule schedule = {MAX(group, members), lanes, 1, members, .parts = 1};
+    if (!lanes_fit(subject, &schedule))
+        return;
     int64_t repeat = divide_up(team_measure(subject->group, &schedule).length, members);
     schedule.repeat = repeat * lanes <= 64 ? (int)repeat : candidates->first.repeat;
     if (repeat * lanes <= 64)

@@ -1,7 +1,9 @@
-/* Workloads in msgpack or JSON, through the whole compiler to kernel source. The input's length
+/* Workloads in msgpack or JSON, through the whole compiler to kernel source, in both tiers.
+ * The input's length
  * picks the target and the size of every symbolic dimension. */
 #include "client/import/import.h"
 #include "daemon/kernels/explain.h"
+#include "daemon/kernels/kernel.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MAX_OPERATIONS = 1000, MAX_PORTS = 32, MAX_SHAPE_ELEMENTS = 64 };
@@ -21,6 +23,21 @@ static bool bind_port(const struct graph_port *port, int64_t dimension, const vo
     uint64_t size;
     return view_dense_bytes(port->dtype, &binding->shape, &size, NULL) &&
            (!port->sets_shape || size <= MAX_SHAPE_ELEMENTS * sizeof(int64_t));
+}
+
+/* As the tuner would, but of one candidate for each unit. */
+static void write_candidates(const struct plan *plan, size_t choice) {
+    for (const struct unit *unit = plan->units; unit < plan->units + plan->unit_count; unit++) {
+        struct gpufuse_error error = {0};
+        struct schedule candidates[MAX_CANDIDATES];
+        size_t count = schedule_candidates(plan, unit, EFFORT_EXHAUSTIVE, candidates);
+        if (count == 0)
+            continue;
+        struct kernel_set *set =
+            kernel_set_write(plan, unit, &candidates[choice % count], TIER_SPECIALISED, &error);
+        explained(set != NULL, &error);
+        kernel_set_free(set);
+    }
 }
 
 static void compile(const struct graph *graph, size_t choice) {
@@ -48,6 +65,7 @@ static void compile(const struct graph *graph, size_t choice) {
     if (!explained(plan != NULL, &error))
         return;
     explained(plan_explain(plan, true, &(msgpack_packer){NULL, discard}, &error), &error);
+    write_candidates(plan, choice);
     plan_free(plan);
 }
 

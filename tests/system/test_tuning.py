@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import harness
+from graphs.graph import Graph
 from serving import DOUBLE, Client, check_serving, query, ramp, refused, scaled, status_of, workload
 
 TUNINGS = "SELECT count(*) FROM tunings"
@@ -103,6 +104,12 @@ def test_a_tuned_kernel_writes_nothing_past_757_rows(start):
         y = client.upload(np.full((800, 3), 7, np.float32))
         client.run(negate, [client.upload(values)], [{"tensor": y, "shape": [757, 3]}])
         assert np.array_equal(client.download(y, 800, 3), np.r_[-values, np.full((43, 3), 7)])
+
+
+def test_columns_fewer_than_a_vector_can_be_tuned(check):
+    g = Graph()
+    g.ReduceMean(g.random("f32", 5001, 2), [0])
+    check(g, tune="rapid")
 
 
 def test_a_reproducible_workload_keeps_its_bits(start):
