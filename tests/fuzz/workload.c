@@ -27,7 +27,8 @@ static bool bind_port(const struct graph_port *port, int64_t dimension, const vo
 
 /* As the tuner would, but of one candidate for each unit. */
 static void write_candidates(const struct plan *plan, size_t choice) {
-    for (const struct unit *unit = plan->units; unit < plan->units + plan->unit_count; unit++) {
+    for (size_t i = 0; i < plan->unit_count; i++) {
+        const struct unit *unit = &plan->units[i];
         struct gpufuse_error error = {0};
         struct schedule candidates[MAX_CANDIDATES];
         size_t count = schedule_candidates(plan, unit, EFFORT_EXHAUSTIVE, candidates);
