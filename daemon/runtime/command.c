@@ -68,22 +68,22 @@ bool command_is_unproven(const struct command *command) {
     return command->launch && !command->launch->proven;
 }
 
-double job_guess(const struct job *job, const struct device *device) {
+static double job_sum(const struct job *job, const struct device *device,
+                      double (*time_of)(const struct command *, const struct device *)) {
     double total = 0;
     for (size_t i = 0, count = job_command_count(job); i < count; i++) {
         struct command command = job_command(job, i);
-        total += command_guess(&command, device);
+        total += time_of(&command, device);
     }
     return total;
 }
 
+double job_guess(const struct job *job, const struct device *device) {
+    return job_sum(job, device, command_guess);
+}
+
 double job_estimate(const struct job *job, const struct device *device) {
-    double total = 0;
-    for (size_t i = 0, count = job_command_count(job); i < count; i++) {
-        struct command command = job_command(job, i);
-        total += command_estimate(&command, device);
-    }
-    return total;
+    return job_sum(job, device, command_estimate);
 }
 
 /* A launch's pace falls quickly and rises with caution, since any one sighting may be late. */

@@ -76,10 +76,7 @@ class Bench:
         self.connections = {n: stack.enter_context(d.connect()) for n, d in self.daemons.items()}
         self.daemon, self.connection = self.daemons["general"], self.connections["general"]
         self.status = self.connection.status()
-        devices = self.daemon.report("devices")["devices"]
-        self.on_gpu = any(
-            d["name"] == self.status["device"] and d["type"] == "gpu" for d in devices
-        )
+        self.on_gpu = self.daemon.on_gpu
 
     def description(self):
         versions = [f"gpufuse {self.status['release']}", f"Python {platform.python_version()}"]

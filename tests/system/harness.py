@@ -235,6 +235,11 @@ class Daemon:
     def status(self):
         return self.report("status")
 
+    @property
+    def on_gpu(self):
+        name, devices = self.status()["device"], self.report("devices")["devices"]
+        return any(device["name"] == name and device["type"] == "gpu" for device in devices)
+
     def connect(self):
         import gpufuse  # not at the top: tests of the wire and the command line do without it
 

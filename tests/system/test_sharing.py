@@ -219,8 +219,12 @@ def test_clients_that_stall_delay_no_one(start):
 
 
 def order_of_service(daemon, faults, clients, jobs=40):
-    """Queues equal jobs on every client, and returns whose ran, in turn."""
-    work = [(c, c.load(DOUBLE), c.resident(2**23), c.resident(2**23)) for c in clients]
+    """Queues equal jobs on every client, and returns whose ran, in turn.
+
+    The jobs must be long beside the head start that an idle client keeps.
+    """
+    count = 2**27 if daemon.on_gpu else 2**23
+    work = [(c, c.load(DOUBLE), c.resident(count), c.resident(count)) for c in clients]
     for client, double, x, y in work * 3:
         client.run(double, [x], [y])
     with ExitStack() as stack, Client(daemon) as tracer:
