@@ -19,7 +19,6 @@ from serving import (
     NOBODY,
     Client,
     check_serving,
-    jam,
     jam_every_lane,
     needs_root,
     ramp,
