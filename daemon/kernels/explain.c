@@ -42,6 +42,14 @@ static bool is_own_work(const struct group *group, const struct node *node) {
     return node->origin && !(keeps && group->anchor) && !group->placements[node->id].pinned;
 }
 
+static void note_nodes(struct credits *credits, const struct group *group) {
+    for (size_t i = 0; i < group->node_count; i++)
+        if (is_own_work(group, group->nodes[i]))
+            credits->has_nodes[group->nodes[i]->origin->index] = true;
+    if (group->sibling)
+        note_nodes(credits, group->sibling);
+}
+
 static void credit_group(const struct plan *plan, struct credits *credits,
                          const struct group *group) {
     for (size_t i = 0; i < group->node_count; i++) {
@@ -130,10 +138,8 @@ static bool write_kernels(struct writer *writer, const struct plan *plan, bool w
     if (!done)
         error_out_of_memory(error);
     for (size_t i = 0; done && i < plan->unit_count; i++)
-        for (const struct group *group = plan->units[i].group; group; group = group->sibling)
-            for (size_t j = 0; j < group->node_count; j++)
-                if (is_own_work(group, group->nodes[j]) && group->stage == STAGE_RUN)
-                    credits.has_nodes[group->nodes[j]->origin->index] = true;
+        if (plan->units[i].stage == STAGE_RUN)
+            note_nodes(&credits, plan->units[i].group);
     writer_array(writer, "kernels");
     for (; done && credits.unit < plan->unit_count; credits.unit++)
         done = write_unit(writer, plan, &credits, with_source, error);
