@@ -28,7 +28,8 @@ static const struct {
 struct entrant {
     struct schedule schedule;
     struct step *step;
-    double time; /* infinite once it is out */
+    double time;    /* infinite once it is out */
+    double fastest; /* in its screening */
     bool is_default;
     double samples[MAX_ROUNDS];
 };
@@ -94,6 +95,7 @@ static void search_screen(struct search *search, struct entrant *entrant) {
         if (round > 0 && entrant->time > 2 * search->best)
             break;
     }
+    entrant->fastest = entrant->time;
     search->best = fmin(search->best, entrant->time);
 }
 
@@ -169,11 +171,13 @@ static bool search_hold_final(struct search *search, struct gpufuse_error *error
     return true;
 }
 
+/* The general kernel stays only if it is faster by more than the timings scatter. */
 static struct entrant *search_pick(struct search *search) {
     struct gpufuse_error error;
+    double slowest = search->general.samples[efforts[search->request.effort].rounds - 1];
     for (size_t i = 0; i < search->count; i++) {
         struct entrant *entrant = &search->entrants[i];
-        if (!entrant->step || entrant->time > FINALIST_MARGIN * search->general.time)
+        if (!entrant->step || fmin(entrant->time, entrant->fastest) > FINALIST_MARGIN * slowest)
             continue;
         if (trial_check(search->trial, entrant->step, &error))
             return entrant;
