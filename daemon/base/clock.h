@@ -13,3 +13,7 @@ static inline int64_t clock_now(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
 }
+
+static inline int64_t later(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}

@@ -3,17 +3,17 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
 #include "daemon/runtime/convoy.h"
+#include "daemon/runtime/turns.h"
 
 #include <semaphore.h>
 
 #define MAX_LANES 4
 #define ROUND_BATCHES 8 /* enqueued between one flush and the next, at most */
 
-#define WINDOW (1 * MILLISECOND)     /* of work in flight, beyond two batches */
-#define HEAD_START (2 * MILLISECOND) /* that a stream keeps over others by having been idle */
-#define SHORT_JOB (4 * MILLISECOND)  /* worth polling for */
-#define QUIET (2 * MILLISECOND)      /* before the background gets a turn */
-#define CONTENTION (1 * SECOND)      /* for which slices stay short after two clients met */
+#define WINDOW (1 * MILLISECOND)    /* of work in flight, beyond two batches */
+#define SHORT_JOB (4 * MILLISECOND) /* worth polling for */
+#define QUIET (2 * MILLISECOND)     /* before the background gets a turn */
+#define CONTENTION (1 * SECOND)     /* for which slices stay short after two clients met */
 
 #define SHORTEST_NAP (20 * MICROSECOND)
 #define LONGEST_NAP (1 * MILLISECOND)
@@ -35,69 +35,14 @@ struct scheduler {
     struct lane lanes[MAX_LANES + 1]; /* the one after `lane_count` is for timed jobs */
     size_t lane_count;
     struct convoy convoy;
-    struct list streams; /* those that have jobs */
+    struct turns turns;
     size_t batch_count;
     int64_t in_flight; /* estimated nanoseconds */
-    int64_t floor;     /* the `time` of the share last served */
     uint64_t last_connection;
     int64_t last_client_turn, last_progress, last_end, last_foreground, contended_until;
 };
 
-static int64_t later(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
 /* Taking jobs in, and handing them back */
-
-static void scheduler_take_job(struct scheduler *scheduler, struct job *job) {
-    struct stream *stream = job->stream;
-    if (!stream->active) {
-        struct share *share = stream->share;
-        share->time = later(share->time, scheduler->floor - HEAD_START);
-        stream->time = later(stream->time, share->floors[stream->priority] - HEAD_START);
-        stream->active = true;
-        list_init(&stream->jobs);
-        list_append(&scheduler->streams, &stream->link);
-    }
-    list_append(&stream->jobs, &job->link);
-    stream->next = stream->next ? stream->next : job;
-}
-
-static bool job_is_over(struct job *job) {
-    const atomic_bool *abandoned = job->stream->abandoned;
-    bool dropped = job->state == JOB_WITHDRAWN || (abandoned && *abandoned);
-    if (dropped && !job->enqueued && job->error.code == GPUFUSE_OK)
-        error_set(&job->error, GPUFUSE_ERROR_CANCELLED, "the job was cancelled");
-    return job->enqueued || job->error.code != GPUFUSE_OK;
-}
-
-static bool job_begin(struct job *job) {
-    enum job_state waiting = JOB_WAITING;
-    return atomic_compare_exchange_strong(&job->state, &waiting, JOB_STARTED);
-}
-
-/* Moves past jobs that have no more to enqueue, and finishes those that have ended. The stream's
- * owner may free it as soon as the last one has. */
-static void stream_settle(struct stream *stream) {
-    for (struct job *job; (job = stream->next);) {
-        if (job_is_empty(job) && job_begin(job))
-            job->enqueued = true;
-        if (!job_is_over(job))
-            break;
-        bool last = job->link.next == &stream->jobs;
-        stream->next = last ? NULL : CONTAINER_OF(job->link.next, struct job, link);
-    }
-    for (bool more = true; more;) {
-        struct job *job = CONTAINER_OF(stream->jobs.next, struct job, link);
-        if (job == stream->next || job->batch_count > 0)
-            return;
-        list_remove(&job->link);
-        more = stream->active = !list_is_empty(&stream->jobs);
-        if (!more)
-            list_remove(&stream->link);
-        job->finish(job);
-    }
-}
 
 /* False once the thread should end. */
 static bool scheduler_take_news(struct scheduler *scheduler) {
@@ -110,30 +55,20 @@ static bool scheduler_take_news(struct scheduler *scheduler) {
     pthread_mutex_unlock(&scheduler->lock);
     for (struct list *link; (link = list_take(&jobs));) {
         struct job *job = CONTAINER_OF(link, struct job, link);
-        scheduler_take_job(scheduler, job);
+        turns_add(&scheduler->turns, job);
         stream_settle(job->stream);
     }
     if (has_withdrawals) {
-        LIST_EACH(link, &scheduler->streams)
+        LIST_EACH(link, &scheduler->turns.streams)
         stream_settle(CONTAINER_OF(link, struct stream, link));
     }
     return !stopping;
 }
 
-static void stream_charge(struct stream *stream, int64_t time) {
-    stream->time += time;
-    stream->share->time += stream->kind == STREAM_BACKGROUND ? 0 : time;
-}
-
 /* A batch of the stream's next job has gone to the device. */
 static void scheduler_count_turn(struct scheduler *scheduler, struct stream *stream,
                                  int64_t estimate) {
-    int64_t *floor = &stream->share->floors[stream->priority];
-    if (stream->kind != STREAM_BACKGROUND) {
-        scheduler->floor = later(scheduler->floor, stream->share->time);
-        *floor = later(*floor, stream->time);
-    }
-    stream_charge(stream, estimate);
+    turns_serve(&scheduler->turns, stream, estimate);
     scheduler->in_flight += estimate;
     scheduler->batch_count++;
     stream->batch_count++;
@@ -172,25 +107,6 @@ static bool scheduler_harvest(struct scheduler *scheduler) {
 }
 
 /* Choosing what goes next */
-
-static bool stream_precedes(const struct stream *a, const struct stream *b) {
-    if ((a->kind == STREAM_BACKGROUND) != (b->kind == STREAM_BACKGROUND))
-        return b->kind == STREAM_BACKGROUND;
-    if (a->share != b->share)
-        return a->share->time < b->share->time;
-    return a->priority != b->priority ? a->priority > b->priority : a->time < b->time;
-}
-
-static struct stream *stream_better(struct stream *best, struct stream *stream) {
-    return stream->next && (!best || stream_precedes(stream, best)) ? stream : best;
-}
-
-static struct stream *scheduler_choose(struct scheduler *scheduler) {
-    struct stream *best = NULL;
-    LIST_EACH(link, &scheduler->streams)
-    best = stream_better(best, CONTAINER_OF(link, struct stream, link));
-    return best;
-}
 
 static struct lane *scheduler_lane_for(struct scheduler *scheduler, const struct stream *stream) {
     if (stream->batch_count > 0)
@@ -258,7 +174,7 @@ static bool scheduler_feed(struct scheduler *scheduler) {
     int count = 0;
     for (bool whole = true; whole && count < ROUND_BATCHES; count++) {
         int64_t now = clock_now();
-        struct stream *stream = scheduler_choose(scheduler);
+        struct stream *stream = turns_choose(&scheduler->turns);
         struct lane *lane = stream ? scheduler_lane_for(scheduler, stream) : NULL;
         if (!lane || !scheduler_has_room(scheduler, stream, lane, now))
             break;
@@ -275,24 +191,9 @@ static bool scheduler_feed(struct scheduler *scheduler) {
 
 /* Convoys */
 
-/* The waiting streams that come first, found in one pass however many there are. */
-static size_t scheduler_shortlist(struct scheduler *scheduler, struct stream *best[CONVOY_JOBS]) {
-    size_t count = 0;
-    LIST_EACH(link, &scheduler->streams) {
-        struct stream *stream = CONTAINER_OF(link, struct stream, link);
-        if (!stream->next || (count == CONVOY_JOBS && !stream_precedes(stream, best[count - 1])))
-            continue;
-        size_t place = count < CONVOY_JOBS ? count++ : count - 1;
-        for (; place > 0 && stream_precedes(stream, best[place - 1]); place--)
-            best[place] = best[place - 1];
-        best[place] = stream;
-    }
-    return count;
-}
-
 static void scheduler_board_convoy(struct scheduler *scheduler, int64_t now) {
     struct stream *shortlist[CONVOY_JOBS];
-    for (size_t count = scheduler_shortlist(scheduler, shortlist);;) {
+    for (size_t count = turns_shortlist(&scheduler->turns, shortlist, CONVOY_JOBS);;) {
         struct stream *stream = NULL;
         for (size_t i = 0; i < count; i++)
             stream = stream_better(stream, shortlist[i]);
@@ -390,7 +291,7 @@ static int64_t scheduler_plan_nap(struct scheduler *scheduler, int64_t now) {
 static void scheduler_sleep(struct scheduler *scheduler, int64_t now) {
     int64_t nap = scheduler_plan_nap(scheduler, now);
     pthread_mutex_lock(&scheduler->lock);
-    if (!scheduler->has_news && list_is_empty(&scheduler->streams))
+    if (!scheduler->has_news && list_is_empty(&scheduler->turns.streams))
         pthread_cond_wait(&scheduler->woken, &scheduler->lock);
     else if (!scheduler->has_news)
         scheduler_nap(scheduler, now + nap);
@@ -434,7 +335,7 @@ struct scheduler *scheduler_create(struct runtime *runtime, struct gpufuse_error
     pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
     pthread_mutex_init(&scheduler->lock, &adaptive);
     list_init(&scheduler->inbox);
-    list_init(&scheduler->streams);
+    list_init(&scheduler->turns.streams);
     scheduler->runtime = runtime;
     scheduler->lane_count = runtime->device.shares_memory ? 1 : MAX_LANES;
     bool opened = true;

@@ -1,9 +1,7 @@
 /* The device thread: it alone enqueues jobs and notices their ends.
  *
  * OpenCL cannot take work back, so the choice of who goes next is put off: the device's queues hold
- * only enough to keep it busy. The next batch comes from the user who has had the least device
- * time; among that user's streams, from the highest priority; and among those, again the least
- * served.
+ * only enough to keep it busy, and turns.h says whose batch is next.
  *
  * While short jobs are in flight the thread polls their events, since a driver's callback takes
  * several times as long as such a job. Otherwise it sleeps. */
