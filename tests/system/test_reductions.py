@@ -136,6 +136,12 @@ def test_normalizations_by_channel(check, channels_last):
     check(g)
 
 
+def test_the_log_of_a_near_certainty_keeps_its_digits(check):
+    g = Graph()
+    y = g.LogSoftmax(g.input("f32", [[0, -18, -18], [5, 5, -30]]))
+    assert check(g)[y][:, 0] == pytest.approx([-2 * np.exp(-18), -np.log(2)], rel=1e-5, abs=0)
+
+
 @pytest.mark.parametrize(("dtype", "rows", "length"), [("f16", 11, 515), ("f32", 2, 70001)])
 def test_rows_that_start_at_every_alignment(check, dtype, rows, length):
     g = Graph()
