@@ -92,6 +92,12 @@ BAD_OPERATORS = {
     "channels differ": ("Conv", ["picture", "filters"]),
     "stride of 0": ("MaxPool", ["picture"], {"kernel_shape": [2, 2], "strides": [0, 1]}),
     "window of another rank": ("AveragePool", ["picture"], {"kernel_shape": [2]}),
+    "ambiguous count": (
+        "AveragePool",
+        ["picture"],
+        {"kernel_shape": [2, 2], "strides": [3, 3], "dilations": [2, 2]}
+        | {"ceil_mode": 1, "count_include_pad": 1},
+    ),
     "neither scales nor sizes": ("Resize", ["picture"]),
     "negative scale": ("Resize", ["picture", None, [1, 1, -2, 2]]),
     "ambiguous corners": (
