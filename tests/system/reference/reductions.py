@@ -88,7 +88,8 @@ def log_sum_exp(x, axes):
 
 def softmax(x, axis=-1):
     powers = exp(shifted(x, axis)[0])
-    result = step(np.divide, powers, total(powers, (axis,)), ulps=3)
+    sums = total(powers, (axis,))
+    result = step(np.divide, powers, sums, ulps=3).doubting(sums.low < 0)  # bounds across a pole
     result = result.doubting((x.data == np.inf).any(axis, keepdims=True)).as_type(x.dtype)
     if x.dtype not in HALVES:
         return result
