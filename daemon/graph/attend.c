@@ -1,30 +1,11 @@
 /* Finds attention however it is spelt: a product whose left factor is the softmax, along the depth,
  * of pointwise work on another product. That work is rebuilt on NODE_PRODUCTS, which stands for the
  * inner product inside the attention kernel. */
+#include "daemon/graph/match.h"
 #include "daemon/graph/tensor.h"
 
 #define MAX_HEAD_SIZE 128
 #define MAX_SCORE_STEPS 12
-
-static bool is_scalar(const struct node *node, enum scalar scalar) {
-    return node && node->primitive == NODE_SCALAR && node->scalar == scalar;
-}
-
-static struct node *unkept(struct node *node) {
-    while (is_scalar(node, SCALAR_KEEP))
-        node = node->operands[0];
-    return node;
-}
-
-/* An operand of a scalar operation; NULL if `node` is anything else. */
-static struct node *operand_of(struct node *node, enum scalar scalar, int which) {
-    node = unkept(node);
-    return is_scalar(node, scalar) ? unkept(node->operands[which]) : NULL;
-}
-
-static bool is_number(const struct node *node, double number) {
-    return node && node->primitive == NODE_LITERAL && node->value.real == number;
-}
 
 /* What `node` repeats along each row of `length`, or NULL. */
 static struct node *row_value(struct node *node, int64_t length) {
@@ -36,13 +17,6 @@ static struct node *row_value(struct node *node, int64_t length) {
     return spreads ? unkept(node->operands[0]) : NULL;
 }
 
-static bool reduces_rows(const struct node *node, enum scalar scalar, const struct node *operand,
-                         int64_t length) {
-    return node && node->primitive == NODE_REDUCE && node->scalar == scalar &&
-           unkept(node->operands[0]) == operand &&
-           layout_is_identity(&node->reduction->columns, length);
-}
-
 /* The node that `weights` is the softmax of, or NULL. */
 static struct node *find_scores(struct node *weights, int64_t length) {
     struct node *powers = operand_of(weights, SCALAR_DIVIDE, 0);
@@ -52,13 +26,10 @@ static struct node *find_scores(struct node *weights, int64_t length) {
         powers = operand_of(weights, SCALAR_MULTIPLY, 0);
         sums = operand_of(inverses, SCALAR_DIVIDE, 1);
     }
-    struct node *lowered = operand_of(powers, SCALAR_EXP, 0);
-    struct node *scores = operand_of(lowered, SCALAR_SUBTRACT, 0);
-    struct node *tops = row_value(operand_of(lowered, SCALAR_SUBTRACT, 1), length);
-    return reduces_rows(sums, SCALAR_ADD, powers, length) &&
-                   reduces_rows(tops, SCALAR_MAX, scores, length)
-               ? scores
-               : NULL;
+    struct node *exponents = softmax_exponents(sums);
+    bool matches = exponents && unkept(sums->operands[0]) == powers &&
+                   layout_is_identity(&sums->reduction->columns, length);
+    return matches ? operand_of(exponents, SCALAR_SUBTRACT, 0) : NULL;
 }
 
 /* PyTorch's exporter writes Where(IsNaN(p), 0, p), for rows that are masked whole. */

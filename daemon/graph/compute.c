@@ -62,6 +62,9 @@ static struct tensor apply_as(enum scalar scalar, enum gpufuse_dtype dtype,
 }
 
 struct tensor tensor_apply(enum scalar scalar, const struct tensor *operands) {
+    struct node *logarithm = scalar == SCALAR_LOG ? node_softmax_log(operands->node) : NULL;
+    if (logarithm)
+        return (struct tensor){logarithm, operands->layout};
     enum gpufuse_dtype dtype =
         dtype_widened(tensor_dtype(operands[scalar_rules[scalar].arity - 1]));
     return apply_as(scalar, scalar_is_test(scalar) ? GPUFUSE_BOOL : dtype, operands);

@@ -1,5 +1,6 @@
 /* The tensor operations that combine the elements along some axes. */
-#include "daemon/graph/tensor.h"
+#include "daemon/graph/formula.h"
+#include "daemon/graph/match.h"
 
 /* A window is unrolled. Past this many taps, it is a reduction like any other. */
 #define MAX_TAPS 64
@@ -65,6 +66,28 @@ struct tensor tensor_mean(struct tensor x, axis_set axes) {
     struct tensor mean =
         APPLY(DIVIDE, sum, tensor_parameter(x.node->builder, tensor_dtype(sum), length));
     return narrow ? tensor_cast(mean, dtype) : mean;
+}
+
+/* The same reduction of other terms, which are flat. */
+static struct tensor reduce_like(const struct node *like, struct tensor terms) {
+    struct node draft = {NODE_REDUCE,
+                         like->dtype,
+                         like->scalar,
+                         .count = like->count,
+                         .operands = {tensor_settle(terms)},
+                         .reduction = like->reduction};
+    return tensor_of(node_make(like->builder, draft), SHAPE(like->count));
+}
+
+struct node *node_softmax_log(struct node *sums) {
+    sums = unkept(sums);
+    struct node *exponents = softmax_exponents(sums);
+    if (!exponents)
+        return NULL;
+    struct tensor d = tensor_of(exponents, SHAPE(exponents->count));
+    struct tensor ones = reduce_like(sums, POINTWISE("where(equal(a, 0), 1, 0)", d));
+    struct tensor rest = reduce_like(sums, POINTWISE("where(equal(a, 0), 0, exp(a))", d));
+    return tensor_settle(POINTWISE("log1p(a + (b - 1))", rest, ones));
 }
 
 struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, int slide) {

@@ -94,6 +94,9 @@ struct tensor tensor_gather(struct tensor x, int axis, struct tensor indices, bo
 struct tensor tensor_reduce(struct tensor x, enum scalar scalar, axis_set axes);
 struct tensor tensor_mean(struct tensor x, axis_set axes);
 struct tensor tensor_scan(struct tensor x, int axis);
+/* The logarithm of `sums` if they are a softmax's, however it is spelt; else NULL. Their greatest
+ * term is 1, which would swallow the others' digits, so it is kept apart. */
+struct node *node_softmax_log(struct node *sums);
 /* Reduces away the last `tap_axes` axes. Results next to each other along `slide` share taps. */
 struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, int slide);
 

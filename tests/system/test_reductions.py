@@ -136,10 +136,27 @@ def test_normalizations_by_channel(check, channels_last):
     check(g)
 
 
-def test_the_log_of_a_near_certainty_keeps_its_digits(check):
+def spelt_out_log_softmax(g, x, axis, top_axis):
+    d = g.Sub(x, g.ReduceMax(x, [top_axis]))
+    return g.Sub(d, g.Log(g.ReduceSum(g.Exp(d), [axis])))
+
+
+@pytest.mark.parametrize("spelt_out", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_log_of_a_near_certainty_keeps_its_digits(check, spelt_out, transposed):
     g = Graph()
-    y = g.LogSoftmax(g.input("f32", [[0, -18, -18], [5, 5, -30]]))
-    assert check(g)[y][:, 0] == pytest.approx([-2 * np.exp(-18), -np.log(2)], rel=1e-5, abs=0)
+    x, axis = g.input("f32", [[0, -18, -18], [5, 5, -30]]), 1
+    if transposed:
+        x, axis = g.Transpose(x), 0
+    y = spelt_out_log_softmax(g, x, axis, axis) if spelt_out else g.LogSoftmax(x, axis=axis)
+    firsts = check(g)[y].take(0, axis)
+    assert firsts == pytest.approx([-2 * np.exp(-18), -np.log(2)], rel=1e-5, abs=0)
+
+
+def test_the_log_of_a_sum_that_is_no_softmax_may_be_far_below_zero(check):
+    g = Graph()
+    y = spelt_out_log_softmax(g, g.input("f32", [[0, 0], [-40, -40]]), axis=1, top_axis=0)
+    assert check(g)[y] == pytest.approx(np.full((2, 2), -np.log(2)), rel=1e-4)
 
 
 @pytest.mark.parametrize(("dtype", "rows", "length"), [("f16", 11, 515), ("f32", 2, 70001)])
