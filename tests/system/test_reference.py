@@ -88,3 +88,9 @@ def test_close_calls_are_unknown():
     g = Graph()
     y = g.Less(g.Add(g.input("f16", [1, 1]), g.input("f16", [2**-12, 1])), 1.0001)
     assert g.case().expected()[y].unknown.tolist() == [True, False]
+
+
+def test_bounds_admit_a_half_type_computed_in_f32():
+    g = Graph()
+    y = g.Log(g.Add(g.input("bf16", [1.75 * 2**-23]), 1))
+    assert g.case().expected()[y].admits(np.array([2.0**-22]))

@@ -123,12 +123,13 @@ class Value:
         )
 
     def settled(self, dtype=None):
-        """As the next operator may see it: rounded to its type, or not."""
+        """As the next operator may see it: rounded to its type, to its working type, or not."""
         if not self.is_float:
             return self
         wide = self if self.latent is None else self.widened(self.latent)
-        low = np.minimum(wide.low, round_stored(dtype or self.dtype, wide.low))
-        high = np.maximum(wide.high, round_stored(dtype or self.dtype, wide.high))
+        types = {dtype or self.dtype, working_type(dtype or self.dtype)}
+        low = reduce(np.minimum, (round_stored(t, wide.low) for t in types), wide.low)
+        high = reduce(np.maximum, (round_stored(t, wide.high) for t in types), wide.high)
         if np.array_equal(low, high, equal_nan=True):
             return Value.exactly(self.data, self.dtype, self.unknown)
         may_overflow = (np.isinf(low) | np.isinf(high)) & (low != high)
