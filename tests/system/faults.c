@@ -1,10 +1,13 @@
 /* Linked into gpufused-faulty, between the daemon and both the allocator and the OpenCL driver. It
  * passes every call on, unless a test asks for a fault through the file that GPUFUSE_FAULTS names.
- * faulty.py has the other side of that file. */
+ * faulty.py has the other side of that file.
+ *
+ * Oclgrind is not thread-safe, as a driver has to be, so there the calls take turns. */
 #define CL_TARGET_OPENCL_VERSION 120
 
 #include <CL/cl_ext.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -25,6 +28,8 @@ struct controls {
 };
 
 static struct controls *controls;
+static bool takes_turns;
+static pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 __attribute__((constructor)) static void controls_map(void) {
     const char *path = getenv("GPUFUSE_FAULTS");
@@ -33,6 +38,7 @@ __attribute__((constructor)) static void controls_map(void) {
     if (controls == MAP_FAILED)
         abort();
     close(file);
+    takes_turns = getenv("OCLGRIND_DATA_RACES") != NULL;
 }
 
 static bool allocation_fails(void) {
@@ -60,11 +66,6 @@ ALLOCATOR(void *, realloc, (void *old, size_t size), old, size)
 ALLOCATOR(char *, strdup, (const char *text), text)
 ALLOCATOR(char *, strndup, (const char *text, size_t size), text, size)
 
-static void *created(void *object) {
-    controls->objects += object != NULL;
-    return object;
-}
-
 static void *refused(cl_int *status) {
     if (status)
         *status = CL_OUT_OF_RESOURCES;
@@ -76,9 +77,28 @@ static cl_int enqueued(cl_int status, const cl_event *event) {
     return status;
 }
 
-#define CALL(name, ...) (call_fails() ? CL_OUT_OF_RESOURCES : __real_##name(__VA_ARGS__))
+static void turn_begin(void) {
+    if (takes_turns)
+        pthread_mutex_lock(&turn);
+}
+
+static cl_int turn_end(cl_int status) {
+    if (takes_turns)
+        pthread_mutex_unlock(&turn);
+    return status;
+}
+
+static void *created(void *object) {
+    turn_end(CL_SUCCESS);
+    controls->objects += object != NULL;
+    return object;
+}
+
+#define REAL(name, ...) (turn_begin(), __real_##name(__VA_ARGS__))
+#define PASS(name, ...) turn_end(REAL(name, __VA_ARGS__))
+#define CALL(name, ...) (call_fails() ? CL_OUT_OF_RESOURCES : PASS(name, __VA_ARGS__))
 #define CREATE(name, ...)                                                                          \
-    (call_fails() ? refused(status) : created(__real_##name(__VA_ARGS__, status)))
+    (call_fails() ? refused(status) : created(REAL(name, __VA_ARGS__, status)))
 #define ENQUEUE(name, ...) enqueued(CALL(name, __VA_ARGS__, count, list, event), event)
 #define EVENTS cl_uint count, const cl_event *list, cl_event *event
 #define QUERY size_t size, void *value, size_t *written
@@ -86,7 +106,7 @@ static cl_int enqueued(cl_int status, const cl_event *event) {
 #define RELEASE(name, type)                                                                        \
     WRAP(cl_int, name, type object) {                                                              \
         controls->objects--;                                                                       \
-        return __real_##name(object);                                                              \
+        return PASS(name, object);                                                                 \
     }
 
 RELEASE(clReleaseMemObject, cl_mem)
@@ -190,7 +210,7 @@ WRAP(cl_int, clFlush, cl_command_queue queue) {
 }
 
 WRAP(cl_int, clFinish, cl_command_queue queue) {
-    return controls->lost ? CL_INVALID_COMMAND_QUEUE : __real_clFinish(queue);
+    return controls->lost ? CL_INVALID_COMMAND_QUEUE : PASS(clFinish, queue);
 }
 
 WRAP(cl_int, clSetEventCallback, cl_event event, cl_int state,
@@ -199,7 +219,7 @@ WRAP(cl_int, clSetEventCallback, cl_event event, cl_int state,
 }
 
 WRAP(cl_int, clGetEventInfo, cl_event event, cl_event_info what, QUERY) {
-    cl_int status = __real_clGetEventInfo(event, what, size, value, written);
+    cl_int status = PASS(clGetEventInfo, event, what, size, value, written);
     if (controls->stalled && !controls->lost)
         *(cl_int *)value = CL_RUNNING;
     else if (*(cl_int *)value == CL_COMPLETE && call_fails())

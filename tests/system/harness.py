@@ -109,10 +109,10 @@ class Daemon:
         self.environment = environment
         self.process = None
         if simulated:
-            wrapper, device = (
-                ["oclgrind", "--data-races", "--log", self.directory / "findings"],
-                "0",
-            )
+            wrapper = ["oclgrind", "--data-races", "--log", self.directory / "findings"]
+            # With no fault asked for, this one only keeps its threads from meeting in Oclgrind.
+            executable, device = program("gpufused-faulty"), "0"
+            self.environment = {"GPUFUSE_FAULTS": "/dev/zero", **(environment or {})}
         self.command = [*wrapper, executable or program("gpufused")]
         self.command += ["--socket", self.socket, "--cache", self.cache]
         if tune:
