@@ -55,7 +55,7 @@ static bool gives_scores(const struct node *node, const struct contraction *size
 /* `node`, with NODE_PRODUCTS in place of the first suitable product that it is pointwise work on.
  */
 static struct node *rebuild(struct search *search, struct node *node) {
-    if (node == search->product || (!search->product && gives_scores(node, search->sizes))) {
+    if (search->product ? node == search->product : gives_scores(node, search->sizes)) {
         search->product = node;
         return node_make(node->builder,
                          (struct node){NODE_PRODUCTS, GPUFUSE_F32, .count = node->count});
