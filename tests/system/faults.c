@@ -1,6 +1,6 @@
 /* Linked into gpufused-faulty, between the daemon and both the allocator and the OpenCL driver. It
  * passes every call on, unless a test asks for a fault through the file that GPUFUSE_FAULTS names.
- * faulty.py has the other side of that file.
+ * serving.py has the other side of that file.
  *
  * Oclgrind is not thread-safe, as a driver has to be, so there the calls take turns. */
 #define CL_TARGET_OPENCL_VERSION 120
