@@ -1,5 +1,6 @@
 /* Reductions, with the pointwise work before, between and after them. Those that need no result of
- * one another share a *pass* along the row.
+ * one another share a *pass* along the row. On a GPU, so do the two of a softmax or a variance
+ * whose row is too long for registers: see total.h.
  *
  * A member of the row's team takes `repeat` vectors at a time. If that covers the row, the passes
  * are straight code and what one has loaded stays in registers for the next. Otherwise each pass is
@@ -9,7 +10,7 @@
  * If lanes do not divide a row, a CPU lets the last vector overlap its neighbour. A GPU needs its
  * vectors aligned, so there the row is *peeled*: the loose elements at its ends go one to a member.
  */
-#include "daemon/kernels/team.h"
+#include "daemon/kernels/total.h"
 
 #include <math.h>
 
@@ -24,40 +25,55 @@ struct reduce {
     struct team team;
     bool cached, peeled;
     struct result {
-        const struct node *node;
+        struct total total; /* its kind, with no values */
         int pass;
         int64_t region; /* of scratch memory */
     } * results;
     size_t result_count;
     int pass_count;
     int64_t scratch_bytes;
-    struct chunk {
-        const struct index *position;
-        struct value inside; /* its text is NULL if it always is */
-    } chunks[MAX_REPEAT], loose;
+    struct chunk chunks[MAX_REPEAT], loose;
 };
 
 static bool is_ragged(const struct group *group, int lanes) {
     return team_lane_extent(group) % lanes != 0;
 }
 
+static int passes_before(struct reduce *reduce, const struct node *node) {
+    const int *passes = code_recall(reduce->code, node, reduce);
+    return passes ? *passes : 0;
+}
+
+/* A pivot saves reading the row again, which gains nothing from registers or a CPU's cache. */
+static struct result plan_result(struct reduce *reduce, const struct node *node) {
+    struct result result = {
+        {node}, passes_before(reduce, node->operands[0]), reduce->scratch_bytes};
+    struct deviations deviations = deviations_of(node);
+    if (deviations.summand != SUMMAND_OTHER && !reduce->cached &&
+        !target_is_cpu(reduce->code->target) &&
+        passes_before(reduce, deviations.x) == result.pass - 1) {
+        result.total.deviations = deviations;
+        result.pass--;
+    }
+    return result;
+}
+
 static void order_passes(struct reduce *reduce) {
     struct code *code = reduce->code;
     const struct group *group = code->group;
-    int *passes_before = NEW_ARRAY(code->arena, int, group->node_count);
+    int *passes = NEW_ARRAY(code->arena, int, group->node_count);
     for (size_t i = group->node_count; i-- > 0;) {
         const struct node *node = group->nodes[i];
-        for (int j = 0; j < node->operand_count; j++) {
-            const int *before = code_recall(code, node->operands[j], reduce);
-            passes_before[i] = MAX(passes_before[i], before ? *before : 0);
-        }
+        for (int j = 0; j < node->operand_count; j++)
+            passes[i] = MAX(passes[i], passes_before(reduce, node->operands[j]));
         if (node->primitive == NODE_REDUCE) {
-            struct result result = {node, passes_before[i]++, reduce->scratch_bytes};
+            struct result result = plan_result(reduce, node);
             APPEND(code->arena, reduce->results, reduce->result_count, result);
-            reduce->scratch_bytes += divide_up(node->count * code->schedule.parts, 2) * 16;
-            reduce->pass_count = MAX(reduce->pass_count, passes_before[i]);
+            reduce->scratch_bytes += total_scratch_bytes(code, &result.total);
+            passes[i] = result.pass + 1;
+            reduce->pass_count = MAX(reduce->pass_count, passes[i]);
         }
-        code_remember(code, node, reduce, &passes_before[i]);
+        code_remember(code, node, reduce, &passes[i]);
     }
 }
 
@@ -113,65 +129,42 @@ static void declare_chunks(struct reduce *reduce, const char *start) {
     }
 }
 
-static struct value identity_of(struct code *code, const struct node *node) {
-    return value_literal(code, node->dtype, scalar_identity(node->scalar, node->dtype));
-}
-
-static struct value *start_totals(struct reduce *reduce, int pass, const char *stem, int lanes) {
-    struct code *code = reduce->code;
-    struct value *totals = NEW_ARRAY(code->arena, struct value, reduce->result_count);
+/* One for each result; those of other passes have no node. */
+static const struct total *start_totals(struct reduce *reduce, int pass, const char *stem,
+                                        int lanes) {
+    struct total *totals = NEW_ARRAY(reduce->code->arena, struct total, reduce->result_count);
     for (size_t i = 0; i < reduce->result_count; i++)
         if (reduce->results[i].pass == pass)
-            totals[i] =
-                value_variable(code, stem, identity_of(code, reduce->results[i].node), lanes);
+            totals[i] = total_start(reduce->code, reduce->results[i].total, stem, lanes);
     return totals;
 }
 
-static void add_chunk(struct reduce *reduce, const struct value *totals, struct chunk chunk) {
-    struct code *code = reduce->code;
-    for (size_t i = 0; i < reduce->result_count; i++) {
-        const struct node *node = reduce->results[i].node;
-        if (!totals[i].text)
-            continue;
-        struct value before = value_part(code, totals[i], 0, (int)chunk.position->lanes);
-        struct value after =
-            accumulate(code, node->scalar, before, node->operands[0], chunk.position);
-        value_assign(code, before,
-                     chunk.inside.text ? COMPUTE(code, WHERE, chunk.inside, after, before) : after);
-    }
-}
-
-static void add_chunks(struct reduce *reduce, const struct value *totals) {
-    for (int i = 0; i < reduce->code->schedule.repeat; i++)
-        add_chunk(reduce, totals, reduce->chunks[i]);
-}
-
-static void add_into(struct reduce *reduce, const struct value *totals, size_t i,
-                     struct value more) {
-    enum scalar scalar = reduce->results[i].node->scalar;
-    value_assign(reduce->code, totals[i],
-                 value_apply(reduce->code, scalar, (struct value[]){totals[i], more}));
+static void add_chunks(struct reduce *reduce, const struct total *totals,
+                       const struct chunk *chunks, int count) {
+    for (size_t i = 0; i < reduce->result_count; i++)
+        if (totals[i].node)
+            total_add_chunks(reduce->code, &reduce->team, &totals[i], chunks, count);
 }
 
 /* A long sum is added in stretches, so that its error grows with the root of its length. */
-static const struct value *walk_row(struct reduce *reduce, int pass) {
+static const struct total *walk_row(struct reduce *reduce, int pass) {
     struct code *code = reduce->code;
-    const struct value *totals = start_totals(reduce, pass, "sum", code->schedule.lanes);
+    const struct total *totals = start_totals(reduce, pass, "sum", code->schedule.lanes);
     if (reduce->peeled)
-        add_chunk(reduce, totals, reduce->loose);
+        add_chunks(reduce, totals, &reduce->loose, 1);
     if (reduce->cached) {
-        add_chunks(reduce, totals);
+        add_chunks(reduce, totals, reduce->chunks, code->schedule.repeat);
         return totals;
     }
     emit(code, "for (index from = begin + member; from < end; from += stretch) {");
-    const struct value *sums = start_totals(reduce, pass, "stretch_sum", code->schedule.lanes);
+    const struct total *sums = start_totals(reduce, pass, "stretch_sum", code->schedule.lanes);
     emit(code, "for (index at = from; at < min(from + stretch, end); at += REPEAT * team) {");
     declare_chunks(reduce, "at");
-    add_chunks(reduce, sums);
+    add_chunks(reduce, sums, reduce->chunks, code->schedule.repeat);
     emit(code, "}");
     for (size_t i = 0; i < reduce->result_count; i++)
-        if (totals[i].text)
-            add_into(reduce, totals, i, sums[i]);
+        if (totals[i].node)
+            total_add(code, &reduce->team, &totals[i], sums[i]);
     emit(code, "}");
     return totals;
 }
@@ -182,34 +175,36 @@ static const struct index *part_position(struct reduce *reduce, const char *part
                            reduce->team.reduction->row_count, reduce->team.row);
 }
 
-static const struct value *walk_parts(struct reduce *reduce, int pass) {
+static const struct total *walk_parts(struct reduce *reduce, int pass) {
     struct code *code = reduce->code;
-    const struct value *totals = start_totals(reduce, pass, "sum", (int)reduce->team.row->lanes);
+    const struct total *totals = start_totals(reduce, pass, "sum", (int)reduce->team.row->lanes);
     emit(code, "for (index other = member; other < parts; other += team) {");
     const struct index *position = part_position(reduce, "other");
     for (size_t i = 0; i < reduce->result_count; i++)
-        if (totals[i].text)
-            add_into(reduce, totals, i,
-                     scratch_load(code, reduce->results[i].region, totals[i].dtype, position));
+        if (totals[i].node)
+            total_add(code, &reduce->team, &totals[i],
+                      total_load(code, totals[i], reduce->results[i].region, position));
     emit(code, "}");
     return totals;
 }
 
-static void finish_pass(struct reduce *reduce, const struct value *totals, bool partial) {
+static void store_part(struct reduce *reduce, const struct total *totals) {
     struct code *code = reduce->code;
     for (size_t i = 0; i < reduce->result_count; i++) {
-        const struct result *result = &reduce->results[i];
-        if (!totals[i].text)
+        if (!totals[i].node)
             continue;
-        struct value total = team_combine(code, &reduce->team, result->node->scalar, totals[i]);
-        if (!partial) {
-            supply(code, result->node, reduce->team.row, total);
-            continue;
-        }
+        struct total part = total_combine(code, &reduce->team, totals[i]);
         emit(code, "if (has_row && member == 0) {");
-        scratch_store(code, result->region, part_position(reduce, "part"), total);
+        total_store(code, part, reduce->results[i].region, part_position(reduce, "part"));
         emit(code, "}");
     }
+}
+
+static void finish_pass(struct reduce *reduce, const struct total *totals) {
+    for (size_t i = 0; i < reduce->result_count; i++)
+        if (totals[i].node)
+            supply(reduce->code, totals[i].node, reduce->team.row,
+                   total_finish(reduce->code, &reduce->team, totals[i]));
 }
 
 static bool has_sinks(const struct group *group, int64_t count) {
@@ -283,11 +278,19 @@ static void declare_bounds(struct reduce *reduce) {
                           stride * MAX((int64_t)sqrt((double)span / stride / schedule->repeat), 8));
 }
 
+/* On a CPU, the general kernel with vectors loops over short rows too: that saves two builds. */
+static bool keeps_row_in_registers(const struct code *code, const struct team *team) {
+    const struct schedule *schedule = &code->schedule;
+    if (target_is_cpu(code->target) && code->tier == TIER_GENERAL && schedule->lanes > 1)
+        return false;
+    return schedule->parts == 1 && schedule->team * schedule->repeat >= team->length;
+}
+
 static struct launch write_reduce(struct code *code, int step) {
     const struct schedule *schedule = &code->schedule;
     struct reduce reduce = {.code = code, .team = team_declare(code)};
     bool split = schedule->parts > 1;
-    reduce.cached = !split && schedule->team * schedule->repeat >= reduce.team.length;
+    reduce.cached = keeps_row_in_registers(code, &reduce.team);
     reduce.peeled = is_ragged(code->group, schedule->lanes) && !target_is_cpu(code->target);
     order_passes(&reduce);
     declare_bounds(&reduce);
@@ -295,9 +298,9 @@ static struct launch write_reduce(struct code *code, int step) {
     struct launch launch = {reduce.team.blocks * schedule->parts, split && step < reduce.pass_count,
                             split ? reduce.scratch_bytes : 0};
     for (int pass = 0; pass < (split ? step : reduce.pass_count); pass++)
-        finish_pass(&reduce, split ? walk_parts(&reduce, pass) : walk_row(&reduce, pass), false);
+        finish_pass(&reduce, split ? walk_parts(&reduce, pass) : walk_row(&reduce, pass));
     if (launch.more) {
-        finish_pass(&reduce, walk_row(&reduce, step), true);
+        store_part(&reduce, walk_row(&reduce, step));
         return launch;
     }
 

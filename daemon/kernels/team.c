@@ -161,14 +161,20 @@ static void combine_by_shuffles(struct code *code, enum scalar scalar, struct va
     emit(code, "}");
 }
 
-struct value team_combine(struct code *code, const struct team *team, enum scalar scalar,
-                          struct value value) {
+struct value team_fold_lanes(struct code *code, const struct team *team, enum scalar scalar,
+                             struct value value) {
     while (!team->across && value.lanes > 1) {
         int half = value.lanes / 2;
         value = value_apply(code, scalar,
                             (struct value[]){value_part(code, value, 0, half),
                                              value_part(code, value, half, half)});
     }
+    return value;
+}
+
+struct value team_combine(struct code *code, const struct team *team, enum scalar scalar,
+                          struct value value) {
+    value = team_fold_lanes(code, team, scalar, value);
     if (team->alone)
         return value;
     struct value total = value_variable(code, "total", value, (int)team->row->lanes);

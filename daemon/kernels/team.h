@@ -27,6 +27,9 @@ struct team team_declare(struct code *code);
 const struct index *team_position(struct code *code, const struct team *team,
                                   const struct index *column);
 
+/* Combines the lanes of one member's value, unless they belong to different rows. */
+struct value team_fold_lanes(struct code *code, const struct team *team, enum scalar scalar,
+                             struct value value);
 /* The lane reduction: combines the members' values, and gives the result to each. */
 struct value team_combine(struct code *code, const struct team *team, enum scalar scalar,
                           struct value value);

@@ -45,6 +45,14 @@ def long_row(g):
     g.ArgMax(g.random("f32", 70001))
 
 
+def split_rows(g):
+    g.LayerNormalization(g.random("f32", 1, 40001), g.weights("f32", 40001))
+
+
+def split_columns(g):
+    g.LogSoftmax(g.random("f32", 4500, 8), axis=0)
+
+
 def scan(g):
     g.CumSum(g.random("f32", 2, 1500), 1)
 
@@ -93,7 +101,7 @@ def attention(g):
 
 KINDS = {
     "map": [tail, tiled, views],
-    "reduce": [rows, long_odd_rows, short_rows, columns, long_row, scan],
+    "reduce": [rows, long_odd_rows, short_rows, columns, long_row, split_rows, split_columns, scan],
     "contraction": [matmul, skinny, conv, stem, siblings],
     "window": [depthwise, pool, resize],
     "attention": [attention],

@@ -119,15 +119,19 @@ def test_gather_of_a_row_past_element_two_to_the_31(connection):
     assert (result == table.array[[-1, 1]]).all()
 
 
-def test_1000_lengths_cost_few_compiles(start_daemon):
+@pytest.mark.parametrize(
+    ("operator", "expected"),
+    [("Neg", np.negative), ("Softmax", lambda x: np.exp(x) / np.exp(x).sum())],
+)
+def test_1000_lengths_cost_few_compiles(start_daemon, operator, expected):
     daemon = start_daemon()
     g = Graph()
-    g.Mul(g.random("f32", 1), 2)
+    g.op(operator, g.random("f32", 1))
     g.inputs[0]["shape"] = ["n"]
     with daemon.connect() as connection:
-        double = connection.load(g.case().workload)
+        model = connection.load(g.case().workload)
         before = daemon.status()["compiles"]
         for length in range(1, 1001):
-            x = np.arange(length, dtype="f4")
-            assert (double(x) == 2 * x).all()
+            x = np.arange(length) % 7
+            np.testing.assert_allclose(model(x.astype("f4")), expected(x), rtol=1e-5)
     assert daemon.status()["compiles"] - before <= 4
