@@ -135,6 +135,16 @@ static void watchdog_decide(struct watchdog *watchdog, const struct gpufuse_erro
     watchdog->alarm(watchdog->context);
 }
 
+static bool watchdog_has_build_for(const struct watchdog *watchdog, uint64_t seconds) {
+    for (const struct watch *watch = watchdog->watches; watch < watchdog->watches + MAX_WATCHES;
+         watch++)
+        if (watch->builder && watch->running && watch->seconds >= seconds)
+            return true;
+    return false;
+}
+
+/* A driver may make a launch wait for its compiler. So a slice starts its time afresh if a build
+ * has been under way for all of it. */
 void watchdog_tick(struct watchdog *watchdog) {
     const struct settings *settings = watchdog->settings;
     for (struct watch *watch = watchdog->watches; watch < watchdog->watches + MAX_WATCHES;
@@ -142,6 +152,10 @@ void watchdog_tick(struct watchdog *watchdog) {
         uint64_t limit = watch->builder ? settings->build_seconds : settings->hang_seconds;
         if (!watch->running || ++watch->seconds <= limit)
             continue;
+        if (!watch->builder && watchdog_has_build_for(watchdog, limit)) {
+            watch->seconds = 0;
+            continue;
+        }
         struct gpufuse_error verdict;
         error_set(&verdict, GPUFUSE_ERROR_DEVICE, "%s has hung for over %" PRIu64 " s",
                   watch->builder ? "the driver's compiler" : "a kernel or copy", limit);

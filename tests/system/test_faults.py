@@ -125,6 +125,20 @@ def test_a_kernel_that_brought_the_daemon_down_does_not_again(start, fault):
         client.check_serving()
 
 
+def test_a_slice_that_waits_for_a_hung_build_is_not_blamed(start):
+    daemon, faults = start.faulty()
+    with Client(daemon) as client, Client(daemon) as other:
+        double, x = client.load(DOUBLE), client.resident(2**25)
+        negate, y = other.load(NEGATE), other.resident(4096)
+        client.run(double, [x], [x])
+        start.reload(daemon, daemon={"hang_seconds": 2, "build_seconds": 5})
+        faults.hang_in_build = faults.stalled = 1
+        other.submit(negate, [y], [y])
+        with refused("device", "the driver's compiler has hung"):
+            client.run(double, [x], [x])
+    assert daemon.wait() != 0
+
+
 def test_a_long_job_is_no_hang(start):
     daemon = start(daemon={"hang_seconds": 1})
     with Client(daemon) as client:
