@@ -61,6 +61,12 @@ def sample(name, batch, length=128, dtype=torch.float32):
     return {"input_ids": tokens, "attention_mask": mask}
 
 
+def folding_would_round(network, dtype):
+    """The exporter folds batch norms in the weights' type, which in f16 gives another network."""
+    norms = [module for module in network.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    return dtype.itemsize == 2 and bool(norms)
+
+
 def export(name, published=False, dtype=torch.float32, exporter="dynamo"):
     """The path of the model's ONNX file, whose batch and length are symbolic."""
     weights = "published" if published else "random"
@@ -68,18 +74,19 @@ def export(name, published=False, dtype=torch.float32, exporter="dynamo"):
     if path.exists():
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
-    inputs = sample(name, 2, 16, dtype)
+    network, inputs = Network(name, published).to(dtype), sample(name, 2, 16, dtype)
     axes = {
         key: {0: "batch", 1: "length"} if x.ndim == 2 else {0: "batch"} for key, x in inputs.items()
     }
     if exporter == "dynamo":
         options = {"dynamic_shapes": (tuple(axes.values()),), "verbose": False}
+        options["optimize"] = not folding_would_round(network, dtype)
     else:
         options = {"dynamic_axes": axes, "dynamo": False, "opset_version": 17}
     unfinished = path.with_name("unfinished.onnx")
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            Network(name, published).to(dtype),
+            network,
             tuple(inputs.values()),
             unfinished,
             input_names=list(inputs),
