@@ -55,9 +55,10 @@ def is_at_rest(daemon, faults, objects):
 )
 def test_the_nth_fails_for_every_n(start, count, fault):
     daemon, faults = start.faulty("--target", "portable", daemon=KEEP_NOTHING)
-    whole_job(daemon)
-    harness.wait_until(lambda: is_at_rest(daemon, faults, None), "the first job's end")
+    status_of(daemon)  # it answers once its device is set up
     objects, failures = faults.objects, 0
+    whole_job(daemon)
+    harness.wait_until(lambda: is_at_rest(daemon, faults, objects), "the first job's end", 20)
     for n in itertools.count(1):
         setattr(faults, fault, target := getattr(faults, count) + n)
         try:

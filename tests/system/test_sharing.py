@@ -4,6 +4,7 @@ import json
 import select
 import signal
 import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -217,8 +218,8 @@ def test_clients_that_stall_delay_no_one(start):
         check_serving(daemon)
 
 
-def order_of_service(daemon, faults, clients, jobs=40):
-    """Queues equal jobs on every client, and returns whose ran, in turn.
+def trace_of_equal_jobs(daemon, faults, clients, jobs):
+    """Queues equal jobs on every client. Returns the trace, with each event's client by its label.
 
     The jobs must be long beside the head start that an idle client keeps.
     """
@@ -239,8 +240,7 @@ def order_of_service(daemon, faults, clients, jobs=40):
         daemon.process.terminate()
         events = tracer.wait(trace)["events"]
     assert daemon.wait() == 0
-    turns = [ids[event["connection"]] for event in events if event["category"] == "queue"]
-    return "".join(turns)
+    return [event | {"label": ids.get(event["connection"])} for event in events]
 
 
 def test_priorities_order_one_users_clients(start):
@@ -250,7 +250,8 @@ def test_priorities_order_one_users_clients(start):
             stack.enter_context(Client(daemon, label=priority[0], priority=priority))
             for priority in ("low", "normal", "high")
         ]
-        assert order_of_service(daemon, faults, clients, 5) == "hhhhhnnnnnlllll"
+        events = trace_of_equal_jobs(daemon, faults, clients, 5)
+    assert "".join(e["label"] for e in events if e["category"] == "queue") == "hhhhhnnnnnlllll"
 
 
 @needs_root
@@ -261,9 +262,17 @@ def test_the_device_is_shared_by_user_and_then_by_client(start):
     with ExitStack() as stack:
         clients = [Client(daemon, 1234, label=label, priority="high") for label in "abc"]
         clients.append(Client(daemon, NOBODY, label="n", priority="low"))
-        turns = order_of_service(daemon, faults, [stack.enter_context(c) for c in clients], 60)[:90]
-    assert turns.count("n") > 30, turns
-    assert all(turns.count(label) > 4 for label in "abc"), turns
+        events = trace_of_equal_jobs(daemon, faults, [stack.enter_context(c) for c in clients], 60)
+    slices = [e for e in events if e["category"] == "kernel" and e["label"] in list("abcn")]
+    turns = "".join(e["label"] for e in slices).rstrip("abc")  # while both users had work
+    times = Counter()
+    for event in slices[: len(turns)]:
+        times[event["label"]] += event["duration_us"]
+    # Shares are of time, which other programs on the device can stretch for any one slice.
+    slack = 2000 + 6 * max(event["duration_us"] for event in slices[: len(turns)])
+    print(f"the order of service: {turns}")
+    assert abs(times["a"] + times["b"] + times["c"] - times["n"]) < slack
+    assert all(abs(times[label] - times["n"] / 3) < slack for label in "abc")
 
 
 def test_long_launches_and_copies_are_sliced_in_company(start):
