@@ -4,10 +4,11 @@ seeded sample is run. `./dev onnx` runs them all."""
 import random
 import re
 
+import numpy as np
 import onnx
 import pytest
 
-from conformance import cases, outcome
+from conformance import by_name, cases, outcome
 
 
 def names_its_cause(case, refusal):
@@ -37,3 +38,25 @@ def test_cases_pass_or_are_refused_by_name(connection, name, fewest, sampled):
     assert len(accepted) >= fewest
     for case in random.Random(0).sample(accepted, sampled):
         assert outcome(connection, case) == ("passed", ""), case.name
+
+
+@pytest.mark.unsanitized
+def test_the_vector_that_we_miss_was_rounded_inside_its_softmax(connection):
+    """We give the bits of each operator rounded once. The vector has those of a Softmax that also
+    rounds its own steps to f16, which the arithmetic rules forbid."""
+    [case] = [c for c in cases("onnx-package") if c.name.endswith("4d_causal_fp16_expanded")]
+    [(inputs, [vector])] = case.data_sets
+    q, k, v = (np.asarray(x, float) for x in inputs)
+
+    def half(x):
+        return np.float16(x).astype(float)
+
+    def attention(within):
+        scale, future = half(q.shape[-1] ** -0.25), np.triu(np.full((4, 6), -np.inf), 1)
+        scores = half(half(q * scale) @ half(k * scale).swapaxes(-1, -2)) + future
+        powers = within(np.exp(within(scores - scores.max(-1, keepdims=True))))
+        return half(half(powers / within(powers.sum(-1, keepdims=True))) @ v)
+
+    model = connection.load(case.model)
+    np.testing.assert_array_equal(vector, attention(within=half))
+    np.testing.assert_array_equal(model(**by_name(inputs, model.inputs)), attention(np.asarray))
