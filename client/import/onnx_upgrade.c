@@ -226,6 +226,14 @@ static void resize_asymmetrically(struct node *node) {
     node->translation->broken |= json_array_insert(node->in, 1, json_null()) != 0;
 }
 
+/* ONNX's vectors for the older opsets contradict its text on whether a fractional size is rounded
+ * before corners are aligned. Only the daemon will know the size. */
+static void require_whole_sizes(struct node *node) {
+    const char *mode = json_string_value(attribute(node, "coordinate_transformation_mode"));
+    if (mode && strcmp(mode, "align_corners") == 0)
+        attribute_set(node, "whole_sizes", json_integer(1));
+}
+
 /* Exporters write an empty tensor for a `roi` or `scales` that they mean to leave out. */
 static void skip_empty_operands(struct node *node) {
     for (size_t i = 1; i < json_array_size(node->in); i++) {
@@ -264,6 +272,7 @@ static const struct rule {
     {" Upsample ", 9, move_to_operands, {"scales"}},
     {" Upsample ", ALWAYS, resize_asymmetrically, {0}},
     {" Resize ", 11, resize_asymmetrically, {0}},
+    {" Resize ", 19, require_whole_sizes, {0}},
     {" Resize ", ALWAYS, skip_empty_operands, {0}},
     {" Slice ", 10, move_to_operands, {"starts", "ends", "axes"}},
     {" Clip ", 11, move_to_operands, {"min", "max"}},

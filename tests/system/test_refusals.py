@@ -100,11 +100,6 @@ BAD_OPERATORS = {
     ),
     "neither scales nor sizes": ("Resize", ["picture"]),
     "negative scale": ("Resize", ["picture", None, [1, 1, -2, 2]]),
-    "ambiguous corners": (
-        "Resize",
-        ["picture", None, [1, 1, 0.5, 0.5]],
-        {"coordinate_transformation_mode": "align_corners"},
-    ),
     "tables too large": ("Resize", ["picture", None, None, [1, 4, 5, 2**40]]),
     "statistics of other channels": ("BatchNormalization", ["picture", *[[1] * 3] * 4]),
     "training": ("Dropout", ["real", 0.5, True]),

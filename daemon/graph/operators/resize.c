@@ -48,20 +48,20 @@ static bool is_unchanged(const struct resizing *axis) {
 }
 
 static void read_scales(struct tensor scales, struct shape listed, struct resizing *axes) {
+    struct builder *builder = scales.node->builder;
     operand_vector(scales, "the list of scales", listed.rank);
     for (int i = 0; i < listed.rank; i++) {
         struct resizing *axis = &axes[listed.dims[i]];
         axis->numerator = operand_real(scales, "the scales", i);
         double size = axis->numerator * (double)axis->length;
-        REQUIRE(scales.node->builder, axis->numerator > 0 && size <= MAX_ELEMENTS,
+        REQUIRE(builder, axis->numerator > 0 && size <= MAX_ELEMENTS,
                 "the scale %g must be above 0, and give a size of at most 2^56", axis->numerator);
         /* As in ONNX's shape inference, the product is an f32: 10 times 0.7 is 7. */
         axis->size = (int64_t)(size < 0x1p23 ? (float)size : size);
-        /* ONNX's text and its test vectors disagree on whether such a size is rounded first. */
-        REQUIRE(scales.node->builder,
-                axis->transformation != ALIGN_CORNERS || size - (double)axis->size < 1e-6 * size ||
-                    axis->size <= 1,
-                "align_corners is ambiguous where a scale gives a size of %g: give sizes instead",
+        bool is_whole = size - (double)axis->size < 1e-6 * size || axis->size <= 1;
+        REQUIRE(builder, is_whole || !attribute_integer(builder, "whole_sizes"),
+                "before opset 19, align_corners is ambiguous where a scale gives a size of %g: "
+                "give sizes instead, or export with a later opset",
                 size);
     }
 }

@@ -117,8 +117,7 @@ def resize(g, x):
         box = [g.choose([0, 0.25, -0.125]) for _ in axes] + [g.choose([0.625, 1.25]) for _ in axes]
         options |= {"exclude_outside": 0, "antialias": 0} | g.options(extrapolation_value=[1.0])
         return g.Resize(x, tensor("f32", box), None, sizes, **options)
-    # ONNX's releases differ on align_corners where a scale does not give a whole length.
-    if transformation == "align_corners" or g.chance(0.5):
+    if g.chance(0.5):
         return g.Resize(x, None, None, sizes, **options)
     scales = [g.choose([0.5, 0.75, 1, 1.5, 2, 2, 3]) for _ in axes]
     require(np.multiply(scales, lengths).min() >= 1)

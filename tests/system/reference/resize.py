@@ -105,6 +105,7 @@ def resize(
     extrapolation_value=0.0,
     keep_aspect_ratio_policy="stretch",
     nearest_mode="round_prefer_floor",
+    whole_sizes=0,  # it only refuses
 ):
     axes = [axis % x.rank for axis in axes or range(x.rank)]
     crop = coordinate_transformation_mode == "tf_crop_and_resize"
