@@ -101,7 +101,8 @@ def test_doctor_finds_drivers_without_files_and_files_without_drivers(ctl, tmp_p
     library = tmp_path / "libnvidia-opencl.so.1"
     subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", library], check=True)
     (tmp_path / "gone.icd").write_text("libgone.so\n")
-    environment = {"OCL_ICD_VENDORS": tmp_path, "LD_LIBRARY_PATH": tmp_path}
+    libraries = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', tmp_path)}"
+    environment = {"OCL_ICD_VENDORS": tmp_path, "LD_LIBRARY_PATH": libraries}
     command = ["doctor", "--socket", tmp_path / "none", "--json"]
     found = faults(ctl(*command, environment=environment, status=1))
     assert f"echo libnvidia-opencl.so.1 > {tmp_path}/nvidia.icd" in found
