@@ -2,7 +2,7 @@
  *
  * The library has no thread of its own. Whichever caller waits for a reply becomes the reader: it
  * takes frames from the socket and ends the jobs that they answer, its own or not, while other
- * waiters sleep on `changed`. A lone caller therefore costs one write and one read per job.
+ * waiters sleep on `changed`. So a lone caller's reply passes through no other thread.
  *
  * `send_lock` is held from request_begin until the request is on its way. `lock` guards the
  * replies, and is never held across a call that blocks. Take `send_lock` first. */
@@ -16,6 +16,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
+#include <time.h>
 
 /* A reply, decoded. */
 struct reply {
@@ -57,6 +58,7 @@ struct gpufuse_connection {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool reading;
+    bool replies_are_prompt; /* the reader's: its last wait was brief */
     msgpack_zone *zone;
     TAILQ_HEAD(, gpufuse_job) pending;
     struct gpufuse_error loss;       /* why the connection is down; GPUFUSE_OK while it is up */
@@ -67,6 +69,12 @@ struct gpufuse_connection {
 struct handle {
     uint64_t number, generation;
 };
+
+static inline int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
 
 /* connection.c */
 struct gpufuse_connection *connection_retain(struct gpufuse_connection *connection);

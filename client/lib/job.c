@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <time.h>
 #include <unistd.h>
 
 /* Frees a job that has ended. A failure that nobody has heard of is kept for gpufuse_sync. */
@@ -24,12 +23,6 @@ void job_end(struct gpufuse_job *job) {
         eventfd_write(job->bell, 1);
     if (job->abandoned)
         job_discard(job);
-}
-
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 static void wait_at_most(struct gpufuse_job *job, int timeout_ms) {

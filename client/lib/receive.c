@@ -4,9 +4,11 @@
 #include "proto/message.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
+
+#define PROMPT_NS 100000
 
 void receive_stop(struct gpufuse_connection *connection, const struct gpufuse_error *cause) {
     if (connection->loss.code != GPUFUSE_OK)
@@ -79,11 +81,27 @@ static enum channel_status read_socket(struct channel *channel, int timeout_ms,
     return channel_receive(channel, timeout_ms < 0, error);
 }
 
+/* Being woken takes much of a small job's time, so while replies come promptly the reader looks for
+ * the next one before it sleeps. Between looks, its core goes to whoever wants it. */
+static enum channel_status await_reply(struct gpufuse_connection *connection, int timeout_ms,
+                                       struct gpufuse_error *error) {
+    int64_t soon = now_ns() + PROMPT_NS;
+    for (; connection->replies_are_prompt && now_ns() < soon; sched_yield()) {
+        enum channel_status status = read_socket(&connection->channel, 0, error);
+        if (status != CHANNEL_AGAIN)
+            return status;
+    }
+    enum channel_status status = read_socket(&connection->channel, timeout_ms, error);
+    connection->replies_are_prompt = now_ns() < soon;
+    return status;
+}
+
 static void act_as_reader(struct gpufuse_connection *connection, int timeout_ms) {
     struct gpufuse_error cause;
     connection->reading = true;
     pthread_mutex_unlock(&connection->lock);
-    enum channel_status status = read_socket(&connection->channel, timeout_ms, &cause);
+    enum channel_status status = timeout_ms == 0 ? read_socket(&connection->channel, 0, &cause)
+                                                 : await_reply(connection, timeout_ms, &cause);
     pthread_mutex_lock(&connection->lock);
     connection->reading = false;
 
@@ -105,10 +123,8 @@ static void await_reader(struct gpufuse_connection *connection, int timeout_ms) 
         pthread_cond_wait(&connection->changed, &connection->lock);
         return;
     }
-    struct timespec end;
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    int64_t nanoseconds = end.tv_nsec + (int64_t)timeout_ms * 1000000;
-    end = (struct timespec){end.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    int64_t nanoseconds = now_ns() + (int64_t)timeout_ms * 1000000;
+    struct timespec end = {nanoseconds / 1000000000, nanoseconds % 1000000000};
     pthread_cond_clockwait(&connection->changed, &connection->lock, CLOCK_MONOTONIC, &end);
 }
 

@@ -1,6 +1,7 @@
 """Many clients on one device: what they share, what they cannot see, and whose turn it is."""
 
 import json
+import os
 import select
 import signal
 import time
@@ -308,3 +309,28 @@ def test_an_idle_daemon_sleeps(start):
     with Client(daemon) as client:
         client.check_serving()
         harness.wait_until(sleeps, "the daemon to fall asleep", 15)
+
+
+@pytest.mark.unsanitized
+def test_a_long_job_spins_no_core_of_the_daemon_or_the_client(start):
+    daemon, faults = start.faulty()
+
+    def busy_seconds():
+        user, system = Path(f"/proc/{daemon.pid}/stat").read_text().split()[13:15]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK") + time.thread_time()
+
+    with daemon.connect() as connection:
+        x = connection.resident([4096])
+        first_run = connection.load(DOUBLE).bind({"x": x}, {"y": x})
+        for _ in range(100):
+            connection.sync()  # prompt replies, after which a client polls
+        before, faults.stalled = faults.launches, 1
+        job = first_run.submit()
+        harness.wait_until(lambda: faults.launches > before, "the launch")
+        time.sleep(1)  # PoCL finishes compiling at the launch
+        busy = busy_seconds()
+        with pytest.raises(TimeoutError):
+            job.wait(timeout=2)
+        assert busy_seconds() - busy < 1
+        faults.stalled = 0
+        job.wait()
