@@ -6,6 +6,7 @@
 
 #define JOB_BYTES (64 * KIB) /* each way; more would take longer to copy than the calls save */
 #define HALF_BYTES (CONVOY_JOBS * JOB_BYTES)
+#define LONGEST_TIME (1 * MILLISECOND) /* that others may have to wait for one convoy */
 #define ALIGNMENT 256
 #define SERIAL (UINT64_C(1) << 62) /* which the allocator never reaches */
 
@@ -42,10 +43,11 @@ static uint64_t transfers_room(const struct transfer *transfers, size_t count) {
 bool convoy_accepts(const struct convoy *convoy, const struct job *job) {
     const struct runtime *runtime = convoy->lane->runtime;
     const atomic_bool *abandoned = job->stream->abandoned;
-    if (convoy->count == CONVOY_JOBS || !job->movable || job_is_empty(job) ||
-        job->places[PLACE_FAULT].memory || job->command > 0 || job->progress > 0 ||
-        job->error.code != GPUFUSE_OK || (abandoned && *abandoned) || runtime->trace.active ||
-        (job->before_count > 0 && job->stream->batch_count > 0) ||
+    if (convoy->count == CONVOY_JOBS || convoy->estimate >= LONGEST_TIME)
+        return false;
+    if (!job->movable || job_is_empty(job) || job->places[PLACE_FAULT].memory || job->command > 0 ||
+        job->progress > 0 || job->error.code != GPUFUSE_OK || (abandoned && *abandoned) ||
+        runtime->trace.active || (job->before_count > 0 && job->stream->batch_count > 0) ||
         transfers_room(job->before, job->before_count) > JOB_BYTES ||
         transfers_room(job->after, job->after_count) > JOB_BYTES)
         return false;
@@ -56,10 +58,12 @@ bool convoy_accepts(const struct convoy *convoy, const struct job *job) {
 }
 
 int64_t convoy_add(struct convoy *convoy, struct job *job) {
+    int64_t estimate = (int64_t)job_estimate(job, &convoy->lane->runtime->device);
     job->enqueued = true;
     convoy->jobs[convoy->count] = job;
-    return convoy->estimates[convoy->count++] =
-               (int64_t)job_estimate(job, &convoy->lane->runtime->device);
+    convoy->estimates[convoy->count++] = estimate;
+    convoy->estimate += estimate;
+    return estimate;
 }
 
 /* Gives the transfers room at the end of `whole`, and points the kernels there. */
@@ -135,9 +139,7 @@ static void convoy_drive(struct convoy *convoy) {
 /* The time is shared out as the estimates are. */
 static void convoy_account(const struct convoy *convoy, int64_t elapsed) {
     const struct device *device = &convoy->lane->runtime->device;
-    double total = 1;
-    for (size_t i = 0; i < convoy->count; i++)
-        total += (double)convoy->estimates[i];
+    double total = 1 + (double)convoy->estimate;
     for (size_t i = 0; i < convoy->count; i++) {
         struct job *job = convoy->jobs[i];
         job->device_time = (int64_t)((double)elapsed * (double)convoy->estimates[i] / total);
@@ -156,5 +158,6 @@ size_t convoy_run(struct convoy *convoy) {
     watch_stop(convoy->lane->watch);
     convoy_account(convoy, clock_now() - start);
     convoy->count = 0;
+    convoy->estimate = 0;
     return count;
 }

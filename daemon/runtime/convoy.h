@@ -7,7 +7,7 @@
 #include "daemon/base/clock.h"
 #include "daemon/runtime/lane.h"
 
-#define CONVOY_JOBS 16
+#define CONVOY_JOBS 64
 #define BRIEF_TIME (40 * MICROSECOND)
 
 struct convoy {
@@ -18,6 +18,7 @@ struct convoy {
     struct job *jobs[CONVOY_JOBS];
     int64_t estimates[CONVOY_JOBS];
     size_t count;
+    int64_t estimate; /* of them all */
 };
 
 /* `convoy` starts as zeros, and is to be closed even if opening fails. */
