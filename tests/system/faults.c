@@ -17,7 +17,7 @@
 
 struct controls {
     /* Counts. */
-    _Atomic int64_t allocations, calls, objects, arguments, launches, uploads;
+    _Atomic int64_t allocations, calls, objects, programs, arguments, launches, uploads;
     /* Faults; 0 is none. */
     _Atomic int64_t failing_allocation, failing_call; /* by their counts */
     _Atomic int64_t stalled;                          /* no command seems to end */
@@ -88,17 +88,17 @@ static cl_int turn_end(cl_int status) {
     return status;
 }
 
-static void *created(void *object) {
+static void *created(void *object, _Atomic int64_t *count) {
     turn_end(CL_SUCCESS);
-    controls->objects += object != NULL;
+    *count += object != NULL;
     return object;
 }
 
 #define REAL(name, ...) (turn_begin(), __real_##name(__VA_ARGS__))
 #define PASS(name, ...) turn_end(REAL(name, __VA_ARGS__))
 #define CALL(name, ...) (call_fails() ? CL_OUT_OF_RESOURCES : PASS(name, __VA_ARGS__))
-#define CREATE(name, ...)                                                                          \
-    (call_fails() ? refused(status) : created(REAL(name, __VA_ARGS__, status)))
+#define CREATE(counter, name, ...)                                                                 \
+    (call_fails() ? refused(status) : created(REAL(name, __VA_ARGS__, status), &controls->counter))
 #define ENQUEUE(name, ...) enqueued(CALL(name, __VA_ARGS__, count, list, event), event)
 #define EVENTS cl_uint count, const cl_event *list, cl_event *event
 #define QUERY size_t size, void *value, size_t *written
@@ -110,13 +110,17 @@ static void *created(void *object) {
     }
 
 RELEASE(clReleaseMemObject, cl_mem)
-RELEASE(clReleaseProgram, cl_program)
 RELEASE(clReleaseKernel, cl_kernel)
 RELEASE(clReleaseEvent, cl_event)
 
+WRAP(cl_int, clReleaseProgram, cl_program program) {
+    controls->programs--;
+    return PASS(clReleaseProgram, program);
+}
+
 WRAP(cl_mem, clCreateBuffer, cl_context context, cl_mem_flags flags, size_t size, void *host,
      cl_int *status) {
-    return CREATE(clCreateBuffer, context, flags, size, host);
+    return CREATE(objects, clCreateBuffer, context, flags, size, host);
 }
 
 static char *source_made_idle(const char *source) {
@@ -130,7 +134,7 @@ static char *source_made_idle(const char *source) {
 WRAP(cl_program, clCreateProgramWithSource, cl_context context, cl_uint count, const char **sources,
      const size_t *sizes, cl_int *status) {
     char *idle = controls->idle_builds ? source_made_idle(*sources) : NULL;
-    cl_program program = CREATE(clCreateProgramWithSource, context, count,
+    cl_program program = CREATE(programs, clCreateProgramWithSource, context, count,
                                 idle ? (const char **)&idle : sources, sizes);
     free(idle);
     return program;
@@ -139,7 +143,8 @@ WRAP(cl_program, clCreateProgramWithSource, cl_context context, cl_uint count, c
 WRAP(cl_program, clCreateProgramWithBinary, cl_context context, cl_uint count,
      const cl_device_id *devices, const size_t *sizes, const unsigned char **binaries,
      cl_int *statuses, cl_int *status) {
-    return CREATE(clCreateProgramWithBinary, context, count, devices, sizes, binaries, statuses);
+    return CREATE(programs, clCreateProgramWithBinary, context, count, devices, sizes, binaries,
+                  statuses);
 }
 
 WRAP(cl_int, clBuildProgram, cl_program program, cl_uint count, const cl_device_id *devices,
@@ -156,7 +161,7 @@ WRAP(cl_int, clGetProgramInfo, cl_program program, cl_program_info what, QUERY) 
 }
 
 WRAP(cl_kernel, clCreateKernel, cl_program program, const char *name, cl_int *status) {
-    return CREATE(clCreateKernel, program, name);
+    return CREATE(objects, clCreateKernel, program, name);
 }
 
 WRAP(cl_int, clGetKernelWorkGroupInfo, cl_kernel kernel, cl_device_id device,

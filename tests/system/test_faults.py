@@ -45,16 +45,21 @@ def whole_job(daemon):
 
 
 def is_at_rest(daemon, faults, objects):
+    """`objects` are those that it started with. They leave out programs, since one that warms up a
+    GPU's compiler comes and goes in its own time."""
     status = status_of(daemon)
     held = sum(status[key] for key in ("device_bytes", "pool_bytes", "programs", "plans"))
+    held += abs(faults.programs)
     return held == 0 and status["clients"] == 1 and objects in (None, faults.objects)
 
 
 @pytest.mark.parametrize(
     ("count", "fault"), [("allocations", "failing_allocation"), ("calls", "failing_call")]
 )
-def test_the_nth_fails_for_every_n(start, count, fault):
-    daemon, faults = start.faulty("--target", "portable", daemon=KEEP_NOTHING)
+@pytest.mark.parametrize("sm", [0, 70], ids=["as it is", "as a GPU"])
+def test_the_nth_fails_for_every_n(start, count, fault, sm):
+    settings = {"daemon": KEEP_NOTHING, "faults": {"nvidia_sm": sm}}
+    daemon, faults = start.faulty("--target", "portable", **settings)
     status_of(daemon)  # it answers once its device is set up
     objects, failures = faults.objects, 0
     whole_job(daemon)
