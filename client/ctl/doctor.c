@@ -72,7 +72,7 @@ static void check_drivers(struct doctor *doctor) {
     if (stat(folder, &about) == 0 && !S_ISDIR(about.st_mode))
         return; /* one driver has been chosen on purpose */
     const glob_t *files = find_paths(doctor, SAY(doctor, "%s/*.icd", folder));
-    const char *named = "";
+    const char *named = environment_or("OCL_ICD_FILENAMES", "");
     for (size_t i = 0; i < files->gl_pathc; i++)
         named = SAY(doctor, "%s %s", named, check_icd_file(doctor, files->gl_pathv[i]));
     for (size_t i = 0; i < sizeof known / sizeof *known; i++) {

@@ -103,12 +103,15 @@ def test_doctor_finds_drivers_without_files_and_files_without_drivers(ctl, tmp_p
     (tmp_path / "gone.icd").write_text("libgone.so\n")
     libraries = f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', tmp_path)}"
     environment = {"OCL_ICD_VENDORS": tmp_path, "LD_LIBRARY_PATH": libraries}
+    environment["OCL_ICD_FILENAMES"] = None
     command = ["doctor", "--socket", tmp_path / "none", "--json"]
     found = faults(ctl(*command, environment=environment, status=1))
     assert f"echo libnvidia-opencl.so.1 > {tmp_path}/nvidia.icd" in found
     assert "gone.icd loads no driver: libgone.so" in found
     assert "devices: OpenCL offers no device" in found
     assert re.search("daemon: no gpufused answers .* -> .*systemctl", found)
+    environment["OCL_ICD_FILENAMES"] = f"libgone.so:{library.name}"
+    assert "nvidia.icd" not in faults(ctl(*command, environment=environment, status=1))
 
 
 def test_doctor_finds_a_cache_that_cannot_be_written(ctl, start_daemon, tmp_path):
