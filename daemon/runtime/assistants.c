@@ -5,6 +5,7 @@
 #include "daemon/base/log.h"
 #include "proto/channel.h"
 
+#include <argz.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -113,14 +114,21 @@ static pid_t spawn_assistant(const struct runtime *runtime, int socket) {
         for (size_t j = 0; j < 2 && choices[i][1]; j++)
             *next++ = choices[i][j];
 
+    size_t count = argz_count(runtime->environment, runtime->environment_size);
+    char **variables = allocate(count + 1, sizeof *variables, NULL);
+    if (!variables)
+        return 0;
+    argz_extract(runtime->environment, runtime->environment_size, variables);
+
     pid_t process;
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     bool started =
         posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO) == 0 &&
         posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1) == 0 &&
-        posix_spawn(&process, "/proc/self/exe", &actions, NULL, (char **)words, environ) == 0;
+        posix_spawn(&process, "/proc/self/exe", &actions, NULL, (char **)words, variables) == 0;
     posix_spawn_file_actions_destroy(&actions);
+    free(variables);
     return started ? process : 0;
 }
 

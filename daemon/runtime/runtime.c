@@ -6,7 +6,9 @@
 #include "daemon/runtime/matrix.h"
 #include "daemon/runtime/scheduler.h"
 #include "daemon/runtime/weights.h"
+#include "proto/error.h"
 
+#include <argz.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -58,6 +60,8 @@ bool runtime_open(struct runtime *runtime, const struct runtime_options *options
     struct device *device = &runtime->device;
     runtime->options = *options;
     trace_init(&runtime->trace);
+    if (argz_create(environ, &runtime->environment, &runtime->environment_size) != 0)
+        return error_out_of_memory(error);
     if (!device_open(device, options->device, options->target, error))
         return false;
     if (device->target.matrix > options->matrix)
@@ -94,6 +98,7 @@ void runtime_close(struct runtime *runtime) {
     if (runtime->pinning)
         clReleaseCommandQueue(runtime->pinning);
     device_close(&runtime->device);
+    free(runtime->environment);
 }
 
 bool runtime_has_tasks(struct runtime *runtime) {

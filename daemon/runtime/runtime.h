@@ -18,6 +18,9 @@ struct runtime_options {
 struct runtime {
     struct runtime_options options;
     const struct settings *settings;
+    /* An argz vector, from before OpenCL started: CUDA's loader cuts OCL_ICD_FILENAMES short. */
+    char *environment;
+    size_t environment_size;
     struct device device;
     atomic_bool stopping; /* ends the background tuning */
     cl_command_queue pinning;

@@ -236,6 +236,17 @@ WRAP(cl_int, clGetEventProfilingInfo, cl_event event, cl_profiling_info what, QU
     return CALL(clGetEventProfilingInfo, event, what, size, value, written);
 }
 
+/* Treats GPUFUSE_DRIVERS as CUDA's loader does OCL_ICD_FILENAMES, which it cuts at the first colon.
+ * The device belongs to a later driver in that list. */
+WRAP(cl_int, clGetPlatformIDs, cl_uint capacity, cl_platform_id *platforms, cl_uint *count) {
+    char *drivers = getenv("GPUFUSE_DRIVERS");
+    if (drivers && !strchr(drivers, ':'))
+        return CL_PLATFORM_NOT_FOUND_KHR;
+    if (drivers)
+        *strchr(drivers, ':') = '\0';
+    return __real_clGetPlatformIDs(capacity, platforms, count);
+}
+
 static void device_imitate_nvidia(cl_device_info what, void *value, size_t *written) {
     if (what == CL_DEVICE_TYPE)
         *(cl_device_type *)value = CL_DEVICE_TYPE_GPU;

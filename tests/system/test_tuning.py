@@ -54,7 +54,8 @@ def test_assistants_help_with_many_builds_and_then_leave(start, tmp_path, killed
     ops = [(name, "x", name) for name in functions]
     separate = workload({"x": [64]}, *ops, outputs=list(functions), fuse=False)
     x = ramp(64) / 7 - 4
-    daemon = start(environment=dict.fromkeys(["POCL_CACHE_DIR", "CUDA_CACHE_PATH"], tmp_path))
+    cold = dict.fromkeys(["POCL_CACHE_DIR", "CUDA_CACHE_PATH"], tmp_path)
+    daemon, _ = start.faulty(environment=cold | {"GPUFUSE_DRIVERS": "first:second"})
     with daemon.connect() as connection, ThreadPoolExecutor(1) as pool:
         results = pool.submit(connection.load(separate).run, {"x": x})
         assistants = harness.wait_until(lambda: assistants_of(daemon), "an assistant")
