@@ -103,20 +103,16 @@ static void *created(void *object, _Atomic int64_t *count) {
 #define EVENTS cl_uint count, const cl_event *list, cl_event *event
 #define QUERY size_t size, void *value, size_t *written
 
-#define RELEASE(name, type)                                                                        \
+#define RELEASE(name, type, counter)                                                               \
     WRAP(cl_int, name, type object) {                                                              \
-        controls->objects--;                                                                       \
+        controls->counter--;                                                                       \
         return PASS(name, object);                                                                 \
     }
 
-RELEASE(clReleaseMemObject, cl_mem)
-RELEASE(clReleaseKernel, cl_kernel)
-RELEASE(clReleaseEvent, cl_event)
-
-WRAP(cl_int, clReleaseProgram, cl_program program) {
-    controls->programs--;
-    return PASS(clReleaseProgram, program);
-}
+RELEASE(clReleaseMemObject, cl_mem, objects)
+RELEASE(clReleaseProgram, cl_program, programs)
+RELEASE(clReleaseKernel, cl_kernel, objects)
+RELEASE(clReleaseEvent, cl_event, objects)
 
 WRAP(cl_mem, clCreateBuffer, cl_context context, cl_mem_flags flags, size_t size, void *host,
      cl_int *status) {
