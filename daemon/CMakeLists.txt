@@ -7,8 +7,8 @@ add_library(gpufuse-daemon STATIC
   cache/bundle.c cache/cache.c cache/database.c cache/upkeep.c
   runtime/assistants.c runtime/build.c runtime/catalogue.c runtime/command.c runtime/convoy.c
   runtime/device.c runtime/executable.c runtime/lane.c runtime/matrix.c runtime/memory.c
-  runtime/model.c runtime/program.c runtime/runtime.c runtime/scheduler.c runtime/search.c
-  runtime/step.c runtime/trace.c runtime/trial.c runtime/tuner.c runtime/turns.c
+  runtime/model.c runtime/pin.c runtime/program.c runtime/runtime.c runtime/scheduler.c
+  runtime/search.c runtime/step.c runtime/trace.c runtime/trial.c runtime/tuner.c runtime/turns.c
   runtime/watchdog.c runtime/weights.c
   server/client.c server/commands.c server/configuration.c server/constants.c server/damage.c
   server/geometry.c server/handles.c server/inquiries.c server/jobs.c server/listener.c

@@ -1,7 +1,10 @@
 /* A convoy is brief jobs, of any clients, that run together while the device has nothing else. The
  * driver's calls cost more than such jobs do, so they share all but their launches: their inputs go
  * up in one copy and their outputs come down in one, through the convoy's own memory, and the
- * device thread waits for them once, with no event. */
+ * device thread waits for them once, with no event.
+ *
+ * A job that is alone has nobody to share copies with. If it is one small map it does without them:
+ * its kernel reads and writes the hatch, which is the host's memory. */
 #pragma once
 
 #include "daemon/base/clock.h"
@@ -14,6 +17,8 @@ struct convoy {
     struct lane *lane;
     struct memory memory; /* half for the way up, and half for the way down */
     struct pin pin;       /* its likeness on the host */
+    struct pin hatch;
+    struct memory hatch_memory; /* the same buffer, as places name it */
 
     struct job *jobs[CONVOY_JOBS];
     int64_t estimates[CONVOY_JOBS];

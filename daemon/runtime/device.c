@@ -123,12 +123,12 @@ static void device_choose_options(struct device *device) {
                  : "");
 }
 
-static void device_describe(struct device *device, cl_platform_id platform) {
+static void device_describe(struct device *device) {
     char version[128], platform_version[256] = "";
     device_text(device->id, CL_DEVICE_NAME, device->name, sizeof device->name);
     device_text(device->id, CL_DRIVER_VERSION, version, sizeof version);
-    clGetPlatformInfo(platform, CL_PLATFORM_VERSION, sizeof platform_version, platform_version,
-                      NULL);
+    clGetPlatformInfo(device->platform, CL_PLATFORM_VERSION, sizeof platform_version,
+                      platform_version, NULL);
     snprintf(device->driver, sizeof device->driver, "%s, %s", version, platform_version);
     uint64_t type = device_number(device->id, CL_DEVICE_TYPE);
     device->is_cpu = (type & CL_DEVICE_TYPE_CPU) && !(type & CL_DEVICE_TYPE_GPU);
@@ -167,10 +167,9 @@ bool device_open(struct device *device, const char *selector, const char *target
     /* Left alone, PoCL compiles each kernel a second time at its first launch, holding up every
      * client's jobs while it does. */
     setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
-    cl_platform_id platform;
-    if (!catalogue_select(selector, &platform, &device->id, error))
+    if (!catalogue_select(selector, &device->platform, &device->id, error))
         return false;
-    device_describe(device, platform);
+    device_describe(device);
     device_read_target(device);
     if (target && !device_imitate(device, target, error))
         return false;
@@ -178,7 +177,8 @@ bool device_open(struct device *device, const char *selector, const char *target
     device_choose_options(device);
 
     cl_int status;
-    cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
+    cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
+                                          (cl_context_properties)device->platform, 0};
     device->context = clCreateContext(properties, 1, &device->id, driver_speaks, NULL, &status);
     if (!driver_check(status, "opening the device", error))
         return false;
@@ -197,27 +197,4 @@ void device_start_key(const struct device *device, struct hasher *hasher, const 
     hasher_add_text(hasher, device->name);
     hasher_add_text(hasher, device->driver);
     hasher_add_text(hasher, device->options);
-}
-
-bool pin_create(const struct device *device, cl_command_queue queue, void *host, size_t bytes,
-                struct pin *pin, struct gpufuse_error *error) {
-    cl_int status;
-    cl_mem_flags flags = host ? CL_MEM_USE_HOST_PTR : CL_MEM_ALLOC_HOST_PTR;
-    *pin = (struct pin){.buffer = clCreateBuffer(device->context, flags, bytes, host, &status)};
-    if (status == CL_SUCCESS)
-        pin->pointer = clEnqueueMapBuffer(queue, pin->buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
-                                          0, bytes, 0, NULL, NULL, &status);
-    if (status != CL_SUCCESS)
-        pin_free(queue, pin);
-    return driver_check(status, "page-locking memory", error);
-}
-
-void pin_free(cl_command_queue queue, struct pin *pin) {
-    if (pin->pointer) {
-        clEnqueueUnmapMemObject(queue, pin->buffer, pin->pointer, 0, NULL, NULL);
-        clFinish(queue);
-    }
-    if (pin->buffer)
-        clReleaseMemObject(pin->buffer);
-    *pin = (struct pin){0};
 }

@@ -10,6 +10,7 @@
 #include <CL/cl.h>
 
 struct device {
+    cl_platform_id platform;
     cl_device_id id;
     cl_context context;
     char name[256], driver[512];
@@ -36,14 +37,3 @@ void device_start_key(const struct device *device, struct hasher *hasher, const 
 
 /* Whether `status` is success. If not, the error says that `what` failed, and how. */
 bool driver_check(cl_int status, const char *what, struct gpufuse_error *error);
-
-/* Host memory that the device copies from and to at full speed. All zeros is no pin. */
-struct pin {
-    cl_mem buffer;
-    void *pointer; /* copy through this */
-};
-
-/* Page-locks `host`, or new memory if that is NULL. Slow. */
-bool pin_create(const struct device *device, cl_command_queue queue, void *host, size_t bytes,
-                struct pin *pin, struct gpufuse_error *error);
-void pin_free(cl_command_queue queue, struct pin *pin);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/runtime/command.h"
+#include "daemon/runtime/pin.h"
 
 #define LANE_DEPTH 32
 

@@ -22,8 +22,17 @@ struct step *step_start(struct runtime *runtime, const struct plan *plan, const 
         kernel_set_free(set);
         return NULL;
     }
-    *step = (struct step){1,          *schedule, tier,    set,   set->scratch_bytes,
-                          set->count, runtime,   urgency, origin};
+    *step = (struct step){.references = 1,
+                          .schedule = *schedule,
+                          .tier = tier,
+                          .set = set,
+                          .scratch_bytes = set->scratch_bytes,
+                          .launch_count = set->count,
+                          .runtime = runtime,
+                          .urgency = urgency,
+                          .origin = origin,
+                          .kind = unit->kind,
+                          .bytes_moved = unit->bytes_moved};
     for (size_t i = 0; i < set->count; i++) {
         const struct kernel *kernel = &set->kernels[i];
         step->launches[i] = (struct launch){

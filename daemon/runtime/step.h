@@ -47,6 +47,8 @@ struct step {
     struct runtime *runtime;
     enum urgency urgency;
     struct origin origin;
+    enum unit_kind kind;
+    uint64_t bytes_moved;
     struct launch launches[];
 };
 

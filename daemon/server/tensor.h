@@ -5,6 +5,7 @@
  * through the connection's workspace by each job. */
 #pragma once
 
+#include "daemon/runtime/pin.h"
 #include "daemon/server/damage.h"
 #include "daemon/server/request.h"
 

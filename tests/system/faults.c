@@ -17,7 +17,7 @@
 
 struct controls {
     /* Counts. */
-    _Atomic int64_t allocations, calls, objects, programs, arguments, launches, uploads;
+    _Atomic int64_t allocations, calls, objects, programs, arguments, launches, uploads, maps;
     /* Faults; 0 is none. */
     _Atomic int64_t failing_allocation, failing_call; /* by their counts */
     _Atomic int64_t stalled;                          /* no command seems to end */
@@ -204,6 +204,16 @@ WRAP(cl_int, clEnqueueCopyBuffer, cl_command_queue queue, cl_mem from, cl_mem to
 WRAP(cl_int, clEnqueueFillBuffer, cl_command_queue queue, cl_mem buffer, const void *pattern,
      size_t pattern_size, size_t offset, size_t size, EVENTS) {
     return ENQUEUE(clEnqueueFillBuffer, queue, buffer, pattern, pattern_size, offset, size);
+}
+
+WRAP(void *, clEnqueueMapBuffer, cl_command_queue queue, cl_mem buffer, cl_bool blocks,
+     cl_map_flags flags, size_t offset, size_t size, EVENTS, cl_int *status) {
+    return CREATE(maps, clEnqueueMapBuffer, queue, buffer, blocks, flags, offset, size, count, list,
+                  event);
+}
+
+WRAP(cl_int, clEnqueueUnmapMemObject, cl_command_queue queue, cl_mem buffer, void *host, EVENTS) {
+    return ENQUEUE(clEnqueueUnmapMemObject, queue, buffer, host);
 }
 
 WRAP(cl_int, clFlush, cl_command_queue queue) {

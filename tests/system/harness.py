@@ -106,7 +106,7 @@ class Daemon:
         self.directory = Path(self._temporary.name)
         self.socket = Path(socket or self.directory / "daemon.sock")
         self.cache = Path(cache or self.directory / "cache.db")
-        self.environment = environment
+        self.environment, self.simulated = environment, simulated
         self.process = None
         if simulated:
             wrapper = ["oclgrind", "--data-races", "--log", self.directory / "findings"]

@@ -157,7 +157,8 @@ class Faults(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_int64)
         for name in (
-            *("allocations", "calls", "objects", "programs", "arguments", "launches", "uploads"),
+            *("allocations", "calls", "objects", "programs", "arguments", "launches"),
+            *("uploads", "maps"),
             *("failing_allocation", "failing_call", "stalled", "lost"),
             *("hang_in_build", "hang_in_launch", "crash_in_build", "crash_in_launch"),
             *("largest_group", "idle_builds", "other_driver", "nvidia_sm"),

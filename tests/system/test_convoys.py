@@ -1,4 +1,4 @@
-"""Brief jobs that wait together share their copies. Each must still get its own result."""
+"""Brief jobs share their copies, or do without. Each must still get its own result."""
 
 from contextlib import ExitStack
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import wire
-from serving import Client, jam_every_lane, workload
+from serving import DOUBLE, Client, jam_every_lane, ramp, refused, workload
 
 pytestmark = pytest.mark.concurrent
 
@@ -82,3 +82,47 @@ def test_a_job_that_fails_in_a_convoy_gets_no_one_elses_result(waiting, call):
         except wire.Refused as refusal:
             assert refusal.code in ("device", "memory")
             assert (abs(rider.y[1]) // 1000 == rider.number).all()
+
+
+@pytest.fixture
+def alone(start):
+    """Two riders whose kernels have run once, and who take turns."""
+    daemon, faults = start.faulty("--target", "portable")
+    with Client(daemon) as first, Client(daemon) as second:
+        riders = Rider(first, 1), Rider(second, 2)
+        for source in riders[0].x, riders[0].y:
+            first.wait(riders[0].submit(source))
+        yield riders, faults
+
+
+def test_a_small_map_that_is_alone_needs_no_copy(alone):
+    riders, faults = alone
+    uploads, maps = faults.uploads, faults.maps
+    for rider in riders * 3:
+        for source, sign in (rider.x, -1), (rider.y, 1):
+            rider.client.wait(rider.submit(source))
+            rider.check(sign)
+    assert (faults.uploads, faults.maps) == (uploads, maps + 12)
+
+
+@pytest.mark.parametrize(("count", "copies"), [(1, 0), (8192, 0), (8193, 1)])
+def test_the_hatch_takes_what_fits_and_no_more(start, count, copies):
+    daemon, faults = start.faulty("--target", "portable")
+    with Client(daemon) as client:
+        double = client.load(DOUBLE)
+        client.apply(double, ramp(count))
+        before = faults.uploads
+        assert np.array_equal(client.apply(double, -ramp(count) - 1), -2 * ramp(count) - 2)
+        assert faults.uploads - before == copies
+
+
+@pytest.mark.parametrize("call", [1, 2, 3], ids=["unmap", "launch", "map"])
+def test_a_job_that_fails_at_the_hatch_gets_no_one_elses_result(alone, call):
+    (other, rider), faults = alone
+    other.client.wait(other.submit(other.x))
+    faults.failing_call = faults.calls + call
+    with refused("device"):
+        rider.client.wait(rider.submit(rider.x))
+    assert np.array_equal(rider.y[1], rider.x[1])
+    rider.client.wait(rider.submit(rider.x))
+    rider.check(sign=-1)

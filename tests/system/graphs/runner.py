@@ -10,6 +10,7 @@ from .graph import Graph
 
 INPUT_GUARD = 0xFF  # NaN in every floating type, so that a stray read spoils the result
 OUTPUT_GUARD = 0xA5
+REPEATED_BYTES = 2**18  # a job as small as this may join a convoy, from its second run on
 
 
 class Placed:
@@ -86,6 +87,22 @@ class Checker:
         model, ports = self.load(case), place_ports(case, expected)
         homes = {name: case.aliases.get(name, name) for name in ports}
         slabs = fill_slabs(case, ports, homes)
+        after = self.run_on(model, ports, homes, slabs, tune)
+        if not self.daemon.simulated and sum(map(len, slabs.values())) <= REPEATED_BYTES:
+            for name, again in self.run_on(model, ports, homes, slabs).items():
+                assert np.array_equal(again, after[name]), f"a second run changes {name}"
+
+        outputs = [port.name for port in model.outputs]
+        results = {name: ports[name].in_array(after[homes[name]]).copy() for name in outputs}
+        for name, result in results.items():
+            ports[name].in_array(slabs[homes[name]])[...] = result
+        for name, slab in slabs.items():
+            stray = np.flatnonzero(slab != after[name]) - ports[name].offset
+            assert not stray.size, f"stray writes, at bytes {stray[0]} to {stray[-1]} from {name}"
+        return results
+
+    def run_on(self, model, ports, homes, slabs, tune=None):
+        """What one job makes of copies of the slabs."""
         send = {True: self.connection.upload, False: self.connection.share}
         tensors = {name: send[ports[name].resident](slab) for name, slab in slabs.items()}
         inputs, outputs = (
@@ -95,12 +112,4 @@ class Checker:
         if tune:
             model.tune(inputs=inputs, level=tune)
         model.bind(inputs, outputs).run()
-
-        after = {name: np.array(tensor) for name, tensor in tensors.items()}
-        results = {name: ports[name].in_array(after[homes[name]]).copy() for name in outputs}
-        for name, result in results.items():
-            ports[name].in_array(slabs[homes[name]])[...] = result
-        for name, slab in slabs.items():
-            stray = np.flatnonzero(slab != after[name]) - ports[name].offset
-            assert not stray.size, f"stray writes, at bytes {stray[0]} to {stray[-1]} from {name}"
-        return results
+        return {name: np.array(tensor) for name, tensor in tensors.items()}
