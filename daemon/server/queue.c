@@ -78,9 +78,7 @@ static void submission_end(struct submission *submission) {
         submission->then(submission);
     if (!request_is_answered(&submission->request))
         submission_answer(submission, &submission->job.error);
-    if (!client->closed && list_is_empty(&client->requests)) /* no other reply will join it */
-        channel_flush(&client->channel, NULL);
-    submission_free(submission);
+    submission_free(submission); /* samples damaged tensors, so the reply must not leave first */
     client_stir(client);
 }
 

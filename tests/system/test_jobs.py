@@ -177,6 +177,17 @@ def test_a_refused_job_spoils_its_output_until_the_host_rewrites_it(client):
 
 
 @pytest.mark.concurrent
+def test_an_output_may_be_rewritten_the_moment_that_its_job_fails(client):
+    double, (y, array) = client.load(DOUBLE), client.shared(ramp(64))
+    for value in range(1, 2000, 2):
+        with refused("stale"):
+            client.run(double, [12345], [y])
+        array[:] = value
+        client.run(double, [y], [y])
+        assert (array == 2 * value).all()
+
+
+@pytest.mark.concurrent
 def test_a_shape_is_read_after_the_job_that_writes_it(client):
     expand = client.load(workload({"x": [1], "to": ("i64", [1])}, ("Expand", "x", "to", "y")))
     x, size = client.upload(ramp(1) + 3), client.resident(1, dtype="i64")
