@@ -29,13 +29,41 @@ bool operands_reserve(struct operands *operands, size_t input_count, size_t outp
     return true;
 }
 
+static void tensor_unbind(struct tensor *tensor) {
+    if (--tensor->bindings == 0 && tensor->host)
+        damage_remember(&tensor->damage, tensor->host);
+}
+
+/* A job may bind one tensor many times. */
+static void operands_count_bindings(const struct operands *operands, bool counted) {
+    for (size_t i = 0; i < operands->count; i++)
+        if (operands->list[i].tensor)
+            operands->list[i].tensor->bindings += counted ? 1 : -1;
+}
+
+void operands_return(struct operands *operands, const struct gpufuse_error *cause) {
+    operands_count_bindings(operands, false);
+    for (struct operand *each = operands->list; each < operands->list + operands->count; each++)
+        each->is_returned = each->tensor && each->tensor->host && each->tensor->bindings == 0;
+    operands_count_bindings(operands, true);
+    for (size_t i = 0; i < operands->count; i++) {
+        const struct operand *operand = &operands->list[i];
+        if (!operand->is_returned)
+            continue;
+        if (i >= operands->input_count)
+            damage_add(&operand->tensor->damage, &operand->view, operand->extent, cause->code,
+                       cause->message);
+        tensor_unbind(operand->tensor);
+    }
+}
+
 void operands_clear(struct operands *operands) {
     for (size_t i = 0; i < operands->slot_count; i++)
         memory_release(operands->slots[i].memory);
     for (size_t i = 0; i < operands->count; i++) {
         struct tensor *tensor = operands->list[i].tensor;
-        if (tensor && --tensor->bindings == 0 && tensor->host)
-            damage_remember(&tensor->damage, tensor->host);
+        if (tensor && !operands->list[i].is_returned)
+            tensor_unbind(tensor);
         tensor_release(tensor);
         free((void *)operands->bindings[i].elements);
     }

@@ -14,7 +14,8 @@ struct operand {
     struct tensor *tensor; /* a reference; NULL for the value of a fill, or a bad binding */
     struct view view;
     struct extent extent;
-    uint64_t offers; /* the tensor's, when it was bound */
+    uint64_t offers;  /* the tensor's, when it was bound */
+    bool is_returned; /* to the client, before the job's end */
 
     size_t slot;       /* 0: it needs no staging */
     uint64_t position; /* of the first element, in the tensor's memory or the slot */
@@ -37,6 +38,10 @@ struct operands {
 
 bool operands_reserve(struct operands *operands, size_t input_count, size_t output_count,
                       struct gpufuse_error *error);
+
+/* For a job that has failed ahead of its turn, and will touch nothing. The shared tensors that it
+ * alone has bound go back to the client now, with its outputs damaged by `cause`. */
+void operands_return(struct operands *operands, const struct gpufuse_error *cause);
 
 /* Lets go of the tensors and the slots' memory. */
 void operands_clear(struct operands *operands);

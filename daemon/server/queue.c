@@ -26,6 +26,7 @@ static void submission_answer_early(struct submission *submission,
     submission->is_answered_early = true;
     submission->client->queue.answered_count++;
     receipt_refund(&submission->receipt);
+    operands_return(&submission->operands, error);
     submission_answer(submission, error);
 }
 
@@ -62,7 +63,7 @@ static void submission_judge(struct submission *submission) {
         const struct operand *output = &operands->list[i];
         if (error->code == GPUFUSE_OK)
             damage_mend(&output->tensor->damage, &output->view, output->extent);
-        else if (output->tensor)
+        else if (output->tensor && !output->is_returned)
             damage_add(&output->tensor->damage, &output->view, output->extent, cause.code,
                        cause.message);
     }

@@ -187,6 +187,48 @@ def test_an_output_may_be_rewritten_the_moment_that_its_job_fails(client):
         assert (array == 2 * value).all()
 
 
+@pytest.mark.parametrize("rewritten", [True, False])
+@pytest.mark.parametrize("code", ["stale", "cancelled", "deadline"])
+def test_a_job_that_fails_ahead_of_its_turn_gives_its_output_back(start, code, rewritten):
+    daemon, faults = start.faulty()
+    with Client(daemon) as client:
+        double, (y, array) = client.load(DOUBLE), client.shared(ramp(64))
+        jam(client, faults)
+        deadline = {"deadline_ms": 1} if code == "deadline" else {}
+        job = client.submit(double, [12345 if code == "stale" else y], [y], **deadline)
+        if code == "cancelled":
+            client.call("cancel", job=job)
+        with refused(code):
+            client.wait(job)
+        array += rewritten
+        reader = client.submit(double, [y], [y])
+        faults.stalled = 0
+        if rewritten:
+            client.wait(reader)
+            assert np.array_equal(array, 2 * ramp(64) + 2)
+        else:
+            with refused(code, "earlier job"):
+                client.wait(reader)
+
+
+def test_a_refused_job_spoils_its_output_for_later_jobs_alone(start):
+    daemon, faults = start.faulty()
+    with Client(daemon) as client:
+        double, x = client.load(DOUBLE), client.upload(ramp(64))
+        (y, _), (z, result) = client.shared(ramp(64) + 1), client.shared(ramp(64))
+        jam(client, faults)
+        earlier = client.submit(double, [x], [y]), client.submit(double, [y], [z])
+        with refused("stale"):
+            client.run(double, [12345], [y])
+        later = client.submit(double, [y], [y])
+        faults.stalled = 0
+        for job in earlier:
+            client.wait(job)
+        assert np.array_equal(result, 4 * ramp(64))
+        with refused("stale", "earlier job"):
+            client.wait(later)
+
+
 @pytest.mark.concurrent
 def test_a_shape_is_read_after_the_job_that_writes_it(client):
     expand = client.load(workload({"x": [1], "to": ("i64", [1])}, ("Expand", "x", "to", "y")))
