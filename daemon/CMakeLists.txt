@@ -3,18 +3,60 @@ pkg_check_modules(DAEMON REQUIRED IMPORTED_TARGET
   OpenCL inih jansson libsodium libsystemd libuv sqlite3)
 
 add_library(gpufuse-daemon STATIC
-  base/key.c base/log.c base/quota.c base/table.c base/workers.c
-  cache/bundle.c cache/cache.c cache/database.c cache/upkeep.c
-  runtime/assistants.c runtime/build.c runtime/catalogue.c runtime/command.c runtime/convoy.c
-  runtime/device.c runtime/executable.c runtime/lane.c runtime/matrix.c runtime/memory.c
-  runtime/model.c runtime/pin.c runtime/program.c runtime/runtime.c runtime/scheduler.c
-  runtime/search.c runtime/step.c runtime/trace.c runtime/trial.c runtime/tuner.c runtime/turns.c
-  runtime/watchdog.c runtime/weights.c
-  server/client.c server/commands.c server/configuration.c server/constants.c server/damage.c
-  server/geometry.c server/handles.c server/inquiries.c server/jobs.c server/listener.c
-  server/mailbox.c server/operands.c server/plans.c server/publishing.c server/queue.c
-  server/reports.c server/request.c server/server.c server/submission.c server/tensor.c
-  server/upkeep.c server/workload.c)
+  base/key.c
+  base/log.c
+  base/quota.c
+  base/table.c
+  base/workers.c
+  cache/bundle.c
+  cache/cache.c
+  cache/database.c
+  cache/upkeep.c
+  runtime/build/compile.c
+  runtime/build/compile_helpers.c
+  runtime/build/launcher.c
+  runtime/build/program.c
+  runtime/device/catalogue.c
+  runtime/device/device.c
+  runtime/device/memory.c
+  runtime/device/pin.c
+  runtime/device/trace.c
+  runtime/device/watchdog.c
+  runtime/dispatch/command.c
+  runtime/dispatch/convoy.c
+  runtime/dispatch/device_queue.c
+  runtime/dispatch/fair_shares.c
+  runtime/dispatch/scheduler.c
+  runtime/models/executable.c
+  runtime/models/model.c
+  runtime/models/weights.c
+  runtime/runtime.c
+  runtime/tune/matrix_self_test.c
+  runtime/tune/search.c
+  runtime/tune/trial.c
+  runtime/tune/tuner.c
+  server/configuration.c
+  server/connections/client.c
+  server/connections/handles.c
+  server/connections/listener.c
+  server/connections/mailbox.c
+  server/connections/request.c
+  server/jobs/operands.c
+  server/jobs/queue.c
+  server/jobs/staging.c
+  server/jobs/submission.c
+  server/objects/constants.c
+  server/objects/damage.c
+  server/objects/geometry.c
+  server/objects/plans.c
+  server/objects/publishing.c
+  server/objects/tensor.c
+  server/objects/workload.c
+  server/requests/inquiries.c
+  server/requests/jobs.c
+  server/requests/reports.c
+  server/requests/upkeep.c
+  server/server.c)
 target_link_libraries(gpufuse-daemon PUBLIC gpufuse-compiler PkgConfig::DAEMON Threads::Threads)
 
 add_executable(gpufused main.c)

@@ -1,8 +1,8 @@
 /* gpufused: its options, and where its files are. The rest is daemon/server. */
 #include "daemon/base/log.h"
-#include "daemon/runtime/assistants.h"
-#include "daemon/runtime/catalogue.h"
-#include "daemon/runtime/matrix.h"
+#include "daemon/runtime/build/compile_helpers.h"
+#include "daemon/runtime/device/catalogue.h"
+#include "daemon/runtime/tune/matrix_self_test.h"
 #include "daemon/server/server.h"
 #include "proto/address.h"
 #include "proto/error.h"

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "daemon/fusion/plan.h"
-#include "daemon/graph/node.h"
+#include "daemon/graph/primitives/node.h"
 
 #define NO_BUFFER SIZE_MAX
 

@@ -1,5 +1,5 @@
 #include "daemon/fusion/planner.h"
-#include "daemon/graph/lower.h"
+#include "daemon/graph/operators/lower.h"
 #include "proto/error.h"
 
 #include <stdlib.h>

@@ -1,10 +1,36 @@
 add_library(gpufuse-graph STATIC
-  arena.c attend.c attributes.c compute.c contract.c dimensions.c document.c fold.c formula.c
-  layout.c load.c lower.c map.c match.c node.c operands.c operation.c reduce.c scalar.c
-  signature.c sliding.c target.c tensor.c
-  operators/convolution.c operators/norms.c operators/pointwise.c operators/pooling.c
-  operators/products.c operators/reductions.c operators/resize.c operators/shapes.c
-  operators/views.c)
+  operators/convolution.c
+  operators/lower.c
+  operators/norms.c
+  operators/operands.c
+  operators/pointwise.c
+  operators/pooling.c
+  operators/products.c
+  operators/reductions.c
+  operators/resize.c
+  operators/shapes.c
+  operators/sliding.c
+  operators/views.c
+  primitives/attend.c
+  primitives/compute.c
+  primitives/contract.c
+  primitives/fold.c
+  primitives/formula.c
+  primitives/match.c
+  primitives/node.c
+  primitives/reduce.c
+  primitives/scalar.c
+  primitives/tensor.c
+  support/arena.c
+  support/dictionary.c
+  support/layout.c
+  target.c
+  workload/attributes.c
+  workload/dimensions.c
+  workload/document.c
+  workload/load.c
+  workload/operation.c
+  workload/signature.c)
 target_link_libraries(gpufuse-graph PUBLIC gpufuse-proto m)
 # Structs are written with their first few fields in order, and the rest by name or not at all.
 target_compile_options(gpufuse-graph PUBLIC -Wno-missing-field-initializers)

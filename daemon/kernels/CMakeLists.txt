@@ -1,6 +1,29 @@
 add_library(gpufuse-compiler STATIC
-  access.c arithmetic.c attention.c attention_tensor.c code.c conversion.c evaluate.c explain.c
-  factor.c functions.c hopper.c index.c index_text.c kernel.c map.c product.c product_cpu.c
-  product_portable.c product_tensor.c reduce.c scan.c schedule.c team.c tensor_step.c
-  tensor_tile.c total.c value.c)
+  explain.c
+  kernel.c
+  kinds/attention/attention.c
+  kinds/attention/attention_tensor.c
+  kinds/map/map.c
+  kinds/product/factor.c
+  kinds/product/product.c
+  kinds/product/product_cpu.c
+  kinds/product/product_portable.c
+  kinds/product/product_tensor.c
+  kinds/reduce/accumulator.c
+  kinds/reduce/reduce.c
+  kinds/reduce/team.c
+  kinds/scan/scan.c
+  schedule.c
+  targets/hopper.c
+  targets/tensor_step.c
+  targets/tensor_tile.c
+  writer/access.c
+  writer/arithmetic.c
+  writer/code.c
+  writer/conversion.c
+  writer/evaluate.c
+  writer/functions.c
+  writer/index.c
+  writer/index_text.c
+  writer/value.c)
 target_link_libraries(gpufuse-compiler PUBLIC gpufuse-fusion)

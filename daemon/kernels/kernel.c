@@ -1,4 +1,4 @@
-#include "daemon/kernels/kind.h"
+#include "daemon/kernels/kinds/kind.h"
 
 struct commission {
     struct arena *arena;

@@ -3,9 +3,9 @@
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
 #include "daemon/cache/cache.h"
-#include "daemon/runtime/matrix.h"
-#include "daemon/runtime/scheduler.h"
-#include "daemon/runtime/weights.h"
+#include "daemon/runtime/dispatch/scheduler.h"
+#include "daemon/runtime/models/weights.h"
+#include "daemon/runtime/tune/matrix_self_test.h"
 #include "proto/error.h"
 
 #include <argz.h>

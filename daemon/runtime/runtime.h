@@ -2,9 +2,9 @@
  * loop: what takes time here is written as plain blocking code, for the server to run on a pool. */
 #pragma once
 
-#include "daemon/runtime/memory.h"
-#include "daemon/runtime/trace.h"
-#include "daemon/runtime/watchdog.h"
+#include "daemon/runtime/device/memory.h"
+#include "daemon/runtime/device/trace.h"
+#include "daemon/runtime/device/watchdog.h"
 
 struct runtime_options {
     const char *device, *target; /* as for device_open */

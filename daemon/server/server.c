@@ -3,10 +3,10 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
-#include "daemon/runtime/scheduler.h"
-#include "daemon/server/publishing.h"
-#include "daemon/server/reports.h"
-#include "daemon/server/submission.h"
+#include "daemon/runtime/dispatch/scheduler.h"
+#include "daemon/server/jobs/submission.h"
+#include "daemon/server/objects/publishing.h"
+#include "daemon/server/requests/reports.h"
 
 #include <inttypes.h>
 #include <sys/signalfd.h>

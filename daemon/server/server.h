@@ -6,11 +6,11 @@
 #pragma once
 
 #include "daemon/base/table.h"
-#include "daemon/runtime/account.h"
+#include "daemon/runtime/dispatch/account.h"
 #include "daemon/server/configuration.h"
-#include "daemon/server/listener.h"
-#include "daemon/server/mailbox.h"
-#include "daemon/server/plans.h"
+#include "daemon/server/connections/listener.h"
+#include "daemon/server/connections/mailbox.h"
+#include "daemon/server/objects/plans.h"
 #include "proto/writer.h"
 
 struct server_options {

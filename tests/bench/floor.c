@@ -1,7 +1,7 @@
 /* bench-floor [SELECTOR]: what small_job costs with no daemon in the way. It prints two lines: for
  * a round trip on a Unix socket, and for the bare OpenCL calls, from pinned memory and back. */
-#include "daemon/runtime/catalogue.h"
-#include "daemon/runtime/pin.h"
+#include "daemon/runtime/device/catalogue.h"
+#include "daemon/runtime/device/pin.h"
 #include "tests/bench/samples.h"
 
 #include <sys/socket.h>

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.unsanitized
 
 def table():
     """Each operator's name, class of types, and attributes."""
-    source = (ROOT / "daemon/graph/operators.def").read_text()
+    source = (ROOT / "daemon/graph/operators/operators.def").read_text()
     for macro, text in re.findall(r'^#define (\w+) (".*")', source, re.MULTILINE):
         source = source.replace(f", {macro}", f", {text}")
     rows = re.findall(r'^OPERATOR\((\w+), "(.*?)", (\w+), (.*?), \.', source, re.MULTILINE)

@@ -1,6 +1,6 @@
 /* Overlap and damage, against a map of bytes. */
-#include "daemon/server/damage.h"
-#include "daemon/server/geometry.h"
+#include "daemon/server/objects/damage.h"
+#include "daemon/server/objects/geometry.h"
 #include "proto/dtype.h"
 #include "tests/unit/unit.h"
 

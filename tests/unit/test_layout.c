@@ -1,5 +1,5 @@
 /* Layouts, against the plain enumeration of the elements that they visit. */
-#include "daemon/graph/layout.h"
+#include "daemon/graph/support/layout.h"
 
 #include "unit.h"
 

@@ -1,6 +1,6 @@
 /* The shapes that lowering works out for a job, and what it says when they do not fit. */
-#include "daemon/graph/graph.h"
-#include "daemon/graph/layout.h"
+#include "daemon/graph/support/layout.h"
+#include "daemon/graph/workload/graph.h"
 #include "proto/writer.h"
 
 #include "unit.h"

@@ -2,7 +2,7 @@
  * times the filters. Its result thus has channels last in memory, and is handed on as a transposed
  * view. Where each filter reads one channel there is no product worth tiling, only a window. */
 #include "daemon/graph/operators/lowerings.h"
-#include "daemon/graph/sliding.h"
+#include "daemon/graph/operators/sliding.h"
 
 /* Checks what both kinds of convolution ask of their operands, and returns the window's shape. */
 static struct shape read_taps(struct builder *builder, struct tensor x, struct tensor weights) {

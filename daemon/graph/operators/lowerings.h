@@ -3,7 +3,7 @@
  * type is due. */
 #pragma once
 
-#include "daemon/graph/operands.h"
+#include "daemon/graph/operators/operands.h"
 
 typedef void lowering(struct builder *builder);
 

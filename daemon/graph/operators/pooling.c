@@ -1,6 +1,6 @@
 /* Pools: the greatest or the mean of each window. */
 #include "daemon/graph/operators/lowerings.h"
-#include "daemon/graph/sliding.h"
+#include "daemon/graph/operators/sliding.h"
 
 #include <math.h>
 

@@ -1,0 +1,133 @@
+#include "daemon/graph/operators/lower.h"
+
+#include "daemon/graph/operators/operands.h"
+#include "daemon/graph/workload/dimensions.h"
+
+#include <assert.h>
+
+/* No signature has more letters on either side, so a lowering may look at any of its operands. */
+#define SIGNATURE_LETTERS 6
+#define MAX_SHAPING_PORT 65536
+
+static struct tensor lower_port(struct builder *builder, const struct graph_value *value,
+                                const struct gpufuse_shape *dims, const void *elements) {
+    struct shape shape = shape_from_public(dims);
+    int64_t count = builder_count(builder, shape);
+    if (!value->sets_shape || count == 0) {
+        struct node draft = {value->origin == VALUE_INPUT ? NODE_INPUT : NODE_CONSTANT,
+                             value->dtype, .count = count, .port = value->port};
+        return tensor_of(node_make(builder, draft), shape);
+    }
+    if (count > MAX_SHAPING_PORT)
+        arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT,
+                   "'%.200s' decides a shape, so it may have at most %d elements", value->name,
+                   MAX_SHAPING_PORT);
+    REQUIRE(builder, elements, "'%.200s' decides a shape, so planning needs its elements",
+            value->name);
+    return tensor_from_data(builder, value->dtype, shape, elements, true);
+}
+
+static void lower_ports(struct builder *builder, const struct binding *inputs,
+                        const void *const *constants) {
+    const struct graph *graph = builder->graph;
+    for (size_t i = 0; i < graph->value_count; i++) {
+        const struct graph_value *value = graph->values[i];
+        if (value->origin == VALUE_INPUT) {
+            const struct binding *input = &inputs[value->port];
+            builder->tensors[i] = lower_port(builder, value, &input->shape, input->elements);
+        } else if (value->origin == VALUE_CONSTANT) {
+            const struct graph_port *port = &graph->constants[value->port];
+            const void *elements = port->data || !constants ? port->data : constants[value->port];
+            builder->tensors[i] = lower_port(builder, value, &port->shape, elements);
+        }
+    }
+}
+
+static void read_operand(struct builder *builder, const struct graph_value *value,
+                         struct tensor *operand) {
+    const struct inline_tensor *contents = &value->contents;
+    if (value->origin == VALUE_INLINE)
+        builder->tensors[value->id] = tensor_from_data(
+            builder, contents->dtype, shape_from_public(&contents->shape), contents->data, false);
+    *operand = builder->tensors[value->id];
+}
+
+static void define_result(struct builder *builder, const struct graph_value *value,
+                          struct tensor x) {
+    if (RANK(x) > GPUFUSE_MAX_RANK)
+        arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT, "the result has rank %d; the most is %d",
+                   RANK(x), GPUFUSE_MAX_RANK);
+    assert(dtype_widened(tensor_dtype(x)) == dtype_widened(value->dtype));
+    if (tensor_count(x) == 0)
+        x = tensor_expand(tensor_number(builder, value->dtype, 0), tensor_shape(x));
+    x = tensor_keep(x, value->dtype);
+    if (builder->stores_all && !node_is_known(x.node))
+        x = tensor_store(x);
+    builder->tensors[value->id] = x;
+}
+
+static void lower_operation(struct builder *builder, const struct operation *operation) {
+    builder->operation = operation;
+    for (size_t i = 0; i < MAX(operation->input_count, SIGNATURE_LETTERS); i++) {
+        builder->in[i].node = NULL;
+        if (i < operation->input_count && operation->inputs[i])
+            read_operand(builder, operation->inputs[i], &builder->in[i]);
+    }
+    if (operation->rule->lower)
+        operation->rule->lower(builder);
+    else
+        builder->out[0] =
+            formula_apply(0, operation->rule->formula, builder->in, operation->input_count);
+    for (size_t i = 0; i < operation->output_count; i++)
+        if (operation->outputs[i])
+            define_result(builder, operation->outputs[i], builder->out[i]);
+    builder->operation = NULL;
+}
+
+struct tensor *graph_lower(struct builder *builder, const struct binding *inputs,
+                           const void *const *constants) {
+    const struct graph *graph = builder->graph;
+    dimensions_check(builder->arena, graph, inputs);
+    size_t most = SIGNATURE_LETTERS;
+    for (size_t i = 0; i < graph->operation_count; i++)
+        most = MAX(most, MAX(graph->operations[i].input_count, graph->operations[i].output_count));
+    builder->in = NEW_ARRAY(builder->arena, struct tensor, most);
+    builder->out = NEW_ARRAY(builder->arena, struct tensor, most);
+    builder->tensors = NEW_ARRAY(builder->arena, struct tensor, graph->value_count);
+
+    lower_ports(builder, inputs, constants);
+    for (size_t i = 0; i < graph->operation_count; i++)
+        lower_operation(builder, &graph->operations[i]);
+
+    struct tensor *results = NEW_ARRAY(builder->arena, struct tensor, graph->output_count);
+    for (size_t i = 0; i < graph->output_count; i++)
+        results[i] = builder->tensors[graph->results[i]->id];
+    return results;
+}
+
+struct shape_query {
+    struct builder builder;
+    const struct binding *inputs;
+    const void *const *constants;
+    struct gpufuse_shape *shapes;
+};
+
+static void answer_query(void *context) {
+    struct shape_query *query = context;
+    const struct tensor *results = graph_lower(&query->builder, query->inputs, query->constants);
+    for (size_t i = 0; i < query->builder.graph->output_count; i++)
+        query->shapes[i] = shape_to_public(tensor_shape(results[i]));
+}
+
+bool graph_output_shapes(const struct graph *graph, const struct binding *inputs,
+                         const void *const *constants, struct gpufuse_shape *shapes,
+                         struct gpufuse_error *error) {
+    struct shape_query query = {{arena_new(error), graph}, inputs, constants, shapes};
+    if (!query.builder.arena)
+        return false;
+    bool done = arena_run(query.builder.arena, answer_query, &query, error);
+    if (query.builder.operation)
+        operation_blame(query.builder.operation, error);
+    arena_free(query.builder.arena);
+    return done;
+}

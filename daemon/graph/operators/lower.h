@@ -1,0 +1,12 @@
+/* Lowering: a graph and the shapes of one job become primitives. Shapes are checked on the way. */
+#pragma once
+
+#include "daemon/graph/primitives/tensor.h"
+
+/* `builder` has its arena, graph and options set, and is otherwise zeroed; the other arguments are
+ * as for graph_output_shapes. Inputs count as dense, whatever their strides. Returns a tensor for
+ * each output, whose node has that output's type.
+ *
+ * If it fails, builder->operation is the operation to blame, or NULL. Afterwards that is NULL. */
+struct tensor *graph_lower(struct builder *builder, const struct binding *inputs,
+                           const void *const *constants);

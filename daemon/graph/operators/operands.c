@@ -1,0 +1,134 @@
+#include "daemon/graph/operators/operands.h"
+
+bool attribute_is_given(const struct builder *builder, const char *name) {
+    return operation_attribute(builder->operation, name) != NULL;
+}
+
+int64_t attribute_integer(const struct builder *builder, const char *name) {
+    return operation_attribute(builder->operation, name)->value.integer;
+}
+
+double attribute_real(const struct builder *builder, const char *name) {
+    return operation_attribute(builder->operation, name)->value.real;
+}
+
+struct shape attribute_list(struct builder *builder, const char *name, struct shape otherwise) {
+    const struct attribute *attribute = operation_attribute(builder->operation, name);
+    if (!attribute)
+        return otherwise;
+    struct shape list = {.rank = attribute->tensor.shape.dims[0]};
+    REQUIRE(builder, list.rank <= MAX_AXES, "'%s' has too many entries: %" PRId64, name, list.rank);
+    for (int i = 0; i < list.rank; i++)
+        list.dims[i] = element_load(GPUFUSE_I64, attribute->tensor.data, i).integer;
+    return list;
+}
+
+struct shape attribute_tuple(struct builder *builder, const char *name, struct shape otherwise) {
+    struct shape list = attribute_list(builder, name, otherwise);
+    REQUIRE(builder, list.rank == otherwise.rank, "'%s' is %s, but %d entries were expected", name,
+            shape_text(builder->arena, list), (int)otherwise.rank);
+    return list;
+}
+
+int attribute_axis(struct builder *builder, int rank) {
+    return axis_resolve(builder, attribute_integer(builder, "axis"), rank);
+}
+
+struct tensor operand_scalar(struct tensor x, const char *what) {
+    REQUIRE(x.node->builder, tensor_count(x) == 1, "%s must be a single element, but has shape %s",
+            what, SHAPE_TEXT(x));
+    return tensor_reshape(x, (struct shape){0});
+}
+
+struct tensor operand_vector(struct tensor x, const char *what, int64_t length) {
+    REQUIRE(x.node->builder, RANK(x) == 1 && DIM(x, 0) == length,
+            "%s has shape %s, but [%" PRId64 "] was expected", what, SHAPE_TEXT(x), length);
+    return x;
+}
+
+union element operand_element(struct tensor x, const char *what, int64_t position) {
+    if (!node_is_known(x.node))
+        arena_fail(x.node->builder->arena, GPUFUSE_ERROR_UNSUPPORTED,
+                   "%s must be known when planning, but takes too much computing for that", what);
+    return node_element(x.node, layout_locate(&x.layout, position));
+}
+
+double operand_real(struct tensor x, const char *what, int64_t position) {
+    return element_real(tensor_dtype(x), operand_element(x, what, position));
+}
+
+struct shape operand_list(struct tensor x, const char *what, struct shape otherwise) {
+    if (!x.node)
+        return otherwise;
+    struct shape list = {.rank = tensor_count(x)};
+    REQUIRE(x.node->builder, RANK(x) <= 1 && list.rank <= MAX_AXES,
+            "%s must be a short list, but has shape %s", what, SHAPE_TEXT(x));
+    for (int i = 0; i < list.rank; i++)
+        list.dims[i] = operand_element(x, what, i).integer;
+    return list;
+}
+
+struct shape operand_shape(struct tensor x, const char *what) {
+    struct builder *builder = x.node->builder;
+    struct shape shape = operand_list(x, what, (struct shape){0});
+    for (int i = 0; i < shape.rank; i++)
+        REQUIRE(builder, shape.dims[i] >= 0, "%s %s has a negative entry", what,
+                shape_text(builder->arena, shape));
+    return shape;
+}
+
+void operand_require_rank(struct tensor x, const char *what, int least, int most) {
+    struct builder *builder = x.node->builder;
+    REQUIRE(builder, RANK(x) >= least && RANK(x) <= most,
+            "%s has shape %s, but rank %d%s was expected", what, SHAPE_TEXT(x), least,
+            least < most ? arena_print(builder->arena, " to %d", most) : "");
+}
+
+struct tensor operand_like(struct tensor x, struct tensor other) {
+    enum gpufuse_dtype dtype = dtype_widened(tensor_dtype(other));
+    return dtype_widened(tensor_dtype(x)) == dtype ? x : tensor_cast(x, dtype);
+}
+
+int axis_resolve(struct builder *builder, int64_t axis, int rank) {
+    REQUIRE(builder, axis >= -rank && axis < rank, "axis %" PRId64 " is out of range for rank %d",
+            axis, rank);
+    return (int)(axis < 0 ? axis + rank : axis);
+}
+
+struct shape axes_resolve(struct builder *builder, struct shape axes, int rank) {
+    axis_set seen = 0;
+    for (int i = 0; i < axes.rank; i++) {
+        int axis = axis_resolve(builder, axes.dims[i], rank);
+        REQUIRE(builder, !(seen >> axis & 1), "axis %d is listed twice", axis);
+        seen |= 1U << axis;
+        axes.dims[i] = axis;
+    }
+    return axes;
+}
+
+axis_set axes_as_set(struct shape axes) {
+    axis_set set = 0;
+    for (int i = 0; i < axes.rank; i++)
+        set |= 1U << axes.dims[i];
+    return set;
+}
+
+struct shape shape_without(struct shape shape, axis_set axes) {
+    struct shape rest = {0};
+    for (int i = 0; i < shape.rank; i++)
+        if (!(axes >> i & 1))
+            rest.dims[rest.rank++] = shape.dims[i];
+    return rest;
+}
+
+int64_t position_resolve(int64_t position, int64_t length) {
+    return position < 0 ? MAX(position + length, 0) : MIN(position, length);
+}
+
+enum gpufuse_dtype result_dtype(const struct builder *builder) {
+    return builder->operation->outputs[0]->dtype;
+}
+
+bool result_is_wanted(const struct builder *builder, size_t output) {
+    return output < builder->operation->output_count && builder->operation->outputs[output];
+}

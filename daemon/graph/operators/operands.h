@@ -1,0 +1,50 @@
+/* What a lowering reads: the operands and attributes of the operation at hand. Their types were
+ * checked when the graph was loaded. Their values and shapes are checked here, for each job. */
+#pragma once
+
+#include "daemon/graph/primitives/formula.h"
+
+#include <inttypes.h>
+
+/* Refuses the operation unless the condition holds. */
+#define REQUIRE(builder, condition, ...)                                                           \
+    ((condition) ? (void)0 : arena_refuse((builder)->arena, __VA_ARGS__))
+#define SHAPE_TEXT(tensor) shape_text((tensor).node->builder->arena, tensor_shape(tensor))
+
+bool attribute_is_given(const struct builder *builder, const char *name);
+/* An integer, or the place of a choice among its like. */
+int64_t attribute_integer(const struct builder *builder, const char *name);
+double attribute_real(const struct builder *builder, const char *name);
+struct shape attribute_list(struct builder *builder, const char *name, struct shape otherwise);
+/* A list with as many entries as `otherwise` has. */
+struct shape attribute_tuple(struct builder *builder, const char *name, struct shape otherwise);
+/* The attribute "axis", from 0 to rank - 1. */
+int attribute_axis(struct builder *builder, int rank);
+
+static inline int64_t tensor_count(struct tensor x) {
+    return shape_count(tensor_shape(x));
+}
+
+/* `what` is the operand's name in errors. An operand that is left out gives `otherwise`. */
+struct tensor operand_scalar(struct tensor x, const char *what);
+struct tensor operand_vector(struct tensor x, const char *what, int64_t length);
+union element operand_element(struct tensor x, const char *what, int64_t position);
+double operand_real(struct tensor x, const char *what, int64_t position);
+struct shape operand_list(struct tensor x, const char *what, struct shape otherwise);
+/* A list of sizes, none of them negative. */
+struct shape operand_shape(struct tensor x, const char *what);
+void operand_require_rank(struct tensor x, const char *what, int least, int most);
+/* `x` in a type that arithmetic can mix with `other`. */
+struct tensor operand_like(struct tensor x, struct tensor other);
+
+/* Negative axes count from the end. Refuses those out of range, and repeats. */
+int axis_resolve(struct builder *builder, int64_t axis, int rank);
+struct shape axes_resolve(struct builder *builder, struct shape axes, int rank);
+axis_set axes_as_set(struct shape axes);
+struct shape shape_without(struct shape shape, axis_set axes);
+/* A place between 0 and `length`, where a negative one counts from the end. */
+int64_t position_resolve(int64_t position, int64_t length);
+
+/* The type that the workload gives to the operation's first result. */
+enum gpufuse_dtype result_dtype(const struct builder *builder);
+bool result_is_wanted(const struct builder *builder, size_t output);

@@ -1,0 +1,118 @@
+#include "daemon/graph/operators/sliding.h"
+
+#include <math.h>
+
+/* With every size under 2^31, no product of two overflows. */
+static struct shape checked(struct builder *builder, const char *name, struct shape list,
+                            int least) {
+    for (int i = 0; i < list.rank; i++)
+        REQUIRE(builder, list.dims[i] >= least && list.dims[i] <= INT32_MAX,
+                "'%s' is %s, but each entry must be from %d to 2^31 - 1", name,
+                shape_text(builder->arena, list), least);
+    return list;
+}
+
+static struct shape read_sizes(struct builder *builder, const char *name, int count, int least) {
+    return checked(builder, name, attribute_tuple(builder, name, shape_filled(count, least)),
+                   least);
+}
+
+struct sliding sliding_read(struct tensor x, struct shape taps) {
+    struct builder *builder = x.node->builder;
+    int rank = RANK(x) - 2;
+    struct sliding sliding = {rank, shape_part(tensor_shape(x), 2, RANK(x))};
+    sliding.taps = checked(builder, "kernel_shape", taps, 1);
+    sliding.strides = read_sizes(builder, "strides", rank, 1);
+    sliding.dilations = read_sizes(builder, "dilations", rank, 1);
+    struct shape pads = read_sizes(builder, "pads", 2 * rank, 0);
+    REQUIRE(builder,
+            attribute_integer(builder, "auto_pad") == AUTO_PAD_NOTSET ||
+                shape_equal(pads, shape_filled(2 * rank, 0)),
+            "'pads' and 'auto_pad' cannot both be set");
+    sliding.before = shape_part(pads, 0, rank);
+    sliding.after = shape_part(pads, rank, 2 * rank);
+    sliding.steps = shape_filled(rank, 0);
+    return sliding;
+}
+
+int64_t sliding_span(const struct sliding *sliding, int axis) {
+    return (sliding->taps.dims[axis] - 1) * sliding->dilations.dims[axis] + 1;
+}
+
+struct sliding sliding_fit(struct tensor x, struct shape taps, bool ceil_mode) {
+    struct builder *builder = x.node->builder;
+    struct sliding sliding = sliding_read(x, taps);
+    enum auto_pad mode = attribute_integer(builder, "auto_pad");
+    for (int i = 0; i < sliding.rank; i++) {
+        int64_t length = sliding.lengths.dims[i], stride = sliding.strides.dims[i];
+        int64_t span = sliding_span(&sliding, i), *steps = &sliding.steps.dims[i];
+        if (mode == AUTO_PAD_SAME_UPPER || mode == AUTO_PAD_SAME_LOWER) {
+            *steps = divide_up(length, stride);
+            int64_t padding = MAX((*steps - 1) * stride + span - length, 0);
+            sliding.before.dims[i] = (padding + (mode == AUTO_PAD_SAME_LOWER)) / 2;
+            sliding.after.dims[i] = padding - sliding.before.dims[i];
+            continue;
+        }
+        int64_t end = sliding.before.dims[i] + length;
+        int64_t room = end + sliding.after.dims[i] - span + (ceil_mode ? stride - 1 : 0);
+        REQUIRE(builder, room >= 0, "a window of %" PRId64 " does not fit axis %d of %s", span,
+                i + 2, SHAPE_TEXT(x));
+        *steps = room / stride + 1;
+        *steps -= ceil_mode && (*steps - 1) * stride >= end; /* it would start past the input */
+    }
+    return sliding;
+}
+
+struct tensor sliding_unfold(const struct sliding *sliding, struct tensor x, double fill) {
+    struct builder *builder = x.node->builder;
+    struct shape before = shape_join(SHAPE(0, 0), sliding->before), after = before;
+    for (int i = 0; i < sliding->rank; i++) {
+        int64_t reach =
+            (sliding->steps.dims[i] - 1) * sliding->strides.dims[i] + sliding_span(sliding, i);
+        after.dims[2 + i] = MAX(reach - before.dims[2 + i] - DIM(x, 2 + i), 0);
+    }
+    x = tensor_pad(x, before, after, PAD_CONSTANT, tensor_number(builder, tensor_dtype(x), fill));
+
+    for (int i = 0; i < sliding->rank; i++) {
+        int step_axis = 2 + i, tap_axis = (int)x.layout.shape.rank++;
+        x.layout.strides[tap_axis] = x.layout.strides[step_axis];
+        x = tensor_slice(x, step_axis, 0, sliding->steps.dims[i], sliding->strides.dims[i]);
+        x = tensor_slice(x, tap_axis, 0, sliding->taps.dims[i], sliding->dilations.dims[i]);
+    }
+    builder_count(builder, tensor_shape(x));
+    return x;
+}
+
+/* The slowest spatial axis, as a place in `order`, if neighbouring windows along it overlap. */
+static int find_slide(const struct sliding *sliding, struct shape order) {
+    for (int place = 0; place < order.rank; place++) {
+        int axis = (int)order.dims[place] - 2;
+        if (axis >= 0)
+            return sliding_span(sliding, axis) > sliding->strides.dims[axis] ? place : -1;
+    }
+    return -1;
+}
+
+struct tensor sliding_reduce(const struct sliding *sliding, struct tensor x, enum scalar scalar,
+                             const struct tensor *weights) {
+    int rank = RANK(x), unfolded_rank = rank + sliding->rank;
+    struct shape order = tensor_leading_order(&x, 1);
+    struct shape taps_last =
+        shape_join(order, shape_part(shape_of_axes(unfolded_rank), rank, unfolded_rank));
+    struct tensor windows = sliding_unfold(sliding, x, scalar == SCALAR_MAX ? -INFINITY : 0);
+    windows = tensor_permute(windows, taps_last);
+    windows = tensor_of(tensor_settle(windows), tensor_shape(windows));
+
+    if (weights) {
+        struct tensor filters =
+            tensor_reshape(*weights, SHAPE(DIM(x, 1), shape_count(sliding->taps)));
+        if (order.dims[rank - 1] == 1)
+            filters = tensor_repack(filters, SHAPE(1, 0)); /* channels last, as in x */
+        struct shape shape = shape_join(shape_filled(rank, 1), sliding->taps);
+        shape.dims[1] = DIM(x, 1);
+        filters = tensor_permute(tensor_reshape(filters, shape), taps_last);
+        windows = APPLY(MULTIPLY, windows, filters);
+    }
+    return tensor_unpermute(
+        tensor_window(windows, scalar, sliding->rank, find_slide(sliding, order)), order);
+}

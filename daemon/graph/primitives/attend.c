@@ -1,0 +1,90 @@
+/* Finds attention however it is spelt: a product whose left factor is the softmax, along the depth,
+ * of pointwise work on another product. That work is rebuilt on NODE_PRODUCTS, which stands for the
+ * inner product inside the attention kernel. */
+#include "daemon/graph/primitives/match.h"
+#include "daemon/graph/primitives/tensor.h"
+
+#define MAX_HEAD_SIZE 128
+#define MAX_SCORE_STEPS 12
+
+/* What `node` repeats along each row of `length`, or NULL. */
+static struct node *row_value(struct node *node, int64_t length) {
+    if (!node || node->primitive != NODE_VIEW)
+        return NULL;
+    const struct layout *layout = node->layout;
+    bool spreads = shape_equal(layout->shape, SHAPE(node->operands[0]->count, length)) &&
+                   layout->strides[0] == 1 && layout->strides[1] == 0 && layout->offset == 0;
+    return spreads ? unkept(node->operands[0]) : NULL;
+}
+
+/* The node that `weights` is the softmax of, or NULL. */
+static struct node *find_scores(struct node *weights, int64_t length) {
+    struct node *powers = operand_of(weights, SCALAR_DIVIDE, 0);
+    struct node *sums = row_value(operand_of(weights, SCALAR_DIVIDE, 1), length);
+    struct node *inverses = row_value(operand_of(weights, SCALAR_MULTIPLY, 1), length);
+    if (is_number(operand_of(inverses, SCALAR_DIVIDE, 0), 1)) {
+        powers = operand_of(weights, SCALAR_MULTIPLY, 0);
+        sums = operand_of(inverses, SCALAR_DIVIDE, 1);
+    }
+    struct node *exponents = softmax_exponents(sums);
+    bool matches = exponents && unkept(sums->operands[0]) == powers &&
+                   layout_is_identity(&sums->reduction->columns, length);
+    return matches ? operand_of(exponents, SCALAR_SUBTRACT, 0) : NULL;
+}
+
+/* PyTorch's exporter writes Where(IsNaN(p), 0, p), for rows that are masked whole. */
+static struct node *find_guarded(struct node *weights) {
+    struct node *kept = operand_of(weights, SCALAR_WHERE, 2);
+    struct node *tested = operand_of(operand_of(weights, SCALAR_WHERE, 0), SCALAR_IS_NAN, 0);
+    return kept == tested && is_number(operand_of(weights, SCALAR_WHERE, 1), 0) ? kept : NULL;
+}
+
+struct search {
+    const struct contraction *sizes;
+    struct node *product;
+    int steps;
+};
+
+static bool gives_scores(const struct node *node, const struct contraction *sizes) {
+    const struct contraction *inner = node->contraction;
+    return node->primitive == NODE_CONTRACTION && node->dtype == GPUFUSE_F32 &&
+           !inner->batch_inside && inner->batch == sizes->batch && inner->m == sizes->m &&
+           inner->n == sizes->k && inner->k <= MAX_HEAD_SIZE;
+}
+
+/* `node`, with NODE_PRODUCTS in place of the first suitable product that it is pointwise work on.
+ */
+static struct node *rebuild(struct search *search, struct node *node) {
+    if (search->product ? node == search->product : gives_scores(node, search->sizes)) {
+        search->product = node;
+        return node_make(node->builder,
+                         (struct node){NODE_PRODUCTS, GPUFUSE_F32, .count = node->count});
+    }
+    if (node->primitive != NODE_SCALAR || !node->anchored || search->steps++ >= MAX_SCORE_STEPS)
+        return node;
+    struct node draft = {NODE_SCALAR, node->dtype, node->scalar, .count = node->count};
+    for (int i = 0; i < node->operand_count; i++)
+        draft.operands[i] = rebuild(search, node->operands[i]);
+    return node_make(node->builder, draft);
+}
+
+struct node *node_attend(struct node *weights, struct node *values, struct contraction sizes) {
+    struct builder *builder = weights->builder;
+    struct node *guarded = find_guarded(weights);
+    struct node *scores = find_scores(guarded ? guarded : weights, sizes.k);
+    if (!scores || !scores->varying || builder->stores_all || sizes.batch_inside ||
+        sizes.n > MAX_HEAD_SIZE || dtype_widened(weights->dtype) != GPUFUSE_F32)
+        return NULL;
+    struct search search = {.sizes = &sizes};
+    scores = rebuild(&search, scores);
+    if (!search.product)
+        return NULL;
+
+    sizes.depth = search.product->contraction->k;
+    sizes.guarded = guarded != NULL;
+    struct node *const *factors = search.product->operands;
+    return node_make(builder, (struct node){NODE_ATTENTION, GPUFUSE_F32,
+                                            .count = sizes.batch * sizes.m * sizes.n,
+                                            .operands = {factors[0], factors[1], values, scores},
+                                            .contraction = INTERN(builder, sizes)});
+}

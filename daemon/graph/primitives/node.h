@@ -1,0 +1,153 @@
+/* The primitives that every operator is lowered to.
+ *
+ * A node is a flat run of `count` elements: a function from a position to a value. It has no shape.
+ * Shapes live in tensors (tensor.h), which is why a reshape is no node at all. Nodes are interned,
+ * so a repeated computation is one node, and numbered so that operands come before their users.
+ *
+ * A node's dtype is how it would be stored. Arithmetic on f16, bf16 and f32 is all f32, and they
+ * mix freely as operands. */
+#pragma once
+
+#include "daemon/graph/primitives/scalar.h"
+#include "daemon/graph/support/dictionary.h"
+#include "daemon/graph/workload/operation.h"
+
+enum primitive {
+    NODE_INPUT,
+    NODE_CONSTANT,
+    NODE_TABLE,   /* elements that the planner knows */
+    NODE_LITERAL, /* one value, which stands for any number of elements */
+    NODE_IOTA,    /* the position itself */
+
+    NODE_SCALAR, /* a scalar operation on its operands at the same position */
+    NODE_STORE,  /* its operand, which must reach memory: an output, or repacked weights */
+    NODE_VIEW,   /* its operand at the position that `layout` gives */
+    NODE_PAD,    /* operand 0 amid copies of operand 1, or of its own edges */
+    NODE_CONCAT,
+    NODE_GATHER, /* operand 0 at a position that depends on the value of operand 1 */
+
+    NODE_WINDOW, /* a short reduction, done by one work-item */
+    NODE_REDUCE,
+    NODE_SCAN,        /* running sums */
+    NODE_CONTRACTION, /* [batch, m, k] times [batch, k, n] */
+    NODE_ATTENTION,   /* queries, keys, values, and the scores as a function of NODE_PRODUCTS */
+    NODE_PRODUCTS,    /* the products of queries and keys, inside an attention node */
+};
+
+#define MAX_OPERANDS 4
+
+enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP };
+
+/* The details of a primitive are interned too, so they hold no padding bytes. */
+struct padding {
+    int64_t mode;
+    struct shape source, before, padded;
+};
+
+struct concatenation {
+    int64_t left, right; /* elements that each operand gives to one row of the result */
+};
+
+struct gathering {
+    struct layout layout; /* from a position of the result to where index 0 lies in operand 0 */
+    int64_t length, stride;
+    int64_t checked; /* 0 if the planner made the indices */
+};
+
+struct window {
+    int64_t taps; /* each result comes of so many consecutive elements of the operand */
+    /* The axis along which neighbouring results share taps; its extent is 1 if there is none. */
+    int64_t slide_stride, slide_extent;
+};
+
+/* Element `column` of row `row` is at the sum of their positions in these layouts. */
+struct reduction {
+    struct layout rows, columns;
+    struct layout broadcast; /* from a position of the operand to its row */
+    int64_t row_count, length;
+};
+
+struct contraction {
+    int64_t batch, m, n, k;
+    int64_t batch_inside; /* the result is [m, batch, n] in place of [batch, m, n] */
+    int64_t depth;        /* of attention: the length of a query; k is the number of keys */
+    int64_t guarded;      /* of attention: weights that would be NaN are 0 */
+};
+
+struct node {
+    /* What it computes. */
+    enum primitive primitive;
+    enum gpufuse_dtype dtype;
+    enum scalar scalar; /* also how a reduction or a window combines */
+    int operand_count;
+    int64_t count;
+    struct node *operands[MAX_OPERANDS];
+    union {
+        size_t port;
+        union element value;
+        const union element *elements;
+        const struct layout *layout;
+        const struct padding *padding;
+        const struct concatenation *concatenation;
+        const struct gathering *gathering;
+        const struct window *window;
+        const struct reduction *reduction;
+        const struct contraction *contraction;
+    };
+    int32_t parameter; /* a literal that may differ between workloads: general kernels take it as an
+                          argument */
+    int32_t secret;    /* a table made from a client's tensor: it must never become a literal */
+
+    /* What follows from that. */
+    struct builder *builder;
+    size_t id;
+    const struct operation *origin;
+    int64_t weights; /* if it depends on named constants and on no input: about how many elements of
+                        theirs */
+    bool varying;    /* it must be computed for each job */
+    bool anchored;   /* it comes of a reduction or a contraction, whose order in memory is worth
+                        keeping */
+};
+
+/* The state of lowering one graph for one set of shapes. */
+struct builder {
+    struct arena *arena;
+    const struct graph *graph;
+    bool weights_by_depth; /* a contraction's weights are best stored with k as the fastest axis */
+    bool packs_channels;   /* a convolution of half types wants whole vectors of channels */
+    bool stores_all;       /* fusion is off */
+    struct node **nodes;
+    size_t node_count;
+    struct map interned_nodes, details;
+    int64_t table_elements; /* worked out on the host so far */
+
+    struct tensor *tensors; /* of each graph value */
+    /* The operation being lowered, and its operands. One that is left out has no node. */
+    const struct operation *operation;
+    struct tensor *in, *out;
+};
+
+/* The node for what `draft` computes, simplified, or folded if its operands are known. */
+struct node *node_make(struct builder *builder, struct node draft);
+struct node *node_literal(struct builder *builder, enum gpufuse_dtype dtype, union element value,
+                          bool parameter);
+/* Keeps `elements`. */
+struct node *node_table(struct builder *builder, enum gpufuse_dtype dtype, int64_t count,
+                        const union element *elements, bool secret);
+/* Room for a table that the planner works out. A graph may have only so much of it. */
+union element *builder_table(struct builder *builder, int64_t count);
+#define INTERN(builder, detail)                                                                    \
+    map_intern((builder)->arena, &(builder)->details, &(detail), sizeof(detail))
+
+bool node_is_leaf(const struct node *node);
+/* It can be computed once, in the prepare stage. */
+bool node_is_fixed(const struct node *node);
+
+/* Folding, in fold.c. A known node is a literal, a table or an iota. */
+bool node_is_known(const struct node *node);
+union element node_element(const struct node *node, int64_t position);
+/* A literal or a table in place of `draft`, or NULL if it is too large or its operands unknown. */
+struct node *node_fold(struct builder *builder, const struct node *draft);
+
+/* The coordinate of the source that a padded one repeats; for PAD_CONSTANT, -1 if none. */
+int64_t padding_source(const struct padding *padding, int axis, int64_t coordinate);

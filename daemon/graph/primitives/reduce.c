@@ -1,0 +1,110 @@
+/* The tensor operations that combine the elements along some axes. */
+#include "daemon/graph/primitives/formula.h"
+#include "daemon/graph/primitives/match.h"
+
+/* A window is unrolled. Past this many taps, it is a reduction like any other. */
+#define MAX_TAPS 64
+
+static const struct reduction *describe_reduction(struct builder *builder, struct shape shape,
+                                                  axis_set axes) {
+    struct layout rows = layout_dense(shape), columns = rows;
+    for (int i = 0; i < shape.rank; i++)
+        (axes >> i & 1 ? &rows : &columns)->shape.dims[i] = 1;
+    struct layout broadcast = layout_dense(rows.shape);
+    broadcast.shape = shape;
+    for (int i = 0; i < shape.rank; i++)
+        broadcast.strides[i] *= !(axes >> i & 1);
+    struct reduction reduction = {layout_collapse(&rows), layout_collapse(&columns),
+                                  layout_collapse(&broadcast), shape_count(rows.shape),
+                                  shape_count(columns.shape)};
+    return INTERN(builder, reduction);
+}
+
+/* A reduction or a scan, in the order that `x` has in memory. */
+static struct tensor combine(enum primitive primitive, struct tensor x, enum scalar scalar,
+                             axis_set axes) {
+    struct builder *builder = x.node->builder;
+    struct shape order = tensor_leading_order(&x, 1);
+    x = tensor_permute(x, order);
+    struct shape shape = tensor_shape(x);
+    axis_set moved = 0;
+    for (int i = 0; i < order.rank; i++) {
+        moved |= (axes >> order.dims[i] & 1) << i;
+        if (moved >> i & 1 && primitive == NODE_REDUCE)
+            shape.dims[i] = 1;
+    }
+
+    const struct reduction *reduction = describe_reduction(builder, tensor_shape(x), moved);
+    enum gpufuse_dtype dtype = dtype_widened(tensor_dtype(x));
+    if (reduction->length == 1)
+        return tensor_unpermute(x, order);
+    struct node *node =
+        reduction->length == 0
+            ? node_literal(builder, dtype, scalar_identity(scalar, dtype), false)
+            : node_make(builder,
+                        (struct node){primitive, dtype, scalar, .count = shape_count(shape),
+                                      .operands = {tensor_settle(x)}, .reduction = reduction});
+    return tensor_unpermute(tensor_of(node, shape), order);
+}
+
+struct tensor tensor_reduce(struct tensor x, enum scalar scalar, axis_set axes) {
+    return combine(NODE_REDUCE, x, scalar, axes);
+}
+
+struct tensor tensor_scan(struct tensor x, int axis) {
+    return combine(NODE_SCAN, x, SCALAR_ADD, 1U << axis);
+}
+
+/* Integers are added in 64 bits, where the sum and the length both fit. */
+struct tensor tensor_mean(struct tensor x, axis_set axes) {
+    enum gpufuse_dtype dtype = tensor_dtype(x);
+    bool narrow = !dtype_is_float(dtype) && dtype_size(dtype) < 8;
+    double length = 1;
+    for (int i = 0; i < RANK(x); i++)
+        length *= axes >> i & 1 ? (double)DIM(x, i) : 1;
+    struct tensor sum = tensor_reduce(narrow ? tensor_cast(x, GPUFUSE_I64) : x, SCALAR_ADD, axes);
+    struct tensor mean =
+        APPLY(DIVIDE, sum, tensor_parameter(x.node->builder, tensor_dtype(sum), length));
+    return narrow ? tensor_cast(mean, dtype) : mean;
+}
+
+/* The same reduction of other terms, which are flat. */
+static struct tensor reduce_like(const struct node *like, struct tensor terms) {
+    struct node draft = {NODE_REDUCE,
+                         like->dtype,
+                         like->scalar,
+                         .count = like->count,
+                         .operands = {tensor_settle(terms)},
+                         .reduction = like->reduction};
+    return tensor_of(node_make(like->builder, draft), SHAPE(like->count));
+}
+
+struct node *node_softmax_log(struct node *sums) {
+    sums = unkept(sums);
+    struct node *exponents = softmax_exponents(sums);
+    if (!exponents)
+        return NULL;
+    struct tensor d = tensor_of(exponents, SHAPE(exponents->count));
+    struct tensor ones = reduce_like(sums, POINTWISE("where(equal(a, 0), 1, 0)", d));
+    struct tensor rest = reduce_like(sums, POINTWISE("where(equal(a, 0), 0, exp(a))", d));
+    return tensor_settle(POINTWISE("log1p(a + (b - 1))", rest, ones));
+}
+
+struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, int slide) {
+    struct builder *builder = x.node->builder;
+    int rank = RANK(x) - tap_axes;
+    struct shape shape = shape_part(tensor_shape(x), 0, rank);
+    struct window window = {shape_count(shape_part(tensor_shape(x), rank, RANK(x))), 1, 1};
+    x = tensor_of(tensor_settle(x), tensor_shape(x));
+    if (window.taps <= 1 || window.taps > MAX_TAPS)
+        return tensor_reshape(tensor_reduce(x, scalar, AXES_BETWEEN(rank, RANK(x))), shape);
+
+    if (slide >= 0) {
+        window.slide_stride = shape_count(shape_part(shape, slide + 1, rank));
+        window.slide_extent = shape.dims[slide];
+    }
+    struct node draft = {
+        NODE_WINDOW,          dtype_widened(tensor_dtype(x)),   scalar, .count = shape_count(shape),
+        .operands = {x.node}, .window = INTERN(builder, window)};
+    return tensor_of(node_make(builder, draft), shape);
+}

@@ -1,0 +1,60 @@
+#include "daemon/graph/workload/operation.h"
+
+#include "daemon/graph/operators/lowerings.h"
+#include "daemon/graph/primitives/formula.h"
+#include "proto/error.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define ONLY(dtype) (1U << GPUFUSE_##dtype)
+#define UNSIGNED (ONLY(U8) | ONLY(U16) | ONLY(U32) | ONLY(U64))
+#define INTEGERS (UNSIGNED | ONLY(I8) | ONLY(I16) | ONLY(I32) | ONLY(I64))
+#define FLOATS (ONLY(F16) | ONLY(BF16) | ONLY(F32) | ONLY(F64))
+#define NUMBERS (INTEGERS | FLOATS)
+#define ANY (NUMBERS | ONLY(BOOL))
+
+const struct operator_rule operator_rules[] = {
+#define OPERATOR(name, ...) {#name, __VA_ARGS__},
+#include "daemon/graph/operators/operators.def"
+#undef OPERATOR
+};
+
+const size_t operator_rule_count = sizeof operator_rules / sizeof *operator_rules;
+
+char operation_input_letter(const struct operation *operation, size_t input) {
+    const char *letters = operation->rule->signature;
+    return (char)toupper(letters[MIN(input, strcspn(letters, "+>") - 1)]);
+}
+
+const struct attribute *operation_attribute(const struct operation *operation, const char *name) {
+    for (size_t i = 0; i < operation->attribute_count; i++)
+        if (operation->attributes[i].present && strcmp(operation->attributes[i].name, name) == 0)
+            return &operation->attributes[i];
+    return NULL;
+}
+
+void operation_blame(const struct operation *operation, struct gpufuse_error *error) {
+    const char *name = operation->name;
+    if (!operation->rule)
+        error_prefix(error, "operator %zu", operation->index);
+    else if (name)
+        error_prefix(error, "operator %zu (%s '%.200s')", operation->index, operation->rule->name,
+                     name);
+    else
+        error_prefix(error, "operator %zu (%s)", operation->index, operation->rule->name);
+}
+
+double decimal_parse(const char **text) {
+    bool negative = **text == '-', fraction = false;
+    double digits = 0, scale = 1;
+    for (*text += negative; isdigit((unsigned char)**text) || **text == '.'; ++*text) {
+        if (**text == '.') {
+            fraction = true;
+        } else {
+            digits = 10 * digits + (**text - '0');
+            scale *= fraction ? 10 : 1;
+        }
+    }
+    return (negative ? -digits : digits) / scale;
+}

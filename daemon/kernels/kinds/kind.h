@@ -1,0 +1,65 @@
+/* A kind of kernel: the schedules that it can follow, and how it is written. */
+#pragma once
+
+#include "daemon/kernels/writer/evaluate.h"
+
+/* The unit being scheduled. */
+struct subject {
+    const struct plan *plan;
+    const struct target *target;
+    const struct unit *unit;
+    const struct group *group;
+};
+
+struct candidates {
+    const struct subject *subject;
+    struct schedule first; /* the default, which is left out */
+    struct schedule *schedules;
+    size_t count, limit;
+};
+
+/* What a kind's writer reports of one kernel. */
+struct launch {
+    int64_t groups;
+    bool more; /* another kernel of the same unit follows */
+    uint64_t scratch_bytes;
+};
+
+struct kind {
+    struct schedule (*guess)(const struct subject *subject);
+    /* The group size has been checked against the device's, and lanes is a power of two. */
+    bool (*fits)(const struct subject *subject, const struct schedule *schedule);
+    void (*propose)(struct candidates *candidates);
+    /* Writes kernel number `step` of the unit. */
+    struct launch (*write)(struct code *code, int step);
+};
+
+extern const struct kind map_kind, reduce_kind, scan_kind, product_kind, product_cpu_kind,
+    product_tensor_kind, attention_kind, attention_tensor_kind;
+
+const struct kind *kind_of(const struct subject *subject);
+
+/* Adds a candidate, if it fits and is new. */
+void offer(struct candidates *candidates, struct schedule schedule);
+
+/* The lanes that make the narrowest accesses to its large buffers 16 bytes wide. */
+int subject_lanes(const struct subject *subject);
+/* The largest power of two up to `wanted` that the device runs as a work-group. */
+int subject_group(const struct subject *subject, int wanted);
+
+/* Declares `group`, the number of this work-group in the launch, and `item`, this work-item's in
+ * the group. */
+void emit_work_item(struct code *code);
+
+static inline bool is_power_of_two(int64_t number) {
+    return number > 0 && (number & (number - 1)) == 0;
+}
+
+static inline int64_t power_of_two_from(int64_t number) {
+    return number <= 1 ? 1 : INT64_C(2) << (63 - __builtin_clzll((uint64_t)number - 1));
+}
+
+/* The largest power of two up to `limit`, which is one itself, that divides `number`. */
+static inline int dividing_lanes(int64_t number, int limit) {
+    return (int)((number | limit) & -(number | limit));
+}

@@ -1,0 +1,287 @@
+/* Maps and windows: each work-item computes `repeat` vectors of results on its own. They are
+ *
+ *   - anywhere in the flat run of elements, as a rule;
+ *   - one below another, where windows slide or channels interleave, so that loads are shared;
+ *   - in a square tile, where some operands are transposed. Those pass through local memory, so
+ *     that both they and the others move in whole lines. */
+#include "daemon/kernels/kinds/kind.h"
+
+#define MAX_REPEAT 16
+#define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
+#define TILE 32
+
+static bool is_first_of_its_count(const struct group *group, size_t sink) {
+    for (size_t i = 0; i < sink; i++)
+        if (group->sinks[i].node->count == group->sinks[sink].node->count)
+            return false;
+    return true;
+}
+
+/* Each run of work-items takes `id` from 0, and leaves it for the next. */
+static const struct index *open_run(struct code *code, int64_t items, const char **size) {
+    *size = code_size(code, "items", items);
+    emit(code, "if (id < %s) {", *size);
+    return index_variable(code, "id", items, 1);
+}
+
+static void close_run(struct code *code, const char *size) {
+    emit(code, "return;\n}\nid -= %s;", size);
+}
+
+static void write_results(struct code *code, int64_t count, const struct index **positions,
+                          int repeat) {
+    for (int i = 0; i < repeat; i++)
+        sinks_compute(code, count, positions[i]);
+    for (int i = 0; i < repeat; i++)
+        sinks_store(code, count, positions[i]);
+}
+
+/* Work-items past the end repeat the last vector: they store the same bits again. */
+static int64_t write_flat(struct code *code, int64_t count) {
+    int lanes = code->schedule.lanes, repeat = code->schedule.repeat;
+    int64_t vectors = count / lanes, items = divide_up(vectors, repeat), tail = count % lanes;
+    const char *size;
+    const struct index *id = open_run(code, items, &size), *positions[MAX_REPEAT];
+    for (int i = 0; i < repeat; i++) {
+        const struct index *vector = index_offset(code, id, i * items);
+        positions[i] = index_lanes(code, index_clamp(code, vector, 0, MAX(vectors - 1, 0)), lanes);
+    }
+    write_results(code, count, positions, repeat);
+    close_run(code, size);
+
+    bool any_length = code->tier == TIER_GENERAL && code->group->kind == UNIT_MAP;
+    if (lanes > 1 && (tail > 0 || any_length)) {
+        open_run(code, tail, &size);
+        const char *text = PRINT(code, "%s + id", code_size(code, "tail", count - tail));
+        sinks_store(code, count, index_declare(code, "position", count, text));
+        close_run(code, size);
+    }
+    return items + tail;
+}
+
+/* Where block number `block` starts. The last one overlaps its neighbour so as to be whole. */
+static const struct index *block_start(struct code *code, const struct index *block, int64_t size,
+                                       int64_t extent) {
+    const struct index *start = index_scale_add(code, block, size, index_constant(code, 0));
+    return index_clamp(code, start, 0, extent - size);
+}
+
+static const struct index *position_at(struct code *code, const struct index *outer,
+                                       const struct index *down, const struct index *across) {
+    struct axis axis = code->group->down;
+    return index_scale_add(code, index_scale_add(code, outer, axis.extent, down), axis.stride,
+                           across);
+}
+
+static int64_t write_downwards(struct code *code, int64_t count) {
+    struct axis down = code->group->down;
+    int lanes = code->schedule.lanes, repeat = code->schedule.repeat;
+    int64_t blocks = divide_up(down.extent, repeat), items = count / down.extent / lanes * blocks;
+    const char *size;
+    struct division across = index_divide(code, open_run(code, items, &size), down.stride / lanes);
+    struct division block = index_divide(code, across.quotient, blocks);
+    const struct index *top = block_start(code, block.remainder, repeat, down.extent);
+    const struct index *positions[MAX_REPEAT];
+    for (int i = 0; i < repeat; i++)
+        positions[i] = position_at(code, block.quotient, index_offset(code, top, i),
+                                   index_lanes(code, across.remainder, lanes));
+    write_results(code, count, positions, repeat);
+    emit(code, "}");
+    return items;
+}
+
+static const struct index *follow(struct code *code, const struct route *route,
+                                  const struct index *position) {
+    if (!route->from)
+        return position;
+    return index_locate(code, route->node->layout, follow(code, route->from, position));
+}
+
+/* The tile's corner is counted in vectors, both ways. */
+struct tile {
+    const struct index *outer, *top, *left;
+};
+
+/* Opens a loop over a tile's vectors, whose lanes run down it or across. */
+static const struct index *open_tile_loop(struct code *code, struct tile tile, bool downwards) {
+    int lanes = code->schedule.lanes, side = code->schedule.tile_m;
+    emit(code, "#pragma unroll\n"
+               "for (int pass = 0; pass < TILE * TILE / LANES / GROUP; pass++) {\n"
+               "const index line = (pass * GROUP + item) / (TILE / LANES);\n"
+               "const index spot = item %% (TILE / LANES);");
+    const struct index *line = index_variable(code, "line", side, 1);
+    const struct index *spot = index_variable(code, "spot", side / lanes, 1);
+    const struct index *fast =
+        index_lanes(code, index_scale_add(code, spot, 1, downwards ? tile.top : tile.left), lanes);
+    const struct index *slow = index_scale_add(code, downwards ? tile.left : tile.top, lanes, line);
+    return position_at(code, tile.outer, downwards ? fast : slow, downwards ? slow : fast);
+}
+
+static int64_t write_tiled(struct code *code, int64_t count) {
+    const struct group *group = code->group;
+    int lanes = code->schedule.lanes, side = code->schedule.tile_m;
+    int64_t wide = divide_up(group->down.stride, side), high = divide_up(group->down.extent, side);
+    int64_t groups = count / group->down.extent / group->down.stride * wide * high;
+    code_define(code, "LANES", lanes);
+    code_define(code, "TILE", side);
+    emit_work_item(code);
+    struct division column = index_divide(code, index_variable(code, "group", groups, 1), wide);
+    struct division row = index_divide(code, column.quotient, high);
+    struct tile tile = {
+        row.quotient, block_start(code, row.remainder, side / lanes, group->down.extent / lanes),
+        block_start(code, column.remainder, side / lanes, group->down.stride / lanes)};
+
+    const struct index *position = open_tile_loop(code, tile, true);
+    for (size_t i = 0; i < group->turned_count; i++) {
+        struct reach load = group->turned[i];
+        emit_first(code, "local %s tile%zu[TILE][TILE + 1];", type_name(code, load.node->dtype, 1),
+                   i);
+        struct value value = evaluate(code, load.node, follow(code, load.route, position));
+        for (int lane = 0; lane < lanes; lane++)
+            emit(code, "tile%zu[spot * LANES + %d][line] = %s;", i, lane,
+                 value_part(code, value, lane, 1).text);
+    }
+    emit(code, "}\nbarrier(CLK_LOCAL_MEM_FENCE);");
+
+    position = open_tile_loop(code, tile, false);
+    for (size_t i = 0; i < group->turned_count; i++) {
+        struct reach load = group->turned[i];
+        const struct index *source = follow(code, load.route, position);
+        const char *form = source->lanes > 1 ? PRINT(code, "vload%d(spot, tile%zu[line])", lanes, i)
+                                             : PRINT(code, "tile%zu[line][spot * LANES]", i);
+        supply(code, load.node, source,
+               value_define(code, load.node->dtype, (int)source->lanes, "%s", form));
+    }
+    sinks_store(code, count, position);
+    emit(code, "}");
+    return groups;
+}
+
+static bool goes_down(const struct group *group, const struct schedule *schedule) {
+    return group->down.extent > 0 && schedule->repeat > 1;
+}
+
+static struct launch write_map(struct code *code, int step) {
+    (void)step;
+    const struct group *group = code->group;
+    int64_t items = 0, count = group->sinks[0].node->count;
+    if (code->schedule.tile_m)
+        return (struct launch){.groups = write_tiled(code, count)};
+    emit(code, "index id = get_global_id(0);");
+    if (goes_down(group, &code->schedule))
+        items = write_downwards(code, count);
+    else
+        for (size_t i = 0; i < group->sink_count; i++)
+            if (is_first_of_its_count(group, i))
+                items += write_flat(code, group->sinks[i].node->count);
+    return (struct launch){.groups = divide_up(items, code->schedule.group)};
+}
+
+static bool tile_fits(const struct subject *subject, const struct schedule *schedule) {
+    const struct group *group = subject->group;
+    int side = schedule->tile_m, lanes = schedule->lanes;
+    size_t bytes = 0;
+    for (size_t i = 0; i < group->turned_count; i++)
+        bytes +=
+            (size_t)side * (side + 1) * dtype_size(dtype_computed(group->turned[i].node->dtype));
+    return is_power_of_two(side) && is_power_of_two(schedule->group) && side >= lanes &&
+           side <= MIN(group->down.extent, group->down.stride) && side <= schedule->group &&
+           group->down.extent % lanes == 0 && group->down.stride % lanes == 0 &&
+           (int64_t)side * side >= lanes * schedule->group && bytes > 0 &&
+           bytes <= subject->target->local_bytes;
+}
+
+static bool map_fits(const struct subject *subject, const struct schedule *schedule) {
+    const struct group *group = subject->group;
+    if (schedule->tile_m)
+        return tile_fits(subject, schedule);
+    if (schedule->repeat == 1)
+        return true;
+    if (goes_down(group, schedule) &&
+        (schedule->repeat > group->down.extent || group->down.stride % schedule->lanes != 0))
+        return false;
+    return schedule->repeat > 0 && schedule->repeat <= MAX_REPEAT && !group->in_place &&
+           schedule->repeat * group->size <= MAX_WRITTEN_SIZE;
+}
+
+/* Lanes that straddle the seam of a concatenation would each need both of its sides. */
+static int guess_lanes(const struct subject *subject) {
+    int lanes = subject_lanes(subject);
+    for (size_t i = 0; i < subject->group->node_count; i++) {
+        const struct node *node = subject->group->nodes[i];
+        if (node->primitive == NODE_CONCAT)
+            lanes = dividing_lanes(node->concatenation->left | node->concatenation->right, lanes);
+    }
+    return lanes;
+}
+
+/* Large tiles move longer lines, if there are enough of them to fill the device. */
+static struct schedule guess_tiles(const struct subject *subject, struct schedule flat) {
+    struct axis down = subject->group->down;
+    int lanes = dividing_lanes(down.stride | down.extent, MIN(flat.lanes, 4));
+    struct schedule large = {flat.group, lanes, .tile_m = 2 * TILE};
+    int64_t tiles = subject->group->sinks[0].node->count / large.tile_m / large.tile_m;
+    if (tiles >= 16 * subject->target->compute_units && tile_fits(subject, &large))
+        return large;
+    return (struct schedule){flat.group, lanes, .tile_m = TILE};
+}
+
+/* On a GPU, a window gains more by sharing its loads than by wide ones, which take many registers.
+ */
+static struct schedule guess_downwards(const struct subject *subject, struct schedule flat) {
+    struct axis down = subject->group->down;
+    bool on_cpu = target_is_cpu(subject->target), is_map = subject->group->kind == UNIT_MAP;
+    bool shares = !is_map && !on_cpu;
+    int lanes = dividing_lanes(down.stride, shares ? MIN(flat.lanes, 4) : flat.lanes);
+    if (!shares && 2 * lanes < flat.lanes)
+        return flat;
+    int depth = (is_map && on_cpu) || (shares && lanes < 4) ? 8 : 4;
+    return (struct schedule){subject_group(subject, 128), lanes,
+                             .repeat = (int)MIN(down.extent, depth)};
+}
+
+static struct schedule guess_map(const struct subject *subject) {
+    struct axis down = subject->group->down;
+    struct schedule flat = {subject_group(subject, 256), guess_lanes(subject), .repeat = 1};
+    if (down.extent == 0)
+        return flat;
+
+    struct schedule tiled = guess_tiles(subject, flat);
+    if (!target_is_cpu(subject->target) && tile_fits(subject, &tiled))
+        return tiled;
+    struct schedule downwards = guess_downwards(subject, flat);
+    return map_fits(subject, &downwards) ? downwards : flat;
+}
+
+static void propose_tiles(struct candidates *candidates) {
+    int lanes = candidates->first.lanes;
+    for (int side = 2 * TILE; side >= TILE / 2; side /= 2)
+        for (int group = 256; group >= 64; group /= 2) {
+            offer(candidates, (struct schedule){group, lanes, .tile_m = side});
+            offer(candidates, (struct schedule){group, 2 * lanes, .tile_m = side});
+        }
+}
+
+static void propose_map(struct candidates *candidates) {
+    static const int groups[] = {128, 512, 256, 64, 1024};
+    static const int repeats[] = {2, 4, 8, 14, 1, 7, 3};
+    struct schedule first = candidates->first;
+    if (first.tile_m) {
+        propose_tiles(candidates);
+        return;
+    }
+    bool slides = candidates->subject->group->down.extent > 0;
+    const int widths[] = {first.lanes, first.lanes / 2, 2 * first.lanes, first.lanes / 4};
+    for (int width = 0; width < 4; width++) {
+        offer(candidates, (struct schedule){first.group, widths[width], .repeat = first.repeat});
+        for (int i = 0; i < 2; i++)
+            offer(candidates, (struct schedule){groups[i], widths[width], .repeat = first.repeat});
+        for (int i = 0; i < (slides ? 5 : 2); i++)
+            offer(candidates, (struct schedule){first.group, widths[width], .repeat = repeats[i]});
+    }
+    for (int i = 0; i < 7; i++)
+        for (int j = 0; j < 5; j++)
+            offer(candidates, (struct schedule){groups[j], first.lanes, .repeat = repeats[i]});
+}
+
+const struct kind map_kind = {guess_map, map_fits, propose_map, write_map};

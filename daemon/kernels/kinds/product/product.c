@@ -1,0 +1,271 @@
+#include "daemon/kernels/kinds/product/product.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_PARTS 256
+#define MAX_SCRATCH_BYTES (1 << 28)
+#define LONGEST_PLAIN_SUM 16384
+#define MAX_SHAPES 32
+
+/* In cycles: to fill and drain a tile's pipeline, and to launch a second kernel. */
+#define TILE_LATENCY 1500
+#define LAUNCH_LATENCY 6000
+
+/* The model is rough, so it takes this much of a gain for a first choice to have two kernels. */
+#define SPLIT_CAUTION 5
+
+static int64_t tile_count(const struct group *group, const struct schedule *schedule) {
+    const struct contraction *sizes = group->anchor->contraction;
+    return group_sibling_count(group) * sizes->batch * divide_up(sizes->m, schedule->tile_m) *
+           divide_up(sizes->n, schedule->tile_n);
+}
+
+static int64_t sum_count(const struct group *group) {
+    return group_sibling_count(group) * group->anchor->count;
+}
+
+static int64_t steps_per_part(const struct contraction *sizes, const struct schedule *schedule) {
+    return divide_up(divide_up(sizes->k, schedule->tile_k), schedule->parts);
+}
+
+static size_t weights_buffer(const struct group *group) {
+    return group->placements[group_weights(group)->id].buffer;
+}
+
+/* Declares `sibling`, and `work`, the number of this work-group among that sibling's. */
+static void declare_sibling(struct code *code, int64_t groups) {
+    emit_work_item(code);
+    if (!code->group->sibling) {
+        emit(code, "const index work = group;");
+        return;
+    }
+    code_declare_size(code, "share", groups / group_sibling_count(code->group));
+    emit(code, "const index sibling = group / share, work = group %% share;");
+}
+
+static void choose_weights(struct code *code) {
+    const struct group *first = code->group;
+    emit(code, "global const %s *weights = %s;", storage_name(code, group_weights(first)->dtype, 1),
+         code_buffer(code, weights_buffer(first), false));
+    int number = 1;
+    for (const struct group *other = first->sibling; other; other = other->sibling)
+        emit(code, "if (sibling == %d)\n    weights = %s;", number++,
+             code_buffer(code, weights_buffer(other), false));
+    code_redirect(code, weights_buffer(first), "weights");
+}
+
+/* Tiles are taken in bands of eight rows, so that those at work together share their factors. */
+struct product product_declare(struct code *code, int most_lanes) {
+    const struct schedule *schedule = &code->schedule;
+    const struct node *anchor = code->group->anchor;
+    const struct contraction *sizes = anchor->contraction;
+    code_define(code, "TILE_M", schedule->tile_m);
+    code_define(code, "TILE_N", schedule->tile_n);
+    code_define(code, "TILE_K", schedule->tile_k);
+    code_declare_size(code, "m", sizes->m);
+    code_declare_size(code, "n", sizes->n);
+    code_declare_size(code, "k", sizes->k);
+    int64_t groups = tile_count(code->group, schedule) * schedule->parts;
+    declare_sibling(code, groups);
+    if (code->group->sibling)
+        choose_weights(code);
+    emit(code, "const index high = (m + TILE_M - 1) / TILE_M, wide = (n + TILE_N - 1) / TILE_N;\n"
+               "const index sheet = work / (high * wide), tile = work %% (high * wide);\n"
+               "const index band = tile / (8 * wide), spot = tile %% (8 * wide);\n"
+               "const index band_height = min(high - 8 * band, (index)8);\n"
+               "const index first_m = (8 * band + spot %% band_height) * TILE_M;\n"
+               "const index first_n = spot / band_height * TILE_N;");
+    if (schedule->parts > 1) {
+        code_declare_size(code, "parts", schedule->parts);
+        code_declare_size(code, "span", steps_per_part(sizes, schedule) * schedule->tile_k);
+        emit(code, "const index batch = sheet / parts, part = sheet %% parts;\n"
+                   "const index begin = part * span, end = min(begin + span, k);");
+    } else {
+        emit(code, "const index batch = sheet, begin = 0, end = k;");
+    }
+
+    const struct index *batch =
+        sizes->batch > 1 ? index_variable(code, "batch", sizes->batch, 1) : index_constant(code, 0);
+    struct factor left = factor_of(code->group, 0), right = factor_of(code->group, 1);
+    uint64_t scratch = (uint64_t)sum_count(code->group) * schedule->parts *
+                       dtype_size(dtype_computed(anchor->dtype));
+    return (struct product){{left, schedule->tile_m, schedule->tile_k,
+                             factor_lanes(&left, most_lanes), batch, "first_m", NULL},
+                            {right, schedule->tile_n, schedule->tile_k,
+                             factor_lanes(&right, most_lanes), batch, "first_n", NULL},
+                            {groups, schedule->parts > 1, schedule->parts > 1 ? scratch : 0}};
+}
+
+int product_lanes(const struct code *code, int most) {
+    int lanes = dividing_lanes(code->group->anchor->contraction->n, most);
+    return 2 * lanes >= most ? lanes : 1;
+}
+
+static const struct index *part_position(struct code *code, const struct index *position) {
+    const struct group *group = code->group;
+    if (group->sibling)
+        position =
+            index_scale_add(code, index_variable(code, "sibling", group_sibling_count(group), 1),
+                            group->anchor->count, position);
+    return index_scale_add(code, index_variable(code, "part", code->schedule.parts, 1),
+                           sum_count(group), position);
+}
+
+/* Does the pointwise work on whole sums, and stores the results where `condition` holds. */
+static void store_results(struct code *code, const struct index *position, struct value sums,
+                          const char *condition) {
+    const struct group *first = code->group;
+    for (int number = 0, count = group_sibling_count(first); number < count; number++) {
+        const struct node *anchor = code->group->anchor;
+        if (first->sibling)
+            emit(code, "%sif (sibling == %d) {", number ? "} else " : "", number);
+        supply(code, anchor, position, sums);
+        sinks_compute(code, anchor->count, position);
+        emit(code, "if (%s) {", condition);
+        sinks_store(code, anchor->count, position);
+        emit(code, "}");
+        code->group = code->group->sibling;
+    }
+    if (first->sibling)
+        emit(code, "}");
+    code->group = first;
+}
+
+/* Places outside the result load what the edge loads, so that no branch holds the loads back. */
+void product_finish(struct code *code, const struct product *product, const char *row,
+                    const char *column, struct value sums) {
+    const struct contraction *sizes = code->group->anchor->contraction;
+    const struct index *batch = product->left.batch;
+    const struct index *down =
+        index_declare(code, "row", sizes->m, PRINT(code, "min(first_m + %s, m - 1)", row));
+    const struct index *across = index_declare(
+        code, "column", sizes->n / sums.lanes,
+        PRINT(code, "min(first_n + %s, n - 1) >> %d", column, __builtin_ctz(sums.lanes)));
+    const struct index *line = sizes->batch_inside
+                                   ? index_scale_add(code, down, sizes->batch, batch)
+                                   : index_scale_add(code, batch, sizes->m, down);
+    const struct index *position =
+        index_scale_add(code, line, sizes->n, index_lanes(code, across, sums.lanes));
+
+    const char *inside = PRINT(code, "first_m + %s < m && first_n + %s < n", row, column);
+    if (code->schedule.parts == 1) {
+        store_results(code, position, sums, inside);
+        return;
+    }
+    emit(code, "if (%s) {", inside);
+    scratch_store(code, 0, part_position(code, position), sums);
+    emit(code, "}");
+}
+
+struct launch product_add_parts(struct code *code) {
+    const struct node *anchor = code->group->anchor;
+    int lanes = product_lanes(code, 4);
+    int64_t vectors = anchor->count / lanes;
+    code_declare_size(code, "parts", code->schedule.parts);
+    code_declare_size(code, "vectors", vectors);
+    int64_t groups = group_sibling_count(code->group) * divide_up(vectors, code->schedule.group);
+    declare_sibling(code, groups);
+    emit(code, "const index id = min(work * GROUP + item, vectors - 1);");
+    const struct index *position = index_lanes(code, index_variable(code, "id", vectors, 1), lanes);
+    struct value sum = value_variable(code, "sum", value_number(code, anchor->dtype, 0), lanes);
+    emit(code, "#pragma unroll 4\nfor (index part = 0; part < parts; part++) {");
+    struct value more = scratch_load(code, 0, anchor->dtype, part_position(code, position));
+    value_assign(code, sum, COMPUTE(code, ADD, sum, more));
+    emit(code, "}");
+    store_results(code, position, sum, "work * GROUP + item < vectors");
+    return (struct launch){.groups = groups};
+}
+
+bool repertoire_has(const struct repertoire *repertoire, const struct schedule *schedule) {
+    struct schedule shape = *schedule;
+    shape.parts = 0;
+    for (int i = 0; i < repertoire->count; i++)
+        if (memcmp(&shape, &repertoire->shapes[i], sizeof shape) == 0)
+            return true;
+    return false;
+}
+
+bool product_parts_fit(const struct subject *subject, const struct schedule *schedule) {
+    const struct node *anchor = subject->group->anchor;
+    if (schedule->parts <= 1)
+        return schedule->parts == 1;
+    int64_t span = steps_per_part(anchor->contraction, schedule) * schedule->tile_k;
+    return schedule->parts <= MAX_PARTS && (schedule->parts - 1) * span < anchor->contraction->k &&
+           sum_count(subject->group) <= MAX_SCRATCH_BYTES / 8 / schedule->parts;
+}
+
+struct estimate {
+    struct schedule schedule;
+    double cycles;
+};
+
+/* A rough model, good for a first choice and for the order in which the tuner tries others. A sum
+ * that is too long to be accurate counts as slow. */
+static double estimate_cycles(const struct subject *subject, const struct step_speed *speed,
+                              const struct schedule *schedule) {
+    const struct node *anchor = subject->group->anchor;
+    int units = subject->target->compute_units;
+    double area = schedule->tile_m * schedule->tile_n;
+    double depth = (double)steps_per_part(anchor->contraction, schedule) * schedule->tile_k;
+    double per_depth = fmax(area / speed->products_per_cycle,
+                            (schedule->tile_m + schedule->tile_n) / speed->elements_per_cycle);
+    double waves = ceil((double)tile_count(subject->group, schedule) * schedule->parts / units);
+    double cycles = waves * (depth * per_depth + area / 8) + sqrt(waves) * TILE_LATENCY;
+    if (schedule->parts > 1 && waves > 4 * schedule->parts)
+        cycles *= 1.25; /* a full device gains less from a split than whole waves suggest */
+    if (schedule->parts > 1)
+        cycles += LAUNCH_LATENCY + (double)sum_count(subject->group) * schedule->parts / units / 4;
+    return depth > LONGEST_PLAIN_SUM ? cycles * depth / LONGEST_PLAIN_SUM : cycles;
+}
+
+static int compare_estimates(const void *left, const void *right) {
+    const struct estimate *a = left, *b = right;
+    return (a->cycles > b->cycles) - (a->cycles < b->cycles);
+}
+
+/* Gives each shape that fits its two best splits, and sorts them all. Returns how many there are.
+ */
+static size_t rank_shapes(const struct subject *subject, const struct repertoire *repertoire,
+                          int count, double caution, struct estimate ranked[2 * MAX_SHAPES]) {
+    size_t total = 0;
+    for (int i = 0; i < count; i++) {
+        struct schedule schedule = repertoire->shapes[i];
+        struct estimate splits[16];
+        size_t split_count = 0;
+        for (schedule.parts = 1; schedule.parts <= MAX_PARTS;
+             schedule.parts +=
+             schedule.parts < 4 ? 1 : (int)power_of_two_from(schedule.parts + 1) / 4)
+            if (schedule.group <= subject->target->max_group_size &&
+                kind_of(subject)->fits(subject, &schedule))
+                splits[split_count++] = (struct estimate){
+                    schedule, estimate_cycles(subject, &repertoire->speed, &schedule) *
+                                  (schedule.parts > 1 ? caution : 1)};
+        qsort(splits, split_count, sizeof *splits, compare_estimates);
+        for (size_t j = 0; j < MIN(split_count, 2); j++)
+            if (splits[j].cycles < 1.5 * splits[0].cycles)
+                ranked[total++] = splits[j];
+    }
+    qsort(ranked, total, sizeof *ranked, compare_estimates);
+    return total;
+}
+
+/* The last shape is small enough for any device. */
+struct schedule product_guess(const struct subject *subject, const struct repertoire *repertoire) {
+    struct estimate ranked[2 * MAX_SHAPES];
+    bool is_long = subject->group->anchor->contraction->k > LONGEST_PLAIN_SUM;
+    if (rank_shapes(subject, repertoire, repertoire->usual, is_long ? 1 : SPLIT_CAUTION, ranked) >
+        0)
+        return ranked[0].schedule;
+    struct schedule smallest = repertoire->shapes[repertoire->count - 1];
+    smallest.parts = 1;
+    return smallest;
+}
+
+void product_propose(struct candidates *candidates, const struct repertoire *repertoire) {
+    struct estimate ranked[2 * MAX_SHAPES];
+    size_t count = rank_shapes(candidates->subject, repertoire, repertoire->count, 1, ranked);
+    for (size_t i = 0; i < count; i++)
+        offer(candidates, ranked[i].schedule);
+}

@@ -1,0 +1,40 @@
+/* What all contractions share, whatever their matrix step. A work-group computes one tile of the
+ * result, and the pointwise work on it. If there are few tiles, the depth is split into parts whose
+ * sums go to scratch memory, and a second kernel adds them in a fixed order and does that work.
+ * Sibling products take a share of the work-groups each. */
+#pragma once
+
+#include "daemon/kernels/kinds/product/factor.h"
+
+struct product {
+    struct block left, right; /* they start at `first_m` or `first_n`; the depth is left unset */
+    struct launch launch;
+};
+
+/* Declares the tile's corner, `first_m` and `first_n`; its range of depth, `begin` and `end`; and
+ * the result's sizes `m` and `n`. */
+struct product product_declare(struct code *code, int most_lanes);
+/* The widest vectors, up to `most`, that can lie along a row of the result. */
+int product_lanes(const struct code *code, int most);
+/* Finishes a vector of sums at a place in the tile, unless that is outside the result. */
+void product_finish(struct code *code, const struct product *product, const char *row,
+                    const char *column, struct value sums);
+struct launch product_add_parts(struct code *code);
+
+/* The speed of a matrix step, in one compute unit. */
+struct step_speed {
+    double products_per_cycle;
+    double elements_per_cycle; /* that it can fetch */
+};
+
+/* Schedules to choose among, without their `parts`. The default is one of the first `usual`. */
+struct repertoire {
+    const struct schedule *shapes;
+    int count, usual;
+    struct step_speed speed;
+};
+
+bool repertoire_has(const struct repertoire *repertoire, const struct schedule *schedule);
+bool product_parts_fit(const struct subject *subject, const struct schedule *schedule);
+struct schedule product_guess(const struct subject *subject, const struct repertoire *repertoire);
+void product_propose(struct candidates *candidates, const struct repertoire *repertoire);

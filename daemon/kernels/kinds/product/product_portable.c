@@ -1,0 +1,147 @@
+/* The portable matrix step for GPUs. Blocks of both factors pass through local memory, the next
+ * ones waiting in registers meanwhile. Each work-item keeps `repeat` rows by `lanes` columns of
+ * sums, in squares of four, so that it reads local memory in whole vectors. */
+#include "daemon/kernels/kinds/product/product.h"
+
+#define SQUARE 4
+
+static const struct schedule shapes[] = {
+#define TILES(m, n, k, rows, columns)                                                              \
+    { (m) * (n) / (rows) / (columns), columns, rows, .tile_m = (m), .tile_n = (n), .tile_k = (k) }
+    TILES(128, 128, 8, 8, 8),  TILES(64, 64, 16, 4, 4),    TILES(32, 32, 16, 4, 4),
+    TILES(128, 128, 16, 8, 8), TILES(128, 128, 8, 16, 8),  TILES(128, 256, 8, 8, 16),
+    TILES(256, 128, 8, 16, 8), TILES(128, 128, 16, 8, 16), TILES(128, 64, 16, 8, 8),
+    TILES(64, 128, 16, 8, 8),  TILES(64, 64, 16, 8, 4),    TILES(128, 32, 16, 4, 4),
+    TILES(32, 128, 16, 4, 4),  TILES(32, 32, 32, 4, 4),    TILES(16, 32, 8, 4, 4),
+#undef TILES
+};
+
+static const struct repertoire repertoire = {shapes, sizeof shapes / sizeof *shapes, 3, {100, 1.5}};
+
+static void fetch_block(struct code *code, const struct block *block, const char *name) {
+    block_open(code, block, "unroll");
+    struct value value = block_value(code, block, block_fetch(code, block));
+    emit(code, "next_%s[pass] = %s;\n}", name, value.text);
+}
+
+static void fetch_blocks(struct code *code, struct product *product, const char *first_depth) {
+    product->left.first_depth = product->right.first_depth = first_depth;
+    fetch_block(code, &product->left, "left");
+    fetch_block(code, &product->right, "right");
+}
+
+static void put_block(struct code *code, const struct block *block, const char *name) {
+    struct value next = {PRINT(code, "next_%s[pass]", name), code->group->anchor->dtype,
+                         block->lanes};
+    block_open(code, block, "unroll");
+    if (block->factor.depth_is_fast)
+        block_put(code, block, PRINT(code, "%s[side][$b][$a]", name), next);
+    else
+        emit(code, "*(local %s *)&%s[side][depth][outer] = %s;",
+             type_name(code, next.dtype, next.lanes), name, next.text);
+    emit(code, "}");
+}
+
+static void multiply_blocks(struct code *code, struct value sum) {
+    struct value square = {NULL, sum.dtype, SQUARE};
+    emit(code, "%s",
+         template_fill(code,
+                       "#pragma unroll\n"
+                       "for (int depth = 0; depth < TILE_K; depth++) {\n"
+                       "$T a[ROWS / 4], b[COLUMNS / 4];\n"
+                       "#pragma unroll\n"
+                       "for (int i = 0; i < ROWS / 4; i++)\n"
+                       "    a[i] = *(local $T *)&left[side][depth][top + i * ROW_STEP];\n"
+                       "#pragma unroll\n"
+                       "for (int j = 0; j < COLUMNS / 4; j++)\n"
+                       "    b[j] = *(local $T *)&right[side][depth][edge + j * COLUMN_STEP];\n"
+                       "#pragma unroll\n"
+                       "for (int square = 0; square < ROWS * COLUMNS / 16; square++) {\n"
+                       "const int i = square / (COLUMNS / 4), j = square % (COLUMNS / 4);",
+                       &square, 1));
+    struct value a = {"a[i]", sum.dtype, SQUARE}, b = {"b[j]", sum.dtype, SQUARE};
+    for (int row = 0; row < SQUARE; row++) {
+        square.text = PRINT(code, "sums[4 * i + %d][j]", row);
+        value_assign(code, square,
+                     value_multiply_add(code, value_part(code, a, row, 1), b, square));
+    }
+    emit(code, "}\n}");
+}
+
+/* A row that vectors do not divide is finished an element at a time. */
+static void finish_squares(struct code *code, const struct product *product, struct value sum) {
+    int lanes = product_lanes(code, SQUARE);
+    emit(code, "#pragma unroll\n"
+               "for (int spot = 0; spot < ROWS * COLUMNS / 4; spot++) {\n"
+               "const int i = spot / (COLUMNS / 4), j = spot %% (COLUMNS / 4);\n"
+               "const int down = top + i / 4 * ROW_STEP + i %% 4;");
+    struct value sums = value_define(code, sum.dtype, SQUARE, "sums[i][j]");
+    if (lanes < SQUARE) {
+        emit(code, "#pragma unroll 1\nfor (int lane = 0; lane < 4; lane += %d) {", lanes);
+        sums = value_define(
+            code, sum.dtype, lanes, "%s",
+            template_fill(code,
+                          lanes == 2 ? "lane ? $a.hi : $a.lo"
+                                     : "lane < 2 ? (lane ? $a.y : $a.x) : (lane < 3 ? $a.z : $a.w)",
+                          &sums, 1));
+    }
+    product_finish(code, product, "down",
+                   lanes < SQUARE ? "edge + j * COLUMN_STEP + lane" : "edge + j * COLUMN_STEP",
+                   sums);
+    emit(code, lanes < SQUARE ? "}\n}" : "}");
+}
+
+static struct launch write_product(struct code *code, int step) {
+    if (step > 0)
+        return product_add_parts(code);
+    const struct schedule *schedule = &code->schedule;
+    struct product product = product_declare(code, SQUARE);
+    struct value sum = {NULL, code->group->anchor->dtype, 1};
+    const char *type = type_name(code, sum.dtype, 1);
+    code_define(code, "ROWS", schedule->repeat);
+    code_define(code, "COLUMNS", schedule->lanes);
+    code_define(code, "ROW_STEP", SQUARE * schedule->tile_m / schedule->repeat);
+    code_define(code, "COLUMN_STEP", SQUARE * schedule->tile_n / schedule->lanes);
+    emit_first(code, "local %s left[2][TILE_K][TILE_M + 4] __attribute__((aligned(32)));", type);
+    emit_first(code, "local %s right[2][TILE_K][TILE_N + 4] __attribute__((aligned(32)));", type);
+
+    /* 32 neighbours cover 4 by 8 squares, which asks the least of local memory. */
+    emit(code,
+         "const int top = item / COLUMN_STEP * 16 + item %% 32 / 8 * 4;\n"
+         "const int edge = item %% COLUMN_STEP / 32 * 32 + item %% 8 * 4;\n"
+         "%s4 sums[ROWS][COLUMNS / 4] = {{(%s4)0}};\n"
+         "%s next_left[%d];\n"
+         "%s next_right[%d];",
+         type, type, type_name(code, sum.dtype, product.left.lanes),
+         block_passes(code, &product.left), type_name(code, sum.dtype, product.right.lanes),
+         block_passes(code, &product.right));
+    fetch_blocks(code, &product, "begin");
+    emit(code, "for (index at = begin, side = 0; at < end; at += TILE_K, side ^= 1) {");
+    put_block(code, &product.left, "left");
+    put_block(code, &product.right, "right");
+    emit(code, "barrier(CLK_LOCAL_MEM_FENCE);\n"
+               "const index next = at + TILE_K < end ? at + TILE_K : at;");
+    fetch_blocks(code, &product, "next");
+    multiply_blocks(code, sum);
+    emit(code, "}");
+    finish_squares(code, &product, sum);
+    return product.launch;
+}
+
+static bool product_fits(const struct subject *subject, const struct schedule *schedule) {
+    size_t element = dtype_size(dtype_computed(subject->group->anchor->dtype));
+    size_t bytes = 2 * element * schedule->tile_k * (schedule->tile_m + schedule->tile_n + 8);
+    return repertoire_has(&repertoire, schedule) && bytes <= subject->target->local_bytes &&
+           element * schedule->repeat * schedule->lanes <= 512 &&
+           product_parts_fit(subject, schedule);
+}
+
+static struct schedule guess_product(const struct subject *subject) {
+    return product_guess(subject, &repertoire);
+}
+
+static void propose_product(struct candidates *candidates) {
+    product_propose(candidates, &repertoire);
+}
+
+const struct kind product_kind = {guess_product, product_fits, propose_product, write_product};

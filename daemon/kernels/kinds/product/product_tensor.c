@@ -1,0 +1,159 @@
+/* Contractions on tensor cores. Tiles of both factors go round a ring of `stages` places in local
+ * memory, each filled some steps before it is used. At the end the sums pass through that memory,
+ * so that the pointwise work reads and writes whole lines. */
+#include "daemon/kernels/kinds/product/product.h"
+#include "daemon/kernels/targets/tensor_tile.h"
+
+#define SUM_PADDING 8
+
+/* `team` is the number of warps side by side. */
+#define TILES(m, n, k, items, across, ring)                                                        \
+    { items, 8, .team = (across), .tile_m = (m), .tile_n = (n), .tile_k = (k), .stages = (ring) }
+
+static const struct schedule wgmma_shapes[] = {
+    TILES(128, 256, 64, 256, 1, 4), TILES(128, 128, 64, 256, 1, 3), TILES(64, 64, 64, 128, 1, 4),
+    TILES(128, 64, 64, 256, 1, 4),  TILES(256, 128, 64, 256, 1, 4), TILES(128, 128, 64, 128, 1, 3),
+    TILES(128, 128, 64, 256, 1, 5), TILES(256, 128, 64, 512, 1, 4), TILES(64, 128, 64, 128, 1, 4),
+    TILES(256, 64, 64, 256, 1, 4),  TILES(128, 64, 64, 128, 1, 3),  TILES(64, 64, 64, 128, 1, 8),
+    TILES(64, 32, 64, 128, 1, 8),   TILES(128, 32, 64, 256, 1, 8),  TILES(64, 64, 64, 128, 1, 2),
+};
+
+#define MMA_SHAPES(k)                                                                              \
+    TILES(128, 128, k, 256, 4, 3), TILES(64, 64, k, 128, 2, 4), TILES(128, 256, k, 256, 4, 3),     \
+        TILES(256, 128, k, 256, 2, 3), TILES(128, 128, k, 128, 2, 3),                              \
+        TILES(128, 64, k, 128, 2, 4), TILES(64, 128, k, 128, 2, 4), TILES(32, 64, k, 128, 2, 6),   \
+        TILES(16, 64, k, 128, 4, 6), TILES(64, 64, k, 128, 2, 2)
+
+static const struct schedule mma_shapes[] = {MMA_SHAPES(64)}, tf32_shapes[] = {MMA_SHAPES(32)};
+
+static struct repertoire repertoire_of(const struct subject *subject) {
+    int count = sizeof mma_shapes / sizeof *mma_shapes;
+    if (uses_wgmma(subject->target, subject->group))
+        return (struct repertoire){
+            wgmma_shapes, sizeof wgmma_shapes / sizeof *wgmma_shapes, 4, {2000, 18}};
+    if (dtype_is_half(subject->group->anchor->operands[0]->dtype))
+        return (struct repertoire){mma_shapes, count, 2, {1000, 18}};
+    return (struct repertoire){tf32_shapes, count, 2, {500, 9}};
+}
+
+struct ring {
+    struct tile left, right;
+    int stage_bytes, bytes;
+};
+
+static struct ring ring_of(const struct group *group, const struct schedule *schedule) {
+    struct ring ring = {tile_of(group, 0, schedule->tile_m, schedule->tile_k),
+                        tile_of(group, 1, schedule->tile_n, schedule->tile_k), 0, 0};
+    int sum_bytes = schedule->tile_m * (schedule->tile_n + SUM_PADDING) * (int)sizeof(float);
+    ring.stage_bytes = tile_bytes(&ring.left) + tile_bytes(&ring.right);
+    ring.bytes = MAX(schedule->stages * ring.stage_bytes, sum_bytes);
+    return ring;
+}
+
+static void turn_to(struct code *code, struct ring *ring, const char *stage) {
+    ring->left.offset = stage;
+    ring->right.offset = PRINT(code, "%s + %d", stage, tile_bytes(&ring->left));
+}
+
+static void fill_next_stage(struct code *code, struct ring *ring) {
+    turn_to(code, ring, "filling");
+    emit(code, "if (next < end) {");
+    tile_fill(code, &ring->left);
+    tile_fill(code, &ring->right);
+    emit(code, "}");
+    tiles_end_batch(code);
+    emit(code, "next += TILE_K;\n"
+               "filling = filling == (STAGES - 1) * STAGE_BYTES ? 0 : filling + STAGE_BYTES;");
+}
+
+/* A wgmma is left running while the next starts, so its stage cannot be filled yet. */
+static void multiply_tiles(struct code *code, struct ring *ring, const struct sums *sums) {
+    bool hopper = uses_wgmma(code->target, code->group);
+    int running = hopper && code->schedule.stages > 2;
+    int ahead = code->schedule.stages - 1 - running;
+    emit(code,
+         "index next = begin;\n"
+         "uint filling = 0, reading = 0;\n"
+         "#pragma unroll 1\n"
+         "for (int i = 0; i < %d; i++) {",
+         ahead);
+    fill_next_stage(code, ring);
+    emit(code, "}\nindex at = begin;\n#pragma unroll 1\ndo {");
+    tiles_await(code, ahead - 1);
+    if (!hopper)
+        fill_next_stage(code, ring);
+    turn_to(code, ring, "reading");
+    matrix_step(code, sums, &ring->left, &ring->right, true);
+    if (hopper)
+        fill_next_stage(code, ring);
+    matrix_await(code, sums, running);
+    emit(code, "reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;\n"
+               "} while ((at += TILE_K) < end);");
+    matrix_await(code, sums, 0);
+}
+
+static void finish_tile(struct code *code, const struct product *product, const struct sums *sums) {
+    int lanes = product_lanes(code, 8);
+    code_define(code, "PITCH", code->schedule.tile_n + SUM_PADDING);
+    code_define(code, "LANES", lanes);
+    emit(code,
+         "barrier(CLK_LOCAL_MEM_FENCE);\n"
+         "local float *results = (local float *)tiles;\n"
+         "local float *own = results + (%s + lane / 4) * PITCH + %s + lane %% 4 * 2;\n"
+         "#pragma unroll\n"
+         "for (int i = 0; i < %d; i++) {\n"
+         "const int band = i / %d, eight = i / 2 %% %d, lower = i %% 2;\n"
+         "*(local float2 *)(own + (band * %d + lower * 8) * PITCH + eight * 8) =\n"
+         "    (float2)(sums[band][eight][2 * lower], sums[band][eight][2 * lower + 1]);\n"
+         "}\n"
+         "barrier(CLK_LOCAL_MEM_FENCE);",
+         sums->top, sums->edge, sums->bands * sums->columns / 4, sums->columns / 4,
+         sums->columns / 8, sums->band_step);
+    emit(code, "#pragma unroll 4\n"
+               "for (int pass = 0; pass < TILE_M * TILE_N / LANES / GROUP; pass++) {\n"
+               "const uint slot = (pass * GROUP + item) * LANES;\n"
+               "const int down = slot / TILE_N, across = slot %% TILE_N;");
+    struct value result =
+        value_define(code, GPUFUSE_F32, lanes, "*(local %s *)(results + down * PITCH + across)",
+                     type_name(code, GPUFUSE_F32, lanes));
+    product_finish(code, product, "down", "across", result);
+    emit(code, "}");
+}
+
+static struct launch write_product(struct code *code, int step) {
+    if (step > 0)
+        return product_add_parts(code);
+    const struct schedule *schedule = &code->schedule;
+    struct product product = product_declare(code, 1);
+    struct ring ring = ring_of(code->group, schedule);
+    tile_aim(&ring.left, product.left.batch, "first_m", "next");
+    tile_aim(&ring.right, product.left.batch, "first_n", "next");
+    code_define(code, "STAGES", schedule->stages);
+    code_define(code, "STAGE_BYTES", ring.stage_bytes);
+    tiles_declare(code, ring.bytes);
+
+    struct sums sums = sums_share(code, "sums", schedule->tile_m, schedule->tile_n, schedule->team);
+    sums_declare(code, &sums);
+    multiply_tiles(code, &ring, &sums);
+    finish_tile(code, &product, &sums);
+    return product.launch;
+}
+
+static bool product_fits(const struct subject *subject, const struct schedule *schedule) {
+    struct repertoire repertoire = repertoire_of(subject);
+    return repertoire_has(&repertoire, schedule) && product_parts_fit(subject, schedule) &&
+           (size_t)ring_of(subject->group, schedule).bytes <= subject->target->tile_bytes;
+}
+
+static struct schedule guess_product(const struct subject *subject) {
+    struct repertoire repertoire = repertoire_of(subject);
+    return product_guess(subject, &repertoire);
+}
+
+static void propose_product(struct candidates *candidates) {
+    struct repertoire repertoire = repertoire_of(candidates->subject);
+    product_propose(candidates, &repertoire);
+}
+
+const struct kind product_tensor_kind = {guess_product, product_fits, propose_product,
+                                         write_product};

@@ -1,0 +1,37 @@
+/* Reductions and scans give each row to a team of work-items. If the reduced axis is the fastest in
+ * memory, a team's members are neighbours and a vector's lanes lie along the row. Otherwise the
+ * work goes *across*: neighbours and lanes have different rows. */
+#pragma once
+
+#include "daemon/kernels/kinds/kind.h"
+
+struct team {
+    const struct reduction *reduction;
+    bool across;
+    bool alone;     /* it has one member, whatever the sizes */
+    int64_t length; /* of a row, in vectors */
+    int64_t blocks; /* work-groups that it takes to cover the rows once */
+    int64_t row_vectors;
+    const struct index *row;
+};
+
+/* The shape of the work under a schedule; `row` is left unset. */
+struct team team_measure(const struct group *group, const struct schedule *schedule);
+/* The extent of the axis that lanes lie along. */
+int64_t team_lane_extent(const struct group *group);
+bool team_fits(const struct subject *subject, const struct schedule *schedule);
+
+/* Declares `team`, its size; `member` and `part`; `apart`, the distance between members in the
+ * work-group; and `has_row`. A team past the last row repeats that one, and must store nothing. */
+struct team team_declare(struct code *code);
+const struct index *team_position(struct code *code, const struct team *team,
+                                  const struct index *column);
+
+/* Combines the lanes of one member's value, unless they belong to different rows. */
+struct value team_fold_lanes(struct code *code, const struct team *team, enum scalar scalar,
+                             struct value value);
+/* The lane reduction: combines the members' values, and gives the result to each. */
+struct value team_combine(struct code *code, const struct team *team, enum scalar scalar,
+                          struct value value);
+/* Local memory with room for a value of each work-item. All callers get the same memory. */
+const char *team_exchange(struct code *code, struct value like);

@@ -1,0 +1,110 @@
+#include "daemon/kernels/targets/tensor_tile.h"
+
+#define TILE_ALIGNMENT 1024
+
+bool tensor_cores_suit(const struct subject *subject) {
+    const struct group *group = subject->group;
+    struct node *const *factors = group->anchor->operands;
+    enum gpufuse_dtype dtype = factors[0]->dtype;
+    if (subject->target->matrix == MATRIX_PORTABLE || factors[1]->dtype != dtype)
+        return false;
+    if (group->kind == UNIT_ATTENTION)
+        return dtype_is_half(dtype) && factors[2]->dtype == dtype;
+    return dtype_is_half(dtype) ||
+           (dtype == GPUFUSE_F32 && subject->plan->graph->precision == PRECISION_TF32);
+}
+
+/* wgmma would cut an f32 to tf32 and not round it. */
+bool uses_wgmma(const struct target *target, const struct group *group) {
+    return target->matrix == MATRIX_WGMMA && dtype_is_half(group->anchor->operands[0]->dtype);
+}
+
+/* Only 16-bit elements can be transposed on their way to the tensor cores. */
+struct tile tile_of(const struct group *group, int which, int outer, int depth) {
+    struct factor factor = factor_of(group, which);
+    factor.depth_is_fast |= !dtype_is_half(factor.node->dtype);
+    int lanes = factor_lanes(&factor, ACCESS_BYTES / (int)dtype_size(factor.node->dtype));
+    return (struct tile){.block = {factor, outer, depth, lanes}};
+}
+
+void tile_aim(struct tile *tile, const struct index *batch, const char *first_outer,
+              const char *first_depth) {
+    tile->block.batch = batch;
+    tile->block.first_outer = first_outer;
+    tile->block.first_depth = first_depth;
+}
+
+int tile_bytes(const struct tile *tile) {
+    const struct block *block = &tile->block;
+    int fast = block->factor.depth_is_fast ? block->depth : block->outer;
+    int64_t panels = divide_up(fast * (int64_t)dtype_size(block->factor.node->dtype), LINE_BYTES);
+    return (int)panels * (block->outer * block->depth / fast) * LINE_BYTES;
+}
+
+void tiles_declare(struct code *code, int bytes) {
+    code_add_function(code, "uint chunk_offset(uint line, uint chunk, uint lines) {\n"
+                            "return (chunk / 8 * lines + line) * 128 + ((chunk ^ line) & 7) * 16;\n"
+                            "}");
+    emit_first(code, "local uint4 memory[%d];", (bytes + TILE_ALIGNMENT) / ACCESS_BYTES);
+    emit(code, "const uint base = ((uint)(size_t)memory + 1023) & ~1023u;\n"
+               "local uchar *tiles = (local uchar *)memory + (base - (uint)(size_t)memory);\n"
+               "const uint warp = (uint)item / 32, lane = (uint)item %% 32;");
+}
+
+/* The copy fills with zeros whatever it is not told to read. */
+static bool copy_directly(struct code *code, const struct block *block, struct fetch fetch) {
+    struct location location;
+    int bytes = block->lanes * (int)dtype_size(block->factor.node->dtype);
+    if (bytes < 8 || !locate(code, block->factor.node, fetch.position, &location) ||
+        location.inside.lanes > 1 ||
+        buffer_access_lanes(code, location.buffer, location.place) != block->lanes)
+        return false;
+
+    struct value inside = fetch.inside.text ? fetch.inside : location.inside;
+    if (fetch.inside.text && location.inside.text)
+        inside = COMPUTE(code, AND, fetch.inside, location.inside);
+    const char *function = PRINT(code, "copy_%d", bytes);
+    code_add_function(code,
+                      PRINT(code,
+                            "void %s(uint to, global const void *from, int inside) {\n"
+                            "asm volatile(\"cp.async.%s.shared.global [%%0], [%%1], %d, %%2;\"\n"
+                            "             :: \"r\"(to), \"l\"(from), \"r\"(inside & %d));\n"
+                            "}",
+                            function, bytes == ACCESS_BYTES ? "cg" : "ca", bytes, bytes));
+    const char *first = index_text(code, index_first_lane(code, location.place));
+    emit(code, "%s(base + to, %s + %s, %s);", function, code_buffer(code, location.buffer, false),
+         first, inside.text ? inside.text : "-1");
+    return true;
+}
+
+void tile_fill(struct code *code, const struct tile *tile) {
+    const struct block *block = &tile->block;
+    enum gpufuse_dtype dtype = block->factor.node->dtype;
+    bool by_depth = block->factor.depth_is_fast;
+    const char *fast = by_depth ? "depth" : "outer";
+    int size = (int)dtype_size(dtype);
+    block_open(code, block, block_passes(code, block) > 16 ? "unroll 8" : "unroll");
+    emit(code, "const uint to = %s + chunk_offset(%s, %s * %du / 16, %d) + %s * %du %% 16;",
+         tile->offset, by_depth ? "outer" : "depth", fast, size,
+         by_depth ? block->outer : block->depth, fast, size);
+    struct fetch fetch = block_fetch(code, block);
+    if (!copy_directly(code, block, fetch)) {
+        const char *bits = value_encode(code, block_value(code, block, fetch), dtype);
+        const char *word = size * block->lanes < 4
+                               ? "ushort"
+                               : storage_name(code, GPUFUSE_U32, size * block->lanes / 4);
+        emit(code, "*(local %s *)(tiles + to) = as_%s(%s);", word, word, bits);
+    }
+    emit(code, "}");
+}
+
+void tiles_end_batch(struct code *code) {
+    emit(code, "asm volatile(\"cp.async.commit_group;\");");
+}
+
+void tiles_await(struct code *code, int pending) {
+    emit(code, "asm volatile(\"cp.async.wait_group %d;\" ::: \"memory\");", pending);
+    if (uses_wgmma(code->target, code->group))
+        emit(code, "asm volatile(\"fence.proxy.async.shared::cta;\" ::: \"memory\");");
+    emit(code, "barrier(CLK_LOCAL_MEM_FENCE);");
+}

@@ -1,0 +1,57 @@
+/* NVIDIA's tensor cores, through inline PTX: tiles in local memory, and the steps that multiply
+ * them.
+ *
+ * A tile is cut along its fast axis into panels with lines of 128 bytes. The 16-byte chunks of a
+ * line are permuted by the line's number, which is the form that wgmma reads and that lets ldmatrix
+ * read without bank conflicts. Both steps leave their sums in the same registers, too. */
+#pragma once
+
+#include "daemon/kernels/kinds/product/factor.h"
+
+#define WARP 32
+#define WARP_GROUP 128
+#define LINE_BYTES 128
+
+/* Whether the unit's factors are all f16, all bf16, or f32 that may be rounded to tf32. */
+bool tensor_cores_suit(const struct subject *subject);
+bool uses_wgmma(const struct target *target, const struct group *group);
+
+struct tile {
+    struct block block;
+    const char *offset; /* in bytes from `tiles`; a multiple of 1024 */
+};
+
+/* A tile of `outer` by `depth` elements, with no place yet. */
+struct tile tile_of(const struct group *group, int which, int outer, int depth);
+void tile_aim(struct tile *tile, const struct index *batch, const char *first_outer,
+              const char *first_depth);
+int tile_bytes(const struct tile *tile);
+
+/* Declares `tiles`, the local memory; `base`, its address in PTX; and `warp` and `lane`. */
+void tiles_declare(struct code *code, int bytes);
+/* Starts to fill a tile. Fills are awaited in batches, oldest first. */
+void tile_fill(struct code *code, const struct tile *tile);
+void tiles_end_batch(struct code *code);
+/* Waits, with the whole work-group, until at most `pending` batches are left. */
+void tiles_await(struct code *code, int pending);
+
+/* A warp's sums are `name`[bands][columns / 8][4]. A band has 16 rows. Element e of a four is in
+ * row lane / 4 + e / 2 * 8 of its band, and in column lane % 4 * 2 + e % 2 of its eight. */
+struct sums {
+    const char *name;
+    int bands, columns;
+    int band_step;    /* rows from one band to the next */
+    const char *top;  /* the row of its first band, in the work-group's tile */
+    const char *edge; /* its first column */
+};
+
+/* The warps stand in `across` columns; with wgmma that is 1. */
+struct sums sums_share(struct code *code, const char *name, int rows, int columns, int across);
+void sums_declare(struct code *code, const struct sums *sums);
+
+/* Starts to add left times right to the sums; `adds` is false if they are zero. If `left` is NULL,
+ * that factor is in registers: `weights`[bands][depth / 16], a uint4 each, as mma.sync takes it. */
+void matrix_step(struct code *code, const struct sums *sums, const struct tile *left,
+                 const struct tile *right, bool adds);
+/* Waits until at most `pending` steps are left. Sums may be read only when none is. */
+void matrix_await(struct code *code, const struct sums *sums, int pending);

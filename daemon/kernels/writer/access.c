@@ -1,0 +1,163 @@
+#include "daemon/kernels/writer/access.h"
+
+const struct index *buffer_place(struct code *code, size_t buffer, const struct index *position) {
+    const struct layout *layout = code->plan->buffers[buffer].layout;
+    return layout ? index_locate(code, layout, position) : position;
+}
+
+/* Memory that a kernel reads or writes. */
+struct array {
+    const char *pointer;
+    enum gpufuse_dtype dtype;
+    bool unaligned;
+};
+
+/* A CPU moves any run of lanes at once, aligned or not. */
+static int access_lanes(struct code *code, struct array array, const struct index *place) {
+    const struct index *first = index_first_lane(code, place);
+    if (first && target_is_cpu(code->target))
+        return (int)place->lanes;
+    if (!first || array.unaligned)
+        return 1;
+    return index_alignment(first,
+                           (int)MIN(place->lanes, ACCESS_BYTES / (int)dtype_size(array.dtype)));
+}
+
+int buffer_access_lanes(struct code *code, size_t buffer, const struct index *place) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    return access_lanes(code, (struct array){NULL, details->dtype, details->unaligned}, place);
+}
+
+/* The index of the element in a lane. */
+static const char *lane_text(struct code *code, const struct index *place, int lane) {
+    const struct index *first = index_first_lane(code, place);
+    if (!first)
+        return value_part(code, index_value(code, place), lane, 1).text;
+    const char *text = index_text(code, first);
+    return lane ? PRINT(code, "%s + %d", text, lane) : text;
+}
+
+/* Compilers split vectors of narrow elements, but keep vectors of words whole. */
+static const char *word_type(struct code *code, enum gpufuse_dtype dtype, int lanes) {
+    int bytes = lanes * (int)dtype_size(dtype);
+    return bytes < 4 ? "ushort" : storage_name(code, GPUFUSE_U32, bytes / 4);
+}
+
+static const char *read_bits(struct code *code, struct array array, const struct index *place) {
+    int lanes = (int)place->lanes, step = access_lanes(code, array, place);
+    const char *parts[MAX_LANES];
+    for (int lane = 0; lane < lanes; lane += step) {
+        const char *at = lane_text(code, place, lane);
+        parts[lane / step] = step == 1 ? PRINT(code, "%s[%s]", array.pointer, at)
+                             : target_is_cpu(code->target)
+                                 ? PRINT(code, "vload%d(0, %s + %s)", step, array.pointer, at)
+                                 : PRINT(code, "as_%s(*(global const %s *)(%s + %s))",
+                                         storage_name(code, array.dtype, step),
+                                         word_type(code, array.dtype, step), array.pointer, at);
+    }
+    return vector_text(code, storage_name(code, array.dtype, lanes), parts, lanes / step);
+}
+
+static void write_bits(struct code *code, struct array array, const struct index *place,
+                       const char *text) {
+    int lanes = (int)place->lanes, step = access_lanes(code, array, place);
+    struct value bits = {text, array.dtype, lanes};
+    if (step < lanes) {
+        bits.text = code_name(code, "bits");
+        emit(code, "const %s %s = %s;", storage_name(code, array.dtype, lanes), bits.text, text);
+    }
+    for (int lane = 0; lane < lanes; lane += step) {
+        const char *at = lane_text(code, place, lane), *word = word_type(code, array.dtype, step);
+        const char *part = value_part(code, bits, lane, step).text;
+        if (step == 1)
+            emit(code, "%s[%s] = %s;", array.pointer, at, part);
+        else if (target_is_cpu(code->target))
+            emit(code, "vstore%d(%s, 0, %s + %s);", step, part, array.pointer, at);
+        else
+            emit(code, "*(global %s *)(%s + %s) = as_%s(%s);", word, array.pointer, at, word, part);
+    }
+}
+
+static struct array array_of(struct code *code, size_t buffer, bool writes) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    return (struct array){code_buffer(code, buffer, writes), details->dtype, details->unaligned};
+}
+
+/* Whether the work-item goes through the channels of pixels, and so wants bytes that lie together.
+ */
+static bool reads_pixels(const struct code *code, size_t buffer) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    return details->dtype == GPUFUSE_U8 && !details->unaligned && !details->layout &&
+           code->group->down_channels && code->schedule.repeat > 1 && !target_is_cpu(code->target);
+}
+
+/* Brings the eight bytes from `place` on, in the three aligned words around them. */
+static void fetch_pixels(struct code *code, size_t buffer, const struct index *place) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    const char *pointer =
+        PRINT(code, "((global const uint *)%s)", code_buffer(code, buffer, false));
+    const char *start = index_text(code, place);
+    const char *last = code_size(code, "last", details->highest / 4);
+    int lanes = (int)place->lanes;
+    struct value words[3];
+    for (int i = 0; i < 3; i++) {
+        struct value at =
+            value_define(code, code_index_dtype(code), lanes, "min((%s >> 2) + %d, (%s)%s)", start,
+                         i, type_name(code, code_index_dtype(code), lanes), last);
+        const struct index *word = index_variable(code, at.text, details->highest / 4 + 1, lanes);
+        words[i] = value_define(code, GPUFUSE_U32, lanes, "%s",
+                                read_bits(code, (struct array){pointer, GPUFUSE_U32, false}, word));
+    }
+    for (int i = 0; i < 2; i++) {
+        struct value operands[] = {{.text = start}, words[i], words[i + 1]};
+        const char *form = "convert_$T(upsample($c, $b) >> convert_ulong$N(($a & 3) * 8))";
+        struct value four =
+            value_define(code, GPUFUSE_U32, lanes, "%s", template_fill(code, form, operands, 3));
+        for (int byte = 0; byte < 4; byte++)
+            code_remember(code, details, index_offset(code, place, 4 * i + byte),
+                          PRINT(code, "%s >> %d & 0xffu", four.text, 8 * byte));
+    }
+}
+
+static struct value load_channel(struct code *code, size_t buffer, const struct index *place) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    if (!code_recall(code, details, place))
+        fetch_pixels(code, buffer, place);
+    const char *bits = code_recall(code, details, place);
+    return value_define(code, GPUFUSE_U8, (int)place->lanes, "%s", bits);
+}
+
+struct value buffer_load(struct code *code, size_t buffer, const struct index *position) {
+    struct array array = array_of(code, buffer, false);
+    const struct index *place = buffer_place(code, buffer, position);
+    if (reads_pixels(code, buffer) && access_lanes(code, array, place) == 1)
+        return load_channel(code, buffer, place);
+    return value_decode(code, read_bits(code, array, place), array.dtype, (int)place->lanes);
+}
+
+void buffer_store(struct code *code, size_t buffer, const struct index *position,
+                  struct value value) {
+    struct array array = array_of(code, buffer, true);
+    const struct index *place = buffer_place(code, buffer, position);
+    value = value_spread(code, value, (int)place->lanes);
+    write_bits(code, array, place, value_encode(code, value, array.dtype));
+}
+
+static struct array scratch_array(struct code *code, int64_t region, enum gpufuse_dtype dtype) {
+    const char *start = region ? code_size(code, "region", region) : "0";
+    const char *pointer = PRINT(code, "((global %s *)(%s + %s))", type_name(code, dtype, 1),
+                                code_scratch(code), start);
+    return (struct array){pointer, dtype_computed(dtype), false};
+}
+
+struct value scratch_load(struct code *code, int64_t region, enum gpufuse_dtype dtype,
+                          const struct index *position) {
+    return value_define(code, dtype, (int)position->lanes, "%s",
+                        read_bits(code, scratch_array(code, region, dtype), position));
+}
+
+void scratch_store(struct code *code, int64_t region, const struct index *position,
+                   struct value value) {
+    write_bits(code, scratch_array(code, region, value.dtype), position,
+               value_spread(code, value, (int)position->lanes).text);
+}

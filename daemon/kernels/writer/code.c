@@ -1,0 +1,242 @@
+#include "daemon/kernels/writer/code.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* Kinds add and double their sizes freely, so a size keeps clear of the end of its type. */
+#define MAX_NARROW_SIZE (INT64_C(1) << 29)
+#define MAX_ARGUMENTS 250
+#define ARGUMENT_BYTES 8
+
+struct scope {
+    struct scope *outer;
+    int depth;
+    bool closed;
+};
+
+struct memory {
+    const void *what;
+    const struct scope *scope;
+};
+
+static void open_scope(struct code *code) {
+    struct scope *scope = NEW(code->arena, struct scope);
+    *scope = (struct scope){code->scope, code->scope ? code->scope->depth + 1 : 1, false};
+    code->scope = scope;
+}
+
+void code_start(struct code *code, const struct unit *unit) {
+    size_t arguments = MIN(code->target->argument_bytes / ARGUMENT_BYTES, MAX_ARGUMENTS + 2);
+    code->spare_arguments = (int)arguments - 2 * (int)unit->access_count - 2;
+    open_scope(code);
+    code_define(code, "GROUP", code->schedule.group);
+}
+
+/* Contraction is off so that a value has the same bits in every kernel that computes it. */
+struct kernel code_finish(struct code *code, const char *name, int64_t groups) {
+    int64_t items = groups * code->schedule.group;
+    code->overflowed |= items > 2 * MAX_NARROW_SIZE;
+    const char *source = PRINT(
+        code,
+        "#pragma OPENCL FP_CONTRACT OFF\n%s%s%s"
+        "typedef %s index;\n\n%s"
+        "__attribute__((reqd_work_group_size(GROUP, 1, 1)))\n"
+        "kernel void %s(%s) {\n%s%s}\n",
+        code->plan->graph->uses_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
+        code->target->has_subgroups ? "#pragma OPENCL EXTENSION cl_khr_subgroups : enable\n" : "",
+        text_string(&code->definitions), code->wide ? "long" : "int", text_string(&code->functions),
+        name, text_string(&code->parameters), text_string(&code->prologue),
+        text_string(&code->body));
+    return (struct kernel){name,
+                           source,
+                           code->arguments,
+                           code->argument_count,
+                           (size_t)items,
+                           (size_t)code->schedule.group};
+}
+
+static void add_lines(struct code *code, struct text *text, const char *lines, int base) {
+    while (*lines) {
+        size_t length = strcspn(lines, "\n");
+        if (lines[0] == '}') {
+            code->scope->closed = true;
+            code->scope = code->scope->outer;
+        }
+        text_print(code->arena, text, "%*s%.*s\n", length ? 4 * (code->scope->depth - base) : 0, "",
+                   (int)length, lines);
+        if (length > 0 && lines[length - 1] == '{')
+            open_scope(code);
+        lines += length + (lines[length] == '\n');
+    }
+}
+
+void emit(struct code *code, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const char *lines = arena_print_list(code->arena, format, arguments);
+    va_end(arguments);
+    add_lines(code, &code->body, lines, 0);
+}
+
+void emit_first(struct code *code, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const char *line = arena_print_list(code->arena, format, arguments);
+    va_end(arguments);
+    text_print(code->arena, &code->prologue, "    %s\n", line);
+}
+
+static void **slot_of_text(struct code *code, const char *text) {
+    return map_slot(code->arena, &code->counters, text, strlen(text));
+}
+
+void code_add_function(struct code *code, const char *text) {
+    void **added = slot_of_text(code, text);
+    if (!*added)
+        add_lines(code, &code->functions, PRINT(code, "%s\n\n", text), code->scope->depth);
+    *added = code;
+}
+
+void code_define(struct code *code, const char *name, int64_t value) {
+    text_print(code->arena, &code->definitions, "#define %s %" PRId64 "\n", name, value);
+}
+
+const char *code_name(struct code *code, const char *stem) {
+    void **counter = slot_of_text(code, stem);
+    if (!*counter)
+        *counter = NEW(code->arena, int);
+    return PRINT(code, "%s%d", stem, (*(int *)*counter)++);
+}
+
+static void **memory_slot(struct code *code, const void *key, const void *other_key) {
+    const void *keys[] = {key, other_key};
+    return map_slot(code->arena, &code->memory, keys, sizeof keys);
+}
+
+const void *code_recall(struct code *code, const void *key, const void *other_key) {
+    const struct memory *memory = *memory_slot(code, key, other_key);
+    return memory && !memory->scope->closed ? memory->what : NULL;
+}
+
+void code_remember(struct code *code, const void *key, const void *other_key, const void *what) {
+    struct memory memory = {what, code->scope};
+    *memory_slot(code, key, other_key) = arena_copy(code->arena, &memory, sizeof memory);
+}
+
+void **code_slot(struct code *code, const void *key) {
+    return map_slot(code->arena, &code->memory, &key, sizeof key);
+}
+
+static void add_argument(struct code *code, const char *type, struct argument argument) {
+    text_print(code->arena, &code->parameters, "%s\n        %s%s", code->argument_count ? "," : "",
+               type, argument.name);
+    APPEND(code->arena, code->arguments, code->argument_count, argument);
+}
+
+static bool has_room_for_values(const struct code *code) {
+    return code->tier == TIER_GENERAL && code->spare_arguments > 0;
+}
+
+static void add_value(struct code *code, const char *type, const char *name, const void *bytes,
+                      size_t size) {
+    struct argument argument = {ARGUMENT_VALUE, name, .size = size};
+    memcpy(argument.value, bytes, size);
+    add_argument(code, PRINT(code, "const %s ", type), argument);
+    code->spare_arguments--;
+}
+
+const char *code_argument(struct code *code, const char *type, const char *stem, const void *bytes,
+                          size_t size) {
+    if (!has_room_for_values(code))
+        return NULL;
+    const char *name = code_name(code, stem);
+    add_value(code, type, name, bytes, size);
+    return name;
+}
+
+static void add_size(struct code *code, const char *name, int64_t size) {
+    int32_t narrow = (int32_t)size;
+    add_value(code, "index", name, code->wide ? (void *)&size : (void *)&narrow,
+              code->wide ? sizeof size : sizeof narrow);
+}
+
+static const char *size_literal(struct code *code, int64_t size) {
+    return PRINT(code, "%" PRId64 "%s", size, code->wide ? "L" : "");
+}
+
+void code_declare_size(struct code *code, const char *name, int64_t size) {
+    code->overflowed |= size > MAX_NARROW_SIZE;
+    if (has_room_for_values(code))
+        add_size(code, name, size);
+    else
+        emit_first(code, "const index %s = %s;", name, size_literal(code, size));
+}
+
+const char *code_size(struct code *code, const char *stem, int64_t size) {
+    code->overflowed |= size > INT32_MAX || size < -INT32_MAX;
+    if (!has_room_for_values(code))
+        return size_literal(code, size);
+    const char *name = code_name(code, stem);
+    add_size(code, name, size);
+    return name;
+}
+
+const char *code_buffer(struct code *code, size_t buffer, bool writes) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    void **known = code_slot(code, details);
+    if (*known)
+        return *known;
+    const char *name = code_name(code, writes ? "out" : "in");
+    const char *type = PRINT(code, "global %s%s *%s", writes ? "" : "const ",
+                             storage_name(code, details->dtype, 1),
+                             details->aliased && code->group->in_place ? "" : "restrict ");
+    add_argument(code, type, (struct argument){ARGUMENT_BUFFER, name, buffer, 0, {0}});
+    add_argument(
+        code, "const long ",
+        (struct argument){ARGUMENT_OFFSET, PRINT(code, "%s_offset", name), buffer, 0, {0}});
+    emit_first(code, "%s += %s_offset;", name, name);
+    return *known = (void *)name;
+}
+
+void code_redirect(struct code *code, size_t buffer, const char *pointer) {
+    *code_slot(code, &code->plan->buffers[buffer]) = (void *)pointer;
+}
+
+static const char *add_once(struct code *code, enum argument_kind kind, const char *type,
+                            const char *name) {
+    void **added = slot_of_text(code, type);
+    if (!*added)
+        add_argument(code, type, (struct argument){.kind = kind, .name = name});
+    *added = code;
+    return name;
+}
+
+const char *code_scratch(struct code *code) {
+    return add_once(code, ARGUMENT_SCRATCH, "global uchar *", "scratch");
+}
+
+const char *code_fault(struct code *code) {
+    return add_once(code, ARGUMENT_FAULT, "volatile global uint *", "fault");
+}
+
+/* A bool is an int, 0 or -1, as comparisons of vectors give it. */
+enum gpufuse_dtype dtype_computed(enum gpufuse_dtype dtype) {
+    if (dtype_is_float(dtype) || dtype_size(dtype) >= 4)
+        return dtype_widened(dtype);
+    return dtype_is_signed(dtype) || dtype == GPUFUSE_BOOL ? GPUFUSE_I32 : GPUFUSE_U32;
+}
+
+const char *storage_name(struct code *code, enum gpufuse_dtype dtype, int lanes) {
+    static const char *const names[DTYPE_COUNT] = {
+        [GPUFUSE_BOOL] = "uchar",  [GPUFUSE_U8] = "uchar",  [GPUFUSE_I8] = "char",
+        [GPUFUSE_U16] = "ushort",  [GPUFUSE_I16] = "short", [GPUFUSE_U32] = "uint",
+        [GPUFUSE_I32] = "int",     [GPUFUSE_U64] = "ulong", [GPUFUSE_I64] = "long",
+        [GPUFUSE_F16] = "ushort",  [GPUFUSE_F32] = "float", [GPUFUSE_F64] = "double",
+        [GPUFUSE_BF16] = "ushort",
+    };
+    return lanes > 1 ? PRINT(code, "%s%d", names[dtype], lanes) : names[dtype];
+}
+
+const char *type_name(struct code *code, enum gpufuse_dtype dtype, int lanes) {
+    return storage_name(code, dtype_computed(dtype), lanes);
+}

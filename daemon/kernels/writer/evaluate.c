@@ -1,0 +1,300 @@
+#include "daemon/kernels/writer/evaluate.h"
+
+static void remember(struct code *code, const void *key, const void *other_key,
+                     struct value value) {
+    code_remember(code, key, other_key, arena_copy(code->arena, &value, sizeof value));
+}
+
+void supply(struct code *code, const struct node *node, const struct index *position,
+            struct value value) {
+    remember(code, node, position, value);
+}
+
+/* Each use of a parameter is an argument of its own, so that the text is the same whether or not
+ * two of a workload's numbers happen to be equal. */
+static struct value literal(struct code *code, const struct node *node, const void *use) {
+    if (!node->parameter)
+        return value_literal(code, node->dtype, node->value);
+    void **known = code_slot(code, use);
+    if (!*known) {
+        struct value value = value_parameter(code, node->dtype, node->value);
+        *known = arena_copy(code->arena, &value, sizeof value);
+    }
+    return *(struct value *)*known;
+}
+
+static struct value operand(struct code *code, const struct node *node, int which,
+                            const struct index *position) {
+    if (node->operands[which]->primitive == NODE_LITERAL)
+        return literal(code, node->operands[which], &node->operands[which]);
+    return evaluate(code, node->operands[which], position);
+}
+
+static struct value compute_scalar(struct code *code, const struct node *node,
+                                   const struct index *position) {
+    struct value operands[MAX_OPERANDS] = {0};
+    for (int i = 0; i < node->operand_count; i++)
+        operands[i] = operand(code, node, i, position);
+    if (node->scalar == SCALAR_KEEP)
+        return operands[0];
+    if (node->scalar == SCALAR_CAST)
+        return value_cast(code, operands[0], node->dtype);
+    return value_apply(code, node->scalar, operands);
+}
+
+static struct value is_inside(struct code *code, struct confinement confinement) {
+    const struct value *known = code_recall(code, confinement.tested, confinement.limited);
+    if (known)
+        return *known;
+    struct value tested = index_value(code, confinement.tested);
+    struct value inside = COMPUTE(code, EQUAL, tested, index_value(code, confinement.limited));
+    remember(code, confinement.tested, confinement.limited, inside);
+    return inside;
+}
+
+static const struct index *variable_of(struct code *code, struct value value, int64_t count) {
+    value = value_cast(code, value, code_index_dtype(code));
+    code->overflowed |= count > INT32_MAX;
+    return index_variable(code, value.text, count, value.lanes);
+}
+
+/* As padding_source, for the modes that repeat elements. `at` counts from the source's start. */
+static const struct index *repeat_edges(struct code *code, enum pad_mode mode,
+                                        const struct index *at, int64_t size) {
+    if (mode == PAD_EDGE || size == 1)
+        return index_clamp(code, at, 0, size - 1);
+    if (mode == PAD_WRAP)
+        return index_divide(code, at, size).remainder;
+    const struct index *phase = index_divide(code, at, 2 * (size - 1)).remainder;
+    const struct index *back =
+        index_scale_add(code, phase, -1, index_constant(code, 2 * (size - 1)));
+    struct value forth = index_value(code, phase);
+    return variable_of(code, COMPUTE(code, MIN, forth, index_value(code, back)), size);
+}
+
+/* The position in a padding's source. It is a valid one even where `inside` is false. */
+static const struct index *unpad(struct code *code, const struct padding *padding,
+                                 const struct index *position, struct value *inside) {
+    const struct index *source = index_constant(code, 0);
+    int64_t stride = 1;
+    for (int64_t axis = padding->source.rank - 1; axis >= 0; axis--) {
+        int64_t size = padding->source.dims[axis], before = padding->before.dims[axis];
+        struct division division = {NULL, position};
+        if (axis > 0)
+            division = index_divide(code, position, padding->padded.dims[axis]);
+        const struct index *at = division.remainder;
+        bool padded = size != padding->padded.dims[axis];
+        if (padded && padding->mode != PAD_CONSTANT) {
+            at = repeat_edges(code, padding->mode, index_offset(code, at, -before), size);
+        } else if (padded) {
+            struct confinement confinement = index_confine(code, at, before, size);
+            at = confinement.result;
+            if (confinement.tested != confinement.limited) {
+                struct value test = is_inside(code, confinement);
+                *inside = inside->text ? COMPUTE(code, AND, *inside, test) : test;
+            }
+        }
+        source = index_scale_add(code, at, stride, source);
+        stride *= size;
+        position = division.quotient;
+    }
+    return source;
+}
+
+static struct value compute_pad(struct code *code, const struct node *node,
+                                const struct index *position) {
+    struct value inside = {0};
+    struct value value = operand(code, node, 0, unpad(code, node->padding, position, &inside));
+    if (!inside.text)
+        return value;
+    return COMPUTE(code, WHERE, inside, value, operand(code, node, 1, index_constant(code, 0)));
+}
+
+/* Where all lanes take the same side, only that side is computed. */
+static struct value compute_concat(struct code *code, const struct node *node,
+                                   const struct index *position) {
+    int64_t sizes[] = {node->concatenation->left, node->concatenation->right};
+    struct division row = index_divide(code, position, sizes[0] + sizes[1]);
+    struct confinement columns[2];
+    const struct index *sides[2];
+    for (int i = 0; i < 2; i++) {
+        columns[i] = index_confine(code, row.remainder, i * sizes[0], sizes[i]);
+        sides[i] = index_scale_add(code, row.quotient, sizes[i], columns[i].result);
+        if (columns[i].tested == columns[i].limited)
+            return operand(code, node, i, sides[i]);
+    }
+    struct value on_left = is_inside(code, columns[0]);
+    if (on_left.lanes > 1) {
+        struct value left = operand(code, node, 0, sides[0]);
+        return COMPUTE(code, WHERE, on_left, left, operand(code, node, 1, sides[1]));
+    }
+    struct value result =
+        value_variable(code, "part", value_number(code, node->dtype, 0), (int)position->lanes);
+    emit(code, "if (%s) {", on_left.text);
+    value_assign(code, result, operand(code, node, 0, sides[0]));
+    emit(code, "} else {");
+    value_assign(code, result, operand(code, node, 1, sides[1]));
+    emit(code, "}");
+    return result;
+}
+
+/* A negative index counts from the end. One out of range fails the job, and reads element 0. */
+static struct value check_index(struct code *code, const struct node *node, struct value given) {
+    struct value zero = value_number(code, GPUFUSE_U64, 0);
+    struct value length =
+        value_parameter(code, GPUFUSE_U64, (union element){.integer = node->gathering->length});
+    struct value forward = value_cast(code, given, GPUFUSE_U64);
+    struct value at = COMPUTE(code, MIN, forward, COMPUTE(code, ADD, forward, length));
+    struct value outside = COMPUTE(code, AT_MOST, length, at);
+    struct value blame = value_parameter(
+        code, GPUFUSE_U32, (union element){.integer = (int64_t)node->origin->index + 1});
+    emit(code, "if (any(%s))\n    atomic_max(%s, %s);", outside.text, code_fault(code), blame.text);
+    return COMPUTE(code, WHERE, outside, zero, at);
+}
+
+static struct value compute_gather(struct code *code, const struct node *node,
+                                   const struct index *position) {
+    const struct gathering *gathering = node->gathering;
+    struct value given = operand(code, node, 1, position);
+    const struct index *chosen = code_recall(code, given.text, gathering);
+    if (!chosen) {
+        struct value at = gathering->checked ? check_index(code, node, given) : given;
+        chosen = variable_of(code, at, gathering->length);
+        code_remember(code, given.text, gathering, chosen);
+    }
+    const struct index *first = index_locate(code, &gathering->layout, position);
+    return operand(code, node, 0, index_scale_add(code, chosen, gathering->stride, first));
+}
+
+static bool is_unstored(const struct code *code, const struct node *node, enum scalar scalar) {
+    return node->primitive == NODE_SCALAR && node->scalar == scalar &&
+           code->group->placements[node->id].buffer == NO_BUFFER;
+}
+
+struct value accumulate(struct code *code, enum scalar scalar, struct value total,
+                        const struct node *node, const struct index *position) {
+    while (is_unstored(code, node, SCALAR_KEEP))
+        node = node->operands[0];
+    if (scalar != SCALAR_ADD || !is_unstored(code, node, SCALAR_MULTIPLY))
+        return value_apply(code, scalar, (struct value[]){evaluate(code, node, position), total});
+    struct value a = operand(code, node, 0, position);
+    return value_multiply_add(code, a, operand(code, node, 1, position), total);
+}
+
+static struct value compute_window(struct code *code, const struct node *node,
+                                   const struct index *position) {
+    int64_t taps = node->window->taps;
+    const struct index *first = index_scale_add(code, position, taps, index_constant(code, 0));
+    struct value total = operand(code, node, 0, first);
+    for (int64_t tap = 1; tap < taps; tap++)
+        total = accumulate(code, node->scalar, total, node->operands[0],
+                           index_offset(code, first, tap));
+    return total;
+}
+
+static struct value compute(struct code *code, const struct node *node,
+                            const struct index *position) {
+    const struct group *group = code->group;
+    if (group_loads(group, node))
+        return buffer_load(code, group->placements[node->id].buffer, position);
+    switch (node->primitive) {
+    case NODE_LITERAL:
+        return literal(code, node, node);
+    case NODE_IOTA:
+        return value_cast(code, index_value(code, position), node->dtype);
+    case NODE_SCALAR:
+        return compute_scalar(code, node, position);
+    case NODE_STORE:
+        return operand(code, node, 0, position);
+    case NODE_VIEW:
+        return operand(code, node, 0,
+                       group->anchor && group_owns(group, node)
+                           ? code->row
+                           : index_locate(code, node->layout, position));
+    case NODE_PAD:
+        return compute_pad(code, node, position);
+    case NODE_CONCAT:
+        return compute_concat(code, node, position);
+    case NODE_GATHER:
+        return compute_gather(code, node, position);
+    case NODE_WINDOW:
+        return compute_window(code, node, position);
+    case NODE_PRODUCTS:
+        return code->products;
+    default:
+        arena_fail(code->arena, GPUFUSE_ERROR_UNSUPPORTED,
+                   "a kernel needs a value that its plan neither stores nor computes");
+    }
+}
+
+static struct value compute_once(struct code *code, const struct node *node,
+                                 const struct index *position) {
+    const struct value *known = code_recall(code, node, position);
+    if (known)
+        return *known;
+    struct value value = compute(code, node, position);
+    value.dtype = node->dtype;
+    supply(code, node, position, value);
+    return value;
+}
+
+/* What other kernels will read as a half type is rounded for this one's use too, so all agree. */
+struct value evaluate(struct code *code, const struct node *node, const struct index *position) {
+    const struct placement *placement = &code->group->placements[node->id];
+    struct value value = compute_once(code, node, position);
+    if (placement->home != code->group || placement->buffer == NO_BUFFER ||
+        !dtype_is_half(node->dtype))
+        return value;
+    if (!code_recall(code, placement, position))
+        remember(code, placement, position, value_cast(code, value, node->dtype));
+    return *(const struct value *)code_recall(code, placement, position);
+}
+
+/* A cast to a half type is left to the store, which rounds the same way. */
+static struct value compute_sink(struct code *code, const struct node *node,
+                                 const struct index *position) {
+    if (node->primitive == NODE_SCALAR && node->scalar == SCALAR_CAST &&
+        dtype_is_half(node->dtype) && dtype_widened(node->operands[0]->dtype) == GPUFUSE_F32 &&
+        !group_loads(code->group, node))
+        return operand(code, node, 0, position);
+    return compute_once(code, node, position);
+}
+
+void sinks_compute(struct code *code, int64_t count, const struct index *position) {
+    for (size_t i = code->group->sink_count; i-- > 0;)
+        if (code->group->sinks[i].node->count == count)
+            compute_sink(code, code->group->sinks[i].node, position);
+}
+
+void sinks_store(struct code *code, int64_t count, const struct index *position) {
+    sinks_compute(code, count, position);
+    for (size_t i = code->group->sink_count; i-- > 0;) {
+        const struct sink *sink = &code->group->sinks[i];
+        if (sink->node->count == count)
+            buffer_store(code, sink->buffer,
+                         sink->scatter ? index_locate(code, sink->scatter, position) : position,
+                         compute_sink(code, sink->node, position));
+    }
+}
+
+static bool pads_with_zero(const struct node *node) {
+    const struct node *filling = node->operands[1];
+    return node->padding->mode != PAD_CONSTANT ||
+           (filling->primitive == NODE_LITERAL && filling->value.integer == 0);
+}
+
+bool locate(struct code *code, const struct node *node, const struct index *position,
+            struct location *location) {
+    *location = (struct location){0};
+    for (; !group_loads(code->group, node); node = node->operands[0]) {
+        if (node->primitive == NODE_VIEW)
+            position = index_locate(code, node->layout, position);
+        else if (node->primitive == NODE_PAD && pads_with_zero(node))
+            position = unpad(code, node->padding, position, &location->inside);
+        else
+            return false;
+    }
+    location->buffer = code->group->placements[node->id].buffer;
+    location->place = buffer_place(code, location->buffer, position);
+    return true;
+}

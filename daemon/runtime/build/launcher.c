@@ -1,0 +1,224 @@
+#include "daemon/runtime/build/launcher.h"
+
+#include "daemon/base/allocate.h"
+
+#define NEVER_SET (UINT64_C(1) << 63) /* neither an offset nor a serial */
+
+/* A first guess, from one compute unit's usual share of bandwidth and arithmetic. */
+static double unit_nanoseconds(const struct device *device, const struct unit *unit) {
+    double units = device->target.compute_units > 0 ? device->target.compute_units : 1;
+    double bytes_each = device->is_cpu ? 5 : 20, work_each = device->is_cpu ? 10 : 400;
+    return 4000 + ((double)unit->bytes_moved / bytes_each + (double)unit->work / work_each) / units;
+}
+
+struct step *step_start(struct runtime *runtime, const struct plan *plan, const struct unit *unit,
+                        const struct schedule *schedule, enum tier tier, enum urgency urgency,
+                        struct origin origin, struct gpufuse_error *error) {
+    struct kernel_set *set = kernel_set_write(plan, unit, schedule, tier, error);
+    if (!set)
+        return NULL;
+    struct step *step = allocate(1, sizeof *step + set->count * sizeof(struct launch), error);
+    if (!step) {
+        kernel_set_free(set);
+        return NULL;
+    }
+    *step = (struct step){.references = 1,
+                          .schedule = *schedule,
+                          .tier = tier,
+                          .set = set,
+                          .scratch_bytes = set->scratch_bytes,
+                          .launch_count = set->count,
+                          .runtime = runtime,
+                          .urgency = urgency,
+                          .origin = origin,
+                          .kind = unit->kind,
+                          .bytes_moved = unit->bytes_moved};
+    for (size_t i = 0; i < set->count; i++) {
+        const struct kernel *kernel = &set->kernels[i];
+        step->launches[i] = (struct launch){
+            .program = program_request(runtime->programs, kernel, urgency, origin, error),
+            .global_size = kernel->global_size,
+            .local_size = kernel->local_size,
+            .guess = unit_nanoseconds(&runtime->device, unit),
+            .pace = 1,
+        };
+        if (!step->launches[i].program) {
+            step_release(step);
+            return NULL;
+        }
+    }
+    return step;
+}
+
+static size_t argument_place(const struct argument *argument) {
+    if (argument->kind == ARGUMENT_SCRATCH)
+        return PLACE_SCRATCH;
+    return argument->kind == ARGUMENT_FAULT ? PLACE_FAULT : PLACE_BUFFERS + argument->buffer;
+}
+
+/* NVIDIA's driver reports 256 for kernels that run with more, so there the launch must tell. */
+static bool launch_fits(const struct launch *launch, const struct device *device,
+                        struct gpufuse_error *error) {
+    size_t most;
+    if (device->target.architecture == ARCHITECTURE_NVIDIA ||
+        clGetKernelWorkGroupInfo(launch->kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof most,
+                                 &most, NULL) != CL_SUCCESS)
+        return true;
+    return launch->local_size <= most ||
+           error_set(error, GPUFUSE_ERROR_LIMIT,
+                     "%s has work-groups of %zu, but the device can run it with %zu at most",
+                     launch->program->name, launch->local_size, most);
+}
+
+static bool launch_finish(struct launch *launch, const struct kernel *kernel,
+                          struct gpufuse_error *error) {
+    launch->slots = allocate(kernel->argument_count, sizeof *launch->slots, error);
+    if (!launch->slots || !program_await(launch->program, error))
+        return false;
+    cl_int status;
+    launch->kernel = clCreateKernel(launch->program->handle, kernel->name, &status);
+    for (cl_uint i = 0; status == CL_SUCCESS && i < kernel->argument_count; i++) {
+        const struct argument *argument = &kernel->arguments[i];
+        if (argument->kind == ARGUMENT_VALUE)
+            status = clSetKernelArg(launch->kernel, i, argument->size, argument->value);
+        else
+            launch->slots[launch->slot_count++] = (struct slot){
+                i, argument->kind == ARGUMENT_OFFSET, argument_place(argument), NEVER_SET};
+    }
+    return driver_check(status, "setting up a kernel", error);
+}
+
+bool step_finish(struct step *step, struct gpufuse_error *error) {
+    for (size_t i = 0; i < step->launch_count; i++)
+        if (!launch_finish(&step->launches[i], &step->set->kernels[i], error) ||
+            !launch_fits(&step->launches[i], &step->runtime->device, error))
+            return false;
+    kernel_set_free(step->set);
+    step->set = NULL;
+    return true;
+}
+
+static bool step_replace(struct step **step, const struct plan *plan, const struct unit *unit,
+                         const struct schedule *schedule, struct gpufuse_error *error) {
+    struct step *old = *step;
+    struct step *new = step_start(old->runtime, plan, unit, schedule, TIER_GENERAL, old->urgency,
+                                  old->origin, error);
+    if (!new)
+        return false;
+    step_release(old);
+    *step = new;
+    return step_finish(new, error);
+}
+
+bool step_finish_or_replace(struct step **step, const struct plan *plan, const struct unit *unit,
+                            struct gpufuse_error *error) {
+    if (step_finish(*step, error))
+        return true;
+    struct schedule usual = schedule_default(plan, unit), others[MAX_CANDIDATES];
+    if ((*step)->tier == TIER_SPECIALISED && step_replace(step, plan, unit, &usual, error))
+        return true;
+    size_t count = schedule_candidates(plan, unit, EFFORT_EXHAUSTIVE, others);
+    for (size_t i = 0; i < count && error->code == GPUFUSE_ERROR_LIMIT; i++)
+        if (others[i].group < (*step)->schedule.group &&
+            step_replace(step, plan, unit, &others[i], error))
+            return true;
+    return false;
+}
+
+void step_release(struct step *step) {
+    if (!step || --step->references > 0)
+        return;
+    for (size_t i = 0; i < step->launch_count; i++) {
+        struct launch *launch = &step->launches[i];
+        if (launch->kernel)
+            clReleaseKernel(launch->kernel);
+        program_release(launch->program);
+        free(launch->slots);
+    }
+    if (step->set)
+        kernel_set_free(step->set);
+    free(step);
+}
+
+void kernel_set_hash(const struct kernel_set *set, bool with_values, struct hasher *hasher) {
+    for (const struct kernel *kernel = set->kernels; kernel < set->kernels + set->count; kernel++) {
+        hasher_add_text(hasher, kernel->source);
+        if (!with_values)
+            continue;
+        hasher_add_number(hasher, kernel->global_size);
+        hasher_add_number(hasher, kernel->local_size);
+        for (size_t i = 0; i < kernel->argument_count; i++)
+            if (kernel->arguments[i].kind == ARGUMENT_VALUE)
+                hasher_add(hasher, kernel->arguments[i].value, kernel->arguments[i].size);
+    }
+}
+
+bool unit_key(const struct device *device, const struct plan *plan, const struct unit *unit,
+              enum tier tier, struct key *key, struct gpufuse_error *error) {
+    struct schedule schedule = schedule_default(plan, unit);
+    struct kernel_set *set = kernel_set_write(plan, unit, &schedule, tier, error);
+    if (!set)
+        return false;
+    struct hasher hasher;
+    device_start_key(device, &hasher, "unit");
+    hasher_add_number(&hasher, plan->graph->reproducible);
+    kernel_set_hash(set, tier == TIER_SPECIALISED, &hasher);
+    *key = hasher_finish(&hasher);
+    kernel_set_free(set);
+    return true;
+}
+
+cl_int launch_set_places(struct launch *launch, const struct place *places) {
+    for (struct slot *slot = launch->slots; slot < launch->slots + launch->slot_count; slot++) {
+        const struct place *place = &places[slot->place];
+        const struct memory *memory = place->memory;
+        uint64_t wanted = slot->is_offset ? (uint64_t)place->offset : memory ? memory->serial : 0;
+        if (slot->last == wanted)
+            continue;
+        cl_mem handle = memory ? memory->handle : NULL;
+        cl_int status =
+            slot->is_offset
+                ? clSetKernelArg(launch->kernel, slot->argument, sizeof wanted, &wanted)
+                : clSetKernelArg(launch->kernel, slot->argument, sizeof handle, &handle);
+        slot->last = status == CL_SUCCESS ? wanted : NEVER_SET;
+        if (status != CL_SUCCESS)
+            return status;
+    }
+    return CL_SUCCESS;
+}
+
+struct routine *routine_create(struct runtime *runtime, struct step *const *steps, size_t count,
+                               struct gpufuse_error *error) {
+    size_t pointers = count;
+    for (size_t i = 0; i < count; i++)
+        pointers += steps[i]->launch_count;
+    struct routine *routine = allocate(1, sizeof *routine + pointers * sizeof(void *), error);
+    if (!routine)
+        return NULL;
+    routine->references = 1;
+    routine->errands = runtime->errands;
+    routine->steps = (struct step **)(routine + 1);
+    routine->launches = (struct launch **)(routine->steps + count);
+    for (size_t i = 0; i < count; i++) {
+        struct step *step = routine->steps[routine->step_count++] = steps[i];
+        step->references++;
+        if (step->scratch_bytes > routine->scratch_bytes)
+            routine->scratch_bytes = step->scratch_bytes;
+        for (size_t j = 0; j < step->launch_count; j++)
+            if (step->launches[j].global_size > 0)
+                routine->launches[routine->launch_count++] = &step->launches[j];
+    }
+    return routine;
+}
+
+static void routine_free(struct task *task) {
+    struct routine *routine = CONTAINER_OF(task, struct routine, freeing);
+    for (size_t i = 0; i < routine->step_count; i++)
+        step_release(routine->steps[i]);
+    free(routine);
+}
+
+void routine_release(struct routine *routine) {
+    if (routine && --routine->references == 0)
+        workers_post(routine->errands, &routine->freeing, routine_free);
+}

@@ -1,0 +1,200 @@
+#include "daemon/runtime/device/device.h"
+
+#include "daemon/base/allocate.h"
+#include "daemon/base/log.h"
+#include "daemon/runtime/device/catalogue.h"
+
+#include <CL/cl_ext.h>
+#include <stdio.h>
+#include <string.h>
+
+#define STATUS(name)                                                                               \
+    { name, #name }
+
+static const char *status_name(cl_int status) {
+    static const struct {
+        cl_int status;
+        const char *name;
+    } names[] = {
+        STATUS(CL_DEVICE_NOT_AVAILABLE),
+        STATUS(CL_MEM_OBJECT_ALLOCATION_FAILURE),
+        STATUS(CL_OUT_OF_RESOURCES),
+        STATUS(CL_OUT_OF_HOST_MEMORY),
+        STATUS(CL_BUILD_PROGRAM_FAILURE),
+        STATUS(CL_MAP_FAILURE),
+        STATUS(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST),
+        STATUS(CL_INVALID_VALUE),
+        STATUS(CL_INVALID_COMMAND_QUEUE),
+        STATUS(CL_INVALID_BINARY),
+        STATUS(CL_INVALID_ARG_SIZE),
+        STATUS(CL_INVALID_KERNEL_ARGS),
+        STATUS(CL_INVALID_WORK_GROUP_SIZE),
+        STATUS(CL_INVALID_BUFFER_SIZE),
+    };
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (names[i].status == status)
+            return names[i].name;
+    return "an error";
+}
+
+bool driver_check(cl_int status, const char *what, struct gpufuse_error *error) {
+    if (status == CL_SUCCESS)
+        return true;
+    bool memory = status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY;
+    return error_set(error, memory ? GPUFUSE_ERROR_MEMORY : GPUFUSE_ERROR_DEVICE,
+                     "%s failed: the driver reports %s (%d)", what, status_name(status), status);
+}
+
+static enum architecture device_architecture(const struct device *device) {
+    static const struct {
+        cl_uint vendor;
+        enum architecture architecture;
+    } vendors[] = {
+        {0x10de, ARCHITECTURE_NVIDIA}, {0x1002, ARCHITECTURE_AMD}, {0x8086, ARCHITECTURE_INTEL}};
+    if (device->is_cpu)
+        return ARCHITECTURE_CPU;
+    for (size_t i = 0; i < sizeof vendors / sizeof *vendors; i++)
+        if (vendors[i].vendor == device_number(device->id, CL_DEVICE_VENDOR_ID))
+            return vendors[i].architecture;
+    if (strstr(device->name, "Mali"))
+        return ARCHITECTURE_MALI;
+    return strstr(device->name, "Adreno") ? ARCHITECTURE_ADRENO : ARCHITECTURE_OTHER;
+}
+
+static int device_group_limit(cl_device_id id) {
+    size_t sizes[16] = {1};
+    clGetDeviceInfo(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL);
+    size_t total = device_number(id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    return (int)(sizes[0] < total ? sizes[0] : total);
+}
+
+static void device_read_target(struct device *device) {
+    cl_device_id id = device->id;
+    struct target *target = &device->target;
+    *target = (struct target){
+        .architecture = device_architecture(device),
+        .compute_units = (int)device_number(id, CL_DEVICE_MAX_COMPUTE_UNITS),
+        .max_group_size = device_group_limit(id),
+        .local_bytes = device_number(id, CL_DEVICE_LOCAL_MEM_SIZE),
+        .argument_bytes = device_number(id, CL_DEVICE_MAX_PARAMETER_SIZE),
+        .max_buffer_bytes = device_number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+        .has_f64 = device_has_extension(id, "cl_khr_fp64"),
+        .has_subgroups = device_has_extension(id, "cl_khr_subgroups"),
+    };
+    /* Other drivers for NVIDIA's hardware lack this extension, and take no inline PTX either. */
+    if (device_has_extension(id, "cl_nv_device_attribute_query"))
+        target->sm = (int)(10 * device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
+                           device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV));
+    else if (target->architecture == ARCHITECTURE_NVIDIA)
+        target->architecture = ARCHITECTURE_OTHER;
+    target_choose_matrix_step(target);
+}
+
+#define AT_MOST(limit, other) ((limit) = (other) < (limit) ? (other) : (limit))
+
+static bool device_imitate(struct device *device, const char *name, struct gpufuse_error *error) {
+    struct target named, *own = &device->target;
+    if (!target_named(name, &named, error))
+        return false;
+    if (named.architecture == ARCHITECTURE_NVIDIA && named.sm > own->sm)
+        return error_set(error, GPUFUSE_ERROR_UNSUPPORTED, "%s cannot run kernels for %s",
+                         device->name, name);
+    AT_MOST(named.max_group_size, own->max_group_size);
+    AT_MOST(named.local_bytes, own->local_bytes);
+    AT_MOST(named.argument_bytes, own->argument_bytes);
+    AT_MOST(named.tile_bytes, own->tile_bytes);
+    AT_MOST(named.matrix, own->matrix);
+    named.max_buffer_bytes = own->max_buffer_bytes;
+    named.has_f64 = own->has_f64;
+    named.has_subgroups = own->has_subgroups;
+    *own = named;
+    return true;
+}
+
+static void device_choose_options(struct device *device) {
+    char version[128];
+    device_text(device->id, CL_DEVICE_VERSION, version, sizeof version);
+    const char *standard = strncmp(version, "OpenCL 2", 8) == 0 ? "2.0" : "3.0";
+    uint64_t arithmetic = device_number(device->id, CL_DEVICE_SINGLE_FP_CONFIG);
+    snprintf(device->options, sizeof device->options, "-cl-std=CL%s%s",
+             device->target.has_subgroups ? standard : "1.2",
+             arithmetic & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
+                 ? " -cl-fp32-correctly-rounded-divide-sqrt"
+                 : "");
+}
+
+static void device_describe(struct device *device) {
+    char version[128], platform_version[256] = "";
+    device_text(device->id, CL_DEVICE_NAME, device->name, sizeof device->name);
+    device_text(device->id, CL_DRIVER_VERSION, version, sizeof version);
+    clGetPlatformInfo(device->platform, CL_PLATFORM_VERSION, sizeof platform_version,
+                      platform_version, NULL);
+    snprintf(device->driver, sizeof device->driver, "%s, %s", version, platform_version);
+    uint64_t type = device_number(device->id, CL_DEVICE_TYPE);
+    device->is_cpu = (type & CL_DEVICE_TYPE_CPU) && !(type & CL_DEVICE_TYPE_GPU);
+    device->is_simulator = strstr(device->name, "Oclgrind") != NULL;
+    device->memory_bytes = device_number(device->id, CL_DEVICE_GLOBAL_MEM_SIZE);
+    device->cache_bytes = device_number(device->id, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);
+}
+
+/* A driver may keep a copy of a CL_MEM_USE_HOST_PTR buffer, so try whether this one does. */
+static bool device_works_in_place(const struct device *device) {
+    _Alignas(4096) cl_uint words[1024] = {0};
+    cl_command_queue queue = clCreateCommandQueue(device->context, device->id, 0, NULL);
+    if (!queue)
+        return false;
+    cl_mem buffer = clCreateBuffer(device->context, CL_MEM_USE_HOST_PTR, sizeof words, words, NULL);
+    bool in_place = buffer != NULL;
+    for (cl_uint round = 1; in_place && round <= 2; round++) {
+        words[0] = round;
+        cl_int status = clEnqueueCopyBuffer(queue, buffer, buffer, 0, 4, 4, 0, NULL, NULL);
+        in_place = clFinish(queue) == CL_SUCCESS && status == CL_SUCCESS && words[1] == round;
+    }
+    if (buffer)
+        clReleaseMemObject(buffer);
+    clReleaseCommandQueue(queue);
+    return in_place;
+}
+
+static void CL_CALLBACK driver_speaks(const char *message, const void *detail, size_t size,
+                                      void *context) {
+    (void)detail, (void)size, (void)context;
+    log_write(LOG_WARNING, "the driver says: %s", message);
+}
+
+bool device_open(struct device *device, const char *selector, const char *target,
+                 struct gpufuse_error *error) {
+    /* Left alone, PoCL compiles each kernel a second time at its first launch, holding up every
+     * client's jobs while it does. */
+    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
+    if (!catalogue_select(selector, &device->platform, &device->id, error))
+        return false;
+    device_describe(device);
+    device_read_target(device);
+    if (target && !device_imitate(device, target, error))
+        return false;
+    device->target.has_subgroups &= device->target.architecture != ARCHITECTURE_CPU;
+    device_choose_options(device);
+
+    cl_int status;
+    cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
+                                          (cl_context_properties)device->platform, 0};
+    device->context = clCreateContext(properties, 1, &device->id, driver_speaks, NULL, &status);
+    if (!driver_check(status, "opening the device", error))
+        return false;
+    device->shares_memory = device->is_cpu && device->target.architecture == ARCHITECTURE_CPU &&
+                            device_works_in_place(device);
+    return true;
+}
+
+void device_close(struct device *device) {
+    if (device->context)
+        clReleaseContext(device->context);
+}
+
+void device_start_key(const struct device *device, struct hasher *hasher, const char *purpose) {
+    hasher_start(hasher, purpose);
+    hasher_add_text(hasher, device->name);
+    hasher_add_text(hasher, device->driver);
+    hasher_add_text(hasher, device->options);
+}

@@ -1,0 +1,153 @@
+#include "daemon/runtime/dispatch/command.h"
+
+#include <math.h>
+
+/* Slices are whole multiples of these, so that each fills the device or moves whole pages. */
+#define SLICE_GROUPS_PER_UNIT 8
+#define SLICE_BYTES 65536
+
+static struct memory *job_fault_memory(const struct job *job) {
+    return job->places ? job->places[PLACE_FAULT].memory : NULL;
+}
+
+static size_t job_launch_count(const struct job *job) {
+    return job->routine ? job->routine->launch_count : 0;
+}
+
+size_t job_command_count(const struct job *job) {
+    return job->before_count + job_launch_count(job) + job->after_count +
+           (job_fault_memory(job) ? 2 : 0);
+}
+
+bool job_is_empty(const struct job *job) {
+    return job_command_count(job) == 0;
+}
+
+struct command job_command(const struct job *job, size_t index) {
+    struct memory *fault = job_fault_memory(job);
+    if (fault && index-- == 0)
+        return (struct command){.transfer = {TRANSFER_CLEAR, fault, .bytes = sizeof job->fault}};
+    if (index < job->before_count)
+        return (struct command){.transfer = job->before[index]};
+    index -= job->before_count;
+    if (index < job_launch_count(job))
+        return (struct command){.launch = job->routine->launches[index]};
+    index -= job_launch_count(job);
+    if (index < job->after_count)
+        return (struct command){.transfer = job->after[index]};
+    return (struct command){.transfer = {TRANSFER_DOWNLOAD, fault, .bytes = sizeof job->fault},
+                            .reads_fault = true};
+}
+
+uint64_t command_size(const struct command *command) {
+    const struct launch *launch = command->launch;
+    return launch ? launch->global_size / launch->local_size : command->transfer.bytes;
+}
+
+double command_guess(const struct command *command, const struct device *device) {
+    if (command->launch)
+        return command->launch->guess;
+    const struct transfer *transfer = &command->transfer;
+    double bytes_each_nanosecond = 8;
+    if (!device->is_cpu && (transfer->kind == TRANSFER_COPY || transfer->kind == TRANSFER_CLEAR))
+        bytes_each_nanosecond = 10.0 * (device->target.compute_units + 1);
+    else if (!device->is_cpu && transfer->pinned)
+        bytes_each_nanosecond = 50;
+    return 4000 + (double)transfer->bytes / bytes_each_nanosecond;
+}
+
+double command_pace(const struct command *command) {
+    return command->launch ? command->launch->pace : 1;
+}
+
+double command_estimate(const struct command *command, const struct device *device) {
+    return command_guess(command, device) * command_pace(command);
+}
+
+bool command_is_unproven(const struct command *command) {
+    return command->launch && !command->launch->proven;
+}
+
+static double job_sum(const struct job *job, const struct device *device,
+                      double (*time_of)(const struct command *, const struct device *)) {
+    double total = 0;
+    for (size_t i = 0, count = job_command_count(job); i < count; i++) {
+        struct command command = job_command(job, i);
+        total += time_of(&command, device);
+    }
+    return total;
+}
+
+double job_guess(const struct job *job, const struct device *device) {
+    return job_sum(job, device, command_guess);
+}
+
+double job_estimate(const struct job *job, const struct device *device) {
+    return job_sum(job, device, command_estimate);
+}
+
+/* A launch's pace falls quickly and rises with caution, since any one sighting may be late. */
+void job_learn(const struct job *job, size_t first, size_t last, double seen) {
+    for (size_t i = first; i <= last; i++) {
+        struct launch *launch = job_command(job, i).launch;
+        if (launch)
+            launch->pace = fmax((launch->pace + fmin(seen, 4 * launch->pace)) / 2, 0.02);
+    }
+}
+
+uint64_t command_piece(const struct command *command, const struct device *device, uint64_t done,
+                       int64_t slice) {
+    uint64_t size = command_size(command), left = size - done;
+    double slices = round(command_estimate(command, device) / (double)slice);
+    if (slices < 2)
+        return left;
+    uint64_t grain = SLICE_BYTES;
+    if (command->launch)
+        grain =
+            (uint64_t)device->target.compute_units * (device->is_cpu ? 2 : SLICE_GROUPS_PER_UNIT);
+    uint64_t piece = ((uint64_t)((double)size / slices) / grain + 1) * grain;
+    return piece < left ? piece : left;
+}
+
+static cl_int transfer_enqueue(cl_command_queue queue, const struct transfer *transfer,
+                               uint64_t done, uint64_t bytes, cl_event *event) {
+    static const cl_uint zeros[4] = {0};
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes a launch for NULL */
+    cl_mem handle = transfer->memory->handle;
+    size_t offset = transfer->offset + done;
+    switch (transfer->kind) {
+    case TRANSFER_UPLOAD:
+        return clEnqueueWriteBuffer(queue, handle, CL_FALSE, offset, bytes,
+                                    (char *)transfer->host + done, 0, NULL, event);
+    case TRANSFER_DOWNLOAD:
+        return clEnqueueReadBuffer(queue, handle, CL_FALSE, offset, bytes,
+                                   (char *)transfer->host + done, 0, NULL, event);
+    case TRANSFER_COPY:
+        return clEnqueueCopyBuffer(queue, transfer->source->handle, handle,
+                                   transfer->source_offset + done, offset, bytes, 0, NULL, event);
+    default: {
+        size_t pattern = sizeof zeros;
+        while ((offset | bytes) % pattern != 0)
+            pattern /= 2;
+        return clEnqueueFillBuffer(queue, handle, zeros, pattern, offset, bytes, 0, NULL, event);
+    }
+    }
+}
+
+static cl_int launch_enqueue(cl_command_queue queue, struct launch *launch,
+                             const struct place *places, uint64_t done, uint64_t groups,
+                             cl_event *event) {
+    cl_int status = launch_set_places(launch, places);
+    size_t offset = done * launch->local_size, size = groups * launch->local_size;
+    if (status != CL_SUCCESS)
+        return status;
+    return clEnqueueNDRangeKernel(queue, launch->kernel, 1, done ? &offset : NULL, &size,
+                                  &launch->local_size, 0, NULL, event);
+}
+
+cl_int command_enqueue(const struct command *command, cl_command_queue queue,
+                       const struct place *places, uint64_t done, uint64_t piece, cl_event *event) {
+    if (command->launch)
+        return launch_enqueue(queue, command->launch, places, done, piece, event);
+    return transfer_enqueue(queue, &command->transfer, done, piece, event);
+}

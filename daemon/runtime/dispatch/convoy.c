@@ -1,0 +1,221 @@
+#include "daemon/runtime/dispatch/convoy.h"
+
+#include "daemon/base/allocate.h"
+
+#include <string.h>
+
+#define JOB_BYTES (64 * KIB) /* each way; more would take longer to copy than the calls save */
+#define HALF_BYTES (CONVOY_JOBS * JOB_BYTES)
+#define HATCH_BYTES (64 * KIB)         /* both ways together */
+#define LONGEST_TIME (1 * MILLISECOND) /* that others may have to wait for one convoy */
+#define ALIGNMENT 256
+#define CACHE_LINE 64
+#define SERIAL (UINT64_C(1) << 62) /* which the allocator never reaches */
+
+bool convoy_open(struct convoy *convoy, struct lane *lane, struct gpufuse_error *error) {
+    const struct device *device = &lane->runtime->device;
+    cl_int status;
+    convoy->lane = lane;
+    convoy->memory.serial = SERIAL;
+    convoy->memory.handle = clCreateBuffer(device->context, 0, 2 * HALF_BYTES, NULL, &status);
+    if (!driver_check(status, "allocating device memory", error) ||
+        !pin_create(device, lane->queue, NULL, 2 * HALF_BYTES, &convoy->pin, error) ||
+        !pin_create_for_kernels(device, lane->queue, HATCH_BYTES, &convoy->hatch, error))
+        return false;
+    convoy->hatch_memory = (struct memory){.handle = convoy->hatch.buffer, .serial = SERIAL + 1};
+    return true;
+}
+
+void convoy_close(struct convoy *convoy) {
+    if (!convoy->memory.handle)
+        return;
+    pin_free(convoy->lane->queue, &convoy->hatch);
+    pin_free(convoy->lane->queue, &convoy->pin);
+    clReleaseMemObject(convoy->memory.handle);
+}
+
+/* A transfer keeps its offset, and so its alignment. */
+static uint64_t transfer_room(const struct transfer *transfer) {
+    return (transfer->offset + transfer->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
+
+static uint64_t transfers_room(const struct transfer *transfers, size_t count) {
+    uint64_t room = 0;
+    for (size_t i = 0; i < count; i++)
+        room += transfer_room(&transfers[i]);
+    return room;
+}
+
+/* Each read of the hatch crosses the bus. A small map makes few, and all at once. */
+static bool job_suits_hatch(const struct job *job) {
+    const struct routine *routine = job->routine;
+    uint64_t room = transfers_room(job->before, job->before_count) +
+                    transfers_room(job->after, job->after_count);
+    return room > 0 && room <= HATCH_BYTES && routine->step_count == 1 &&
+           routine->steps[0]->kind == UNIT_MAP && routine->steps[0]->bytes_moved <= 2 * HATCH_BYTES;
+}
+
+/* A stream's second job may not upload: that might be what its first has yet to download. A small
+ * map's counts are trusted over its timings, which a busy host can stretch. */
+bool convoy_accepts(const struct convoy *convoy, const struct job *job) {
+    const struct runtime *runtime = convoy->lane->runtime;
+    const atomic_bool *abandoned = job->stream->abandoned;
+    if (convoy->count == CONVOY_JOBS || convoy->estimate >= LONGEST_TIME)
+        return false;
+    if (!job->movable || job_is_empty(job) || job->places[PLACE_FAULT].memory || job->command > 0 ||
+        job->progress > 0 || job->error.code != GPUFUSE_OK || (abandoned && *abandoned) ||
+        runtime->trace.active || (job->before_count > 0 && job->stream->batch_count > 0) ||
+        transfers_room(job->before, job->before_count) > JOB_BYTES ||
+        transfers_room(job->after, job->after_count) > JOB_BYTES)
+        return false;
+    for (size_t i = 0; i < job->routine->launch_count; i++)
+        if (!job->routine->launches[i]->proven)
+            return false;
+    return job_estimate(job, &runtime->device) < BRIEF_TIME ||
+           (job_suits_hatch(job) && job_guess(job, &runtime->device) < BRIEF_TIME);
+}
+
+int64_t convoy_add(struct convoy *convoy, struct job *job) {
+    int64_t estimate = (int64_t)job_estimate(job, &convoy->lane->runtime->device);
+    job->enqueued = true;
+    convoy->jobs[convoy->count] = job;
+    convoy->estimates[convoy->count++] = estimate;
+    convoy->estimate += estimate;
+    return estimate;
+}
+
+/* Gives the transfers room at the end of `whole`, and points the kernels there. */
+static void transfers_stow(const struct transfer *transfers, size_t count, struct transfer *whole) {
+    for (const struct transfer *each = transfers; each < transfers + count; each++) {
+        if (each->kind == TRANSFER_UPLOAD)
+            memcpy((char *)whole->host + whole->bytes + each->offset, each->host, each->bytes);
+        if (each->place) {
+            each->place->memory = whole->memory;
+            each->place->offset += (int64_t)((whole->offset + whole->bytes) / each->element_size);
+        }
+        whole->bytes += transfer_room(each);
+    }
+}
+
+/* What a failed job has not written is someone else's, so it gets nothing. */
+static void convoy_unload(const struct convoy *convoy, const char *from) {
+    for (size_t i = 0; i < convoy->count; i++) {
+        const struct job *job = convoy->jobs[i];
+        for (const struct transfer *each = job->after; each < job->after + job->after_count;
+             each++) {
+            if (job->error.code == GPUFUSE_OK)
+                memcpy(each->host, from + each->offset, each->bytes);
+            from += transfer_room(each);
+        }
+    }
+}
+
+static cl_int convoy_enqueue(const struct convoy *convoy, struct command command,
+                             const struct place *places) {
+    uint64_t size = command_size(&command);
+    return size ? command_enqueue(&command, convoy->lane->queue, places, 0, size, NULL)
+                : CL_SUCCESS;
+}
+
+static void convoy_enqueue_job(const struct convoy *convoy, struct job *job, bool with_transfers) {
+    for (size_t i = 0; i < job_command_count(job) && job->error.code == GPUFUSE_OK; i++) {
+        struct command command = job_command(job, i);
+        cl_int status = command.launch || with_transfers
+                            ? convoy_enqueue(convoy, command, job->places)
+                            : CL_SUCCESS;
+        if (status != CL_SUCCESS)
+            lane_fail(convoy->lane, job, status, "starting a kernel or copy");
+    }
+}
+
+/* `status` is that of the calls that all the jobs depend on. */
+static void convoy_await(const struct convoy *convoy, cl_int status) {
+    if (status == CL_SUCCESS)
+        status = clFinish(convoy->lane->queue);
+    for (size_t i = 0; i < convoy->count && status != CL_SUCCESS; i++)
+        lane_fail(convoy->lane, convoy->jobs[i], status, "running a kernel or copy");
+}
+
+static void convoy_drive_together(struct convoy *convoy) {
+    char *host = convoy->pin.pointer;
+    struct transfer up = {TRANSFER_UPLOAD, &convoy->memory, .host = host};
+    struct transfer down = {TRANSFER_DOWNLOAD, &convoy->memory, HALF_BYTES,
+                            .host = host + HALF_BYTES};
+    for (size_t i = 0; i < convoy->count; i++) {
+        transfers_stow(convoy->jobs[i]->before, convoy->jobs[i]->before_count, &up);
+        transfers_stow(convoy->jobs[i]->after, convoy->jobs[i]->after_count, &down);
+    }
+    cl_int status = convoy_enqueue(convoy, (struct command){.transfer = up}, NULL);
+    for (size_t i = 0; i < convoy->count && status == CL_SUCCESS; i++)
+        convoy_enqueue_job(convoy, convoy->jobs[i], false);
+    if (status == CL_SUCCESS)
+        status = convoy_enqueue(convoy, (struct command){.transfer = down}, NULL);
+    convoy_await(convoy, status);
+    convoy_unload(convoy, down.host);
+}
+
+/* Rewrites a byte of each line as it is. That takes the lines from the client's cache now, while
+ * the kernel runs, and not when the results come. */
+static void job_claim_outputs(const struct job *job) {
+    for (const struct transfer *each = job->after; each < job->after + job->after_count; each++) {
+        volatile char *bytes = each->host;
+        for (uint64_t i = 0; i < each->bytes; i += CACHE_LINE)
+            bytes[i] = bytes[i];
+    }
+}
+
+static void convoy_drive_through_hatch(struct convoy *convoy, struct job *job) {
+    cl_command_queue queue = convoy->lane->queue;
+    struct transfer whole = {.memory = &convoy->hatch_memory, .host = convoy->hatch.pointer};
+    transfers_stow(job->before, job->before_count, &whole);
+    uint64_t outputs = whole.bytes;
+    transfers_stow(job->after, job->after_count, &whole);
+    cl_int status = pin_unmap(queue, &convoy->hatch);
+    if (status == CL_SUCCESS) {
+        convoy_enqueue_job(convoy, job, false);
+        status = pin_map(queue, &convoy->hatch);
+        job_claim_outputs(job);
+    }
+    convoy_await(convoy, status);
+    if (status == CL_SUCCESS)
+        convoy_unload(convoy, (char *)convoy->hatch.pointer + outputs);
+}
+
+/* A hatch that the driver has once refused to map stays shut. */
+static void convoy_drive(struct convoy *convoy) {
+    struct job *first = convoy->jobs[0];
+    if (convoy->count > 1) {
+        convoy_drive_together(convoy);
+    } else if (convoy->hatch.pointer && job_suits_hatch(first)) {
+        convoy_drive_through_hatch(convoy, first);
+    } else {
+        convoy_enqueue_job(convoy, first, true);
+        convoy_await(convoy, CL_SUCCESS);
+    }
+}
+
+/* The time is shared out as the estimates are. */
+static void convoy_account(const struct convoy *convoy, int64_t elapsed) {
+    const struct device *device = &convoy->lane->runtime->device;
+    double total = 1 + (double)convoy->estimate;
+    for (size_t i = 0; i < convoy->count; i++) {
+        struct job *job = convoy->jobs[i];
+        job->device_time = (int64_t)((double)elapsed * (double)convoy->estimates[i] / total);
+        job_learn(job, 0, job_command_count(job) - 1,
+                  (double)job->device_time / job_guess(job, device));
+    }
+}
+
+size_t convoy_run(struct convoy *convoy) {
+    size_t count = convoy->count;
+    if (count == 0)
+        return 0;
+    int64_t start = clock_now();
+    watch_start(convoy->lane->watch, NULL);
+    convoy_drive(convoy);
+    watch_stop(convoy->lane->watch);
+    convoy_account(convoy, clock_now() - start);
+    convoy->count = 0;
+    convoy->estimate = 0;
+    return count;
+}

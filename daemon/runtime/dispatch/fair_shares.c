@@ -1,0 +1,102 @@
+#include "daemon/runtime/dispatch/fair_shares.h"
+
+#include "daemon/base/clock.h"
+#include "daemon/runtime/dispatch/command.h"
+#include "proto/error.h"
+
+#define HEAD_START (2 * MILLISECOND) /* that a stream keeps over others by having been idle */
+
+void turns_add(struct turns *turns, struct job *job) {
+    struct stream *stream = job->stream;
+    if (!stream->active) {
+        struct share *share = stream->share;
+        share->time = later(share->time, turns->floor - HEAD_START);
+        stream->time = later(stream->time, share->floors[stream->priority] - HEAD_START);
+        stream->active = true;
+        list_init(&stream->jobs);
+        list_append(&turns->streams, &stream->link);
+    }
+    list_append(&stream->jobs, &job->link);
+    stream->next = stream->next ? stream->next : job;
+}
+
+bool job_is_over(struct job *job) {
+    const atomic_bool *abandoned = job->stream->abandoned;
+    bool dropped = job->state == JOB_WITHDRAWN || (abandoned && *abandoned);
+    if (dropped && !job->enqueued && job->error.code == GPUFUSE_OK)
+        error_set(&job->error, GPUFUSE_ERROR_CANCELLED, "the job was cancelled");
+    return job->enqueued || job->error.code != GPUFUSE_OK;
+}
+
+bool job_begin(struct job *job) {
+    enum job_state waiting = JOB_WAITING;
+    return atomic_compare_exchange_strong(&job->state, &waiting, JOB_STARTED);
+}
+
+void stream_settle(struct stream *stream) {
+    for (struct job *job; (job = stream->next);) {
+        if (job_is_empty(job) && job_begin(job))
+            job->enqueued = true;
+        if (!job_is_over(job))
+            break;
+        bool last = job->link.next == &stream->jobs;
+        stream->next = last ? NULL : CONTAINER_OF(job->link.next, struct job, link);
+    }
+    for (bool more = true; more;) {
+        struct job *job = CONTAINER_OF(stream->jobs.next, struct job, link);
+        if (job == stream->next || job->batch_count > 0)
+            return;
+        list_remove(&job->link);
+        more = stream->active = !list_is_empty(&stream->jobs);
+        if (!more)
+            list_remove(&stream->link);
+        job->finish(job);
+    }
+}
+
+static bool stream_precedes(const struct stream *a, const struct stream *b) {
+    if ((a->kind == STREAM_BACKGROUND) != (b->kind == STREAM_BACKGROUND))
+        return b->kind == STREAM_BACKGROUND;
+    if (a->share != b->share)
+        return a->share->time < b->share->time;
+    return a->priority != b->priority ? a->priority > b->priority : a->time < b->time;
+}
+
+struct stream *stream_better(struct stream *best, struct stream *stream) {
+    return stream->next && (!best || stream_precedes(stream, best)) ? stream : best;
+}
+
+struct stream *turns_choose(struct turns *turns) {
+    struct stream *best = NULL;
+    LIST_EACH(link, &turns->streams)
+    best = stream_better(best, CONTAINER_OF(link, struct stream, link));
+    return best;
+}
+
+size_t turns_shortlist(struct turns *turns, struct stream **best, size_t most) {
+    size_t count = 0;
+    LIST_EACH(link, &turns->streams) {
+        struct stream *stream = CONTAINER_OF(link, struct stream, link);
+        if (!stream->next || (count == most && !stream_precedes(stream, best[count - 1])))
+            continue;
+        size_t place = count < most ? count++ : count - 1;
+        for (; place > 0 && stream_precedes(stream, best[place - 1]); place--)
+            best[place] = best[place - 1];
+        best[place] = stream;
+    }
+    return count;
+}
+
+void stream_charge(struct stream *stream, int64_t time) {
+    stream->time += time;
+    stream->share->time += stream->kind == STREAM_BACKGROUND ? 0 : time;
+}
+
+void turns_serve(struct turns *turns, struct stream *stream, int64_t estimate) {
+    int64_t *floor = &stream->share->floors[stream->priority];
+    if (stream->kind != STREAM_BACKGROUND) {
+        turns->floor = later(turns->floor, stream->share->time);
+        *floor = later(*floor, stream->time);
+    }
+    stream_charge(stream, estimate);
+}

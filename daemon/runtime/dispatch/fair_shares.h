@@ -1,0 +1,32 @@
+/* Whose turn it is. Users and streams count the device time that they have had, and the least goes
+ * first: among users, then by priority, then among one user's streams. For the device thread alone.
+ */
+#pragma once
+
+#include "daemon/runtime/dispatch/job.h"
+
+struct turns {
+    struct list streams; /* those that have jobs */
+    int64_t floor;       /* the `time` of the share last served */
+};
+
+void turns_add(struct turns *turns, struct job *job);
+
+/* NULL if no stream has more to enqueue. */
+struct stream *turns_choose(struct turns *turns);
+/* The `most` that come first, in one pass however many there are. Returns how many it found. */
+size_t turns_shortlist(struct turns *turns, struct stream **best, size_t most);
+/* `stream` if it waits and comes before `best`, which may be NULL. */
+struct stream *stream_better(struct stream *best, struct stream *stream);
+
+/* A turn is charged by its estimate, and corrected once its time is known. */
+void turns_serve(struct turns *turns, struct stream *stream, int64_t estimate);
+void stream_charge(struct stream *stream, int64_t time);
+
+/* False if it had begun already, or was withdrawn. */
+bool job_begin(struct job *job);
+/* Whether it has no more to enqueue: it is all on the device, or has failed or been dropped. */
+bool job_is_over(struct job *job);
+/* Moves past jobs that have no more to enqueue, and finishes those that have ended. The stream's
+ * owner may free it as soon as the last one has. */
+void stream_settle(struct stream *stream);

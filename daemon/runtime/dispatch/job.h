@@ -1,0 +1,82 @@
+/* What the device thread is asked to do. A job is some transfers, a routine, and more transfers; a
+ * stream is jobs that take effect in order. A job borrows everything that it points to. */
+#pragma once
+
+#include "daemon/runtime/build/launcher.h"
+
+enum priority { PRIORITY_LOW, PRIORITY_NORMAL, PRIORITY_HIGH, PRIORITY_COUNT };
+
+/* A user's claim on the device. It starts as zeros, and is the device thread's. */
+struct share {
+    int64_t time;
+    int64_t floors[PRIORITY_COUNT]; /* the `time` of the stream last served at each priority */
+};
+
+enum stream_kind {
+    STREAM_CLIENT,
+    STREAM_CHORES,     /* work that a user's jobs wait for: clearing, uploading, preparing */
+    STREAM_BACKGROUND, /* runs only while no other stream has work */
+};
+
+struct stream {
+    enum stream_kind kind;
+    enum priority priority;
+    struct share *share;
+    struct origin origin;
+    const atomic_bool *abandoned; /* once true, jobs stop at their next slice; may be NULL */
+
+    /* The device thread's; zeros to begin with. */
+    struct list link, jobs;
+    bool active;
+    struct job *next; /* the first job that has more to enqueue */
+    struct lane *lane;
+    size_t batch_count;
+    int64_t time;
+};
+
+enum transfer_kind { TRANSFER_UPLOAD, TRANSFER_DOWNLOAD, TRANSFER_COPY, TRANSFER_CLEAR };
+
+/* In bytes, and never of none. */
+struct transfer {
+    enum transfer_kind kind;
+    struct memory *memory;
+    uint64_t offset, bytes;
+    void *host; /* of an upload or a download */
+    bool pinned;
+    struct memory *source; /* of a copy */
+    uint64_t source_offset;
+    struct place *place; /* where a `movable` job's kernels find these bytes; NULL if they do not */
+    size_t element_size; /* of that place */
+};
+
+enum job_state { JOB_WAITING, JOB_STARTED, JOB_WITHDRAWN };
+
+struct job {
+    struct stream *stream;
+    const struct transfer *before, *after;
+    size_t before_count, after_count;
+    struct routine *routine;    /* may be NULL */
+    const struct place *places; /* if PLACE_FAULT has memory, the word is cleared and read back */
+    bool movable;               /* its transfers could as well go through other memory */
+    bool timed;                 /* by the device's clock; its stream must have no other job */
+    void (*finish)(struct job *job); /* called on the device thread, in the stream's order */
+    _Atomic enum job_state state;
+
+    /* The outcome. `error.code` must be GPUFUSE_OK to begin with. */
+    uint32_t fault;
+    int64_t device_time; /* if `timed`, that of the routine alone */
+    struct gpufuse_error error;
+
+    /* The device thread's; zeros to begin with. */
+    struct list link;
+    int64_t submitted;
+    size_t command, batch_count;
+    uint64_t progress; /* through the command, in bytes or work-groups */
+    bool enqueued, is_short;
+};
+
+/* Takes back a job that has not started. It still finishes in its turn, having done nothing. */
+static inline bool job_withdraw(struct job *job) {
+    enum job_state waiting = JOB_WAITING;
+    return atomic_compare_exchange_strong(&job->state, &waiting, JOB_WITHDRAWN);
+}

@@ -1,0 +1,429 @@
+#include "daemon/runtime/dispatch/scheduler.h"
+
+#include "daemon/base/allocate.h"
+#include "daemon/base/clock.h"
+#include "daemon/runtime/dispatch/convoy.h"
+#include "daemon/runtime/dispatch/fair_shares.h"
+
+#include <semaphore.h>
+
+#define MAX_LANES 4
+#define ROUND_BATCHES 8 /* enqueued between one flush and the next, at most */
+
+#define WINDOW (1 * MILLISECOND)    /* of work in flight, beyond two batches */
+#define SHORT_JOB (4 * MILLISECOND) /* worth polling for */
+#define QUIET (2 * MILLISECOND)     /* before the background gets a turn */
+#define CONTENTION (1 * SECOND)     /* for which slices stay short after two clients met */
+
+#define SHORTEST_NAP (20 * MICROSECOND)
+#define LONGEST_NAP (1 * MILLISECOND)
+#define CALLBACK_PATIENCE (20 * MILLISECOND) /* a failing driver may never call back */
+
+struct scheduler {
+    struct runtime *runtime;
+    pthread_t thread;
+    bool started;
+
+    pthread_mutex_t lock;
+    pthread_cond_t woken;
+    struct list inbox;
+    atomic_bool has_news, awaits_short_job;
+    bool stopping, is_asked, has_withdrawals;
+    size_t callbacks; /* that the driver has yet to make */
+
+    /* The device thread's. */
+    struct lane lanes[MAX_LANES + 1]; /* the one after `lane_count` is for timed jobs */
+    size_t lane_count;
+    struct convoy convoy;
+    struct turns turns;
+    size_t batch_count;
+    int64_t in_flight; /* estimated nanoseconds */
+    uint64_t last_connection;
+    int64_t last_client_turn, last_progress, last_end, last_foreground, contended_until;
+};
+
+/* Taking jobs in, and handing them back */
+
+/* False once the thread should end. */
+static bool scheduler_take_news(struct scheduler *scheduler) {
+    struct list jobs;
+    list_init(&jobs);
+    pthread_mutex_lock(&scheduler->lock);
+    bool stopping = scheduler->stopping, has_withdrawals = scheduler->has_withdrawals;
+    scheduler->has_news = scheduler->is_asked = scheduler->has_withdrawals = false;
+    list_move(&jobs, &scheduler->inbox);
+    pthread_mutex_unlock(&scheduler->lock);
+    for (struct list *link; (link = list_take(&jobs));) {
+        struct job *job = CONTAINER_OF(link, struct job, link);
+        turns_add(&scheduler->turns, job);
+        stream_settle(job->stream);
+    }
+    if (has_withdrawals) {
+        LIST_EACH(link, &scheduler->turns.streams)
+        stream_settle(CONTAINER_OF(link, struct stream, link));
+    }
+    return !stopping;
+}
+
+/* A batch of the stream's next job has gone to the device. */
+static void scheduler_count_turn(struct scheduler *scheduler, struct stream *stream,
+                                 int64_t estimate) {
+    turns_serve(&scheduler->turns, stream, estimate);
+    scheduler->in_flight += estimate;
+    scheduler->batch_count++;
+    stream->batch_count++;
+    stream->next->batch_count++;
+}
+
+static void scheduler_count_end(struct scheduler *scheduler, struct job *job, int64_t estimate,
+                                int64_t elapsed) {
+    stream_charge(job->stream, elapsed - estimate);
+    scheduler->in_flight -= estimate;
+    scheduler->batch_count--;
+    job->stream->batch_count--;
+    job->batch_count--;
+}
+
+/* Lanes overlap, so each stretch of busy time is charged once: to the batch whose end closes it. */
+static void scheduler_retire(struct scheduler *scheduler, struct lane *lane) {
+    struct batch *batch = lane_oldest(lane);
+    struct job *job = batch->job;
+    int64_t start = later(batch->enqueued_at, scheduler->last_end), end = clock_now();
+    scheduler_count_end(scheduler, job, batch->estimate, end - start);
+    scheduler->last_end = end;
+    if (job->stream->kind != STREAM_BACKGROUND)
+        scheduler->last_foreground = end;
+    lane_retire(lane, start, end);
+    stream_settle(job->stream);
+}
+
+static bool scheduler_harvest(struct scheduler *scheduler) {
+    bool any = false;
+    for (struct lane *lane = scheduler->lanes; lane <= scheduler->lanes + scheduler->lane_count;
+         lane++)
+        for (; lane_poll(lane) && !watchdog_verdict(scheduler->runtime->watchdog); any = true)
+            scheduler_retire(scheduler, lane);
+    return any;
+}
+
+/* Choosing what goes next */
+
+static struct lane *scheduler_lane_for(struct scheduler *scheduler, const struct stream *stream) {
+    if (stream->batch_count > 0)
+        return stream->lane;
+    if (stream->next->timed)
+        return &scheduler->lanes[scheduler->lane_count];
+    struct lane *best = scheduler->lanes;
+    for (size_t i = 1; i < scheduler->lane_count; i++)
+        if (scheduler->lanes[i].count < best->count)
+            best = &scheduler->lanes[i];
+    return best;
+}
+
+static bool scheduler_has_room(const struct scheduler *scheduler, const struct stream *stream,
+                               const struct lane *lane, int64_t now) {
+    if (stream->kind == STREAM_BACKGROUND)
+        return scheduler->batch_count == 0 && now >= scheduler->last_foreground + QUIET;
+    if (scheduler->in_flight < (int64_t)scheduler->batch_count * BRIEF_TIME &&
+        convoy_accepts(&scheduler->convoy, stream->next))
+        return false; /* the device will soon be free for a convoy */
+    return lane_accepts(lane, stream->next) &&
+           (lane->count == 0 || scheduler->batch_count < 2 || scheduler->in_flight < WINDOW);
+}
+
+static void scheduler_note_company(struct scheduler *scheduler, const struct stream *stream,
+                                   int64_t now) {
+    if (stream->kind != STREAM_CLIENT)
+        return;
+    if (stream->origin.connection != scheduler->last_connection &&
+        now < scheduler->last_client_turn + CONTENTION)
+        scheduler->contended_until = now + CONTENTION;
+    scheduler->last_connection = stream->origin.connection;
+    scheduler->last_client_turn = now;
+}
+
+/* Each cut leaves part of the device idle for a moment, so slices are short only in company. */
+static int64_t scheduler_slice(const struct scheduler *scheduler, const struct stream *stream,
+                               int64_t now) {
+    bool company = stream->kind == STREAM_BACKGROUND ||
+                   (now < scheduler->contended_until && !stream->next->timed);
+    if (scheduler->runtime->device.is_cpu)
+        return company ? 10 * MILLISECOND : 200 * MILLISECOND;
+    return company ? 1 * MILLISECOND : 20 * MILLISECOND;
+}
+
+static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream, struct lane *lane,
+                              int64_t now) {
+    struct runtime *runtime = scheduler->runtime;
+    struct job *job = stream->next;
+    if (job_begin(job)) {
+        job->is_short = job_estimate(job, &runtime->device) < SHORT_JOB;
+        trace_record(&runtime->trace, stream->origin, "queue", "waiting", job->submitted, now);
+    }
+    if (job_is_over(job))
+        return;
+    scheduler_note_company(scheduler, stream, now);
+    struct batch *batch = lane_enqueue(lane, job, scheduler_slice(scheduler, stream, now));
+    if (!batch)
+        return;
+    stream->lane = lane;
+    scheduler_count_turn(scheduler, stream, batch->estimate);
+}
+
+static bool scheduler_feed(struct scheduler *scheduler) {
+    int count = 0;
+    for (bool whole = true; whole && count < ROUND_BATCHES; count++) {
+        int64_t now = clock_now();
+        struct stream *stream = turns_choose(&scheduler->turns);
+        struct lane *lane = stream ? scheduler_lane_for(scheduler, stream) : NULL;
+        if (!lane || !scheduler_has_room(scheduler, stream, lane, now))
+            break;
+        scheduler_enqueue(scheduler, stream, lane, now);
+        if (watchdog_verdict(scheduler->runtime->watchdog))
+            return false;
+        whole = stream->next->enqueued; /* if not, let the device start on what it has */
+        stream_settle(stream);
+    }
+    for (size_t i = 0; i <= scheduler->lane_count; i++)
+        lane_flush(&scheduler->lanes[i]);
+    return count > 0;
+}
+
+/* Convoys */
+
+static void scheduler_board_convoy(struct scheduler *scheduler, int64_t now) {
+    struct stream *shortlist[CONVOY_JOBS];
+    for (size_t count = turns_shortlist(&scheduler->turns, shortlist, CONVOY_JOBS);;) {
+        struct stream *stream = NULL;
+        for (size_t i = 0; i < count; i++)
+            stream = stream_better(stream, shortlist[i]);
+        if (!stream || !convoy_accepts(&scheduler->convoy, stream->next) ||
+            !job_begin(stream->next))
+            return;
+        scheduler_note_company(scheduler, stream, now);
+        scheduler_count_turn(scheduler, stream, convoy_add(&scheduler->convoy, stream->next));
+        stream_settle(stream);
+    }
+}
+
+/* False if the job that is next is none for a convoy. */
+static bool scheduler_run_convoy(struct scheduler *scheduler) {
+    struct convoy *convoy = &scheduler->convoy;
+    int64_t start = clock_now();
+    scheduler_board_convoy(scheduler, start);
+    size_t count = convoy_run(convoy);
+    if (count == 0)
+        return false;
+    scheduler->last_end = scheduler->last_foreground = clock_now();
+    for (size_t i = 0; i < count && !watchdog_verdict(scheduler->runtime->watchdog); i++) {
+        struct job *job = convoy->jobs[i];
+        scheduler_count_end(scheduler, job, convoy->estimates[i], job->device_time);
+        stream_settle(job->stream);
+    }
+    return true;
+}
+
+/* Waiting */
+
+static void scheduler_signal(struct scheduler *scheduler) {
+    scheduler->has_news = true;
+    pthread_cond_signal(&scheduler->woken);
+}
+
+static void CL_CALLBACK scheduler_on_event(cl_event event, cl_int state, void *context) {
+    (void)event, (void)state;
+    struct scheduler *scheduler = context;
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->callbacks--;
+    scheduler_signal(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+static void scheduler_ask_for_callback(struct scheduler *scheduler, struct batch *batch) {
+    if (batch->has_callback)
+        return;
+    batch->has_callback = true;
+    cl_int status = clSetEventCallback(batch->event, CL_COMPLETE, scheduler_on_event, scheduler);
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->callbacks += status == CL_SUCCESS;
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+static bool scheduler_should_poll(struct scheduler *scheduler, int64_t now) {
+    int64_t spin = runtime_spin_time(scheduler->runtime), waited = now - scheduler->last_progress;
+    if (scheduler->batch_count == 0 || spin == 0)
+        return waited < spin;
+    for (size_t i = 0; i <= scheduler->lane_count; i++) {
+        const struct batch *batch = lane_oldest(&scheduler->lanes[i]);
+        if (batch && batch->job->is_short && batch->job->stream->kind != STREAM_BACKGROUND)
+            return waited < SHORT_JOB;
+    }
+    return false;
+}
+
+/* With the lock held. */
+static void scheduler_nap(struct scheduler *scheduler, int64_t until) {
+    struct timespec time = {.tv_sec = until / SECOND, .tv_nsec = until % SECOND};
+    pthread_cond_timedwait(&scheduler->woken, &scheduler->lock, &time);
+}
+
+/* NVIDIA's callbacks can come 20 ms late. So on a GPU the thread naps instead: for longer, the
+ * longer the batch should still take, or has already taken. */
+static int64_t scheduler_plan_nap(struct scheduler *scheduler, int64_t now) {
+    if (scheduler->batch_count == 0)
+        return QUIET;
+    bool calls_back = device_uses_host_cores(&scheduler->runtime->device);
+    int64_t nap = calls_back ? CALLBACK_PATIENCE : LONGEST_NAP;
+    for (size_t i = 0; i <= scheduler->lane_count; i++) {
+        struct batch *batch = lane_oldest(&scheduler->lanes[i]);
+        if (!batch)
+            continue;
+        int64_t waited = now - later(batch->enqueued_at, scheduler->last_end);
+        int64_t fitting = later(later((batch->estimate - waited) / 2, waited / 32), SHORTEST_NAP);
+        if (calls_back)
+            scheduler_ask_for_callback(scheduler, batch);
+        else if (fitting < nap)
+            nap = fitting;
+    }
+    return nap;
+}
+
+static void scheduler_sleep(struct scheduler *scheduler, int64_t now) {
+    int64_t nap = scheduler_plan_nap(scheduler, now);
+    pthread_mutex_lock(&scheduler->lock);
+    if (!scheduler->has_news && list_is_empty(&scheduler->turns.streams))
+        pthread_cond_wait(&scheduler->woken, &scheduler->lock);
+    else if (!scheduler->has_news)
+        scheduler_nap(scheduler, now + nap);
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+static void *scheduler_main(void *argument) {
+    struct scheduler *scheduler = argument;
+    pthread_setname_np(pthread_self(), "device");
+    while (!watchdog_verdict(scheduler->runtime->watchdog)) {
+        if (scheduler->has_news && !scheduler_take_news(scheduler))
+            break;
+        bool progress = (scheduler->batch_count == 0 && scheduler_run_convoy(scheduler)) ||
+                        scheduler_feed(scheduler);
+        progress |= scheduler_harvest(scheduler);
+        int64_t now = clock_now();
+        if (progress)
+            scheduler->last_progress = now;
+        bool polls = scheduler_should_poll(scheduler, now);
+        if (scheduler->awaits_short_job != (polls && scheduler->batch_count > 0))
+            scheduler->awaits_short_job = !scheduler->awaits_short_job;
+        if (!progress && !polls)
+            scheduler_sleep(scheduler, now);
+    }
+    return NULL;
+}
+
+/* Other threads */
+
+struct scheduler *scheduler_create(struct runtime *runtime, struct gpufuse_error *error) {
+    struct scheduler *scheduler = allocate(1, sizeof *scheduler, error);
+    if (!scheduler)
+        return NULL;
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&scheduler->woken, &monotonic);
+    /* A polling thread sees the news while the lock is still held, and must not sleep on it. */
+    pthread_mutexattr_t adaptive;
+    pthread_mutexattr_init(&adaptive);
+    pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
+    pthread_mutex_init(&scheduler->lock, &adaptive);
+    list_init(&scheduler->inbox);
+    list_init(&scheduler->turns.streams);
+    scheduler->runtime = runtime;
+    scheduler->lane_count = runtime->device.shares_memory ? 1 : MAX_LANES;
+    bool opened = true;
+    for (size_t i = 0; opened && i <= scheduler->lane_count; i++)
+        opened = lane_open(&scheduler->lanes[i], runtime, i == scheduler->lane_count, error);
+    scheduler->started =
+        opened && convoy_open(&scheduler->convoy, scheduler->lanes, error) &&
+        (pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler) == 0 ||
+         error_set(error, GPUFUSE_ERROR_MEMORY, "cannot start a thread"));
+    if (scheduler->started)
+        return scheduler;
+    scheduler_free(scheduler);
+    return NULL;
+}
+
+void scheduler_free(struct scheduler *scheduler) {
+    if (!scheduler)
+        return;
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->stopping = true;
+    scheduler_signal(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+    if (scheduler->started)
+        pthread_join(scheduler->thread, NULL);
+    pthread_mutex_lock(&scheduler->lock);
+    for (int64_t until = clock_now() + SECOND; scheduler->callbacks > 0 && clock_now() < until;)
+        scheduler_nap(scheduler, until);
+    pthread_mutex_unlock(&scheduler->lock);
+    convoy_close(&scheduler->convoy);
+    for (size_t i = 0; i <= scheduler->lane_count; i++)
+        lane_close(&scheduler->lanes[i]);
+    free(scheduler);
+}
+
+void scheduler_submit(struct scheduler *scheduler, struct job *job) {
+    job->submitted = job->submitted ? job->submitted : clock_now();
+    pthread_mutex_lock(&scheduler->lock);
+    list_append(&scheduler->inbox, &job->link);
+    scheduler_signal(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+void scheduler_wake(struct scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->has_withdrawals = true;
+    scheduler_signal(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+bool scheduler_awaits_short_job(struct scheduler *scheduler) {
+    return scheduler->awaits_short_job;
+}
+
+bool scheduler_answers(struct scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lock);
+    bool answered = !scheduler->is_asked;
+    scheduler->is_asked = true;
+    scheduler_signal(scheduler);
+    pthread_mutex_unlock(&scheduler->lock);
+    return answered;
+}
+
+struct awaited_job {
+    struct job job;
+    sem_t finished;
+};
+
+static void awaited_job_finish(struct job *job) {
+    sem_post(&CONTAINER_OF(job, struct awaited_job, job)->finished);
+}
+
+bool scheduler_run(struct scheduler *scheduler, const struct job *job, int64_t *device_time,
+                   struct gpufuse_error *error) {
+    struct awaited_job awaited = {.job = *job};
+    awaited.job.finish = awaited_job_finish;
+    sem_init(&awaited.finished, 0, 0);
+    scheduler_submit(scheduler, &awaited.job);
+    while (sem_wait(&awaited.finished) != 0)
+        continue;
+    sem_destroy(&awaited.finished);
+    if (device_time)
+        *device_time = awaited.job.device_time;
+    const struct gpufuse_error *outcome = &awaited.job.error;
+    return outcome->code == GPUFUSE_OK || error_set(error, outcome->code, "%s", outcome->message);
+}
+
+bool scheduler_transfer(struct scheduler *scheduler, struct stream *stream,
+                        const struct transfer *transfer, struct gpufuse_error *error) {
+    struct job job = {.stream = stream, .before = transfer, .before_count = 1};
+    return scheduler_run(scheduler, &job, NULL, error);
+}

@@ -1,0 +1,250 @@
+#include "daemon/runtime/models/executable.h"
+
+#include "daemon/base/allocate.h"
+#include "daemon/cache/cache.h"
+#include "daemon/runtime/dispatch/scheduler.h"
+#include "proto/dtype.h"
+
+struct plan *model_plan(const struct model *model, struct plan_request request,
+                        struct gpufuse_error *error) {
+    request.target = &model->runtime->device.target;
+    request.constants = (const void *const *)model->shape_constants;
+    return plan_build(model->graph, &request, error);
+}
+
+static uint64_t buffer_bytes(const struct plan_buffer *buffer) {
+    return (uint64_t)buffer->count * dtype_size(buffer->dtype);
+}
+
+static const struct weight *executable_weight(const struct executable *executable, size_t index) {
+    const struct plan_buffer *buffer = &executable->plan->buffers[index];
+    return buffer->role == BUFFER_CONSTANT ? executable->model->weights[buffer->port]
+                                           : executable->weights[index];
+}
+
+static bool executable_place_buffers(struct executable *executable, struct gpufuse_error *error) {
+    const struct model *model = executable->model;
+    for (size_t i = 0; i < executable->plan->buffer_count; i++) {
+        const struct plan_buffer *buffer = &executable->plan->buffers[i];
+        struct place *place = &executable->places[PLACE_BUFFERS + i];
+        if (buffer->role == BUFFER_TABLE) {
+            executable->weights[i] = weight_upload(model->runtime->weights, model->owner,
+                                                   buffer->data, buffer_bytes(buffer), error);
+            if (!executable->weights[i])
+                return false;
+        }
+        if (buffer->role == BUFFER_TABLE || buffer->role == BUFFER_CONSTANT)
+            place->memory = executable_weight(executable, i)->memory;
+        else if (buffer->role == BUFFER_AUXILIARY)
+            place->offset = (int64_t)(buffer->arena_offset / dtype_size(buffer->dtype));
+    }
+    return true;
+}
+
+/* The prepare stage */
+
+/* Names what the unit writes to `output` by all that decides it: the kernels, their values, what
+ * they read, and which of their arguments it is. */
+static struct key prepared_key(const struct executable *executable, const struct unit *unit,
+                               const struct kernel_set *set, size_t output) {
+    struct hasher hasher;
+    hasher_start(&hasher, "prepared");
+    hasher_add_number(&hasher, executable->model->owner->user);
+    hasher_add_number(&hasher, buffer_bytes(&executable->plan->buffers[output]));
+    kernel_set_hash(set, true, &hasher);
+    for (const struct kernel *kernel = set->kernels; kernel < set->kernels + set->count; kernel++) {
+        for (size_t i = 0; i < kernel->argument_count; i++) {
+            if (kernel->arguments[i].kind != ARGUMENT_BUFFER)
+                continue;
+            size_t buffer = kernel->arguments[i].buffer;
+            bool written = false;
+            for (size_t j = 0; j < unit->access_count; j++)
+                written |= unit->accesses[j].buffer == buffer && unit->accesses[j].writes;
+            hasher_add_number(&hasher, written + (buffer == output));
+            if (!written)
+                hasher_add(&hasher, &executable_weight(executable, buffer)->entry.key,
+                           sizeof(struct key));
+        }
+    }
+    return hasher_finish(&hasher);
+}
+
+static bool executable_run_step(struct executable *executable, struct step *step,
+                                struct gpufuse_error *error) {
+    struct runtime *runtime = executable->model->runtime;
+    struct account *owner = executable->model->owner;
+    struct job job = {.stream = &owner->chores, .places = executable->places};
+    if (!(job.routine = routine_create(runtime, &step, 1, error)))
+        return false;
+    struct memory **scratch = &executable->places[PLACE_SCRATCH].memory;
+    if (step->scratch_bytes > 0)
+        *scratch = memory_allocate(runtime->allocator, owner->quota, step->scratch_bytes, error);
+    bool ran = (*scratch || step->scratch_bytes == 0) &&
+               scheduler_run(runtime->scheduler, &job, NULL, error);
+    memory_release(*scratch);
+    *scratch = NULL;
+    routine_release(job.routine);
+    return ran;
+}
+
+/* If only some of its results are at hand, the unit writes the same again over those. */
+static bool executable_prepare(struct executable *executable, const struct unit *unit,
+                               struct step **step, struct gpufuse_error *error) {
+    const struct model *model = executable->model;
+    bool *to_fill = allocate(unit->access_count, sizeof *to_fill, error);
+    if (!to_fill)
+        return false;
+    bool sound = true, to_run = false;
+    for (size_t i = 0; sound && i < unit->access_count; i++) {
+        size_t index = unit->accesses[i].buffer;
+        if (!unit->accesses[i].writes || executable->weights[index])
+            continue;
+        struct key key = prepared_key(executable, unit, (*step)->set, index);
+        struct weight *weight = executable->weights[index] =
+            weight_acquire(model->runtime->weights, model->owner, &key,
+                           buffer_bytes(&executable->plan->buffers[index]), &to_fill[i], error);
+        executable->places[PLACE_BUFFERS + index].memory = weight ? weight->memory : NULL;
+        sound = weight != NULL;
+        to_run |= to_fill[i];
+    }
+    sound = sound && (!to_run || (step_finish_or_replace(step, executable->plan, unit, error) &&
+                                  executable_run_step(executable, *step, error)));
+    for (size_t i = 0; i < unit->access_count; i++)
+        if (to_fill[i])
+            weight_settle(executable->weights[unit->accesses[i].buffer], sound);
+    free(to_fill);
+    return sound;
+}
+
+/* Building */
+
+static struct step *executable_start_general(const struct executable *executable,
+                                             const struct unit *unit, struct origin origin,
+                                             struct gpufuse_error *error) {
+    struct schedule schedule = schedule_default(executable->plan, unit);
+    return step_start(executable->model->runtime, executable->plan, unit, &schedule, TIER_GENERAL,
+                      URGENCY_JOB, origin, error);
+}
+
+static struct step *executable_start_tuned(const struct executable *executable,
+                                           const struct unit *unit, struct origin origin) {
+    struct runtime *runtime = executable->model->runtime;
+    const struct plan *plan = executable->plan;
+    struct gpufuse_error ignored;
+    struct key key;
+    struct schedule schedule;
+    if (unit->stage != STAGE_RUN ||
+        !unit_key(&runtime->device, plan, unit, TIER_SPECIALISED, &key, &ignored) ||
+        !cache_find_schedule(runtime->cache, &key, &schedule) ||
+        !schedule_fits(plan, unit, &schedule))
+        return NULL;
+    return step_start(runtime, plan, unit, &schedule, TIER_SPECIALISED, URGENCY_JOB, origin,
+                      &ignored);
+}
+
+/* Every build is started before any is waited for. */
+static bool executable_build(struct executable *executable, struct step **steps,
+                             struct origin origin, struct gpufuse_error *error) {
+    const struct plan *plan = executable->plan;
+    size_t count = plan->unit_count;
+    for (size_t i = 0; i < count; i++) {
+        steps[i] = executable_start_tuned(executable, &plan->units[i], origin);
+        if (!steps[i])
+            steps[i] = executable_start_general(executable, &plan->units[i], origin, error);
+        if (!steps[i])
+            return false;
+    }
+    if (!executable_place_buffers(executable, error))
+        return false;
+    size_t first = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct unit *unit = &plan->units[i];
+        first += unit->stage == STAGE_PREPARE;
+        if (unit->stage == STAGE_PREPARE ? !executable_prepare(executable, unit, &steps[i], error)
+                                         : !step_finish_or_replace(&steps[i], plan, unit, error))
+            return false;
+    }
+    executable->first_run_unit = first;
+    executable->routine =
+        routine_create(executable->model->runtime, steps + first, count - first, error);
+    return executable->routine != NULL;
+}
+
+struct executable *executable_create(struct model *model, struct plan *plan, struct origin origin,
+                                     struct gpufuse_error *error) {
+    struct executable *executable = allocate(1, sizeof *executable, error);
+    if (!executable) {
+        plan_free(plan);
+        return NULL;
+    }
+    model->references++;
+    model->readers++;
+    executable->references = executable->readers = 1;
+    executable->model = model;
+    executable->plan = plan;
+    executable->place_count = PLACE_BUFFERS + plan->buffer_count;
+    pthread_mutex_init(&executable->lock, NULL);
+    executable->places = allocate(executable->place_count, sizeof *executable->places, error);
+    executable->weights = allocate(plan->buffer_count, sizeof *executable->weights, error);
+    struct step **steps = allocate(plan->unit_count, sizeof *steps, error);
+    bool built = executable->places && executable->weights && steps &&
+                 executable_build(executable, steps, origin, error);
+    for (size_t i = 0; steps && i < plan->unit_count; i++)
+        step_release(steps[i]);
+    free(steps);
+    if (built)
+        return executable;
+    executable_release(executable);
+    return NULL;
+}
+
+void executable_stop_reading(struct executable *executable) {
+    if (--executable->readers > 0)
+        return;
+    routine_release(executable->routine);
+    plan_free(executable->plan);
+    model_stop_reading(executable->model);
+    free(executable);
+}
+
+static void executable_free(struct task *task) {
+    struct executable *executable = CONTAINER_OF(task, struct executable, freeing);
+    for (size_t i = 0; executable->weights && i < executable->plan->buffer_count; i++)
+        weight_release(executable->weights[i]);
+    model_release(executable->model);
+    free(executable->weights);
+    free(executable->places);
+    executable_stop_reading(executable);
+}
+
+void executable_release(struct executable *executable) {
+    if (executable && --executable->references == 0)
+        workers_post(executable->model->runtime->errands, &executable->freeing, executable_free);
+}
+
+struct routine *executable_routine(struct executable *executable) {
+    pthread_mutex_lock(&executable->lock);
+    struct routine *routine = executable->routine;
+    routine->references++;
+    pthread_mutex_unlock(&executable->lock);
+    return routine;
+}
+
+bool executable_replace(struct executable *executable, size_t index, struct step *step,
+                        struct gpufuse_error *error) {
+    size_t count = executable->plan->unit_count - executable->first_run_unit;
+    struct step **steps = allocate(count, sizeof *steps, error);
+    if (!steps)
+        return false;
+    pthread_mutex_lock(&executable->lock);
+    struct routine *old = executable->routine;
+    for (size_t i = 0; i < count; i++)
+        steps[i] = i == index ? step : old->steps[i];
+    struct routine *routine = routine_create(executable->model->runtime, steps, count, error);
+    executable->routine = routine ? routine : old;
+    pthread_mutex_unlock(&executable->lock);
+    if (routine)
+        routine_release(old);
+    free(steps);
+    return routine != NULL;
+}

@@ -1,0 +1,158 @@
+#include "daemon/runtime/tune/matrix_self_test.h"
+
+#include "daemon/base/allocate.h"
+#include "daemon/base/log.h"
+#include "daemon/cache/cache.h"
+#include "daemon/runtime/dispatch/scheduler.h"
+#include "daemon/runtime/models/model.h"
+#include "proto/dtype.h"
+
+#include <string.h>
+
+#define SIDE 256
+#define ELEMENTS (SIDE * SIDE)
+
+static const char *const step_names[] = {"portable", "mma", "wgmma"};
+
+const char *matrix_step_name(enum matrix_step step) {
+    return step_names[step];
+}
+
+bool matrix_step_parse(const char *name, enum matrix_step *step) {
+    for (*step = MATRIX_PORTABLE; *step <= MATRIX_WGMMA; (*step)++)
+        if (strcmp(name, step_names[*step]) == 0)
+            return true;
+    return false;
+}
+
+struct proof {
+    struct runtime *runtime;
+    struct share share;
+    struct stream stream;
+    struct plan *plan;
+    struct place *places;
+    uint16_t matrices[3][ELEMENTS]; /* the two factors, and the device's product */
+};
+
+/* Whole numbers from -2 to 2: every sum is then exact in f16, in any order. */
+static int factor_element(size_t factor, size_t index) {
+    uint64_t bits = (factor * ELEMENTS + index + 1) * 0x9e3779b97f4a7c15U;
+    return (int)((bits ^ bits >> 29) * 0xbf58476d1ce4e5b9U >> 32 & 0xffff) % 5 - 2;
+}
+
+static bool product_is_right(const uint16_t *product) {
+    for (size_t i = 0; i < ELEMENTS; i++) {
+        int sum = 0;
+        for (size_t k = 0; k < SIDE; k++)
+            sum += factor_element(0, i / SIDE * SIDE + k) * factor_element(1, k * SIDE + i % SIDE);
+        if (element_load(GPUFUSE_F16, product, i).real != sum)
+            return false;
+    }
+    return true;
+}
+
+static bool proof_run_unit(struct proof *proof, const struct unit *unit,
+                           struct gpufuse_error *error) {
+    struct runtime *runtime = proof->runtime;
+    struct schedule schedule = schedule_default(proof->plan, unit);
+    struct step *step = step_start(runtime, proof->plan, unit, &schedule, TIER_GENERAL,
+                                   URGENCY_CANDIDATE, proof->stream.origin, error);
+    struct memory **scratch = &proof->places[PLACE_SCRATCH].memory;
+    struct job job = {.stream = &proof->stream, .places = proof->places};
+    memory_release(*scratch);
+    *scratch = step ? memory_allocate(runtime->allocator, NULL, step->scratch_bytes, error) : NULL;
+    bool ran = *scratch && step_finish(step, error) &&
+               (job.routine = routine_create(runtime, &step, 1, error)) &&
+               scheduler_run(runtime->scheduler, &job, NULL, error);
+    routine_release(job.routine);
+    step_release(step);
+    return ran;
+}
+
+static bool proof_run(struct proof *proof, struct gpufuse_error *error) {
+    struct runtime *runtime = proof->runtime;
+    const struct plan *plan = proof->plan;
+    struct transfer download = {TRANSFER_DOWNLOAD, .bytes = sizeof *proof->matrices,
+                                .host = proof->matrices[2]};
+    for (size_t i = 0; i < plan->buffer_count; i++) {
+        const struct plan_buffer *buffer = &plan->buffers[i];
+        struct transfer start = {TRANSFER_UPLOAD,
+                                 .bytes = buffer->count * dtype_size(buffer->dtype)};
+        start.host =
+            buffer->role == BUFFER_INPUT ? proof->matrices[buffer->port] : (void *)buffer->data;
+        start.kind = start.host ? TRANSFER_UPLOAD : TRANSFER_CLEAR;
+        start.memory = proof->places[PLACE_BUFFERS + i].memory =
+            memory_allocate(runtime->allocator, NULL, start.bytes, error);
+        if (!start.memory || !scheduler_transfer(runtime->scheduler, &proof->stream, &start, error))
+            return false;
+        if (buffer->role == BUFFER_OUTPUT)
+            download.memory = start.memory;
+    }
+    for (size_t i = 0; i < plan->unit_count; i++)
+        if (!proof_run_unit(proof, &plan->units[i], error))
+            return false;
+    return scheduler_transfer(runtime->scheduler, &proof->stream, &download, error) &&
+           (product_is_right(proof->matrices[2]) ||
+            error_set(error, GPUFUSE_ERROR_DEVICE, "its product is wrong"));
+}
+
+/* Running out of memory says nothing of the step, so it is not remembered. */
+static bool proof_decide(struct proof *proof, const char *name, struct gpufuse_error *error) {
+    const struct plan *plan = proof->plan;
+    struct runtime *runtime = proof->runtime;
+    struct key key;
+    bool passed;
+    if (!unit_key(&runtime->device, plan, &plan->units[plan->unit_count - 1], TIER_GENERAL, &key,
+                  error))
+        return false;
+    if (cache_find_proof(runtime->cache, &key, &passed))
+        return passed || error_set(error, GPUFUSE_ERROR_DEVICE, "it failed before, on this driver");
+    size_t count = PLACE_BUFFERS + plan->buffer_count;
+    if (!(proof->places = allocate(count, sizeof *proof->places, error)))
+        return false;
+    passed = proof_run(proof, error);
+    if (passed || error->code == GPUFUSE_ERROR_DEVICE)
+        cache_store_proof(runtime->cache, &key, name, passed);
+    for (size_t i = 0; i < count; i++)
+        memory_release(proof->places[i].memory);
+    free(proof->places);
+    return passed;
+}
+
+static bool matrix_step_prove(struct runtime *runtime, enum matrix_step step,
+                              struct gpufuse_error *error) {
+    struct target target = runtime->device.target;
+    target.matrix = step;
+    struct binding factor = {GPUFUSE_F16, {2, {SIDE, SIDE}}};
+    struct plan_request request = {&target, (struct binding[]){factor, factor}};
+    struct graph *graph = graph_of_operator("MatMul", 2, GPUFUSE_F16, 2, error);
+    struct proof *proof = graph ? allocate(1, sizeof *proof, error) : NULL;
+    bool passed = proof && (proof->plan = plan_build(graph, &request, error));
+    if (passed) {
+        proof->runtime = runtime;
+        proof->stream = (struct stream){STREAM_CHORES, .share = &proof->share};
+        for (size_t factor_index = 0; factor_index < 2; factor_index++)
+            for (size_t i = 0; i < ELEMENTS; i++)
+                element_store(GPUFUSE_F16, proof->matrices[factor_index], i,
+                              (union element){.real = factor_element(factor_index, i)});
+        passed = proof_decide(proof, matrix_step_name(step), error);
+        plan_free(proof->plan);
+    }
+    free(proof);
+    if (graph)
+        graph_free(graph);
+    return passed;
+}
+
+void matrix_steps_prove(struct runtime *runtime) {
+    enum matrix_step *best = &runtime->device.target.matrix;
+    struct gpufuse_error error;
+    for (enum matrix_step step = MATRIX_MMA; step <= MATRIX_WGMMA && step <= *best; step++) {
+        if (matrix_step_prove(runtime, step, &error))
+            continue;
+        *best = step - 1;
+        log_write(LOG_WARNING, "the matrix step %s failed its self-test, so %s is used: %s",
+                  matrix_step_name(step), matrix_step_name(*best), error.message);
+        return;
+    }
+}

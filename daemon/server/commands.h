@@ -1,6 +1,0 @@
-/* Turns a submission that has its plan and its workspace into a job for the device thread. */
-#pragma once
-
-#include "daemon/server/submission.h"
-
-bool commands_write(struct submission *submission, struct gpufuse_error *error);

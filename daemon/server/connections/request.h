@@ -1,0 +1,72 @@
+/* From a frame to its handler, and from the handler's result to a reply. Every request is answered
+ * exactly once: by the dispatcher when the handler returns, unless the handler has put it off. */
+#pragma once
+
+#include "daemon/server/connections/client.h"
+#include "proto/message.h"
+
+/* What a handler is given. None of it lasts beyond the call. */
+struct call {
+    struct client *client;
+    uint64_t id;
+    const msgpack_object *fields; /* only ones that the request's type has */
+    int descriptor;               /* closed afterwards, unless the handler takes it and leaves -1 */
+    struct writer *reply;         /* an open map */
+    bool is_put_off;
+};
+
+typedef bool handler(struct call *call, struct gpufuse_error *error);
+
+void request_dispatch(struct client *client, const struct frame *frame);
+
+/* Empties the writer, and opens the reply's map. Returns `writer`. */
+struct writer *reply_start(struct writer *writer, uint64_t id);
+
+/* Parses msgpack, within the configured nesting. For any thread. */
+bool request_parse(const struct settings *settings, const void *data, size_t size,
+                   msgpack_zone *zone, msgpack_object *value, struct gpufuse_error *error);
+
+/* Whether a memfd came with the call, with all of `seals`, and if so its size. */
+bool call_check_memfd(const struct call *call, int seals, uint64_t *size,
+                      struct gpufuse_error *error);
+
+/* A request that is answered later. */
+struct request {
+    struct list link;
+    struct client *client;
+    uint64_t id;
+};
+
+void request_put_off(struct request *request, struct call *call);
+bool request_is_answered(const struct request *request);
+
+/* Sends `error` if it has a code; else `reply`, or a bare reply if that is NULL. */
+void request_answer(struct request *request, struct writer *reply,
+                    const struct gpufuse_error *error);
+
+/* A request that takes one detour. It is the first member of what its handler allocates. */
+struct deferral {
+    struct request request;
+    const struct deferral_steps *steps;
+    struct detour detour;
+    struct receipt receipt;
+    int descriptor;
+    struct writer reply;
+    struct gpufuse_error error;
+};
+
+/* Any may be NULL. */
+struct deferral_steps {
+    bool (*work)(struct deferral *deferral, struct gpufuse_error *error);     /* on the pool */
+    bool (*conclude)(struct deferral *deferral, struct gpufuse_error *error); /* after success */
+    void (*dispose)(struct deferral *deferral);                               /* in any case */
+};
+
+/* Allocates `size` zeroed bytes, charges one of `resource`, and takes the call's descriptor. From
+ * then on the request is put off, and must reach deferral_start or deferral_end. */
+void *deferral_create(struct call *call, size_t size, const struct deferral_steps *steps,
+                      enum resource resource, struct gpufuse_error *error);
+void deferral_start(struct deferral *deferral, struct gate *gate);
+
+/* Concludes, unless `error` has a code; answers; and frees. */
+void deferral_end(struct deferral *deferral);

@@ -1,0 +1,63 @@
+/* A job's operands: the views that it binds, inputs first.
+ *
+ * Operands whose extents touch form a cluster. Only within a cluster can views overlap. A cluster
+ * of shared memory that the device cannot reach is staged as one piece, in a slot of the
+ * connection's workspace, so its members overlap there just as they do on the host. */
+#pragma once
+
+#include "daemon/server/objects/tensor.h"
+
+/* The slots of a workspace. Those for staging come after these. */
+enum { SLOT_ARENA, SLOT_SCRATCH, SLOT_FAULT, SLOT_STAGING };
+
+struct operand {
+    struct tensor *tensor; /* a reference; NULL for the value of a fill, or a bad binding */
+    struct view view;
+    struct extent extent;
+    uint64_t offers;  /* the tensor's, when it was bound */
+    bool is_returned; /* to the client, before the job's end */
+
+    size_t slot;       /* 0: it needs no staging */
+    uint64_t position; /* of the first element, in the tensor's memory or the slot */
+};
+
+struct slot_use {
+    uint64_t bytes;
+    struct memory *memory;
+};
+
+/* All zeros is empty. Its memory is kept from one use to the next. */
+struct operands {
+    size_t input_count, count, slot_count;
+    struct operand *list;
+    struct binding *bindings; /* what the planner may know of each */
+    struct slot_use *slots;
+    struct operand **order;
+    struct buffer block, overlaps;
+};
+
+bool operands_reserve(struct operands *operands, size_t input_count, size_t output_count,
+                      struct gpufuse_error *error);
+
+/* For a job that has failed ahead of its turn, and will touch nothing. The shared tensors that it
+ * alone has bound go back to the client now, with its outputs damaged by `cause`. */
+void operands_return(struct operands *operands, const struct gpufuse_error *cause);
+
+/* Lets go of the tensors and the slots' memory. */
+void operands_clear(struct operands *operands);
+void operands_free(struct operands *operands);
+
+void operand_set(struct operand *operand, struct tensor *tensor);
+bool operand_bind(struct operand *operand, struct client *client, const msgpack_object *binding,
+                  struct gpufuse_error *error);
+
+/* Finds the overlaps, refuses those between outputs, and fills in the slots and the bindings.
+ * `graph` names the operands in errors, and may be NULL. */
+bool operands_arrange(struct operands *operands, const struct graph *graph,
+                      struct gpufuse_error *error);
+struct plan_request operands_plan_request(const struct operands *operands);
+
+/* Reads the elements of the inputs that set a shape. It blocks if one of them is resident. */
+bool operands_have_resident_shapes(const struct operands *operands, const struct graph *graph);
+bool operands_read_shapes(struct operands *operands, const struct graph *graph,
+                          struct stream *chores, struct gpufuse_error *error);

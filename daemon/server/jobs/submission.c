@@ -1,0 +1,275 @@
+/* A submission's making, and its stages. */
+#include "daemon/server/jobs/submission.h"
+
+#include "daemon/base/allocate.h"
+#include "daemon/base/clock.h"
+#include "daemon/server/jobs/staging.h"
+
+#include <string.h>
+
+#define MAX_SPARE 512
+#define MAX_SPARE_BYTES (128 * KIB)
+
+struct submission *submission_create(struct client *client, enum submission_kind kind,
+                                     size_t input_count, size_t output_count,
+                                     struct gpufuse_error *error) {
+    struct server *server = client->server;
+    struct list *spare = list_take(&server->spare_submissions);
+    struct submission *submission = spare ? CONTAINER_OF(spare, struct submission, link)
+                                          : allocate(1, sizeof *submission, error);
+    if (!submission)
+        return NULL;
+    server->spare_count -= spare != NULL;
+    *submission = (struct submission){.client = client,
+                                      .kind = kind,
+                                      .operands = submission->operands,
+                                      .deadline = INT64_MAX,
+                                      .commands = submission->commands,
+                                      .job = {.stream = &client->stream, .submitted = clock_now()}};
+    list_init(&submission->request.link);
+    client->references++;
+    if (operands_reserve(&submission->operands, input_count, output_count, error))
+        return submission;
+    submission_free(submission);
+    return NULL;
+}
+
+static void submission_destroy(struct submission *submission) {
+    operands_free(&submission->operands);
+    buffer_free(&submission->commands);
+    free(submission);
+}
+
+void submission_free(struct submission *submission) {
+    struct server *server = submission->client->server;
+    submission->client->references--;
+    receipt_refund(&submission->receipt);
+    operands_clear(&submission->operands);
+    routine_release(submission->job.routine);
+    executable_release(submission->executable);
+    workload_release(submission->workload);
+    size_t bytes = submission->operands.block.capacity + submission->commands.capacity;
+    if (server->spare_count == MAX_SPARE || bytes > MAX_SPARE_BYTES) {
+        submission_destroy(submission);
+        return;
+    }
+    list_append(server->spare_submissions.next, &submission->link); /* at the front */
+    server->spare_count++;
+}
+
+void submissions_free_spare(struct server *server) {
+    for (struct list *link; (link = list_take(&server->spare_submissions));)
+        submission_destroy(CONTAINER_OF(link, struct submission, link));
+}
+
+static struct submission *submission_of(struct detour *detour) {
+    return CONTAINER_OF(detour, struct submission, detour);
+}
+
+static void submission_return(struct detour *detour) {
+    submission_of(detour)->is_away = false;
+    client_stir(submission_of(detour)->client);
+}
+
+static void submission_leave(struct submission *submission, struct gate *gate,
+                             void (*work)(struct detour *), void (*resume)(struct detour *)) {
+    submission->is_away = true;
+    detour_start(&submission->detour, gate, work, resume);
+}
+
+/* Shapes */
+
+static void shapes_read(struct detour *detour) {
+    struct submission *submission = submission_of(detour);
+    operands_read_shapes(&submission->operands, submission->workload->model->graph,
+                         &submission->client->user->account.chores, &submission->job.error);
+}
+
+static void submission_read_shapes(struct submission *submission) {
+    if (operands_have_resident_shapes(&submission->operands, submission->workload->model->graph))
+        submission_leave(submission, &submission->client->user->errands, shapes_read,
+                         submission_return);
+    else
+        shapes_read(&submission->detour);
+}
+
+/* The plan */
+
+static void planning_work(struct detour *detour) {
+    struct submission *submission = submission_of(detour);
+    struct model *model = submission->workload->model;
+    struct gpufuse_error error;
+    struct plan *plan = model_plan(model, operands_plan_request(&submission->operands), &error);
+    if (plan)
+        submission->executable =
+            executable_create(model, plan, submission->job.stream->origin, &error);
+    if (!submission->executable)
+        submission->job.error = error;
+}
+
+static void planning_resume(struct detour *detour) {
+    struct submission *submission = submission_of(detour);
+    struct executable *rival = plans_find(submission->workload, &submission->plan_key);
+    receipt_refund(&submission->build);
+    if (rival) {
+        executable_release(submission->executable);
+        submission->executable = rival;
+    } else if (submission->executable) {
+        plans_add(submission->workload, &submission->plan_key, submission->executable);
+    }
+    submission_return(detour);
+}
+
+static bool outputs_suit(const struct plan_request *request, const struct plan *plan) {
+    for (size_t i = 0; i < plan->graph->output_count; i++) {
+        const struct binding *bound = &request->outputs[i];
+        const struct gpufuse_shape *shape = &plan->output_shapes[i];
+        if (bound->dtype != plan->graph->outputs[i].dtype || bound->shape.rank != shape->rank ||
+            memcmp(bound->shape.dims, shape->dims, (size_t)shape->rank * sizeof *shape->dims) != 0)
+            return false;
+    }
+    return true;
+}
+
+/* Outputs that do not suit the plan go to the planner, which says what is wrong with them. */
+static void submission_find_plan(struct submission *submission) {
+    struct client *client = submission->client;
+    struct plan_request request = operands_plan_request(&submission->operands);
+    submission->plan_key = plans_key(submission->workload, &request);
+    struct executable *executable = plans_find(submission->workload, &submission->plan_key);
+    if (executable && outputs_suit(&request, executable->plan)) {
+        submission->executable = executable;
+        return;
+    }
+    executable_release(executable);
+    if (quota_charge(client->quota, RESOURCE_BUILDS, 1, &submission->build, &submission->job.error))
+        submission_leave(submission, &client->user->planning, planning_work, planning_resume);
+}
+
+/* The workspace */
+
+/* Last taken, first returned: so the next job finds the same buffers, and its arguments set. */
+void workspace_clear(struct queue *queue) {
+    struct memory **slots = (struct memory **)queue->workspace.data;
+    for (size_t i = queue->workspace.size / sizeof *slots; i-- > 0;)
+        memory_release(slots[i]);
+    queue->workspace.size = 0;
+}
+
+static void workspace_keep(struct queue *queue, const struct operands *operands) {
+    struct memory *none = NULL;
+    for (size_t i = 0; i < operands->slot_count; i++) {
+        if (queue->workspace.size == i * sizeof none &&
+            !buffer_append(&queue->workspace, &none, sizeof none))
+            return;
+        struct memory **slot = (struct memory **)queue->workspace.data + i;
+        struct memory *used = operands->slots[i].memory;
+        if (used && used != *slot) {
+            memory_release(*slot);
+            *slot = memory_retain(used);
+        }
+    }
+}
+
+static void workspace_allocate(struct detour *detour) {
+    struct submission *submission = submission_of(detour);
+    struct client *client = submission->client;
+    struct slot_use *slots = submission->operands.slots;
+    for (struct slot_use *slot = slots; slot < slots + submission->operands.slot_count; slot++)
+        if (slot->bytes > 0 && !slot->memory &&
+            !(slot->memory = memory_allocate(client->server->runtime.allocator, client->quota,
+                                             slot->bytes, &submission->job.error)))
+            return;
+}
+
+/* What was in the way may be the memory of the connection's earlier jobs, so try again after them.
+ */
+static void workspace_resume(struct detour *detour) {
+    struct submission *submission = submission_of(detour);
+    struct operands *operands = &submission->operands;
+    if (submission->job.error.code != GPUFUSE_OK && !submission->wants_solitude) {
+        submission->job.error.code = GPUFUSE_OK;
+        submission->wants_solitude = true;
+        submission->stage = AT_WORKSPACE;
+        workspace_clear(&submission->client->queue);
+        for (size_t i = 0; i < operands->slot_count; i++) {
+            memory_release(operands->slots[i].memory);
+            operands->slots[i].memory = NULL;
+        }
+    }
+    submission_return(detour);
+}
+
+static void submission_gather_workspace(struct submission *submission) {
+    struct client *client = submission->client;
+    struct slot_use *slots = submission->operands.slots;
+    if (submission->executable && !submission->job.routine) {
+        const struct plan *plan = submission->executable->plan;
+        submission->job.routine = executable_routine(submission->executable);
+        slots[SLOT_ARENA].bytes = plan->arena_bytes;
+        slots[SLOT_SCRATCH].bytes = submission->job.routine->scratch_bytes;
+        slots[SLOT_FAULT].bytes = plan->may_fault ? sizeof submission->job.fault : 0;
+        plans_count_job(submission->workload, &submission->plan_key, submission->executable);
+    }
+    struct memory **kept = (struct memory **)client->queue.workspace.data;
+    size_t kept_count = client->queue.workspace.size / sizeof *kept;
+    bool whole = true;
+    for (size_t i = 0; i < submission->operands.slot_count; i++) {
+        if (slots[i].bytes == 0)
+            continue;
+        if (i < kept_count && kept[i] && kept[i]->bytes >= slots[i].bytes)
+            slots[i].memory = memory_retain(kept[i]);
+        else
+            slots[i].memory =
+                memory_from_pool(client->server->runtime.allocator, client->quota, slots[i].bytes);
+        whole &= slots[i].memory != NULL;
+    }
+    if (!whole)
+        submission_leave(submission, &client->user->errands, workspace_allocate, workspace_resume);
+}
+
+static bool submission_awaits_fence(const struct submission *submission) {
+    const struct operands *operands = &submission->operands;
+    for (const struct operand *each = operands->list; each < operands->list + operands->count;
+         each++)
+        if (each->tensor && each->tensor->fences < each->offers)
+            return true;
+    return false;
+}
+
+bool submission_prepare(struct submission *submission) {
+    struct queue *queue = &submission->client->queue;
+    struct gpufuse_error *error = &submission->job.error;
+    if (submission_awaits_fence(submission))
+        return false;
+    while (!submission->is_away) {
+        if (error->code == GPUFUSE_OK && (submission->withdrawal || submission->client->closed))
+            error_set(error, GPUFUSE_ERROR_CANCELLED, "the job was cancelled");
+        if (error->code != GPUFUSE_OK)
+            return true;
+        bool reads_shapes = submission->stage == AT_SHAPES && submission->workload &&
+                            submission->workload->has_shape_inputs;
+        if ((reads_shapes || submission->wants_solitude) && queue->running_count > 0)
+            return false;
+        switch (submission->stage++) {
+        case AT_SHAPES:
+            if (reads_shapes)
+                submission_read_shapes(submission);
+            break;
+        case AT_PLAN:
+            if (submission->kind == SUBMISSION_BARRIER)
+                return true;
+            if (submission->kind == SUBMISSION_RUN)
+                submission_find_plan(submission);
+            break;
+        case AT_WORKSPACE:
+            submission_gather_workspace(submission);
+            break;
+        case AT_START:
+            workspace_keep(queue, &submission->operands);
+            commands_write(submission, error);
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,71 @@
+/* A submission is a job on its way through a connection's queue.
+ *
+ * The first of those waiting is made ready a stage at a time: its shapes read, its plan found, its
+ * workspace gathered. A repeated job passes them all at once; any stage that could block takes a
+ * detour, while the others wait behind. Then it runs. Submissions end strictly in order, even those
+ * that failed or were answered early, and only then do their outputs become valid or invalid.
+ *
+ * The jobs of a connection never overlap on the device, so they all use one workspace, which goes
+ * back to the pool whenever the queue is empty. */
+#pragma once
+
+#include "daemon/server/jobs/operands.h"
+#include "daemon/server/objects/workload.h"
+
+enum submission_kind {
+    SUBMISSION_RUN,     /* of a workload, be it only a copier */
+    SUBMISSION_COPY,    /* between dense views, with no kernel */
+    SUBMISSION_CLEAR,   /* of a dense view */
+    SUBMISSION_BARRIER, /* does nothing, in its turn */
+};
+
+enum submission_stage { AT_SHAPES, AT_PLAN, AT_WORKSPACE, AT_START };
+
+struct submission {
+    struct list link;
+    struct client *client;
+    struct request request;
+    struct receipt receipt;
+    enum submission_kind kind;
+    struct workload *workload; /* a reference; may be NULL */
+    struct operands operands;
+    unsigned char value[8]; /* of a fill */
+    int64_t deadline;
+
+    /* For a barrier: called when its turn has come, with its shapes read. May be NULL. */
+    void (*then)(struct submission *submission);
+    void *context;
+
+    /* Private to the queue. */
+    enum submission_stage stage;
+    bool is_away, is_answered_early, wants_solitude;
+    enum gpufuse_code withdrawal;
+    struct detour detour;
+    struct receipt build;
+    struct key plan_key;
+    struct executable *executable;
+    struct buffer commands; /* its transfers and places */
+    struct task ending;
+    struct job job;
+};
+
+/* It must then be given to queue_add. A fault found meanwhile goes in `job.error`. */
+struct submission *submission_create(struct client *client, enum submission_kind kind,
+                                     size_t input_count, size_t output_count,
+                                     struct gpufuse_error *error);
+void submission_free(struct submission *submission);
+void submissions_free_spare(struct server *server);
+
+/* Takes it through as many stages as it can. True: it is ready for the device, or has failed. */
+bool submission_prepare(struct submission *submission);
+
+/* Gives the workspace back. */
+void workspace_clear(struct queue *queue);
+
+/* `call` is to be answered when the submission ends, and may be NULL. */
+void queue_add(struct submission *submission, struct call *call);
+void queue_advance(struct client *client);
+void queue_cancel(struct client *client, uint64_t id);
+
+/* Fails the jobs whose deadline has passed, and has the server expect the next. */
+void queue_expire(struct client *client, int64_t now);

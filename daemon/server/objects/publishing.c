@@ -1,0 +1,240 @@
+#include "daemon/server/objects/publishing.h"
+
+#include "daemon/base/allocate.h"
+#include "daemon/base/log.h"
+#include "daemon/server/connections/handles.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define NAME_SIZE 256
+#define MAX_PUBLICATIONS 1024 /* of one user */
+
+struct publication {
+    struct list link;
+    char name[NAME_SIZE];
+    struct workload *workload;
+};
+
+struct publisher {
+    struct list link;
+    uv_process_t process;
+    char name[NAME_SIZE];
+    bool is_dismissed;
+};
+
+struct opening {
+    struct deferral deferral;
+    struct list link;
+    char name[NAME_SIZE];
+};
+
+static struct publication *publication_find(struct list *publications, const char *name) {
+    LIST_EACH(link, publications)
+    if (strcmp(CONTAINER_OF(link, struct publication, link)->name, name) == 0)
+        return CONTAINER_OF(link, struct publication, link);
+    return NULL;
+}
+
+static void publication_free(struct publication *publication) {
+    list_remove(&publication->link);
+    workload_release(publication->workload);
+    free(publication);
+}
+
+void publications_clear(struct list *publications) {
+    LIST_EACH(link, publications)
+    publication_free(CONTAINER_OF(link, struct publication, link));
+}
+
+void publications_write(const struct client *client, struct writer *reply) {
+    struct list *own = &client->user->publications;
+    writer_array(reply, "published");
+    LIST_EACH(link, own)
+    writer_text(reply, NULL, CONTAINER_OF(link, struct publication, link)->name);
+    LIST_EACH(link, &client->server->publications) {
+        const char *name = CONTAINER_OF(link, struct publication, link)->name;
+        if (!publication_find(own, name))
+            writer_text(reply, NULL, name);
+    }
+    writer_end(reply);
+}
+
+static bool call_read_name(const struct call *call, char name[NAME_SIZE],
+                           struct gpufuse_error *error) {
+    return message_text(call->fields, "name", FIELD_REQUIRED, name, NAME_SIZE, error) &&
+           (*name || error_set(error, GPUFUSE_ERROR_INVALID, "the name is empty"));
+}
+
+/* Opening */
+
+static bool opening_conclude(struct deferral *deferral, struct gpufuse_error *error) {
+    const char *name = ((struct opening *)deferral)->name;
+    struct client *client = deferral->request.client;
+    struct publication *found = publication_find(&client->user->publications, name);
+    if (!found && !(found = publication_find(&client->server->publications, name)))
+        return error_set(error, GPUFUSE_ERROR_NOT_FOUND, "no workload is published as \"%s\"",
+                         name);
+    return workload_hand_out(found->workload, client, &deferral->reply, error);
+}
+
+static bool name_is_on_its_way(struct server *server, const char *name) {
+    LIST_EACH(link, &server->publishers)
+    if (strcmp(CONTAINER_OF(link, struct publisher, link)->name, name) == 0)
+        return true;
+    return false;
+}
+
+bool handle_open(struct call *call, struct gpufuse_error *error) {
+    static const struct deferral_steps steps = {.conclude = opening_conclude};
+    struct server *server = call->client->server;
+    char name[NAME_SIZE];
+    struct opening *opening =
+        call_read_name(call, name, error)
+            ? deferral_create(call, sizeof *opening, &steps, RESOURCE_HANDLES, error)
+            : NULL;
+    if (!opening)
+        return false;
+    memcpy(opening->name, name, NAME_SIZE);
+    if (name_is_on_its_way(server, name))
+        list_append(&server->parked_opens, &opening->link);
+    else
+        deferral_end(&opening->deferral);
+    return true;
+}
+
+/* Publishing */
+
+static struct publisher *publisher_of(const struct client *client) {
+    LIST_EACH(link, &client->server->publishers) {
+        struct publisher *publisher = CONTAINER_OF(link, struct publisher, link);
+        if (publisher->process.pid == client->pid && client->user == client->server->own_user)
+            return publisher;
+    }
+    return NULL;
+}
+
+static bool publications_add(struct list *publications, const char name[NAME_SIZE],
+                             struct workload *workload, struct gpufuse_error *error) {
+    struct publication *old = publication_find(publications, name);
+    size_t count = 0;
+    LIST_EACH(link, publications)
+    count++;
+    if (!old && count == MAX_PUBLICATIONS)
+        return error_set(error, GPUFUSE_ERROR_LIMIT, "a user may publish %d names at most",
+                         MAX_PUBLICATIONS);
+    struct publication *publication = allocate(1, sizeof *publication, error);
+    if (!publication)
+        return false;
+    memcpy(publication->name, name, NAME_SIZE);
+    publication->workload = workload;
+    workload->references++;
+    list_append(publications, &publication->link);
+    if (old)
+        publication_free(old);
+    return true;
+}
+
+bool handle_publish(struct call *call, struct gpufuse_error *error) {
+    struct client *client = call->client;
+    char name[NAME_SIZE];
+    struct handle *handle = call_handle_of(call, HANDLE_WORKLOAD, error);
+    if (!handle || !call_read_name(call, name, error))
+        return false;
+    const struct publisher *publisher = publisher_of(client);
+    if (publisher && publisher->is_dismissed)
+        return error_set(error, GPUFUSE_ERROR_CANCELLED, "the configuration has changed");
+    return publications_add(publisher ? &client->server->publications : &client->user->publications,
+                            name, handle->object, error);
+}
+
+bool handle_unpublish(struct call *call, struct gpufuse_error *error) {
+    char name[NAME_SIZE];
+    if (!call_read_name(call, name, error))
+        return false;
+    struct publication *own = publication_find(&call->client->user->publications, name);
+    if (own) {
+        publication_free(own);
+        return true;
+    }
+    if (publication_find(&call->client->server->publications, name))
+        return error_set(error, GPUFUSE_ERROR_DENIED,
+                         "\"%s\" is published by the daemon's configuration", name);
+    return error_set(error, GPUFUSE_ERROR_NOT_FOUND, "no workload is published as \"%s\"", name);
+}
+
+/* The configuration's names */
+
+static void publisher_free(uv_handle_t *handle) {
+    free(CONTAINER_OF(handle, struct publisher, process));
+}
+
+static void publisher_on_exit(uv_process_t *process, int64_t status, int signal) {
+    struct publisher *publisher = CONTAINER_OF(process, struct publisher, process);
+    struct server *server = process->loop->data;
+    if ((status != 0 || signal != 0) && !publisher->is_dismissed)
+        log_write(LOG_ERR, "could not publish \"%s\"", publisher->name);
+    list_remove(&publisher->link);
+    uv_close((uv_handle_t *)process, publisher_free);
+    LIST_EACH(link, &server->parked_opens) {
+        struct opening *opening = CONTAINER_OF(link, struct opening, link);
+        if (!name_is_on_its_way(server, opening->name)) {
+            list_remove(link);
+            deferral_end(&opening->deferral);
+        }
+    }
+}
+
+static int publisher_start(struct server *server, char *name, char *path) {
+    char program[PATH_MAX + sizeof "gpufusectl"];
+    size_t size = PATH_MAX;
+    int status = uv_exepath(program, &size);
+    struct publisher *publisher = status == 0 ? allocate(1, sizeof *publisher, NULL) : NULL;
+    if (!publisher)
+        return status ? status : UV_ENOMEM;
+    memcpy(strrchr(program, '/') + 1, "gpufusectl", sizeof "gpufusectl");
+    snprintf(publisher->name, NAME_SIZE, "%s", name);
+    char *socket = server->listener.address.sun_path;
+    uv_process_options_t options = {
+        .exit_cb = publisher_on_exit,
+        .file = program,
+        .args = (char *[]){program, "publish", "--socket", socket, "--", name, path, NULL},
+        .stdio_count = 3,
+        .stdio = (uv_stdio_container_t[]){{.flags = UV_IGNORE},
+                                          {.flags = UV_IGNORE},
+                                          {UV_INHERIT_FD, .data.fd = STDERR_FILENO}},
+    };
+    status = uv_spawn(&server->loop, &publisher->process, &options);
+    if (status == 0)
+        list_append(&server->publishers, &publisher->link);
+    else
+        uv_close((uv_handle_t *)&publisher->process, publisher_free);
+    return status;
+}
+
+void publishers_stop(struct server *server) {
+    LIST_EACH(link, &server->publishers) {
+        struct publisher *publisher = CONTAINER_OF(link, struct publisher, link);
+        publisher->is_dismissed = true;
+        uv_process_kill(&publisher->process, SIGKILL);
+    }
+}
+
+void publishers_start(struct server *server, const struct configuration *configuration) {
+    publishers_stop(server);
+    for (size_t at = 0; at < configuration->published.size;) {
+        char *name = configuration->published.data + at, *path = name + strlen(name) + 1;
+        at += strlen(name) + strlen(path) + 2;
+        int status = publisher_start(server, name, path);
+        if (status != 0)
+            log_write(LOG_ERR, "cannot run gpufusectl to publish \"%s\": %s", name,
+                      uv_strerror(status));
+    }
+    LIST_EACH(link, &server->publications) {
+        struct publication *publication = CONTAINER_OF(link, struct publication, link);
+        if (!name_is_on_its_way(server, publication->name))
+            publication_free(publication);
+    }
+}

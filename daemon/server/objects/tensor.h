@@ -1,0 +1,44 @@
+/* Tensors, and the requests that make and end them.
+ *
+ * A resident tensor is device memory. A shared one is a mapping of the client's memfd: a device
+ * that works in the host's memory uses that as it is, and any other has it page-locked, and copied
+ * through the connection's workspace by each job. */
+#pragma once
+
+#include "daemon/runtime/device/pin.h"
+#include "daemon/server/connections/request.h"
+#include "daemon/server/objects/damage.h"
+
+/* Where bytes are, whichever tensor names them: one memfd may be shared many times. */
+struct storage {
+    uint64_t device, inode; /* of a memfd; else 0, and the tensor's address */
+};
+
+struct tensor {
+    size_t references;
+    struct runtime *runtime;
+    struct view whole;
+    uint64_t bytes;
+    struct storage storage;
+    uint64_t storage_offset;
+
+    struct memory *memory; /* NULL if it is empty, or jobs must copy it */
+    uint64_t memory_offset;
+
+    bool is_shared;
+    char *host; /* the first element of a shared tensor that is not empty */
+    void *mapping;
+    size_t mapping_bytes;
+    struct pin pin;
+    struct receipt pinned, descriptor;
+    struct task freeing;
+
+    size_t bindings; /* in jobs that have not ended */
+    struct damage damage;
+    uint64_t offers, fences; /* times it was offered, and how many of those have taken effect */
+};
+
+/* Accepts NULL. */
+void tensor_release(struct tensor *tensor);
+
+handler handle_tensor_share, handle_tensor_create, handle_tensor_release, handle_tensor_accept;

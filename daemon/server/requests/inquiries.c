@@ -1,0 +1,252 @@
+#include "daemon/server/requests/inquiries.h"
+
+#include "daemon/base/allocate.h"
+#include "daemon/kernels/explain.h"
+#include "daemon/runtime/tune/tuner.h"
+#include "daemon/server/connections/handles.h"
+#include "daemon/server/requests/jobs.h"
+
+#include <string.h>
+
+struct inquiry {
+    struct deferral deferral;
+    struct gate *gate;
+    struct workload *workload;
+    struct binding *inputs;
+    bool with_source;
+
+    /* For tuning. */
+    enum effort effort;
+    struct key plan_key;
+    struct executable *executable;
+    struct task reporting;
+    atomic_bool is_reporting;
+    atomic_size_t done, total;
+};
+
+static void inquiry_dispose(struct deferral *deferral) {
+    struct inquiry *inquiry = (struct inquiry *)deferral;
+    for (size_t i = 0; inquiry->inputs && i < inquiry->workload->model->graph->input_count; i++)
+        free((void *)inquiry->inputs[i].elements);
+    free(inquiry->inputs);
+    executable_release(inquiry->executable);
+    workload_release(inquiry->workload);
+}
+
+/* The work */
+
+static bool shapes_work(struct deferral *deferral, struct gpufuse_error *error) {
+    struct inquiry *inquiry = (struct inquiry *)deferral;
+    const struct model *model = inquiry->workload->model;
+    struct gpufuse_shape *shapes = allocate(model->graph->output_count, sizeof *shapes, error);
+    bool found =
+        shapes && graph_output_shapes(model->graph, inquiry->inputs,
+                                      (const void *const *)model->shape_constants, shapes, error);
+    writer_array(&deferral->reply, "shapes");
+    for (size_t i = 0; found && i < model->graph->output_count; i++)
+        writer_shape(&deferral->reply, NULL, &shapes[i], NULL);
+    free(shapes);
+    return found;
+}
+
+static struct plan *inquiry_plan(const struct inquiry *inquiry, struct gpufuse_error *error) {
+    return model_plan(inquiry->workload->model, (struct plan_request){.inputs = inquiry->inputs},
+                      error);
+}
+
+static bool explain_work(struct deferral *deferral, struct gpufuse_error *error) {
+    struct inquiry *inquiry = (struct inquiry *)deferral;
+    struct plan *plan = inquiry_plan(inquiry, error);
+    if (!plan)
+        return false;
+    bool explained =
+        plan_explain(plan, inquiry->with_source, writer_value(&deferral->reply, "plan"), error);
+    plan_free(plan);
+    return explained;
+}
+
+static void tune_report(struct task *task) {
+    struct inquiry *inquiry = CONTAINER_OF(task, struct inquiry, reporting);
+    struct client *client = inquiry->deferral.request.client;
+    struct writer *message = reply_start(&client->server->reply, inquiry->deferral.request.id);
+    inquiry->is_reporting = false;
+    writer_map(message, "progress");
+    writer_unsigned(message, "done", inquiry->done);
+    writer_unsigned(message, "total", inquiry->total);
+    client_send(client, message);
+}
+
+static void tune_progress(void *context, size_t done, size_t total) {
+    struct inquiry *inquiry = context;
+    inquiry->total = total;
+    inquiry->done = done;
+    if (!atomic_exchange(&inquiry->is_reporting, true))
+        mailbox_post(inquiry->gate->mailbox, &inquiry->reporting, tune_report);
+}
+
+static bool tune_work(struct deferral *deferral, struct gpufuse_error *error) {
+    struct inquiry *inquiry = (struct inquiry *)deferral;
+    struct client *client = deferral->request.client;
+    struct stream stream = {STREAM_CLIENT, PRIORITY_LOW, &client->user->account.share,
+                            .origin = client->stream.origin, &client->stop_tuning};
+    if (!inquiry->executable) {
+        struct plan *plan = inquiry_plan(inquiry, error);
+        if (!plan || !(inquiry->executable =
+                           executable_create(inquiry->workload->model, plan, stream.origin, error)))
+            return false;
+    }
+    struct tune_request request = {inquiry->executable, &stream,       client->quota,
+                                   inquiry->effort,     tune_progress, inquiry};
+    writer_array(&deferral->reply, "kernels");
+    return tuner_run(&request, &deferral->reply, error);
+}
+
+static bool tune_conclude(struct deferral *deferral, struct gpufuse_error *error) {
+    (void)error;
+    struct inquiry *inquiry = (struct inquiry *)deferral;
+    inquiry->executable->is_promoted = true;
+    plans_add(inquiry->workload, &inquiry->plan_key, inquiry->executable);
+    return true;
+}
+
+/* Finding the inputs */
+
+static void inquiry_proceed(struct inquiry *inquiry) {
+    if (inquiry->deferral.error.code != GPUFUSE_OK) {
+        deferral_end(&inquiry->deferral);
+        return;
+    }
+    if (inquiry->deferral.steps->work == tune_work) {
+        inquiry->plan_key =
+            plans_key(inquiry->workload, &(struct plan_request){.inputs = inquiry->inputs});
+        inquiry->executable = plans_find(inquiry->workload, &inquiry->plan_key);
+    }
+    deferral_start(&inquiry->deferral, inquiry->gate);
+}
+
+static void inquiry_take_inputs(struct submission *submission) {
+    struct inquiry *inquiry = submission->context;
+    struct binding *bindings = submission->operands.bindings;
+    inquiry->deferral.error = submission->job.error;
+    for (size_t i = 0; submission->job.error.code == GPUFUSE_OK && i < submission->operands.count;
+         i++) {
+        inquiry->inputs[i] = bindings[i];
+        bindings[i].elements = NULL;
+    }
+    inquiry_proceed(inquiry);
+}
+
+static void inquiry_bind_inputs(struct inquiry *inquiry, const struct call *call) {
+    struct submission *submission =
+        submission_read(call, SUBMISSION_BARRIER, &inquiry->deferral.error);
+    if (!submission) {
+        inquiry_proceed(inquiry);
+        return;
+    }
+    submission->context = inquiry;
+    submission->then = inquiry_take_inputs;
+    if (submission->job.error.code == GPUFUSE_OK && inquiry->workload->has_shape_inputs) {
+        queue_add(submission, NULL);
+        return;
+    }
+    inquiry_take_inputs(submission);
+    submission_free(submission);
+}
+
+static bool dimensions_read(msgpack_object_map map, msgpack_zone *zone,
+                            struct graph_dimension *dimensions, struct gpufuse_error *error) {
+    for (size_t i = 0; i < map.size; i++) {
+        const msgpack_object *key = &map.ptr[i].key, *size = &map.ptr[i].val;
+        if (key->type != MSGPACK_OBJECT_STR || size->type != MSGPACK_OBJECT_POSITIVE_INTEGER ||
+            size->via.u64 > INT64_MAX)
+            return error_set(error, GPUFUSE_ERROR_INVALID,
+                             "\"dimensions\" must map names to sizes that are not negative");
+        char *symbol = msgpack_zone_malloc(zone, key->via.str.size + 1);
+        if (!symbol)
+            return error_out_of_memory(error);
+        *(char *)mempcpy(symbol, key->via.str.ptr, key->via.str.size) = '\0';
+        dimensions[i] = (struct graph_dimension){symbol, size->via.i64};
+    }
+    return true;
+}
+
+static bool inquiry_size_inputs(struct inquiry *inquiry, const struct call *call,
+                                struct gpufuse_error *error) {
+    const struct graph *graph = inquiry->workload->model->graph;
+    msgpack_object_map map = {0};
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (graph->inputs[i].sets_shape)
+            return error_set(error, GPUFUSE_ERROR_INVALID,
+                             "the input \"%s\" sets a shape, so its elements must be given",
+                             graph->inputs[i].name);
+    if (!message_map(call->fields, "dimensions", FIELD_OPTIONAL, &map, error))
+        return false;
+    struct graph_dimension *dimensions = allocate(map.size, sizeof *dimensions, error);
+    struct gpufuse_shape *shapes = allocate(graph->input_count, sizeof *shapes, error);
+    bool sized = dimensions && shapes &&
+                 dimensions_read(map, &call->client->server->zone, dimensions, error) &&
+                 graph_input_shapes(graph, dimensions, map.size, shapes, error);
+    for (size_t i = 0; sized && i < graph->input_count; i++)
+        inquiry->inputs[i] = (struct binding){graph->inputs[i].dtype, .shape = shapes[i]};
+    free(dimensions);
+    free(shapes);
+    return sized;
+}
+
+/* `options` has the gate, and what is particular to the request. */
+static bool inquiry_start(struct call *call, const struct deferral_steps *steps,
+                          const struct inquiry *options, struct gpufuse_error *error) {
+    bool has_inputs = steps->work == shapes_work || message_find(call->fields, "inputs");
+    if (has_inputs && message_find(call->fields, "dimensions"))
+        return error_set(error, GPUFUSE_ERROR_INVALID,
+                         "give \"dimensions\" or \"inputs\", not both");
+    struct handle *handle = call_handle_of(call, HANDLE_WORKLOAD, error);
+    enum resource resource = steps->work == shapes_work ? RESOURCE_JOBS : RESOURCE_BUILDS;
+    struct inquiry *inquiry =
+        handle ? deferral_create(call, sizeof *inquiry, steps, resource, error) : NULL;
+    if (!inquiry)
+        return false;
+    inquiry->gate = options->gate;
+    inquiry->with_source = options->with_source;
+    inquiry->effort = options->effort;
+    inquiry->workload = handle->object;
+    inquiry->workload->references++;
+    inquiry->inputs = allocate(inquiry->workload->model->graph->input_count,
+                               sizeof *inquiry->inputs, &inquiry->deferral.error);
+    if (inquiry->inputs && has_inputs) {
+        inquiry_bind_inputs(inquiry, call);
+        return true;
+    }
+    if (inquiry->inputs)
+        inquiry_size_inputs(inquiry, call, &inquiry->deferral.error);
+    inquiry_proceed(inquiry);
+    return true;
+}
+
+bool handle_shapes(struct call *call, struct gpufuse_error *error) {
+    static const struct deferral_steps steps = {shapes_work, .dispose = inquiry_dispose};
+    return inquiry_start(call, &steps, &(struct inquiry){.gate = &call->client->user->errands},
+                         error);
+}
+
+bool handle_explain(struct call *call, struct gpufuse_error *error) {
+    static const struct deferral_steps steps = {explain_work, .dispose = inquiry_dispose};
+    struct inquiry options = {.gate = &call->client->user->planning};
+    return message_bool(call->fields, "source", FIELD_OPTIONAL, &options.with_source, error) &&
+           inquiry_start(call, &steps, &options, error);
+}
+
+bool handle_tune(struct call *call, struct gpufuse_error *error) {
+    static const struct deferral_steps steps = {tune_work, tune_conclude, inquiry_dispose};
+    enum tune_mode mode = (enum tune_mode)call->client->server->settings.tune;
+    char level[32] = "";
+    if (!message_text(call->fields, "level", FIELD_OPTIONAL, level, sizeof level, error))
+        return false;
+    if (*level && (!tune_mode_parse(level, &mode) || mode == TUNE_OFF))
+        return error_set(error, GPUFUSE_ERROR_INVALID,
+                         "the level must be rapid, normal or exhaustive, not \"%s\"", level);
+    struct inquiry options = {.gate = &call->client->user->tuning,
+                              .effort = mode == TUNE_OFF ? EFFORT_NORMAL
+                                                         : (enum effort)(mode - TUNE_RAPID)};
+    return inquiry_start(call, &steps, &options, error);
+}

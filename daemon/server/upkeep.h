@@ -1,8 +1,0 @@
-/* The requests behind `gpufusectl cache`. Bundles travel in memfds: the daemon opens no file that a
- * client names. */
-#pragma once
-
-#include "daemon/server/request.h"
-
-handler handle_cache_list, handle_cache_show, handle_cache_verify, handle_cache_prune,
-    handle_cache_export, handle_cache_import;
