@@ -31,7 +31,7 @@ struct proving {
 
 static void proving_run(struct task *task) {
     struct proving *proving = CONTAINER_OF(task, struct proving, task);
-    matrix_steps_prove(proving->runtime);
+    matrix_self_test_run(proving->runtime);
     programs_reset_counts(proving->runtime->programs);
     sem_post(&proving->done);
 }

@@ -32,7 +32,7 @@ def test_a_new_shape_or_scalar_costs_no_compile(start):
         assert client.status()["compiles"] == 1
 
 
-def assistants_of(daemon):
+def helpers_of(daemon):
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -46,9 +46,9 @@ def assistants_of(daemon):
 
 
 @pytest.mark.concurrent
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="an assistant needs a second core")
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="a compile helper needs a second core")
 @pytest.mark.parametrize("killed", [False, True], ids=["left alone", "killed"])
-def test_assistants_help_with_many_builds_and_then_leave(start, tmp_path, killed):
+def test_helpers_help_with_many_builds_and_then_leave(start, tmp_path, killed):
     functions = {"Abs": abs, "Neg": np.negative, "Floor": np.floor, "Ceil": np.ceil}
     functions |= {"Sign": np.sign, "Round": np.round, "Exp": np.exp, "Tanh": np.tanh}
     ops = [(name, "x", name) for name in functions]
@@ -58,13 +58,13 @@ def test_assistants_help_with_many_builds_and_then_leave(start, tmp_path, killed
     daemon, _ = start.faulty(environment=cold | {"GPUFUSE_DRIVERS": "first:second"})
     with daemon.connect() as connection, ThreadPoolExecutor(1) as pool:
         results = pool.submit(connection.load(separate).run, {"x": x})
-        assistants = harness.wait_until(lambda: assistants_of(daemon), "an assistant")
+        helpers = harness.wait_until(lambda: helpers_of(daemon), "a compile helper")
         if killed:
-            os.kill(assistants[0], signal.SIGKILL)
+            os.kill(helpers[0], signal.SIGKILL)
         for name, function in functions.items():
             assert np.allclose(results.result()[name], function(x))
         assert connection.status()["compiles"] == len(functions)
-    harness.wait_until(lambda: not assistants_of(daemon), "the assistants to leave")
+    harness.wait_until(lambda: not helpers_of(daemon), "the helpers to leave")
     assert killed or "did not start" not in daemon.log
 
 

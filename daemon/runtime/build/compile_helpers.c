@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define LEAST_BACKLOG 6 /* fewer builds are over before an assistant has started */
+#define LEAST_BACKLOG 6 /* fewer builds are over before a helper has started */
 #define IDLE_SECONDS 3
 #define RETRY_AFTER (60 * SECOND) /* once one could not start */
 #define MAX_FRAME_BYTES (1 << 28)
@@ -27,7 +27,7 @@ struct order {
     enum { ORDER_WAITING, ORDER_TAKEN, ORDER_RETURNED } state;
 };
 
-struct assistants {
+struct compile_helpers {
     const struct runtime *runtime;
     struct workers *threads; /* one looks after each */
     size_t most;
@@ -40,13 +40,13 @@ struct assistants {
     bool building_here, stopping;
 };
 
-struct assistant {
+struct compile_helper {
     struct task task;
-    struct assistants *assistants;
+    struct compile_helpers *helpers;
     struct channel channel;
 };
 
-/* Talking: the assistant opens with its device's key, and then answers each source with a binary.
+/* Talking: the helper opens with its device's key, and then answers each source with a binary.
  */
 
 static bool send_frame(struct channel *channel, const void *body, size_t size) {
@@ -71,11 +71,11 @@ static struct key key_of_device(const struct device *device) {
     return hasher_finish(&hasher);
 }
 
-/* The assistant's side */
+/* The helper's side */
 
 /* Loading the binary leaves its machine code in the driver's own cache, for the daemon to find. */
-static bool assistant_answer(const struct device *device, struct channel *channel,
-                             const char *source) {
+static bool helper_answer(const struct device *device, struct channel *channel,
+                          const char *source) {
     struct build build;
     if (build_from_source(device, "a kernel", source, &build, NULL) && build.binary)
         build_free(&(struct build){.handle = build_from_binary(device, build.binary, build.size)});
@@ -84,7 +84,7 @@ static bool assistant_answer(const struct device *device, struct channel *channe
     return sent;
 }
 
-bool assistant_serve(const struct runtime_options *options, struct gpufuse_error *error) {
+bool compile_helper_serve(const struct runtime_options *options, struct gpufuse_error *error) {
     struct device device = {0};
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (!device_open(&device, options->device, options->target, error))
@@ -97,7 +97,7 @@ bool assistant_serve(const struct runtime_options *options, struct gpufuse_error
     channel_open(&channel, STDIN_FILENO, MAX_FRAME_BYTES);
     for (bool sent = send_frame(&channel, &key, sizeof key);
          sent && receive_frame(&channel, &source);)
-        sent = assistant_answer(&device, &channel, source.body);
+        sent = helper_answer(&device, &channel, source.body);
     channel_close(&channel);
     device_close(&device);
     return true;
@@ -106,7 +106,7 @@ bool assistant_serve(const struct runtime_options *options, struct gpufuse_error
 /* The daemon's side */
 
 /* Returns 0 on failure. */
-static pid_t spawn_assistant(const struct runtime *runtime, int socket) {
+static pid_t spawn_helper(const struct runtime *runtime, int socket) {
     const char *words[8] = {"gpufused", "--assist"}, **next = &words[2];
     const char *choices[][2] = {{"--device", runtime->options.device},
                                 {"--target", runtime->options.target}};
@@ -132,18 +132,18 @@ static pid_t spawn_assistant(const struct runtime *runtime, int socket) {
     return started ? process : 0;
 }
 
-static bool assistant_greets(struct assistant *assistant) {
-    struct key key = key_of_device(&assistant->assistants->runtime->device);
+static bool helper_greets(struct compile_helper *helper) {
+    struct key key = key_of_device(&helper->helpers->runtime->device);
     struct frame frame;
-    return receive_frame(&assistant->channel, &frame) && frame.size == sizeof key &&
+    return receive_frame(&helper->channel, &frame) && frame.size == sizeof key &&
            memcmp(frame.body, &key, sizeof key) == 0;
 }
 
-/* False if the assistant is lost. */
-static bool assistant_fill(struct assistant *assistant, const struct order *order) {
+/* False if the helper is lost. */
+static bool helper_fill(struct compile_helper *helper, const struct order *order) {
     struct frame binary;
-    if (!send_frame(&assistant->channel, order->source, strlen(order->source) + 1) ||
-        !receive_frame(&assistant->channel, &binary))
+    if (!send_frame(&helper->channel, order->source, strlen(order->source) + 1) ||
+        !receive_frame(&helper->channel, &binary))
         return false;
     if (binary.size > 0 && (order->build->binary = malloc(binary.size)))
         memcpy(order->build->binary, binary.body, order->build->size = binary.size);
@@ -151,130 +151,133 @@ static bool assistant_fill(struct assistant *assistant, const struct order *orde
 }
 
 /* With the lock held. NULL when it is time to leave. */
-static struct order *assistants_await_order(struct assistants *assistants) {
+static struct order *compile_helpers_await_order(struct compile_helpers *helpers) {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
     until.tv_sec += IDLE_SECONDS;
-    while (list_is_empty(&assistants->orders))
-        if (assistants->stopping ||
-            pthread_cond_timedwait(&assistants->changed, &assistants->lock, &until) != 0)
+    while (list_is_empty(&helpers->orders))
+        if (helpers->stopping ||
+            pthread_cond_timedwait(&helpers->changed, &helpers->lock, &until) != 0)
             return NULL;
-    return CONTAINER_OF(list_take(&assistants->orders), struct order, link);
+    return CONTAINER_OF(list_take(&helpers->orders), struct order, link);
 }
 
-static void assistant_work(struct assistant *assistant) {
-    struct assistants *assistants = assistant->assistants;
+static void helper_work(struct compile_helper *helper) {
+    struct compile_helpers *helpers = helper->helpers;
     bool alive = true;
-    pthread_mutex_lock(&assistants->lock);
-    for (struct order *order; alive && (order = assistants_await_order(assistants));) {
+    pthread_mutex_lock(&helpers->lock);
+    for (struct order *order; alive && (order = compile_helpers_await_order(helpers));) {
         order->state = ORDER_TAKEN;
-        pthread_mutex_unlock(&assistants->lock);
-        alive = assistant_fill(assistant, order);
-        pthread_mutex_lock(&assistants->lock);
+        pthread_mutex_unlock(&helpers->lock);
+        alive = helper_fill(helper, order);
+        pthread_mutex_lock(&helpers->lock);
         order->state = ORDER_RETURNED;
-        pthread_cond_broadcast(&assistants->changed);
+        pthread_cond_broadcast(&helpers->changed);
     }
-    pthread_mutex_unlock(&assistants->lock);
+    pthread_mutex_unlock(&helpers->lock);
 }
 
-static void assistant_look_after(struct task *task) {
-    struct assistant *assistant = CONTAINER_OF(task, struct assistant, task);
-    struct assistants *assistants = assistant->assistants;
+static void helper_look_after(struct task *task) {
+    struct compile_helper *helper = CONTAINER_OF(task, struct compile_helper, task);
+    struct compile_helpers *helpers = helper->helpers;
     bool started = false;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) {
-        pid_t process = spawn_assistant(assistants->runtime, ends[1]);
+        pid_t process = spawn_helper(helpers->runtime, ends[1]);
         close(ends[1]);
-        channel_open(&assistant->channel, ends[0], MAX_FRAME_BYTES);
-        started = assistant_greets(assistant);
+        channel_open(&helper->channel, ends[0], MAX_FRAME_BYTES);
+        started = helper_greets(helper);
         if (started)
-            assistant_work(assistant);
-        channel_close(&assistant->channel);
+            helper_work(helper);
+        channel_close(&helper->channel);
         if (process)
             waitpid(process, NULL, 0);
     }
-    free(assistant);
+    free(helper);
     if (!started)
-        log_write(LOG_INFO, "an assistant did not start, so builds may take longer");
+        log_write(LOG_INFO, "a compile helper did not start, so builds may take longer");
 
-    pthread_mutex_lock(&assistants->lock);
-    assistants->count--;
+    pthread_mutex_lock(&helpers->lock);
+    helpers->count--;
     if (!started)
-        assistants->next_start = clock_now() + RETRY_AFTER;
-    pthread_mutex_unlock(&assistants->lock);
+        helpers->next_start = clock_now() + RETRY_AFTER;
+    pthread_mutex_unlock(&helpers->lock);
 }
 
 /* With the lock held. */
-static void assistants_hire(struct assistants *assistants, size_t backlog) {
-    while (assistants->count < assistants->most &&
-           assistants->count < assistants->runtime->settings->assistants &&
-           backlog >= LEAST_BACKLOG + assistants->count && clock_now() >= assistants->next_start) {
-        struct assistant *assistant = calloc(1, sizeof *assistant);
-        if (!assistant)
+static void compile_helpers_hire(struct compile_helpers *helpers, size_t backlog) {
+    while (helpers->count < helpers->most &&
+           helpers->count < helpers->runtime->settings->assistants &&
+           backlog >= LEAST_BACKLOG + helpers->count && clock_now() >= helpers->next_start) {
+        struct compile_helper *helper = calloc(1, sizeof *helper);
+        if (!helper)
             return;
-        assistant->assistants = assistants;
-        assistants->count++;
-        workers_post(assistants->threads, &assistant->task, assistant_look_after);
+        helper->helpers = helpers;
+        helpers->count++;
+        workers_post(helpers->threads, &helper->task, helper_look_after);
     }
 }
 
-/* True if an assistant built it. If not, it is the caller's turn at this process's compiler. */
-static bool assistants_order(struct assistants *assistants, size_t backlog, struct order *order) {
+/* True if a helper built it. If not, it is the caller's turn at this process's compiler. */
+static bool compile_helpers_order(struct compile_helpers *helpers, size_t backlog,
+                                  struct order *order) {
     struct build *build = order->build;
-    pthread_mutex_lock(&assistants->lock);
-    list_append(&assistants->orders, &order->link);
-    assistants_hire(assistants, backlog);
-    pthread_cond_broadcast(&assistants->changed);
-    while (order->state == ORDER_TAKEN || (!build->binary && assistants->building_here))
-        pthread_cond_wait(&assistants->changed, &assistants->lock);
+    pthread_mutex_lock(&helpers->lock);
+    list_append(&helpers->orders, &order->link);
+    compile_helpers_hire(helpers, backlog);
+    pthread_cond_broadcast(&helpers->changed);
+    while (order->state == ORDER_TAKEN || (!build->binary && helpers->building_here))
+        pthread_cond_wait(&helpers->changed, &helpers->lock);
     if (order->state == ORDER_WAITING)
         list_remove(&order->link);
-    assistants->building_here |= !build->binary;
-    pthread_mutex_unlock(&assistants->lock);
+    helpers->building_here |= !build->binary;
+    pthread_mutex_unlock(&helpers->lock);
     return build->binary != NULL;
 }
 
-bool assistants_build(struct assistants *assistants, size_t backlog, const char *name,
-                      const char *source, struct build *build, struct gpufuse_error *error) {
-    const struct device *device = &assistants->runtime->device;
+bool compile_helpers_build(struct compile_helpers *helpers, size_t backlog, const char *name,
+                           const char *source, struct build *build, struct gpufuse_error *error) {
+    const struct device *device = &helpers->runtime->device;
     *build = (struct build){0};
-    if (assistants_order(assistants, backlog, &(struct order){.source = source, .build = build})) {
+    if (compile_helpers_order(helpers, backlog,
+                              &(struct order){.source = source, .build = build})) {
         if ((build->handle = build_from_binary(device, build->binary, build->size)))
             return true;
         build_free(build);
         return build_from_source(device, name, source, build, error);
     }
     bool built = build_from_source(device, name, source, build, error);
-    pthread_mutex_lock(&assistants->lock);
-    assistants->building_here = false;
-    pthread_cond_broadcast(&assistants->changed);
-    pthread_mutex_unlock(&assistants->lock);
+    pthread_mutex_lock(&helpers->lock);
+    helpers->building_here = false;
+    pthread_cond_broadcast(&helpers->changed);
+    pthread_mutex_unlock(&helpers->lock);
     return built;
 }
 
-struct assistants *assistants_create(const struct runtime *runtime, size_t most,
-                                     struct gpufuse_error *error) {
-    struct assistants *assistants = allocate(1, sizeof *assistants, error);
-    if (!assistants)
+struct compile_helpers *compile_helpers_create(const struct runtime *runtime, size_t most,
+                                               struct gpufuse_error *error) {
+    struct compile_helpers *helpers = allocate(1, sizeof *helpers, error);
+    if (!helpers)
         return NULL;
-    *assistants = (struct assistants){runtime, workers_create("assistant", most, error), most};
-    if (!assistants->threads) {
-        free(assistants);
+    *helpers =
+        (struct compile_helpers){runtime, workers_create("compile helper", most, error), most};
+    if (!helpers->threads) {
+        free(helpers);
         return NULL;
     }
-    pthread_mutex_init(&assistants->lock, NULL);
-    pthread_cond_init(&assistants->changed, NULL);
-    list_init(&assistants->orders);
-    return assistants;
+    pthread_mutex_init(&helpers->lock, NULL);
+    pthread_cond_init(&helpers->changed, NULL);
+    list_init(&helpers->orders);
+    return helpers;
 }
 
-void assistants_free(struct assistants *assistants) {
-    if (!assistants)
+void compile_helpers_free(struct compile_helpers *helpers) {
+    if (!helpers)
         return;
-    pthread_mutex_lock(&assistants->lock);
-    assistants->stopping = true;
-    pthread_cond_broadcast(&assistants->changed);
-    pthread_mutex_unlock(&assistants->lock);
-    workers_free(assistants->threads);
-    free(assistants);
+    pthread_mutex_lock(&helpers->lock);
+    helpers->stopping = true;
+    pthread_cond_broadcast(&helpers->changed);
+    pthread_mutex_unlock(&helpers->lock);
+    workers_free(helpers->threads);
+    free(helpers);
 }

@@ -11,43 +11,45 @@ static double unit_nanoseconds(const struct device *device, const struct unit *u
     return 4000 + ((double)unit->bytes_moved / bytes_each + (double)unit->work / work_each) / units;
 }
 
-struct step *step_start(struct runtime *runtime, const struct plan *plan, const struct unit *unit,
-                        const struct schedule *schedule, enum tier tier, enum urgency urgency,
-                        struct origin origin, struct gpufuse_error *error) {
+struct launcher *launcher_start(struct runtime *runtime, const struct plan *plan,
+                                const struct unit *unit, const struct schedule *schedule,
+                                enum tier tier, enum urgency urgency, struct origin origin,
+                                struct gpufuse_error *error) {
     struct kernel_set *set = kernel_set_write(plan, unit, schedule, tier, error);
     if (!set)
         return NULL;
-    struct step *step = allocate(1, sizeof *step + set->count * sizeof(struct launch), error);
-    if (!step) {
+    struct launcher *launcher =
+        allocate(1, sizeof *launcher + set->count * sizeof(struct launch), error);
+    if (!launcher) {
         kernel_set_free(set);
         return NULL;
     }
-    *step = (struct step){.references = 1,
-                          .schedule = *schedule,
-                          .tier = tier,
-                          .set = set,
-                          .scratch_bytes = set->scratch_bytes,
-                          .launch_count = set->count,
-                          .runtime = runtime,
-                          .urgency = urgency,
-                          .origin = origin,
-                          .kind = unit->kind,
-                          .bytes_moved = unit->bytes_moved};
+    *launcher = (struct launcher){.references = 1,
+                                  .schedule = *schedule,
+                                  .tier = tier,
+                                  .set = set,
+                                  .scratch_bytes = set->scratch_bytes,
+                                  .launch_count = set->count,
+                                  .runtime = runtime,
+                                  .urgency = urgency,
+                                  .origin = origin,
+                                  .kind = unit->kind,
+                                  .bytes_moved = unit->bytes_moved};
     for (size_t i = 0; i < set->count; i++) {
         const struct kernel *kernel = &set->kernels[i];
-        step->launches[i] = (struct launch){
+        launcher->launches[i] = (struct launch){
             .program = program_request(runtime->programs, kernel, urgency, origin, error),
             .global_size = kernel->global_size,
             .local_size = kernel->local_size,
             .guess = unit_nanoseconds(&runtime->device, unit),
             .pace = 1,
         };
-        if (!step->launches[i].program) {
-            step_release(step);
+        if (!launcher->launches[i].program) {
+            launcher_release(launcher);
             return NULL;
         }
     }
-    return step;
+    return launcher;
 }
 
 static size_t argument_place(const struct argument *argument) {
@@ -88,56 +90,58 @@ static bool launch_finish(struct launch *launch, const struct kernel *kernel,
     return driver_check(status, "setting up a kernel", error);
 }
 
-bool step_finish(struct step *step, struct gpufuse_error *error) {
-    for (size_t i = 0; i < step->launch_count; i++)
-        if (!launch_finish(&step->launches[i], &step->set->kernels[i], error) ||
-            !launch_fits(&step->launches[i], &step->runtime->device, error))
+bool launcher_finish(struct launcher *launcher, struct gpufuse_error *error) {
+    for (size_t i = 0; i < launcher->launch_count; i++)
+        if (!launch_finish(&launcher->launches[i], &launcher->set->kernels[i], error) ||
+            !launch_fits(&launcher->launches[i], &launcher->runtime->device, error))
             return false;
-    kernel_set_free(step->set);
-    step->set = NULL;
+    kernel_set_free(launcher->set);
+    launcher->set = NULL;
     return true;
 }
 
-static bool step_replace(struct step **step, const struct plan *plan, const struct unit *unit,
-                         const struct schedule *schedule, struct gpufuse_error *error) {
-    struct step *old = *step;
-    struct step *new = step_start(old->runtime, plan, unit, schedule, TIER_GENERAL, old->urgency,
-                                  old->origin, error);
+static bool launcher_replace(struct launcher **launcher, const struct plan *plan,
+                             const struct unit *unit, const struct schedule *schedule,
+                             struct gpufuse_error *error) {
+    struct launcher *old = *launcher;
+    struct launcher *new = launcher_start(old->runtime, plan, unit, schedule, TIER_GENERAL,
+                                          old->urgency, old->origin, error);
     if (!new)
         return false;
-    step_release(old);
-    *step = new;
-    return step_finish(new, error);
+    launcher_release(old);
+    *launcher = new;
+    return launcher_finish(new, error);
 }
 
-bool step_finish_or_replace(struct step **step, const struct plan *plan, const struct unit *unit,
-                            struct gpufuse_error *error) {
-    if (step_finish(*step, error))
+bool launcher_finish_or_replace(struct launcher **launcher, const struct plan *plan,
+                                const struct unit *unit, struct gpufuse_error *error) {
+    if (launcher_finish(*launcher, error))
         return true;
     struct schedule usual = schedule_default(plan, unit), others[MAX_CANDIDATES];
-    if ((*step)->tier == TIER_SPECIALISED && step_replace(step, plan, unit, &usual, error))
+    if ((*launcher)->tier == TIER_SPECIALISED &&
+        launcher_replace(launcher, plan, unit, &usual, error))
         return true;
     size_t count = schedule_candidates(plan, unit, EFFORT_EXHAUSTIVE, others);
     for (size_t i = 0; i < count && error->code == GPUFUSE_ERROR_LIMIT; i++)
-        if (others[i].group < (*step)->schedule.group &&
-            step_replace(step, plan, unit, &others[i], error))
+        if (others[i].group < (*launcher)->schedule.group &&
+            launcher_replace(launcher, plan, unit, &others[i], error))
             return true;
     return false;
 }
 
-void step_release(struct step *step) {
-    if (!step || --step->references > 0)
+void launcher_release(struct launcher *launcher) {
+    if (!launcher || --launcher->references > 0)
         return;
-    for (size_t i = 0; i < step->launch_count; i++) {
-        struct launch *launch = &step->launches[i];
+    for (size_t i = 0; i < launcher->launch_count; i++) {
+        struct launch *launch = &launcher->launches[i];
         if (launch->kernel)
             clReleaseKernel(launch->kernel);
         program_release(launch->program);
         free(launch->slots);
     }
-    if (step->set)
-        kernel_set_free(step->set);
-    free(step);
+    if (launcher->set)
+        kernel_set_free(launcher->set);
+    free(launcher);
 }
 
 void kernel_set_hash(const struct kernel_set *set, bool with_values, struct hasher *hasher) {
@@ -187,34 +191,34 @@ cl_int launch_set_places(struct launch *launch, const struct place *places) {
     return CL_SUCCESS;
 }
 
-struct routine *routine_create(struct runtime *runtime, struct step *const *steps, size_t count,
-                               struct gpufuse_error *error) {
+struct routine *routine_create(struct runtime *runtime, struct launcher *const *launchers,
+                               size_t count, struct gpufuse_error *error) {
     size_t pointers = count;
     for (size_t i = 0; i < count; i++)
-        pointers += steps[i]->launch_count;
+        pointers += launchers[i]->launch_count;
     struct routine *routine = allocate(1, sizeof *routine + pointers * sizeof(void *), error);
     if (!routine)
         return NULL;
     routine->references = 1;
     routine->errands = runtime->errands;
-    routine->steps = (struct step **)(routine + 1);
-    routine->launches = (struct launch **)(routine->steps + count);
+    routine->launchers = (struct launcher **)(routine + 1);
+    routine->launches = (struct launch **)(routine->launchers + count);
     for (size_t i = 0; i < count; i++) {
-        struct step *step = routine->steps[routine->step_count++] = steps[i];
-        step->references++;
-        if (step->scratch_bytes > routine->scratch_bytes)
-            routine->scratch_bytes = step->scratch_bytes;
-        for (size_t j = 0; j < step->launch_count; j++)
-            if (step->launches[j].global_size > 0)
-                routine->launches[routine->launch_count++] = &step->launches[j];
+        struct launcher *launcher = routine->launchers[routine->launcher_count++] = launchers[i];
+        launcher->references++;
+        if (launcher->scratch_bytes > routine->scratch_bytes)
+            routine->scratch_bytes = launcher->scratch_bytes;
+        for (size_t j = 0; j < launcher->launch_count; j++)
+            if (launcher->launches[j].global_size > 0)
+                routine->launches[routine->launch_count++] = &launcher->launches[j];
     }
     return routine;
 }
 
 static void routine_free(struct task *task) {
     struct routine *routine = CONTAINER_OF(task, struct routine, freeing);
-    for (size_t i = 0; i < routine->step_count; i++)
-        step_release(routine->steps[i]);
+    for (size_t i = 0; i < routine->launcher_count; i++)
+        launcher_release(routine->launchers[i]);
     free(routine);
 }
 

@@ -1,9 +1,9 @@
-/* A step is a unit made ready to launch: its kernels built, and their values set once and for all.
- * What changes from job to job, the buffers and offsets, comes from a table of places. A launch
- * remembers what it last set, so a repeated job sets no argument at all.
+/* A launcher is a unit made ready to launch: its kernels built, and their values set once and for
+ * all. What changes from job to job, the buffers and offsets, comes from a table of places. A
+ * launch remembers what it last set, so a repeated job sets no argument at all.
  *
- * A routine is a list of steps. Neither changes once it is made: the tuner makes new ones, while
- * jobs that are under way keep the old. */
+ * A routine is a list of launchers. Neither changes once it is made: the tuner makes new ones,
+ * while jobs that are under way keep the old. */
 #pragma once
 
 #include "daemon/runtime/build/program.h"
@@ -37,11 +37,11 @@ struct launch {
     bool proven; /* it has run to its end */
 };
 
-struct step {
+struct launcher {
     atomic_size_t references;
     struct schedule schedule;
     enum tier tier;
-    struct kernel_set *set; /* until step_finish */
+    struct kernel_set *set; /* until launcher_finish */
     uint64_t scratch_bytes;
     size_t launch_count;
     struct runtime *runtime;
@@ -52,19 +52,21 @@ struct step {
     struct launch launches[];
 };
 
-/* Writes the kernels and starts their builds. step_finish waits for them. */
-struct step *step_start(struct runtime *runtime, const struct plan *plan, const struct unit *unit,
-                        const struct schedule *schedule, enum tier tier, enum urgency urgency,
-                        struct origin origin, struct gpufuse_error *error);
-bool step_finish(struct step *step, struct gpufuse_error *error);
+/* Writes the kernels and starts their builds. launcher_finish waits for them. */
+struct launcher *launcher_start(struct runtime *runtime, const struct plan *plan,
+                                const struct unit *unit, const struct schedule *schedule,
+                                enum tier tier, enum urgency urgency, struct origin origin,
+                                struct gpufuse_error *error);
+bool launcher_finish(struct launcher *launcher, struct gpufuse_error *error);
 
-/* As step_finish, but a step that will not do is replaced: a specialised one by the general kernel,
- * and one whose work-groups are too large for its kernel by the first candidate that fits. */
-bool step_finish_or_replace(struct step **step, const struct plan *plan, const struct unit *unit,
-                            struct gpufuse_error *error);
+/* As launcher_finish, but a launcher that will not do is replaced: a specialised one by the general
+ * kernel, and one whose work-groups are too large for its kernel by the first candidate that fits.
+ */
+bool launcher_finish_or_replace(struct launcher **launcher, const struct plan *plan,
+                                const struct unit *unit, struct gpufuse_error *error);
 
 /* Not for the event loop. Accepts NULL. */
-void step_release(struct step *step);
+void launcher_release(struct launcher *launcher);
 
 /* Adds a kernel set's source and values to a key. */
 void kernel_set_hash(const struct kernel_set *set, bool with_values, struct hasher *hasher);
@@ -81,14 +83,14 @@ struct routine {
     struct workers *errands;
     struct task freeing;
     uint64_t scratch_bytes;
-    struct step **steps;
+    struct launcher **launchers;
     struct launch **launches;
-    size_t step_count, launch_count;
+    size_t launcher_count, launch_count;
 };
 
-/* Takes its own references to the steps, which must be finished. */
-struct routine *routine_create(struct runtime *runtime, struct step *const *steps, size_t count,
-                               struct gpufuse_error *error);
+/* Takes its own references to the launchers, which must be finished. */
+struct routine *routine_create(struct runtime *runtime, struct launcher *const *launchers,
+                               size_t count, struct gpufuse_error *error);
 
 /* For any thread. Accepts NULL. */
 void routine_release(struct routine *routine);

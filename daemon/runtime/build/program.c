@@ -13,7 +13,7 @@
 struct programs {
     struct runtime *runtime;
     struct workers *builders;
-    struct assistants *assistants;
+    struct compile_helpers *helpers;
     size_t width;
     struct task warming;
     _Atomic uint64_t compiles, foreground_compiles, cache_hits;
@@ -61,8 +61,8 @@ static bool program_compile(struct program *program, struct gpufuse_error *error
     struct programs *programs = program->programs;
     int64_t start = clock_now();
     struct build build;
-    assistants_build(programs->assistants, workers_load(programs->builders), program->name,
-                     program->source, &build, error);
+    compile_helpers_build(programs->helpers, workers_load(programs->builders), program->name,
+                          program->source, &build, error);
     program->handle = build.handle;
     program->binary = build.binary;
     program->binary_size = build.size;
@@ -216,8 +216,8 @@ struct programs *programs_create(struct runtime *runtime, struct gpufuse_error *
     list_init(&programs->idle);
     programs->builders = workers_create("builder", programs->width, error);
     if (programs->builders)
-        programs->assistants = assistants_create(runtime, programs->width - 1, error);
-    if (!programs->assistants) {
+        programs->helpers = compile_helpers_create(runtime, programs->width - 1, error);
+    if (!programs->helpers) {
         programs_free(programs);
         return NULL;
     }
@@ -230,7 +230,7 @@ void programs_free(struct programs *programs) {
     if (!programs)
         return;
     workers_free(programs->builders);
-    assistants_free(programs->assistants);
+    compile_helpers_free(programs->helpers);
     for (struct list *link; (link = list_take(&programs->idle));)
         program_destroy(CONTAINER_OF(link, struct program, idle));
     table_free(&programs->table);

@@ -12,15 +12,15 @@
 #define CACHE_LINE 64
 #define SERIAL (UINT64_C(1) << 62) /* which the allocator never reaches */
 
-bool convoy_open(struct convoy *convoy, struct lane *lane, struct gpufuse_error *error) {
-    const struct device *device = &lane->runtime->device;
+bool convoy_open(struct convoy *convoy, struct device_queue *queue, struct gpufuse_error *error) {
+    const struct device *device = &queue->runtime->device;
     cl_int status;
-    convoy->lane = lane;
+    convoy->queue = queue;
     convoy->memory.serial = SERIAL;
     convoy->memory.handle = clCreateBuffer(device->context, 0, 2 * HALF_BYTES, NULL, &status);
     if (!driver_check(status, "allocating device memory", error) ||
-        !pin_create(device, lane->queue, NULL, 2 * HALF_BYTES, &convoy->pin, error) ||
-        !pin_create_for_kernels(device, lane->queue, HATCH_BYTES, &convoy->hatch, error))
+        !pin_create(device, queue->handle, NULL, 2 * HALF_BYTES, &convoy->pin, error) ||
+        !pin_create_for_kernels(device, queue->handle, HATCH_BYTES, &convoy->hatch, error))
         return false;
     convoy->hatch_memory = (struct memory){.handle = convoy->hatch.buffer, .serial = SERIAL + 1};
     return true;
@@ -29,8 +29,8 @@ bool convoy_open(struct convoy *convoy, struct lane *lane, struct gpufuse_error 
 void convoy_close(struct convoy *convoy) {
     if (!convoy->memory.handle)
         return;
-    pin_free(convoy->lane->queue, &convoy->hatch);
-    pin_free(convoy->lane->queue, &convoy->pin);
+    pin_free(convoy->queue->handle, &convoy->hatch);
+    pin_free(convoy->queue->handle, &convoy->pin);
     clReleaseMemObject(convoy->memory.handle);
 }
 
@@ -51,20 +51,21 @@ static bool job_suits_hatch(const struct job *job) {
     const struct routine *routine = job->routine;
     uint64_t room = transfers_room(job->before, job->before_count) +
                     transfers_room(job->after, job->after_count);
-    return room > 0 && room <= HATCH_BYTES && routine->step_count == 1 &&
-           routine->steps[0]->kind == UNIT_MAP && routine->steps[0]->bytes_moved <= 2 * HATCH_BYTES;
+    return room > 0 && room <= HATCH_BYTES && routine->launcher_count == 1 &&
+           routine->launchers[0]->kind == UNIT_MAP &&
+           routine->launchers[0]->bytes_moved <= 2 * HATCH_BYTES;
 }
 
 /* A stream's second job may not upload: that might be what its first has yet to download. A small
  * map's counts are trusted over its timings, which a busy host can stretch. */
 bool convoy_accepts(const struct convoy *convoy, const struct job *job) {
-    const struct runtime *runtime = convoy->lane->runtime;
+    const struct runtime *runtime = convoy->queue->runtime;
     const atomic_bool *abandoned = job->stream->abandoned;
     if (convoy->count == CONVOY_JOBS || convoy->estimate >= LONGEST_TIME)
         return false;
     if (!job->movable || job_is_empty(job) || job->places[PLACE_FAULT].memory || job->command > 0 ||
         job->progress > 0 || job->error.code != GPUFUSE_OK || (abandoned && *abandoned) ||
-        runtime->trace.active || (job->before_count > 0 && job->stream->batch_count > 0) ||
+        runtime->trace.active || (job->before_count > 0 && job->stream->packet_count > 0) ||
         transfers_room(job->before, job->before_count) > JOB_BYTES ||
         transfers_room(job->after, job->after_count) > JOB_BYTES)
         return false;
@@ -76,7 +77,7 @@ bool convoy_accepts(const struct convoy *convoy, const struct job *job) {
 }
 
 int64_t convoy_add(struct convoy *convoy, struct job *job) {
-    int64_t estimate = (int64_t)job_estimate(job, &convoy->lane->runtime->device);
+    int64_t estimate = (int64_t)job_estimate(job, &convoy->queue->runtime->device);
     job->enqueued = true;
     convoy->jobs[convoy->count] = job;
     convoy->estimates[convoy->count++] = estimate;
@@ -113,7 +114,7 @@ static void convoy_unload(const struct convoy *convoy, const char *from) {
 static cl_int convoy_enqueue(const struct convoy *convoy, struct command command,
                              const struct place *places) {
     uint64_t size = command_size(&command);
-    return size ? command_enqueue(&command, convoy->lane->queue, places, 0, size, NULL)
+    return size ? command_enqueue(&command, convoy->queue->handle, places, 0, size, NULL)
                 : CL_SUCCESS;
 }
 
@@ -124,16 +125,16 @@ static void convoy_enqueue_job(const struct convoy *convoy, struct job *job, boo
                             ? convoy_enqueue(convoy, command, job->places)
                             : CL_SUCCESS;
         if (status != CL_SUCCESS)
-            lane_fail(convoy->lane, job, status, "starting a kernel or copy");
+            device_queue_fail(convoy->queue, job, status, "starting a kernel or copy");
     }
 }
 
 /* `status` is that of the calls that all the jobs depend on. */
 static void convoy_await(const struct convoy *convoy, cl_int status) {
     if (status == CL_SUCCESS)
-        status = clFinish(convoy->lane->queue);
+        status = clFinish(convoy->queue->handle);
     for (size_t i = 0; i < convoy->count && status != CL_SUCCESS; i++)
-        lane_fail(convoy->lane, convoy->jobs[i], status, "running a kernel or copy");
+        device_queue_fail(convoy->queue, convoy->jobs[i], status, "running a kernel or copy");
 }
 
 static void convoy_drive_together(struct convoy *convoy) {
@@ -165,7 +166,7 @@ static void job_claim_outputs(const struct job *job) {
 }
 
 static void convoy_drive_through_hatch(struct convoy *convoy, struct job *job) {
-    cl_command_queue queue = convoy->lane->queue;
+    cl_command_queue queue = convoy->queue->handle;
     struct transfer whole = {.memory = &convoy->hatch_memory, .host = convoy->hatch.pointer};
     transfers_stow(job->before, job->before_count, &whole);
     uint64_t outputs = whole.bytes;
@@ -196,7 +197,7 @@ static void convoy_drive(struct convoy *convoy) {
 
 /* The time is shared out as the estimates are. */
 static void convoy_account(const struct convoy *convoy, int64_t elapsed) {
-    const struct device *device = &convoy->lane->runtime->device;
+    const struct device *device = &convoy->queue->runtime->device;
     double total = 1 + (double)convoy->estimate;
     for (size_t i = 0; i < convoy->count; i++) {
         struct job *job = convoy->jobs[i];
@@ -211,9 +212,9 @@ size_t convoy_run(struct convoy *convoy) {
     if (count == 0)
         return 0;
     int64_t start = clock_now();
-    watch_start(convoy->lane->watch, NULL);
+    watch_start(convoy->queue->watch, NULL);
     convoy_drive(convoy);
-    watch_stop(convoy->lane->watch);
+    watch_stop(convoy->queue->watch);
     convoy_account(convoy, clock_now() - start);
     convoy->count = 0;
     convoy->estimate = 0;

@@ -14,7 +14,7 @@
 #define BRIEF_TIME (40 * MICROSECOND)
 
 struct convoy {
-    struct lane *lane;
+    struct device_queue *queue;
     struct memory memory; /* half for the way up, and half for the way down */
     struct pin pin;       /* its likeness on the host */
     struct pin hatch;
@@ -27,13 +27,13 @@ struct convoy {
 };
 
 /* `convoy` starts as zeros, and is to be closed even if opening fails. */
-bool convoy_open(struct convoy *convoy, struct lane *lane, struct gpufuse_error *error);
+bool convoy_open(struct convoy *convoy, struct device_queue *queue, struct gpufuse_error *error);
 void convoy_close(struct convoy *convoy);
 
 bool convoy_accepts(const struct convoy *convoy, const struct job *job);
 /* The job then counts as enqueued. Returns its estimate. */
 int64_t convoy_add(struct convoy *convoy, struct job *job);
 
-/* The lane must be idle. Returns how many jobs have ended; they stay in `jobs` until the next is
+/* The queue must be idle. Returns how many jobs have ended; they stay in `jobs` until the next is
  * added, each with its share of the time. */
 size_t convoy_run(struct convoy *convoy);

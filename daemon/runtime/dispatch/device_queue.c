@@ -4,172 +4,174 @@
 #include "daemon/base/log.h"
 #include "proto/error.h"
 
-/* A batch ends at whichever comes first. */
-#define BATCH_COMMANDS 16
-#define BATCH_TIME (500 * MICROSECOND)
+/* A packet ends at whichever comes first. */
+#define PACKET_COMMANDS 16
+#define PACKET_TIME (500 * MICROSECOND)
 
-bool lane_open(struct lane *lane, struct runtime *runtime, bool profiled,
-               struct gpufuse_error *error) {
+bool device_queue_open(struct device_queue *queue, struct runtime *runtime, bool profiled,
+                       struct gpufuse_error *error) {
     const struct device *device = &runtime->device;
     cl_int status;
-    lane->runtime = runtime;
-    lane->watch = watch_claim(runtime->watchdog, WATCH_SLICE);
-    lane->queue = clCreateCommandQueue(device->context, device->id,
-                                       profiled ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
+    queue->runtime = runtime;
+    queue->watch = watch_claim(runtime->watchdog, WATCH_SLICE);
+    queue->handle = clCreateCommandQueue(device->context, device->id,
+                                         profiled ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
     return driver_check(status, "creating a queue", error) &&
-           pin_create(device, lane->queue, NULL, LANE_DEPTH * sizeof(uint32_t), &lane->fault_words,
-                      error);
+           pin_create(device, queue->handle, NULL, DEVICE_QUEUE_DEPTH * sizeof(uint32_t),
+                      &queue->fault_words, error);
 }
 
-void lane_close(struct lane *lane) {
-    if (!lane->queue)
+void device_queue_close(struct device_queue *queue) {
+    if (!queue->handle)
         return;
-    pin_free(lane->queue, &lane->fault_words);
-    clReleaseCommandQueue(lane->queue);
+    pin_free(queue->handle, &queue->fault_words);
+    clReleaseCommandQueue(queue->handle);
 }
 
-struct batch *lane_oldest(struct lane *lane) {
-    return lane->count > 0 ? &lane->batches[lane->head] : NULL;
+struct packet *device_queue_oldest(struct device_queue *queue) {
+    return queue->count > 0 ? &queue->packets[queue->head] : NULL;
 }
 
-static uint32_t *lane_fault_word(struct lane *lane, const struct batch *batch) {
-    return (uint32_t *)lane->fault_words.pointer + (batch - lane->batches);
+static uint32_t *device_queue_fault_word(struct device_queue *queue, const struct packet *packet) {
+    return (uint32_t *)queue->fault_words.pointer + (packet - queue->packets);
 }
 
-bool lane_accepts(const struct lane *lane, const struct job *job) {
-    if (lane->count == 0)
+bool device_queue_accepts(const struct device_queue *queue, const struct job *job) {
+    if (queue->count == 0)
         return true;
     struct command next = job_command(job, job->command);
-    return lane->count < LANE_DEPTH && !lane->batches[lane->head].probation &&
+    return queue->count < DEVICE_QUEUE_DEPTH && !queue->packets[queue->head].probation &&
            !command_is_unproven(&next);
 }
 
-void lane_fail(struct lane *lane, struct job *job, cl_int status, const char *what) {
+void device_queue_fail(struct device_queue *queue, struct job *job, cl_int status,
+                       const char *what) {
     struct gpufuse_error error;
     driver_check(status, what, &error);
     log_write(LOG_WARNING, "%s", error.message);
     if (job->error.code == GPUFUSE_OK)
         job->error = error;
-    if (clEnqueueMarkerWithWaitList(lane->queue, 0, NULL, NULL) != CL_SUCCESS ||
-        clFinish(lane->queue) != CL_SUCCESS)
-        watchdog_report_loss(lane->runtime->watchdog, &error);
+    if (clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, NULL) != CL_SUCCESS ||
+        clFinish(queue->handle) != CL_SUCCESS)
+        watchdog_report_loss(queue->runtime->watchdog, &error);
 }
 
-/* Whether the batch should end with the command that was just added to it. */
-static bool batch_is_full(const struct batch *batch, const struct lane *lane, int64_t slice) {
-    const struct job *job = batch->job;
-    if (!batch->ends_command || batch->probation || job->timed || lane->runtime->trace.active ||
-        batch->last + 1 == job_command_count(job))
+/* Whether the packet should end with the command that was just added to it. */
+static bool packet_is_full(const struct packet *packet, const struct device_queue *queue,
+                           int64_t slice) {
+    const struct job *job = packet->job;
+    if (!packet->ends_command || packet->probation || job->timed || queue->runtime->trace.active ||
+        packet->last + 1 == job_command_count(job))
         return true;
-    struct command next = job_command(job, batch->last + 1);
-    return batch->last + 1 - batch->first == BATCH_COMMANDS || batch->estimate >= BATCH_TIME ||
+    struct command next = job_command(job, packet->last + 1);
+    return packet->last + 1 - packet->first == PACKET_COMMANDS || packet->estimate >= PACKET_TIME ||
            command_is_unproven(&next) ||
-           command_estimate(&next, &lane->runtime->device) > (double)slice;
+           command_estimate(&next, &queue->runtime->device) > (double)slice;
 }
 
-/* Enqueues the next command, or a slice of it. The batch is complete once it has an event. */
-static cl_int batch_extend(struct batch *batch, struct lane *lane, int64_t slice) {
-    const struct device *device = &lane->runtime->device;
-    struct job *job = batch->job;
+/* Enqueues the next command, or a slice of it. The packet is complete once it has an event. */
+static cl_int packet_extend(struct packet *packet, struct device_queue *queue, int64_t slice) {
+    const struct device *device = &queue->runtime->device;
+    struct job *job = packet->job;
     struct command command = job_command(job, job->command);
     uint64_t done = job->progress, piece = command_piece(&command, device, done, slice);
     double guess = command_guess(&command, device) * (double)piece / (double)command_size(&command);
-    batch->guess += guess;
-    batch->estimate += (int64_t)(guess * command_pace(&command));
-    batch->last = job->command;
-    batch->ends_command = done + piece == command_size(&command);
-    job->command += batch->ends_command;
-    job->progress = batch->ends_command ? 0 : done + piece;
+    packet->guess += guess;
+    packet->estimate += (int64_t)(guess * command_pace(&command));
+    packet->last = job->command;
+    packet->ends_command = done + piece == command_size(&command);
+    job->command += packet->ends_command;
+    job->progress = packet->ends_command ? 0 : done + piece;
     if (command_is_unproven(&command)) {
-        batch->probation = command.launch;
-        watch_start(lane->watch, &command.launch->program->entry.key);
+        packet->probation = command.launch;
+        watch_start(queue->watch, &command.launch->program->entry.key);
     }
     if (command.reads_fault)
-        command.transfer.host = lane_fault_word(lane, batch);
-    cl_event *event = batch_is_full(batch, lane, slice) ? &batch->event : NULL;
-    return command_enqueue(&command, lane->queue, job->places, done, piece, event);
+        command.transfer.host = device_queue_fault_word(queue, packet);
+    cl_event *event = packet_is_full(packet, queue, slice) ? &packet->event : NULL;
+    return command_enqueue(&command, queue->handle, job->places, done, piece, event);
 }
 
-struct batch *lane_enqueue(struct lane *lane, struct job *job, int64_t slice) {
-    struct batch *batch = &lane->batches[(lane->head + lane->count) % LANE_DEPTH];
-    *batch = (struct batch){.job = job, .enqueued_at = clock_now(), .first = job->command};
-    if (lane->count == 0)
-        watch_start(lane->watch, NULL);
+struct packet *device_queue_enqueue(struct device_queue *queue, struct job *job, int64_t slice) {
+    struct packet *packet = &queue->packets[(queue->head + queue->count) % DEVICE_QUEUE_DEPTH];
+    *packet = (struct packet){.job = job, .enqueued_at = clock_now(), .first = job->command};
+    if (queue->count == 0)
+        watch_start(queue->watch, NULL);
     cl_int status = CL_SUCCESS;
-    while (status == CL_SUCCESS && !batch->event)
-        status = batch_extend(batch, lane, slice);
+    while (status == CL_SUCCESS && !packet->event)
+        status = packet_extend(packet, queue, slice);
     job->enqueued = job->command == job_command_count(job);
     if (status != CL_SUCCESS) {
-        lane_fail(lane, job, status, "starting a kernel or copy");
-        if (lane->count == 0)
-            watch_stop(lane->watch);
+        device_queue_fail(queue, job, status, "starting a kernel or copy");
+        if (queue->count == 0)
+            watch_stop(queue->watch);
         return NULL;
     }
-    lane->count++;
-    lane->unflushed = true;
-    return batch;
+    queue->count++;
+    queue->unflushed = true;
+    return packet;
 }
 
-void lane_flush(struct lane *lane) {
-    if (!lane->unflushed)
+void device_queue_flush(struct device_queue *queue) {
+    if (!queue->unflushed)
         return;
-    lane->unflushed = false;
-    cl_int status = clFlush(lane->queue);
-    struct batch *newest = &lane->batches[(lane->head + lane->count - 1) % LANE_DEPTH];
+    queue->unflushed = false;
+    cl_int status = clFlush(queue->handle);
+    struct packet *newest = &queue->packets[(queue->head + queue->count - 1) % DEVICE_QUEUE_DEPTH];
     if (status != CL_SUCCESS)
-        lane_fail(lane, newest->job, status, "flushing the queue");
+        device_queue_fail(queue, newest->job, status, "flushing the queue");
 }
 
-bool lane_poll(struct lane *lane) {
-    struct batch *batch = lane_oldest(lane);
-    if (!batch)
+bool device_queue_poll(struct device_queue *queue) {
+    struct packet *packet = device_queue_oldest(queue);
+    if (!packet)
         return false;
     cl_int state;
-    cl_int status =
-        clGetEventInfo(batch->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL);
+    cl_int status = clGetEventInfo(packet->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state,
+                                   &state, NULL);
     if (status == CL_SUCCESS && state >= CL_COMPLETE)
         return state == CL_COMPLETE;
     /* What becomes of the commands after a failed one is up to the driver, so trust none. */
     cl_int cause = status != CL_SUCCESS ? status : state;
-    lane_fail(lane, batch->job, cause, "running a kernel or copy");
-    for (size_t i = 1; i < lane->count; i++)
+    device_queue_fail(queue, packet->job, cause, "running a kernel or copy");
+    for (size_t i = 1; i < queue->count; i++)
         driver_check(cause, "running an earlier job",
-                     &lane->batches[(lane->head + i) % LANE_DEPTH].job->error);
+                     &queue->packets[(queue->head + i) % DEVICE_QUEUE_DEPTH].job->error);
     return true;
 }
 
-static int64_t batch_profile(const struct batch *batch) {
+static int64_t packet_profile(const struct packet *packet) {
     cl_ulong start = 0, end = 0;
-    cl_int status = clGetEventProfilingInfo(batch->event, CL_PROFILING_COMMAND_START, sizeof start,
+    cl_int status = clGetEventProfilingInfo(packet->event, CL_PROFILING_COMMAND_START, sizeof start,
                                             &start, NULL);
     if (status == CL_SUCCESS)
-        status =
-            clGetEventProfilingInfo(batch->event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
-    driver_check(status, "timing a kernel", &batch->job->error);
+        status = clGetEventProfilingInfo(packet->event, CL_PROFILING_COMMAND_END, sizeof end, &end,
+                                         NULL);
+    driver_check(status, "timing a kernel", &packet->job->error);
     return (int64_t)(end - start);
 }
 
-void lane_retire(struct lane *lane, int64_t start, int64_t end) {
+void device_queue_retire(struct device_queue *queue, int64_t start, int64_t end) {
     static const char *const transfer_names[] = {"upload", "download", "copy", "clear"};
-    struct batch *batch = lane_oldest(lane);
-    struct job *job = batch->job;
-    struct command last = job_command(job, batch->last);
+    struct packet *packet = device_queue_oldest(queue);
+    struct job *job = packet->job;
+    struct command last = job_command(job, packet->last);
     if (last.reads_fault)
-        job->fault = *lane_fault_word(lane, batch);
-    if (batch->probation && batch->ends_command && job->error.code == GPUFUSE_OK)
-        batch->probation->proven = true;
+        job->fault = *device_queue_fault_word(queue, packet);
+    if (packet->probation && packet->ends_command && job->error.code == GPUFUSE_OK)
+        packet->probation->proven = true;
     if (job->timed)
-        job->device_time += last.launch ? batch_profile(batch) : 0;
+        job->device_time += last.launch ? packet_profile(packet) : 0;
     else
         job->device_time += end - start;
-    job_learn(job, batch->first, batch->last, (double)(end - start) / batch->guess);
-    trace_record(&lane->runtime->trace, job->stream->origin, last.launch ? "kernel" : "copy",
+    job_learn(job, packet->first, packet->last, (double)(end - start) / packet->guess);
+    trace_record(&queue->runtime->trace, job->stream->origin, last.launch ? "kernel" : "copy",
                  last.launch ? last.launch->program->name : transfer_names[last.transfer.kind],
                  start, end);
-    clReleaseEvent(batch->event);
-    lane->head = (lane->head + 1) % LANE_DEPTH;
-    if (--lane->count > 0)
-        watch_start(lane->watch, NULL);
+    clReleaseEvent(packet->event);
+    queue->head = (queue->head + 1) % DEVICE_QUEUE_DEPTH;
+    if (--queue->count > 0)
+        watch_start(queue->watch, NULL);
     else
-        watch_stop(lane->watch);
+        watch_stop(queue->watch);
 }

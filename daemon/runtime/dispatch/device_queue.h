@@ -1,57 +1,58 @@
-/* A lane is an in-order OpenCL queue, and the batches in flight on it. A batch is a run of one
- * job's commands with an event on the last; a long command is cut into slices, a batch each.
+/* A device queue is an in-order OpenCL queue, and the packets in flight on it. A packet is a run of
+ * one job's commands with an event on the last; a long command is cut into slices, a packet each.
  *
- * A stream keeps to one lane while it has anything in flight, so no event ever waits for another,
- * and one client's copies overlap another's kernels. Lanes are the device thread's alone. */
+ * A stream keeps to one queue while it has anything in flight, so no event ever waits for another,
+ * and one client's copies overlap another's kernels. Queues are the device thread's alone. */
 #pragma once
 
 #include "daemon/runtime/device/pin.h"
 #include "daemon/runtime/dispatch/command.h"
 
-#define LANE_DEPTH 32
+#define DEVICE_QUEUE_DEPTH 32
 
-struct batch {
+struct packet {
     struct job *job;
     cl_event event;
     int64_t enqueued_at;
     double guess;             /* nanoseconds, from counts of bytes and operations alone */
     int64_t estimate;         /* the same, corrected by experience */
     size_t first, last;       /* its commands */
-    struct launch *probation; /* on its first run, alone on the lane */
+    struct launch *probation; /* on its first run, alone on the queue */
     bool ends_command, has_callback;
 };
 
-struct lane {
+struct device_queue {
     struct runtime *runtime;
-    cl_command_queue queue;
+    cl_command_queue handle;
     struct watch *watch;
-    struct pin fault_words; /* one for each batch */
-    struct batch batches[LANE_DEPTH];
+    struct pin fault_words; /* one for each packet */
+    struct packet packets[DEVICE_QUEUE_DEPTH];
     size_t head, count;
     bool unflushed;
 };
 
-bool lane_open(struct lane *lane, struct runtime *runtime, bool profiled,
-               struct gpufuse_error *error);
-void lane_close(struct lane *lane);
+bool device_queue_open(struct device_queue *queue, struct runtime *runtime, bool profiled,
+                       struct gpufuse_error *error);
+void device_queue_close(struct device_queue *queue);
 
-/* Whether the lane can take the job's next batch now. */
-bool lane_accepts(const struct lane *lane, const struct job *job);
+/* Whether the queue can take the job's next packet now. */
+bool device_queue_accepts(const struct device_queue *queue, const struct job *job);
 
-/* Enqueues the job's next batch, with slices of about `slice` nanoseconds. NULL if the driver
- * refused: then the job has failed, and nothing of the batch is still running. */
-struct batch *lane_enqueue(struct lane *lane, struct job *job, int64_t slice);
-void lane_flush(struct lane *lane);
+/* Enqueues the job's next packet, with slices of about `slice` nanoseconds. NULL if the driver
+ * refused: then the job has failed, and nothing of the packet is still running. */
+struct packet *device_queue_enqueue(struct device_queue *queue, struct job *job, int64_t slice);
+void device_queue_flush(struct device_queue *queue);
 
 /* Fails the job, and waits for the queue: which both keeps the job's memory safe to free, and tells
  * a passing refusal from a lost device. */
-void lane_fail(struct lane *lane, struct job *job, cl_int status, const char *what);
+void device_queue_fail(struct device_queue *queue, struct job *job, cl_int status,
+                       const char *what);
 
-/* The oldest batch in flight; NULL if there is none. */
-struct batch *lane_oldest(struct lane *lane);
+/* The oldest packet in flight; NULL if there is none. */
+struct packet *device_queue_oldest(struct device_queue *queue);
 
-/* Whether that batch has ended. If it failed, so has its job. */
-bool lane_poll(struct lane *lane);
+/* Whether that packet has ended. If it failed, so has its job. */
+bool device_queue_poll(struct device_queue *queue);
 
-/* Removes the batch that ended, which had the device from `start` to `end`. */
-void lane_retire(struct lane *lane, int64_t start, int64_t end);
+/* Removes the packet that ended, which had the device from `start` to `end`. */
+void device_queue_retire(struct device_queue *queue, int64_t start, int64_t end);

@@ -6,15 +6,15 @@
 
 #define HEAD_START (2 * MILLISECOND) /* that a stream keeps over others by having been idle */
 
-void turns_add(struct turns *turns, struct job *job) {
+void fair_shares_add(struct fair_shares *shares, struct job *job) {
     struct stream *stream = job->stream;
     if (!stream->active) {
         struct share *share = stream->share;
-        share->time = later(share->time, turns->floor - HEAD_START);
+        share->time = later(share->time, shares->floor - HEAD_START);
         stream->time = later(stream->time, share->floors[stream->priority] - HEAD_START);
         stream->active = true;
         list_init(&stream->jobs);
-        list_append(&turns->streams, &stream->link);
+        list_append(&shares->streams, &stream->link);
     }
     list_append(&stream->jobs, &job->link);
     stream->next = stream->next ? stream->next : job;
@@ -44,7 +44,7 @@ void stream_settle(struct stream *stream) {
     }
     for (bool more = true; more;) {
         struct job *job = CONTAINER_OF(stream->jobs.next, struct job, link);
-        if (job == stream->next || job->batch_count > 0)
+        if (job == stream->next || job->packet_count > 0)
             return;
         list_remove(&job->link);
         more = stream->active = !list_is_empty(&stream->jobs);
@@ -66,16 +66,16 @@ struct stream *stream_better(struct stream *best, struct stream *stream) {
     return stream->next && (!best || stream_precedes(stream, best)) ? stream : best;
 }
 
-struct stream *turns_choose(struct turns *turns) {
+struct stream *fair_shares_choose(struct fair_shares *shares) {
     struct stream *best = NULL;
-    LIST_EACH(link, &turns->streams)
+    LIST_EACH(link, &shares->streams)
     best = stream_better(best, CONTAINER_OF(link, struct stream, link));
     return best;
 }
 
-size_t turns_shortlist(struct turns *turns, struct stream **best, size_t most) {
+size_t fair_shares_shortlist(struct fair_shares *shares, struct stream **best, size_t most) {
     size_t count = 0;
-    LIST_EACH(link, &turns->streams) {
+    LIST_EACH(link, &shares->streams) {
         struct stream *stream = CONTAINER_OF(link, struct stream, link);
         if (!stream->next || (count == most && !stream_precedes(stream, best[count - 1])))
             continue;
@@ -92,10 +92,10 @@ void stream_charge(struct stream *stream, int64_t time) {
     stream->share->time += stream->kind == STREAM_BACKGROUND ? 0 : time;
 }
 
-void turns_serve(struct turns *turns, struct stream *stream, int64_t estimate) {
+void fair_shares_serve(struct fair_shares *shares, struct stream *stream, int64_t estimate) {
     int64_t *floor = &stream->share->floors[stream->priority];
     if (stream->kind != STREAM_BACKGROUND) {
-        turns->floor = later(turns->floor, stream->share->time);
+        shares->floor = later(shares->floor, stream->share->time);
         *floor = later(*floor, stream->time);
     }
     stream_charge(stream, estimate);

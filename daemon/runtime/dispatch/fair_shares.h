@@ -5,22 +5,22 @@
 
 #include "daemon/runtime/dispatch/job.h"
 
-struct turns {
+struct fair_shares {
     struct list streams; /* those that have jobs */
     int64_t floor;       /* the `time` of the share last served */
 };
 
-void turns_add(struct turns *turns, struct job *job);
+void fair_shares_add(struct fair_shares *shares, struct job *job);
 
 /* NULL if no stream has more to enqueue. */
-struct stream *turns_choose(struct turns *turns);
+struct stream *fair_shares_choose(struct fair_shares *shares);
 /* The `most` that come first, in one pass however many there are. Returns how many it found. */
-size_t turns_shortlist(struct turns *turns, struct stream **best, size_t most);
+size_t fair_shares_shortlist(struct fair_shares *shares, struct stream **best, size_t most);
 /* `stream` if it waits and comes before `best`, which may be NULL. */
 struct stream *stream_better(struct stream *best, struct stream *stream);
 
 /* A turn is charged by its estimate, and corrected once its time is known. */
-void turns_serve(struct turns *turns, struct stream *stream, int64_t estimate);
+void fair_shares_serve(struct fair_shares *shares, struct stream *stream, int64_t estimate);
 void stream_charge(struct stream *stream, int64_t time);
 
 /* False if it had begun already, or was withdrawn. */

@@ -29,8 +29,8 @@ struct stream {
     struct list link, jobs;
     bool active;
     struct job *next; /* the first job that has more to enqueue */
-    struct lane *lane;
-    size_t batch_count;
+    struct device_queue *queue;
+    size_t packet_count;
     int64_t time;
 };
 
@@ -70,7 +70,7 @@ struct job {
     /* The device thread's; zeros to begin with. */
     struct list link;
     int64_t submitted;
-    size_t command, batch_count;
+    size_t command, packet_count;
     uint64_t progress; /* through the command, in bytes or work-groups */
     bool enqueued, is_short;
 };

@@ -7,10 +7,10 @@
 
 #include <semaphore.h>
 
-#define MAX_LANES 4
-#define ROUND_BATCHES 8 /* enqueued between one flush and the next, at most */
+#define MAX_QUEUES 4
+#define ROUND_PACKETS 8 /* enqueued between one flush and the next, at most */
 
-#define WINDOW (1 * MILLISECOND)    /* of work in flight, beyond two batches */
+#define WINDOW (1 * MILLISECOND)    /* of work in flight, beyond two packets */
 #define SHORT_JOB (4 * MILLISECOND) /* worth polling for */
 #define QUIET (2 * MILLISECOND)     /* before the background gets a turn */
 #define CONTENTION (1 * SECOND)     /* for which slices stay short after two clients met */
@@ -32,11 +32,11 @@ struct scheduler {
     size_t callbacks; /* that the driver has yet to make */
 
     /* The device thread's. */
-    struct lane lanes[MAX_LANES + 1]; /* the one after `lane_count` is for timed jobs */
-    size_t lane_count;
+    struct device_queue queues[MAX_QUEUES + 1]; /* the one after `queue_count` is for timed jobs */
+    size_t queue_count;
     struct convoy convoy;
-    struct turns turns;
-    size_t batch_count;
+    struct fair_shares shares;
+    size_t packet_count;
     int64_t in_flight; /* estimated nanoseconds */
     uint64_t last_connection;
     int64_t last_client_turn, last_progress, last_end, last_foreground, contended_until;
@@ -55,80 +55,83 @@ static bool scheduler_take_news(struct scheduler *scheduler) {
     pthread_mutex_unlock(&scheduler->lock);
     for (struct list *link; (link = list_take(&jobs));) {
         struct job *job = CONTAINER_OF(link, struct job, link);
-        turns_add(&scheduler->turns, job);
+        fair_shares_add(&scheduler->shares, job);
         stream_settle(job->stream);
     }
     if (has_withdrawals) {
-        LIST_EACH(link, &scheduler->turns.streams)
+        LIST_EACH(link, &scheduler->shares.streams)
         stream_settle(CONTAINER_OF(link, struct stream, link));
     }
     return !stopping;
 }
 
-/* A batch of the stream's next job has gone to the device. */
+/* A packet of the stream's next job has gone to the device. */
 static void scheduler_count_turn(struct scheduler *scheduler, struct stream *stream,
                                  int64_t estimate) {
-    turns_serve(&scheduler->turns, stream, estimate);
+    fair_shares_serve(&scheduler->shares, stream, estimate);
     scheduler->in_flight += estimate;
-    scheduler->batch_count++;
-    stream->batch_count++;
-    stream->next->batch_count++;
+    scheduler->packet_count++;
+    stream->packet_count++;
+    stream->next->packet_count++;
 }
 
 static void scheduler_count_end(struct scheduler *scheduler, struct job *job, int64_t estimate,
                                 int64_t elapsed) {
     stream_charge(job->stream, elapsed - estimate);
     scheduler->in_flight -= estimate;
-    scheduler->batch_count--;
-    job->stream->batch_count--;
-    job->batch_count--;
+    scheduler->packet_count--;
+    job->stream->packet_count--;
+    job->packet_count--;
 }
 
-/* Lanes overlap, so each stretch of busy time is charged once: to the batch whose end closes it. */
-static void scheduler_retire(struct scheduler *scheduler, struct lane *lane) {
-    struct batch *batch = lane_oldest(lane);
-    struct job *job = batch->job;
-    int64_t start = later(batch->enqueued_at, scheduler->last_end), end = clock_now();
-    scheduler_count_end(scheduler, job, batch->estimate, end - start);
+/* Queues overlap, so each stretch of busy time is charged once: to the packet whose end closes it.
+ */
+static void scheduler_retire(struct scheduler *scheduler, struct device_queue *queue) {
+    struct packet *packet = device_queue_oldest(queue);
+    struct job *job = packet->job;
+    int64_t start = later(packet->enqueued_at, scheduler->last_end), end = clock_now();
+    scheduler_count_end(scheduler, job, packet->estimate, end - start);
     scheduler->last_end = end;
     if (job->stream->kind != STREAM_BACKGROUND)
         scheduler->last_foreground = end;
-    lane_retire(lane, start, end);
+    device_queue_retire(queue, start, end);
     stream_settle(job->stream);
 }
 
 static bool scheduler_harvest(struct scheduler *scheduler) {
     bool any = false;
-    for (struct lane *lane = scheduler->lanes; lane <= scheduler->lanes + scheduler->lane_count;
-         lane++)
-        for (; lane_poll(lane) && !watchdog_verdict(scheduler->runtime->watchdog); any = true)
-            scheduler_retire(scheduler, lane);
+    for (struct device_queue *queue = scheduler->queues;
+         queue <= scheduler->queues + scheduler->queue_count; queue++)
+        for (; device_queue_poll(queue) && !watchdog_verdict(scheduler->runtime->watchdog);
+             any = true)
+            scheduler_retire(scheduler, queue);
     return any;
 }
 
 /* Choosing what goes next */
 
-static struct lane *scheduler_lane_for(struct scheduler *scheduler, const struct stream *stream) {
-    if (stream->batch_count > 0)
-        return stream->lane;
+static struct device_queue *scheduler_queue_for(struct scheduler *scheduler,
+                                                const struct stream *stream) {
+    if (stream->packet_count > 0)
+        return stream->queue;
     if (stream->next->timed)
-        return &scheduler->lanes[scheduler->lane_count];
-    struct lane *best = scheduler->lanes;
-    for (size_t i = 1; i < scheduler->lane_count; i++)
-        if (scheduler->lanes[i].count < best->count)
-            best = &scheduler->lanes[i];
+        return &scheduler->queues[scheduler->queue_count];
+    struct device_queue *best = scheduler->queues;
+    for (size_t i = 1; i < scheduler->queue_count; i++)
+        if (scheduler->queues[i].count < best->count)
+            best = &scheduler->queues[i];
     return best;
 }
 
 static bool scheduler_has_room(const struct scheduler *scheduler, const struct stream *stream,
-                               const struct lane *lane, int64_t now) {
+                               const struct device_queue *queue, int64_t now) {
     if (stream->kind == STREAM_BACKGROUND)
-        return scheduler->batch_count == 0 && now >= scheduler->last_foreground + QUIET;
-    if (scheduler->in_flight < (int64_t)scheduler->batch_count * BRIEF_TIME &&
+        return scheduler->packet_count == 0 && now >= scheduler->last_foreground + QUIET;
+    if (scheduler->in_flight < (int64_t)scheduler->packet_count * BRIEF_TIME &&
         convoy_accepts(&scheduler->convoy, stream->next))
         return false; /* the device will soon be free for a convoy */
-    return lane_accepts(lane, stream->next) &&
-           (lane->count == 0 || scheduler->batch_count < 2 || scheduler->in_flight < WINDOW);
+    return device_queue_accepts(queue, stream->next) &&
+           (queue->count == 0 || scheduler->packet_count < 2 || scheduler->in_flight < WINDOW);
 }
 
 static void scheduler_note_company(struct scheduler *scheduler, const struct stream *stream,
@@ -152,8 +155,8 @@ static int64_t scheduler_slice(const struct scheduler *scheduler, const struct s
     return company ? 1 * MILLISECOND : 20 * MILLISECOND;
 }
 
-static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream, struct lane *lane,
-                              int64_t now) {
+static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream,
+                              struct device_queue *queue, int64_t now) {
     struct runtime *runtime = scheduler->runtime;
     struct job *job = stream->next;
     if (job_begin(job)) {
@@ -163,29 +166,30 @@ static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream
     if (job_is_over(job))
         return;
     scheduler_note_company(scheduler, stream, now);
-    struct batch *batch = lane_enqueue(lane, job, scheduler_slice(scheduler, stream, now));
-    if (!batch)
+    struct packet *packet =
+        device_queue_enqueue(queue, job, scheduler_slice(scheduler, stream, now));
+    if (!packet)
         return;
-    stream->lane = lane;
-    scheduler_count_turn(scheduler, stream, batch->estimate);
+    stream->queue = queue;
+    scheduler_count_turn(scheduler, stream, packet->estimate);
 }
 
 static bool scheduler_feed(struct scheduler *scheduler) {
     int count = 0;
-    for (bool whole = true; whole && count < ROUND_BATCHES; count++) {
+    for (bool whole = true; whole && count < ROUND_PACKETS; count++) {
         int64_t now = clock_now();
-        struct stream *stream = turns_choose(&scheduler->turns);
-        struct lane *lane = stream ? scheduler_lane_for(scheduler, stream) : NULL;
-        if (!lane || !scheduler_has_room(scheduler, stream, lane, now))
+        struct stream *stream = fair_shares_choose(&scheduler->shares);
+        struct device_queue *queue = stream ? scheduler_queue_for(scheduler, stream) : NULL;
+        if (!queue || !scheduler_has_room(scheduler, stream, queue, now))
             break;
-        scheduler_enqueue(scheduler, stream, lane, now);
+        scheduler_enqueue(scheduler, stream, queue, now);
         if (watchdog_verdict(scheduler->runtime->watchdog))
             return false;
         whole = stream->next->enqueued; /* if not, let the device start on what it has */
         stream_settle(stream);
     }
-    for (size_t i = 0; i <= scheduler->lane_count; i++)
-        lane_flush(&scheduler->lanes[i]);
+    for (size_t i = 0; i <= scheduler->queue_count; i++)
+        device_queue_flush(&scheduler->queues[i]);
     return count > 0;
 }
 
@@ -193,7 +197,7 @@ static bool scheduler_feed(struct scheduler *scheduler) {
 
 static void scheduler_board_convoy(struct scheduler *scheduler, int64_t now) {
     struct stream *shortlist[CONVOY_JOBS];
-    for (size_t count = turns_shortlist(&scheduler->turns, shortlist, CONVOY_JOBS);;) {
+    for (size_t count = fair_shares_shortlist(&scheduler->shares, shortlist, CONVOY_JOBS);;) {
         struct stream *stream = NULL;
         for (size_t i = 0; i < count; i++)
             stream = stream_better(stream, shortlist[i]);
@@ -239,11 +243,11 @@ static void CL_CALLBACK scheduler_on_event(cl_event event, cl_int state, void *c
     pthread_mutex_unlock(&scheduler->lock);
 }
 
-static void scheduler_ask_for_callback(struct scheduler *scheduler, struct batch *batch) {
-    if (batch->has_callback)
+static void scheduler_ask_for_callback(struct scheduler *scheduler, struct packet *packet) {
+    if (packet->has_callback)
         return;
-    batch->has_callback = true;
-    cl_int status = clSetEventCallback(batch->event, CL_COMPLETE, scheduler_on_event, scheduler);
+    packet->has_callback = true;
+    cl_int status = clSetEventCallback(packet->event, CL_COMPLETE, scheduler_on_event, scheduler);
     pthread_mutex_lock(&scheduler->lock);
     scheduler->callbacks += status == CL_SUCCESS;
     pthread_mutex_unlock(&scheduler->lock);
@@ -251,11 +255,11 @@ static void scheduler_ask_for_callback(struct scheduler *scheduler, struct batch
 
 static bool scheduler_should_poll(struct scheduler *scheduler, int64_t now) {
     int64_t spin = runtime_spin_time(scheduler->runtime), waited = now - scheduler->last_progress;
-    if (scheduler->batch_count == 0 || spin == 0)
+    if (scheduler->packet_count == 0 || spin == 0)
         return waited < spin;
-    for (size_t i = 0; i <= scheduler->lane_count; i++) {
-        const struct batch *batch = lane_oldest(&scheduler->lanes[i]);
-        if (batch && batch->job->is_short && batch->job->stream->kind != STREAM_BACKGROUND)
+    for (size_t i = 0; i <= scheduler->queue_count; i++) {
+        const struct packet *packet = device_queue_oldest(&scheduler->queues[i]);
+        if (packet && packet->job->is_short && packet->job->stream->kind != STREAM_BACKGROUND)
             return waited < SHORT_JOB;
     }
     return false;
@@ -268,20 +272,20 @@ static void scheduler_nap(struct scheduler *scheduler, int64_t until) {
 }
 
 /* NVIDIA's callbacks can come 20 ms late. So on a GPU the thread naps instead: for longer, the
- * longer the batch should still take, or has already taken. */
+ * longer the packet should still take, or has already taken. */
 static int64_t scheduler_plan_nap(struct scheduler *scheduler, int64_t now) {
-    if (scheduler->batch_count == 0)
+    if (scheduler->packet_count == 0)
         return QUIET;
     bool calls_back = device_uses_host_cores(&scheduler->runtime->device);
     int64_t nap = calls_back ? CALLBACK_PATIENCE : LONGEST_NAP;
-    for (size_t i = 0; i <= scheduler->lane_count; i++) {
-        struct batch *batch = lane_oldest(&scheduler->lanes[i]);
-        if (!batch)
+    for (size_t i = 0; i <= scheduler->queue_count; i++) {
+        struct packet *packet = device_queue_oldest(&scheduler->queues[i]);
+        if (!packet)
             continue;
-        int64_t waited = now - later(batch->enqueued_at, scheduler->last_end);
-        int64_t fitting = later(later((batch->estimate - waited) / 2, waited / 32), SHORTEST_NAP);
+        int64_t waited = now - later(packet->enqueued_at, scheduler->last_end);
+        int64_t fitting = later(later((packet->estimate - waited) / 2, waited / 32), SHORTEST_NAP);
         if (calls_back)
-            scheduler_ask_for_callback(scheduler, batch);
+            scheduler_ask_for_callback(scheduler, packet);
         else if (fitting < nap)
             nap = fitting;
     }
@@ -291,7 +295,7 @@ static int64_t scheduler_plan_nap(struct scheduler *scheduler, int64_t now) {
 static void scheduler_sleep(struct scheduler *scheduler, int64_t now) {
     int64_t nap = scheduler_plan_nap(scheduler, now);
     pthread_mutex_lock(&scheduler->lock);
-    if (!scheduler->has_news && list_is_empty(&scheduler->turns.streams))
+    if (!scheduler->has_news && list_is_empty(&scheduler->shares.streams))
         pthread_cond_wait(&scheduler->woken, &scheduler->lock);
     else if (!scheduler->has_news)
         scheduler_nap(scheduler, now + nap);
@@ -304,14 +308,14 @@ static void *scheduler_main(void *argument) {
     while (!watchdog_verdict(scheduler->runtime->watchdog)) {
         if (scheduler->has_news && !scheduler_take_news(scheduler))
             break;
-        bool progress = (scheduler->batch_count == 0 && scheduler_run_convoy(scheduler)) ||
+        bool progress = (scheduler->packet_count == 0 && scheduler_run_convoy(scheduler)) ||
                         scheduler_feed(scheduler);
         progress |= scheduler_harvest(scheduler);
         int64_t now = clock_now();
         if (progress)
             scheduler->last_progress = now;
         bool polls = scheduler_should_poll(scheduler, now);
-        if (scheduler->awaits_short_job != (polls && scheduler->batch_count > 0))
+        if (scheduler->awaits_short_job != (polls && scheduler->packet_count > 0))
             scheduler->awaits_short_job = !scheduler->awaits_short_job;
         if (!progress && !polls)
             scheduler_sleep(scheduler, now);
@@ -335,14 +339,15 @@ struct scheduler *scheduler_create(struct runtime *runtime, struct gpufuse_error
     pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
     pthread_mutex_init(&scheduler->lock, &adaptive);
     list_init(&scheduler->inbox);
-    list_init(&scheduler->turns.streams);
+    list_init(&scheduler->shares.streams);
     scheduler->runtime = runtime;
-    scheduler->lane_count = runtime->device.shares_memory ? 1 : MAX_LANES;
+    scheduler->queue_count = runtime->device.shares_memory ? 1 : MAX_QUEUES;
     bool opened = true;
-    for (size_t i = 0; opened && i <= scheduler->lane_count; i++)
-        opened = lane_open(&scheduler->lanes[i], runtime, i == scheduler->lane_count, error);
+    for (size_t i = 0; opened && i <= scheduler->queue_count; i++)
+        opened =
+            device_queue_open(&scheduler->queues[i], runtime, i == scheduler->queue_count, error);
     scheduler->started =
-        opened && convoy_open(&scheduler->convoy, scheduler->lanes, error) &&
+        opened && convoy_open(&scheduler->convoy, scheduler->queues, error) &&
         (pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler) == 0 ||
          error_set(error, GPUFUSE_ERROR_MEMORY, "cannot start a thread"));
     if (scheduler->started)
@@ -365,8 +370,8 @@ void scheduler_free(struct scheduler *scheduler) {
         scheduler_nap(scheduler, until);
     pthread_mutex_unlock(&scheduler->lock);
     convoy_close(&scheduler->convoy);
-    for (size_t i = 0; i <= scheduler->lane_count; i++)
-        lane_close(&scheduler->lanes[i]);
+    for (size_t i = 0; i <= scheduler->queue_count; i++)
+        device_queue_close(&scheduler->queues[i]);
     free(scheduler);
 }
 

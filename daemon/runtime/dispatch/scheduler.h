@@ -1,7 +1,7 @@
 /* The device thread: it alone enqueues jobs and notices their ends.
  *
  * OpenCL cannot take work back, so the choice of who goes next is put off: the device's queues hold
- * only enough to keep it busy, and turns.h says whose batch is next.
+ * only enough to keep it busy, and fair_shares.h says whose packet is next.
  *
  * While short jobs are in flight the thread polls their events, since a driver's callback takes
  * several times as long as such a job. Otherwise it sleeps. */

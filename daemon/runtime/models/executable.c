@@ -69,17 +69,18 @@ static struct key prepared_key(const struct executable *executable, const struct
     return hasher_finish(&hasher);
 }
 
-static bool executable_run_step(struct executable *executable, struct step *step,
-                                struct gpufuse_error *error) {
+static bool executable_run_launcher(struct executable *executable, struct launcher *launcher,
+                                    struct gpufuse_error *error) {
     struct runtime *runtime = executable->model->runtime;
     struct account *owner = executable->model->owner;
     struct job job = {.stream = &owner->chores, .places = executable->places};
-    if (!(job.routine = routine_create(runtime, &step, 1, error)))
+    if (!(job.routine = routine_create(runtime, &launcher, 1, error)))
         return false;
     struct memory **scratch = &executable->places[PLACE_SCRATCH].memory;
-    if (step->scratch_bytes > 0)
-        *scratch = memory_allocate(runtime->allocator, owner->quota, step->scratch_bytes, error);
-    bool ran = (*scratch || step->scratch_bytes == 0) &&
+    if (launcher->scratch_bytes > 0)
+        *scratch =
+            memory_allocate(runtime->allocator, owner->quota, launcher->scratch_bytes, error);
+    bool ran = (*scratch || launcher->scratch_bytes == 0) &&
                scheduler_run(runtime->scheduler, &job, NULL, error);
     memory_release(*scratch);
     *scratch = NULL;
@@ -89,7 +90,7 @@ static bool executable_run_step(struct executable *executable, struct step *step
 
 /* If only some of its results are at hand, the unit writes the same again over those. */
 static bool executable_prepare(struct executable *executable, const struct unit *unit,
-                               struct step **step, struct gpufuse_error *error) {
+                               struct launcher **launcher, struct gpufuse_error *error) {
     const struct model *model = executable->model;
     bool *to_fill = allocate(unit->access_count, sizeof *to_fill, error);
     if (!to_fill)
@@ -99,7 +100,7 @@ static bool executable_prepare(struct executable *executable, const struct unit 
         size_t index = unit->accesses[i].buffer;
         if (!unit->accesses[i].writes || executable->weights[index])
             continue;
-        struct key key = prepared_key(executable, unit, (*step)->set, index);
+        struct key key = prepared_key(executable, unit, (*launcher)->set, index);
         struct weight *weight = executable->weights[index] =
             weight_acquire(model->runtime->weights, model->owner, &key,
                            buffer_bytes(&executable->plan->buffers[index]), &to_fill[i], error);
@@ -107,8 +108,9 @@ static bool executable_prepare(struct executable *executable, const struct unit 
         sound = weight != NULL;
         to_run |= to_fill[i];
     }
-    sound = sound && (!to_run || (step_finish_or_replace(step, executable->plan, unit, error) &&
-                                  executable_run_step(executable, *step, error)));
+    sound =
+        sound && (!to_run || (launcher_finish_or_replace(launcher, executable->plan, unit, error) &&
+                              executable_run_launcher(executable, *launcher, error)));
     for (size_t i = 0; i < unit->access_count; i++)
         if (to_fill[i])
             weight_settle(executable->weights[unit->accesses[i].buffer], sound);
@@ -118,16 +120,16 @@ static bool executable_prepare(struct executable *executable, const struct unit 
 
 /* Building */
 
-static struct step *executable_start_general(const struct executable *executable,
-                                             const struct unit *unit, struct origin origin,
-                                             struct gpufuse_error *error) {
+static struct launcher *executable_start_general(const struct executable *executable,
+                                                 const struct unit *unit, struct origin origin,
+                                                 struct gpufuse_error *error) {
     struct schedule schedule = schedule_default(executable->plan, unit);
-    return step_start(executable->model->runtime, executable->plan, unit, &schedule, TIER_GENERAL,
-                      URGENCY_JOB, origin, error);
+    return launcher_start(executable->model->runtime, executable->plan, unit, &schedule,
+                          TIER_GENERAL, URGENCY_JOB, origin, error);
 }
 
-static struct step *executable_start_tuned(const struct executable *executable,
-                                           const struct unit *unit, struct origin origin) {
+static struct launcher *executable_start_tuned(const struct executable *executable,
+                                               const struct unit *unit, struct origin origin) {
     struct runtime *runtime = executable->model->runtime;
     const struct plan *plan = executable->plan;
     struct gpufuse_error ignored;
@@ -138,20 +140,20 @@ static struct step *executable_start_tuned(const struct executable *executable,
         !cache_find_schedule(runtime->cache, &key, &schedule) ||
         !schedule_fits(plan, unit, &schedule))
         return NULL;
-    return step_start(runtime, plan, unit, &schedule, TIER_SPECIALISED, URGENCY_JOB, origin,
-                      &ignored);
+    return launcher_start(runtime, plan, unit, &schedule, TIER_SPECIALISED, URGENCY_JOB, origin,
+                          &ignored);
 }
 
 /* Every build is started before any is waited for. */
-static bool executable_build(struct executable *executable, struct step **steps,
+static bool executable_build(struct executable *executable, struct launcher **launchers,
                              struct origin origin, struct gpufuse_error *error) {
     const struct plan *plan = executable->plan;
     size_t count = plan->unit_count;
     for (size_t i = 0; i < count; i++) {
-        steps[i] = executable_start_tuned(executable, &plan->units[i], origin);
-        if (!steps[i])
-            steps[i] = executable_start_general(executable, &plan->units[i], origin, error);
-        if (!steps[i])
+        launchers[i] = executable_start_tuned(executable, &plan->units[i], origin);
+        if (!launchers[i])
+            launchers[i] = executable_start_general(executable, &plan->units[i], origin, error);
+        if (!launchers[i])
             return false;
     }
     if (!executable_place_buffers(executable, error))
@@ -160,13 +162,14 @@ static bool executable_build(struct executable *executable, struct step **steps,
     for (size_t i = 0; i < count; i++) {
         const struct unit *unit = &plan->units[i];
         first += unit->stage == STAGE_PREPARE;
-        if (unit->stage == STAGE_PREPARE ? !executable_prepare(executable, unit, &steps[i], error)
-                                         : !step_finish_or_replace(&steps[i], plan, unit, error))
+        if (unit->stage == STAGE_PREPARE
+                ? !executable_prepare(executable, unit, &launchers[i], error)
+                : !launcher_finish_or_replace(&launchers[i], plan, unit, error))
             return false;
     }
     executable->first_run_unit = first;
     executable->routine =
-        routine_create(executable->model->runtime, steps + first, count - first, error);
+        routine_create(executable->model->runtime, launchers + first, count - first, error);
     return executable->routine != NULL;
 }
 
@@ -186,12 +189,12 @@ struct executable *executable_create(struct model *model, struct plan *plan, str
     pthread_mutex_init(&executable->lock, NULL);
     executable->places = allocate(executable->place_count, sizeof *executable->places, error);
     executable->weights = allocate(plan->buffer_count, sizeof *executable->weights, error);
-    struct step **steps = allocate(plan->unit_count, sizeof *steps, error);
-    bool built = executable->places && executable->weights && steps &&
-                 executable_build(executable, steps, origin, error);
-    for (size_t i = 0; steps && i < plan->unit_count; i++)
-        step_release(steps[i]);
-    free(steps);
+    struct launcher **launchers = allocate(plan->unit_count, sizeof *launchers, error);
+    bool built = executable->places && executable->weights && launchers &&
+                 executable_build(executable, launchers, origin, error);
+    for (size_t i = 0; launchers && i < plan->unit_count; i++)
+        launcher_release(launchers[i]);
+    free(launchers);
     if (built)
         return executable;
     executable_release(executable);
@@ -230,21 +233,21 @@ struct routine *executable_routine(struct executable *executable) {
     return routine;
 }
 
-bool executable_replace(struct executable *executable, size_t index, struct step *step,
+bool executable_replace(struct executable *executable, size_t index, struct launcher *launcher,
                         struct gpufuse_error *error) {
     size_t count = executable->plan->unit_count - executable->first_run_unit;
-    struct step **steps = allocate(count, sizeof *steps, error);
-    if (!steps)
+    struct launcher **launchers = allocate(count, sizeof *launchers, error);
+    if (!launchers)
         return false;
     pthread_mutex_lock(&executable->lock);
     struct routine *old = executable->routine;
     for (size_t i = 0; i < count; i++)
-        steps[i] = i == index ? step : old->steps[i];
-    struct routine *routine = routine_create(executable->model->runtime, steps, count, error);
+        launchers[i] = i == index ? launcher : old->launchers[i];
+    struct routine *routine = routine_create(executable->model->runtime, launchers, count, error);
     executable->routine = routine ? routine : old;
     pthread_mutex_unlock(&executable->lock);
     if (routine)
         routine_release(old);
-    free(steps);
+    free(launchers);
     return routine != NULL;
 }

@@ -40,9 +40,9 @@ struct executable *executable_create(struct model *model, struct plan *plan, str
 void executable_release(struct executable *executable);
 void executable_stop_reading(struct executable *executable);
 
-/* A reference to the best routine so far, which has a step for each run unit. */
+/* A reference to the best routine so far, which has a launcher for each run unit. */
 struct routine *executable_routine(struct executable *executable);
 
-/* Jobs from now on use `step` for the run unit `index`, counted from the first. */
-bool executable_replace(struct executable *executable, size_t index, struct step *step,
+/* Jobs from now on use `launcher` for the run unit `index`, counted from the first. */
+bool executable_replace(struct executable *executable, size_t index, struct launcher *launcher,
                         struct gpufuse_error *error);

@@ -55,17 +55,18 @@ static bool proof_run_unit(struct proof *proof, const struct unit *unit,
                            struct gpufuse_error *error) {
     struct runtime *runtime = proof->runtime;
     struct schedule schedule = schedule_default(proof->plan, unit);
-    struct step *step = step_start(runtime, proof->plan, unit, &schedule, TIER_GENERAL,
-                                   URGENCY_CANDIDATE, proof->stream.origin, error);
+    struct launcher *launcher = launcher_start(runtime, proof->plan, unit, &schedule, TIER_GENERAL,
+                                               URGENCY_CANDIDATE, proof->stream.origin, error);
     struct memory **scratch = &proof->places[PLACE_SCRATCH].memory;
     struct job job = {.stream = &proof->stream, .places = proof->places};
     memory_release(*scratch);
-    *scratch = step ? memory_allocate(runtime->allocator, NULL, step->scratch_bytes, error) : NULL;
-    bool ran = *scratch && step_finish(step, error) &&
-               (job.routine = routine_create(runtime, &step, 1, error)) &&
+    *scratch =
+        launcher ? memory_allocate(runtime->allocator, NULL, launcher->scratch_bytes, error) : NULL;
+    bool ran = *scratch && launcher_finish(launcher, error) &&
+               (job.routine = routine_create(runtime, &launcher, 1, error)) &&
                scheduler_run(runtime->scheduler, &job, NULL, error);
     routine_release(job.routine);
-    step_release(step);
+    launcher_release(launcher);
     return ran;
 }
 
@@ -119,8 +120,8 @@ static bool proof_decide(struct proof *proof, const char *name, struct gpufuse_e
     return passed;
 }
 
-static bool matrix_step_prove(struct runtime *runtime, enum matrix_step step,
-                              struct gpufuse_error *error) {
+static bool matrix_self_test_step(struct runtime *runtime, enum matrix_step step,
+                                  struct gpufuse_error *error) {
     struct target target = runtime->device.target;
     target.matrix = step;
     struct binding factor = {GPUFUSE_F16, {2, {SIDE, SIDE}}};
@@ -144,11 +145,11 @@ static bool matrix_step_prove(struct runtime *runtime, enum matrix_step step,
     return passed;
 }
 
-void matrix_steps_prove(struct runtime *runtime) {
+void matrix_self_test_run(struct runtime *runtime) {
     enum matrix_step *best = &runtime->device.target.matrix;
     struct gpufuse_error error;
     for (enum matrix_step step = MATRIX_MMA; step <= MATRIX_WGMMA && step <= *best; step++) {
-        if (matrix_step_prove(runtime, step, &error))
+        if (matrix_self_test_step(runtime, step, &error))
             continue;
         *best = step - 1;
         log_write(LOG_WARNING, "the matrix step %s failed its self-test, so %s is used: %s",

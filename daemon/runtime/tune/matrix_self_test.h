@@ -10,4 +10,4 @@ bool matrix_step_parse(const char *name, enum matrix_step *step);
 
 /* Blocks. Lowers the target's step to the highest that passes, along with those before it. Nothing
  * else may be using the runtime. */
-void matrix_steps_prove(struct runtime *runtime);
+void matrix_self_test_run(struct runtime *runtime);

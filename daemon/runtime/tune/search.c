@@ -27,7 +27,7 @@ static const struct {
 
 struct entrant {
     struct schedule schedule;
-    struct step *step;
+    struct launcher *launcher;
     double time;    /* infinite once it is out */
     double fastest; /* in its screening */
     bool is_default;
@@ -77,17 +77,17 @@ static void entrant_pass_over(struct entrant *entrant, const struct gpufuse_erro
     schedule_format(&entrant->schedule, schedule);
     if (error->code != GPUFUSE_ERROR_CANCELLED)
         log_write(LOG_INFO, "the tuner passes over %s: %s", schedule, error->message);
-    step_release(entrant->step);
-    entrant->step = NULL;
+    launcher_release(entrant->launcher);
+    entrant->launcher = NULL;
     entrant->time = INFINITY;
 }
 
 /* The first run may pay for loading the kernel, so it takes a second to write one off as slow. */
 static void search_screen(struct search *search, struct entrant *entrant) {
     struct gpufuse_error error;
-    for (int round = 0; entrant->step && round <= SCREENING_ROUNDS; round++) {
+    for (int round = 0; entrant->launcher && round <= SCREENING_ROUNDS; round++) {
         double time;
-        if (!trial_time(search->trial, entrant->step, &time, &error)) {
+        if (!trial_time(search->trial, entrant->launcher, &time, &error)) {
             entrant_pass_over(entrant, &error);
             return;
         }
@@ -104,14 +104,14 @@ static void search_screen_wave(struct search *search, struct entrant *wave, size
     const struct search_request *request = &search->request;
     struct gpufuse_error error;
     for (size_t i = 0; i < count; i++) {
-        wave[i].step =
-            step_start(request->runtime, request->plan, request->unit, &wave[i].schedule,
-                       TIER_SPECIALISED, URGENCY_CANDIDATE, request->stream->origin, &error);
-        if (!wave[i].step)
+        wave[i].launcher =
+            launcher_start(request->runtime, request->plan, request->unit, &wave[i].schedule,
+                           TIER_SPECIALISED, URGENCY_CANDIDATE, request->stream->origin, &error);
+        if (!wave[i].launcher)
             entrant_pass_over(&wave[i], &error);
     }
     for (size_t i = 0; i < count; i++)
-        if (wave[i].step && !step_finish(wave[i].step, &error))
+        if (wave[i].launcher && !launcher_finish(wave[i].launcher, &error))
             entrant_pass_over(&wave[i], &error);
     for (size_t i = 0; i < count; i++)
         search_screen(search, &wave[i]);
@@ -145,7 +145,7 @@ static int compare_entrants(const void *a, const void *b) {
 
 static void entrant_take_median(struct entrant *entrant, size_t rounds) {
     qsort(entrant->samples, rounds, sizeof(double), compare_times);
-    entrant->time = entrant->step ? entrant->samples[rounds / 2] : INFINITY;
+    entrant->time = entrant->launcher ? entrant->samples[rounds / 2] : INFINITY;
 }
 
 /* Leaves the entrants in order of merit. */
@@ -157,11 +157,11 @@ static bool search_hold_final(struct search *search, struct gpufuse_error *error
            entrants[count].time <= FINALIST_MARGIN * search->best)
         count++;
     for (size_t round = 0; round < rounds; round++) {
-        if (!trial_time(search->trial, general->step, &general->samples[round], error))
+        if (!trial_time(search->trial, general->launcher, &general->samples[round], error))
             return false;
         for (struct entrant *entrant = entrants; entrant < entrants + count; entrant++)
-            if (entrant->step &&
-                !trial_time(search->trial, entrant->step, &entrant->samples[round], error))
+            if (entrant->launcher &&
+                !trial_time(search->trial, entrant->launcher, &entrant->samples[round], error))
                 entrant_pass_over(entrant, error);
     }
     entrant_take_median(general, rounds);
@@ -177,9 +177,9 @@ static struct entrant *search_pick(struct search *search) {
     double slowest = search->general.samples[efforts[search->request.effort].rounds - 1];
     for (size_t i = 0; i < search->count; i++) {
         struct entrant *entrant = &search->entrants[i];
-        if (!entrant->step || fmin(entrant->time, entrant->fastest) > FINALIST_MARGIN * slowest)
+        if (!entrant->launcher || fmin(entrant->time, entrant->fastest) > FINALIST_MARGIN * slowest)
             continue;
-        if (trial_check(search->trial, entrant->step, &error))
+        if (trial_check(search->trial, entrant->launcher, &error))
             return entrant;
         entrant_pass_over(entrant, &error);
     }
@@ -193,16 +193,16 @@ static bool search_begin(struct search *search, struct gpufuse_error *error) {
     search->trial = trial_create(request->runtime, request->stream, request->quota, request->plan,
                                  request->unit, error);
     if (search->trial)
-        general->step =
-            step_start(request->runtime, request->plan, request->unit, &general->schedule,
-                       TIER_GENERAL, URGENCY_CANDIDATE, request->stream->origin, error);
-    return general->step &&
-           step_finish_or_replace(&general->step, request->plan, request->unit, error) &&
-           trial_set_reference(search->trial, general->step, error);
+        general->launcher =
+            launcher_start(request->runtime, request->plan, request->unit, &general->schedule,
+                           TIER_GENERAL, URGENCY_CANDIDATE, request->stream->origin, error);
+    return general->launcher &&
+           launcher_finish_or_replace(&general->launcher, request->plan, request->unit, error) &&
+           trial_set_reference(search->trial, general->launcher, error);
 }
 
-static struct step *search_find(struct search *search, struct tuning *tuning,
-                                struct gpufuse_error *error) {
+static struct launcher *search_find(struct search *search, struct tuning *tuning,
+                                    struct gpufuse_error *error) {
     const struct search_request *request = &search->request;
     if (!unit_key(&request->runtime->device, request->plan, request->unit, TIER_GENERAL,
                   &tuning->family, error) ||
@@ -213,26 +213,26 @@ static struct step *search_find(struct search *search, struct tuning *tuning,
     if (!search_hold_final(search, error))
         return NULL;
     struct entrant *winner = search_pick(search);
-    struct program *program = winner->step->launches[0].program;
+    struct program *program = winner->launcher->launches[0].program;
     tuning->kernel = program->entry.key;
     tuning->name = program->name;
     tuning->kind = unit_kind_name(request->unit->kind);
     tuning->level = effort_name(request->effort);
-    tuning->schedule = winner->step->schedule;
+    tuning->schedule = winner->launcher->schedule;
     tuning->bytes_moved = request->unit->bytes_moved;
     tuning->before_us = search->general.time;
     tuning->after_us = winner->time;
-    winner->step->references++;
-    return winner->step;
+    winner->launcher->references++;
+    return winner->launcher;
 }
 
-struct step *search_run(const struct search_request *request, struct tuning *tuning,
-                        struct gpufuse_error *error) {
+struct launcher *search_run(const struct search_request *request, struct tuning *tuning,
+                            struct gpufuse_error *error) {
     struct search search = {.request = *request, .best = INFINITY};
-    struct step *winner = search_find(&search, tuning, error);
+    struct launcher *winner = search_find(&search, tuning, error);
     for (size_t i = 0; i < search.count; i++)
-        step_release(search.entrants[i].step);
-    step_release(search.general.step);
+        launcher_release(search.entrants[i].launcher);
+    launcher_release(search.general.launcher);
     trial_free(search.trial);
     return winner;
 }

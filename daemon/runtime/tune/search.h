@@ -22,7 +22,7 @@ struct search_request {
 
 /* Blocks. `tuning` comes with its key, and is filled in. Returns the winner: the general kernel, if
  * no other will do. NULL on failure. */
-struct step *search_run(const struct search_request *request, struct tuning *tuning,
-                        struct gpufuse_error *error);
+struct launcher *search_run(const struct search_request *request, struct tuning *tuning,
+                            struct gpufuse_error *error);
 
 const char *effort_name(enum effort effort);

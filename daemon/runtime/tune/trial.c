@@ -145,12 +145,12 @@ void trial_free(struct trial *trial) {
     free(trial);
 }
 
-bool trial_time(struct trial *trial, struct step *step, double *microseconds,
+bool trial_time(struct trial *trial, struct launcher *launcher, double *microseconds,
                 struct gpufuse_error *error) {
     struct memory **scratch = &trial->places[PLACE_SCRATCH].memory;
-    if (step->scratch_bytes > (*scratch ? (*scratch)->bytes : 0)) {
+    if (launcher->scratch_bytes > (*scratch ? (*scratch)->bytes : 0)) {
         memory_release(*scratch);
-        if (!(*scratch = trial_allocate(trial, step->scratch_bytes, error)))
+        if (!(*scratch = trial_allocate(trial, launcher->scratch_bytes, error)))
             return false;
     }
     struct transfer sweep = {TRANSFER_CLEAR, trial->sweep,
@@ -158,7 +158,7 @@ bool trial_time(struct trial *trial, struct step *step, double *microseconds,
     struct job job = {.stream = trial->stream,
                       .before = &sweep,
                       .before_count = trial->sweep != NULL,
-                      .routine = routine_create(trial->runtime, &step, 1, error),
+                      .routine = routine_create(trial->runtime, &launcher, 1, error),
                       .places = trial->places,
                       .timed = true};
     int64_t time = 0;
@@ -169,16 +169,18 @@ bool trial_time(struct trial *trial, struct step *step, double *microseconds,
 }
 
 /* From the same start each time, so that what a kernel fails to write shows. */
-static bool trial_run_afresh(struct trial *trial, struct step *step, struct gpufuse_error *error) {
+static bool trial_run_afresh(struct trial *trial, struct launcher *launcher,
+                             struct gpufuse_error *error) {
     for (size_t i = 0; i < trial->unit->access_count; i++)
         if (trial->references[i] && !trial_fill(trial, trial->unit->accesses[i].buffer, error))
             return false;
     double time;
-    return trial_time(trial, step, &time, error);
+    return trial_time(trial, launcher, &time, error);
 }
 
-bool trial_set_reference(struct trial *trial, struct step *step, struct gpufuse_error *error) {
-    bool kept = trial_run_afresh(trial, step, error);
+bool trial_set_reference(struct trial *trial, struct launcher *launcher,
+                         struct gpufuse_error *error) {
+    bool kept = trial_run_afresh(trial, launcher, error);
     for (size_t i = 0; kept && i < trial->unit->access_count; i++) {
         size_t index = trial->unit->accesses[i].buffer;
         struct transfer copy = {TRANSFER_COPY, trial->references[i],
@@ -243,8 +245,8 @@ static bool trial_compare(struct trial *trial, size_t access, struct gpufuse_err
     return true;
 }
 
-bool trial_check(struct trial *trial, struct step *step, struct gpufuse_error *error) {
-    bool agrees = trial_run_afresh(trial, step, error);
+bool trial_check(struct trial *trial, struct launcher *launcher, struct gpufuse_error *error) {
+    bool agrees = trial_run_afresh(trial, launcher, error);
     for (size_t i = 0; agrees && i < trial->unit->access_count; i++)
         agrees = !trial->references[i] || trial_compare(trial, i, error);
     return agrees;

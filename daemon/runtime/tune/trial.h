@@ -10,13 +10,15 @@ struct trial *trial_create(struct runtime *runtime, struct stream *stream, struc
                            struct gpufuse_error *error);
 void trial_free(struct trial *trial);
 
-/* Keeps what `step` writes, as the right answer. */
-bool trial_set_reference(struct trial *trial, struct step *step, struct gpufuse_error *error);
+/* Keeps what `launcher` writes, as the right answer. */
+bool trial_set_reference(struct trial *trial, struct launcher *launcher,
+                         struct gpufuse_error *error);
 
-/* Whether `step` runs and writes the right answer: up to rounding, unless the plan is reproducible.
+/* Whether `launcher` runs and writes the right answer: up to rounding, unless the plan is
+ * reproducible.
  */
-bool trial_check(struct trial *trial, struct step *step, struct gpufuse_error *error);
+bool trial_check(struct trial *trial, struct launcher *launcher, struct gpufuse_error *error);
 
 /* One run, from a cold cache, by the device's clock. */
-bool trial_time(struct trial *trial, struct step *step, double *microseconds,
+bool trial_time(struct trial *trial, struct launcher *launcher, double *microseconds,
                 struct gpufuse_error *error);

@@ -8,7 +8,7 @@
 
 struct outcome {
     struct tuning tuning;
-    struct step *step;
+    struct launcher *launcher;
 };
 
 struct position {
@@ -39,26 +39,26 @@ static bool outcome_search(struct outcome *outcome, const struct tune_request *r
                                     unit,
                                     position_report,
                                     &(struct position){request, unit}};
-    struct step *step = outcome->step = search_run(&search, &outcome->tuning, error);
-    if (!step)
+    struct launcher *launcher = outcome->launcher = search_run(&search, &outcome->tuning, error);
+    if (!launcher)
         return false;
     if (*request->stream->abandoned) /* the search was cut short, so its winner means nothing */
         return error_set(error, GPUFUSE_ERROR_CANCELLED, "the tuning was cancelled");
-    for (size_t i = 0; i < step->launch_count; i++)
-        program_keep(step->launches[i].program);
-    if (step->tier == TIER_SPECIALISED)
+    for (size_t i = 0; i < launcher->launch_count; i++)
+        program_keep(launcher->launches[i].program);
+    if (launcher->tier == TIER_SPECIALISED)
         cache_store_tuning(runtime->cache, &outcome->tuning);
     return true;
 }
 
-/* Uses a schedule that was found for an equal unit. The buffers differ, so the step is new. */
+/* Uses a schedule that was found for an equal unit. The buffers differ, so the launcher is new. */
 static bool outcome_adopt(struct outcome *outcome, const struct tune_request *request,
                           const struct unit *unit, enum tier tier, struct gpufuse_error *error) {
     const struct executable *executable = request->executable;
-    outcome->step =
-        step_start(executable->model->runtime, executable->plan, unit, &outcome->tuning.schedule,
-                   tier, URGENCY_CANDIDATE, request->stream->origin, error);
-    return outcome->step && step_finish(outcome->step, error);
+    outcome->launcher = launcher_start(executable->model->runtime, executable->plan, unit,
+                                       &outcome->tuning.schedule, tier, URGENCY_CANDIDATE,
+                                       request->stream->origin, error);
+    return outcome->launcher && launcher_finish(outcome->launcher, error);
 }
 
 static bool tuner_decide(const struct tune_request *request, struct outcome *outcomes, size_t index,
@@ -77,7 +77,7 @@ static bool tuner_decide(const struct tune_request *request, struct outcome *out
         if (key_equals(&earlier->tuning.key, &tuning->key) &&
             schedule_fits(plan, unit, &earlier->tuning.schedule)) {
             *tuning = earlier->tuning;
-            return outcome_adopt(outcome, request, unit, earlier->step->tier, error);
+            return outcome_adopt(outcome, request, unit, earlier->launcher->tier, error);
         }
     }
     if (request->stream->kind == STREAM_BACKGROUND &&
@@ -107,12 +107,12 @@ bool tuner_run(const struct tune_request *request, struct writer *report,
     bool tuned = outcomes != NULL;
     for (size_t i = 0; tuned && i < count; i++) {
         tuned = tuner_decide(request, outcomes, i, error) &&
-                executable_replace(executable, i, outcomes[i].step, error);
+                executable_replace(executable, i, outcomes[i].launcher, error);
         if (tuned && report)
             tuning_write(&outcomes[i].tuning, report);
     }
     for (size_t i = 0; outcomes && i < count; i++)
-        step_release(outcomes[i].step);
+        launcher_release(outcomes[i].launcher);
     free(outcomes);
     return tuned;
 }
@@ -135,8 +135,8 @@ static void background_run(struct task *task) {
 static bool executable_is_specialised(struct executable *executable) {
     struct routine *routine = executable_routine(executable);
     bool specialised = true;
-    for (size_t i = 0; i < routine->step_count; i++)
-        specialised &= routine->steps[i]->tier == TIER_SPECIALISED;
+    for (size_t i = 0; i < routine->launcher_count; i++)
+        specialised &= routine->launchers[i]->tier == TIER_SPECIALISED;
     routine_release(routine);
     return specialised;
 }

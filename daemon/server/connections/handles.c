@@ -32,7 +32,7 @@ struct handle *handle_create(struct client *client, enum handle_kind kind, void 
     if (kind == HANDLE_WORKLOAD)
         ((struct workload *)object)->references++;
     else
-        ((struct tensor *)object)->references++;
+        ((struct client_tensor *)object)->references++;
     table_insert(&client->handles, &handle->entry);
     list_append(&client->handle_list, &handle->link);
     writer_unsigned(reply, kind_name(kind), number);
@@ -48,7 +48,7 @@ void handle_free(struct handle *handle) {
     if (handle->kind == HANDLE_WORKLOAD)
         workload_release(handle->object);
     else
-        tensor_release(handle->object);
+        client_tensor_release(handle->object);
     free(handle);
 }
 

@@ -204,14 +204,14 @@ void request_answer(struct request *request, struct writer *reply,
         client_send(client, reply ? reply : reply_start(&client->server->reply, request->id));
 }
 
-void *deferral_create(struct call *call, size_t size, const struct deferral_steps *steps,
+void *deferral_create(struct call *call, size_t size, const struct deferral_hooks *hooks,
                       enum resource resource, struct gpufuse_error *error) {
     struct deferral *deferral = allocate(1, size, error);
     if (!deferral || !quota_charge(call->client->quota, resource, 1, &deferral->receipt, error)) {
         free(deferral);
         return NULL;
     }
-    deferral->steps = steps;
+    deferral->hooks = hooks;
     deferral->descriptor = call->descriptor;
     call->descriptor = -1;
     call->client->references++;
@@ -224,13 +224,13 @@ void deferral_end(struct deferral *deferral) {
     struct client *client = deferral->request.client;
     struct gpufuse_error *error = &deferral->error;
     receipt_refund(&deferral->receipt);
-    if (error->code == GPUFUSE_OK && deferral->steps->conclude)
-        deferral->steps->conclude(deferral, error);
+    if (error->code == GPUFUSE_OK && deferral->hooks->conclude)
+        deferral->hooks->conclude(deferral, error);
     if (error->code == GPUFUSE_OK)
         writer_finish(&deferral->reply, error);
     request_answer(&deferral->request, &deferral->reply, error);
-    if (deferral->steps->dispose)
-        deferral->steps->dispose(deferral);
+    if (deferral->hooks->dispose)
+        deferral->hooks->dispose(deferral);
     if (deferral->descriptor >= 0)
         close(deferral->descriptor);
     writer_free(&deferral->reply);
@@ -242,7 +242,7 @@ static void deferral_work(struct detour *detour) {
     struct deferral *deferral = CONTAINER_OF(detour, struct deferral, detour);
     if (deferral->request.client->closed)
         error_set(&deferral->error, GPUFUSE_ERROR_CANCELLED, "the client has gone");
-    else if (deferral->steps->work(deferral, &deferral->error))
+    else if (deferral->hooks->work(deferral, &deferral->error))
         deferral->error.code = GPUFUSE_OK;
 }
 

@@ -47,7 +47,7 @@ void request_answer(struct request *request, struct writer *reply,
 /* A request that takes one detour. It is the first member of what its handler allocates. */
 struct deferral {
     struct request request;
-    const struct deferral_steps *steps;
+    const struct deferral_hooks *hooks;
     struct detour detour;
     struct receipt receipt;
     int descriptor;
@@ -56,7 +56,7 @@ struct deferral {
 };
 
 /* Any may be NULL. */
-struct deferral_steps {
+struct deferral_hooks {
     bool (*work)(struct deferral *deferral, struct gpufuse_error *error);     /* on the pool */
     bool (*conclude)(struct deferral *deferral, struct gpufuse_error *error); /* after success */
     void (*dispose)(struct deferral *deferral);                               /* in any case */
@@ -64,7 +64,7 @@ struct deferral_steps {
 
 /* Allocates `size` zeroed bytes, charges one of `resource`, and takes the call's descriptor. From
  * then on the request is put off, and must reach deferral_start or deferral_end. */
-void *deferral_create(struct call *call, size_t size, const struct deferral_steps *steps,
+void *deferral_create(struct call *call, size_t size, const struct deferral_hooks *hooks,
                       enum resource resource, struct gpufuse_error *error);
 void deferral_start(struct deferral *deferral, struct gate *gate);
 

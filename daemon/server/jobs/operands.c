@@ -29,7 +29,7 @@ bool operands_reserve(struct operands *operands, size_t input_count, size_t outp
     return true;
 }
 
-static void tensor_unbind(struct tensor *tensor) {
+static void client_tensor_unbind(struct client_tensor *tensor) {
     if (--tensor->bindings == 0 && tensor->host)
         damage_remember(&tensor->damage, tensor->host);
 }
@@ -53,7 +53,7 @@ void operands_return(struct operands *operands, const struct gpufuse_error *caus
         if (i >= operands->input_count)
             damage_add(&operand->tensor->damage, &operand->view, operand->extent, cause->code,
                        cause->message);
-        tensor_unbind(operand->tensor);
+        client_tensor_unbind(operand->tensor);
     }
 }
 
@@ -61,10 +61,10 @@ void operands_clear(struct operands *operands) {
     for (size_t i = 0; i < operands->slot_count; i++)
         memory_release(operands->slots[i].memory);
     for (size_t i = 0; i < operands->count; i++) {
-        struct tensor *tensor = operands->list[i].tensor;
+        struct client_tensor *tensor = operands->list[i].tensor;
         if (tensor && !operands->list[i].is_returned)
-            tensor_unbind(tensor);
-        tensor_release(tensor);
+            client_tensor_unbind(tensor);
+        client_tensor_release(tensor);
         free((void *)operands->bindings[i].elements);
     }
     operands->input_count = operands->count = operands->slot_count = operands->overlaps.size = 0;
@@ -76,7 +76,7 @@ void operands_free(struct operands *operands) {
     buffer_free(&operands->overlaps);
 }
 
-void operand_set(struct operand *operand, struct tensor *tensor) {
+void operand_set(struct operand *operand, struct client_tensor *tensor) {
     *operand =
         (struct operand){tensor, tensor->whole, {0, tensor->bytes}, .offers = tensor->offers};
     tensor->references++;
@@ -92,7 +92,7 @@ bool operand_bind(struct operand *operand, struct client *client, const msgpack_
                                 : NULL;
     if (!handle)
         return false;
-    struct tensor *tensor = handle->object;
+    struct client_tensor *tensor = handle->object;
     struct view view = tensor->whole;
     struct extent extent;
     if (!view_read(binding, &view, error) || !view_check(&view, tensor->bytes, &extent, error))
@@ -191,7 +191,7 @@ static void cluster_place(struct operands *operands, struct operand **members, s
     for (size_t i = 0; i < count; i++)
         staged |= !members[i]->tensor->memory;
     for (size_t i = 0; i < count; i++) {
-        const struct tensor *tensor = members[i]->tensor;
+        const struct client_tensor *tensor = members[i]->tensor;
         members[i]->slot = staged ? operands->slot_count : 0;
         members[i]->position = members[i]->view.offset +
                                (staged ? tensor->storage_offset - base : tensor->memory_offset);
@@ -264,7 +264,7 @@ bool operands_have_resident_shapes(const struct operands *operands, const struct
 
 static void *operand_read(const struct operand *operand, struct stream *chores,
                           struct gpufuse_error *error) {
-    const struct tensor *tensor = operand->tensor;
+    const struct client_tensor *tensor = operand->tensor;
     size_t size = dtype_size(operand->view.dtype), count = view_element_count(&operand->view);
     uint64_t begin = operand->extent.begin, span = operand->extent.end - begin;
     if (count * size > MAX_SHAPE_BYTES || span > MAX_SHAPE_BYTES) {

@@ -11,7 +11,7 @@
 enum { SLOT_ARENA, SLOT_SCRATCH, SLOT_FAULT, SLOT_STAGING };
 
 struct operand {
-    struct tensor *tensor; /* a reference; NULL for the value of a fill, or a bad binding */
+    struct client_tensor *tensor; /* a reference; NULL for the value of a fill, or a bad binding */
     struct view view;
     struct extent extent;
     uint64_t offers;  /* the tensor's, when it was bound */
@@ -47,7 +47,7 @@ void operands_return(struct operands *operands, const struct gpufuse_error *caus
 void operands_clear(struct operands *operands);
 void operands_free(struct operands *operands);
 
-void operand_set(struct operand *operand, struct tensor *tensor);
+void operand_set(struct operand *operand, struct client_tensor *tensor);
 bool operand_bind(struct operand *operand, struct client *client, const msgpack_object *binding,
                   struct gpufuse_error *error);
 

@@ -18,7 +18,7 @@ static struct memory *operand_memory(const struct operands *operands,
 /* Moves the extent of `shared`, on the host, to or from `position` in `memory`. */
 static struct transfer host_transfer(enum transfer_kind kind, const struct operand *shared,
                                      struct memory *memory, uint64_t position) {
-    const struct tensor *tensor = shared->tensor;
+    const struct client_tensor *tensor = shared->tensor;
     char *host =
         tensor->pin.pointer ? (char *)tensor->pin.pointer + tensor->memory_offset : tensor->host;
     return (struct transfer){kind,
@@ -124,14 +124,14 @@ static bool transfers_link(const struct submission *submission, struct transfer 
     return true;
 }
 
-bool commands_write(struct submission *submission, struct gpufuse_error *error) {
+bool submission_stage(struct submission *submission, struct gpufuse_error *error) {
     struct job *job = &submission->job;
     size_t most = 2 * submission->operands.count + 1;
     size_t place_count = submission->executable ? submission->executable->place_count : 0;
-    if (!buffer_reserve(&submission->commands,
+    if (!buffer_reserve(&submission->staging,
                         most * sizeof(struct transfer) + place_count * sizeof(struct place)))
         return error_out_of_memory(error);
-    struct transfer *transfers = (struct transfer *)submission->commands.data;
+    struct transfer *transfers = (struct transfer *)submission->staging.data;
     struct place *places = (struct place *)(transfers + most);
     job->before = transfers;
     job->before_count = uploads_write(submission, transfers);

@@ -3,4 +3,4 @@
 
 #include "daemon/server/jobs/submission.h"
 
-bool commands_write(struct submission *submission, struct gpufuse_error *error);
+bool submission_stage(struct submission *submission, struct gpufuse_error *error);

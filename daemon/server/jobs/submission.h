@@ -44,7 +44,7 @@ struct submission {
     struct receipt build;
     struct key plan_key;
     struct executable *executable;
-    struct buffer commands; /* its transfers and places */
+    struct buffer staging; /* its transfers and places */
     struct task ending;
     struct job job;
 };

@@ -6,11 +6,12 @@
 
 #define SEARCH_STEPS 20000
 
-/* Is there a sum of step * x over the terms, each x from 0 to `most`, between `low` and `high`? */
+/* Is there a sum of stride * x over the terms, each x from 0 to `most`, between `low` and `high`?
+ */
 struct equation {
     struct term {
-        int64_t step, most;
-    } terms[2 * GPUFUSE_MAX_RANK]; /* the longest step first */
+        int64_t stride, most;
+    } terms[2 * GPUFUSE_MAX_RANK]; /* the longest stride first */
     int count;
     int64_t low, high;
     int budget;
@@ -30,25 +31,25 @@ static int64_t dense_stride(const struct view *view, int axis) {
 }
 
 /* In bytes. An axis of one element goes nowhere, whatever its stride. */
-static int64_t view_step(const struct view *view, int axis) {
+static int64_t view_stride(const struct view *view, int axis) {
     if (view->shape.dims[axis] <= 1)
         return 0;
     return (view->strided ? view->strides[axis] : dense_stride(view, axis)) *
            (int64_t)dtype_size(view->dtype);
 }
 
-/* Adds step * x to the sum, for x from `least` to `most`. */
-static void equation_add(struct equation *equation, int64_t step, int64_t least, int64_t most) {
-    int64_t smallest = step * (step < 0 ? most : least);
+/* Adds stride * x to the sum, for x from `least` to `most`. */
+static void equation_add(struct equation *equation, int64_t stride, int64_t least, int64_t most) {
+    int64_t smallest = stride * (stride < 0 ? most : least);
     equation->low -= smallest;
     equation->high -= smallest;
-    struct term term = {step < 0 ? -step : step, most - least}, *at = equation->terms;
+    struct term term = {stride < 0 ? -stride : stride, most - least}, *at = equation->terms;
     struct term *end = at + equation->count;
-    if (term.step == 0 || term.most == 0)
+    if (term.stride == 0 || term.most == 0)
         return;
-    while (at < end && at->step > term.step)
+    while (at < end && at->stride > term.stride)
         at++;
-    if (at < end && at->step == term.step) {
+    if (at < end && at->stride == term.stride) {
         at->most += term.most;
         return;
     }
@@ -65,17 +66,17 @@ static bool equation_solve(struct equation *equation, int first, int64_t low, in
     if (first == equation->count || high < 0)
         return low <= 0 && high >= 0;
     struct term term = equation->terms[first];
-    int64_t reach = 0, divisor = term.step;
+    int64_t reach = 0, divisor = term.stride;
     for (int i = first + 1; i < equation->count; i++) {
-        reach += equation->terms[i].step * equation->terms[i].most;
-        divisor = common_divisor(divisor, equation->terms[i].step);
+        reach += equation->terms[i].stride * equation->terms[i].most;
+        divisor = common_divisor(divisor, equation->terms[i].stride);
     }
     if (high / divisor * divisor < low)
         return false;
-    int64_t x = low > reach ? (low - reach + term.step - 1) / term.step : 0;
-    for (; x <= term.most && x * term.step <= high; x++)
+    int64_t x = low > reach ? (low - reach + term.stride - 1) / term.stride : 0;
+    for (; x <= term.most && x * term.stride <= high; x++)
         if (--equation->budget < 0 ||
-            equation_solve(equation, first + 1, low - x * term.step, high - x * term.step))
+            equation_solve(equation, first + 1, low - x * term.stride, high - x * term.stride))
             return true;
     return false;
 }
@@ -88,9 +89,9 @@ bool views_overlap(const struct view *a, const struct view *b) {
                                 .high = distance + (int64_t)dtype_size(b->dtype) - 1,
                                 .budget = SEARCH_STEPS};
     for (int axis = 0; axis < a->shape.rank; axis++)
-        equation_add(&equation, view_step(a, axis), 0, a->shape.dims[axis] - 1);
+        equation_add(&equation, view_stride(a, axis), 0, a->shape.dims[axis] - 1);
     for (int axis = 0; axis < b->shape.rank; axis++)
-        equation_add(&equation, -view_step(b, axis), 0, b->shape.dims[axis] - 1);
+        equation_add(&equation, -view_stride(b, axis), 0, b->shape.dims[axis] - 1);
     return equation_solve(&equation, 0, equation.low, equation.high);
 }
 
@@ -105,7 +106,7 @@ bool view_overlaps_itself(const struct view *view) {
         struct equation equation = {.budget = SEARCH_STEPS};
         for (int axis = lead; axis < view->shape.rank; axis++) {
             int64_t last = view->shape.dims[axis] - 1;
-            equation_add(&equation, view_step(view, axis), axis == lead ? 1 : -last, last);
+            equation_add(&equation, view_stride(view, axis), axis == lead ? 1 : -last, last);
         }
         if (equation_solve(&equation, 0, equation.low, equation.high))
             return true;
@@ -116,8 +117,8 @@ bool view_overlaps_itself(const struct view *view) {
 bool views_equal(const struct view *a, const struct view *b) {
     bool equal = a->dtype == b->dtype && a->offset == b->offset && a->shape.rank == b->shape.rank;
     for (int axis = 0; equal && axis < a->shape.rank; axis++)
-        equal =
-            a->shape.dims[axis] == b->shape.dims[axis] && view_step(a, axis) == view_step(b, axis);
+        equal = a->shape.dims[axis] == b->shape.dims[axis] &&
+                view_stride(a, axis) == view_stride(b, axis);
     return equal;
 }
 
@@ -145,6 +146,6 @@ uint64_t view_element_count(const struct view *view) {
 uint64_t view_element_offset(const struct view *view, uint64_t index) {
     int64_t offset = (int64_t)view->offset;
     for (int axis = view->shape.rank; axis-- > 0; index /= (uint64_t)view->shape.dims[axis])
-        offset += (int64_t)(index % (uint64_t)view->shape.dims[axis]) * view_step(view, axis);
+        offset += (int64_t)(index % (uint64_t)view->shape.dims[axis]) * view_stride(view, axis);
     return (uint64_t)offset;
 }

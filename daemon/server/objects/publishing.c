@@ -88,12 +88,12 @@ static bool name_is_on_its_way(struct server *server, const char *name) {
 }
 
 bool handle_open(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_steps steps = {.conclude = opening_conclude};
+    static const struct deferral_hooks hooks = {.conclude = opening_conclude};
     struct server *server = call->client->server;
     char name[NAME_SIZE];
     struct opening *opening =
         call_read_name(call, name, error)
-            ? deferral_create(call, sizeof *opening, &steps, RESOURCE_HANDLES, error)
+            ? deferral_create(call, sizeof *opening, &hooks, RESOURCE_HANDLES, error)
             : NULL;
     if (!opening)
         return false;

@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void tensor_free(struct task *task) {
-    struct tensor *tensor = CONTAINER_OF(task, struct tensor, freeing);
+static void client_tensor_free(struct task *task) {
+    struct client_tensor *tensor = CONTAINER_OF(task, struct client_tensor, freeing);
     memory_release(tensor->memory);
     pin_free(tensor->runtime->pinning, &tensor->pin);
     if (tensor->mapping)
@@ -18,19 +18,20 @@ static void tensor_free(struct task *task) {
     free(tensor);
 }
 
-void tensor_release(struct tensor *tensor) {
+void client_tensor_release(struct client_tensor *tensor) {
     if (!tensor || --tensor->references > 0)
         return;
     receipt_refund(&tensor->pinned);
     receipt_refund(&tensor->descriptor);
     if (tensor->mapping)
-        workers_post(tensor->runtime->errands, &tensor->freeing, tensor_free);
+        workers_post(tensor->runtime->errands, &tensor->freeing, client_tensor_free);
     else
-        tensor_free(&tensor->freeing);
+        client_tensor_free(&tensor->freeing);
 }
 
-static struct tensor *tensor_describe(const struct call *call, struct gpufuse_error *error) {
-    struct tensor *tensor = allocate(1, sizeof *tensor, error);
+static struct client_tensor *client_tensor_describe(const struct call *call,
+                                                    struct gpufuse_error *error) {
+    struct client_tensor *tensor = allocate(1, sizeof *tensor, error);
     if (!tensor)
         return NULL;
     struct view *whole = &tensor->whole;
@@ -47,11 +48,11 @@ static struct tensor *tensor_describe(const struct call *call, struct gpufuse_er
 
 struct making {
     struct deferral deferral;
-    struct tensor *tensor;
+    struct client_tensor *tensor;
 };
 
 static bool making_map(struct making *making, struct gpufuse_error *error) {
-    struct tensor *tensor = making->tensor;
+    struct client_tensor *tensor = making->tensor;
     struct runtime *runtime = tensor->runtime;
     uint64_t lead = tensor->storage_offset % (uint64_t)getpagesize();
     size_t bytes = tensor->mapping_bytes = lead + tensor->bytes;
@@ -71,7 +72,7 @@ static bool making_map(struct making *making, struct gpufuse_error *error) {
 }
 
 static bool making_allocate(struct making *making, struct gpufuse_error *error) {
-    struct tensor *tensor = making->tensor;
+    struct client_tensor *tensor = making->tensor;
     struct client *client = making->deferral.request.client;
     tensor->memory =
         memory_allocate(tensor->runtime->allocator, client->quota, tensor->bytes, error);
@@ -95,16 +96,17 @@ static bool making_conclude(struct deferral *deferral, struct gpufuse_error *err
 }
 
 static void making_dispose(struct deferral *deferral) {
-    tensor_release(((struct making *)deferral)->tensor);
+    client_tensor_release(((struct making *)deferral)->tensor);
 }
 
 /* Takes the tensor, which may be the NULL of a failure. */
-static bool making_start(struct call *call, struct tensor *tensor, struct gpufuse_error *error) {
-    static const struct deferral_steps steps = {making_work, making_conclude, making_dispose};
+static bool making_start(struct call *call, struct client_tensor *tensor,
+                         struct gpufuse_error *error) {
+    static const struct deferral_hooks hooks = {making_work, making_conclude, making_dispose};
     struct making *making =
-        tensor ? deferral_create(call, sizeof *making, &steps, RESOURCE_HANDLES, error) : NULL;
+        tensor ? deferral_create(call, sizeof *making, &hooks, RESOURCE_HANDLES, error) : NULL;
     if (!making) {
-        tensor_release(tensor);
+        client_tensor_release(tensor);
         return false;
     }
     making->tensor = tensor;
@@ -113,11 +115,11 @@ static bool making_start(struct call *call, struct tensor *tensor, struct gpufus
 }
 
 bool handle_tensor_create(struct call *call, struct gpufuse_error *error) {
-    return making_start(call, tensor_describe(call, error), error);
+    return making_start(call, client_tensor_describe(call, error), error);
 }
 
-static bool tensor_locate(struct tensor *tensor, const struct call *call,
-                          struct gpufuse_error *error) {
+static bool client_tensor_locate(struct client_tensor *tensor, const struct call *call,
+                                 struct gpufuse_error *error) {
     struct quota *quota = call->client->quota;
     struct view view = tensor->whole;
     struct extent extent;
@@ -138,10 +140,10 @@ static bool tensor_locate(struct tensor *tensor, const struct call *call,
 }
 
 bool handle_tensor_share(struct call *call, struct gpufuse_error *error) {
-    struct tensor *tensor = tensor_describe(call, error);
-    if (tensor && tensor_locate(tensor, call, error))
+    struct client_tensor *tensor = client_tensor_describe(call, error);
+    if (tensor && client_tensor_locate(tensor, call, error))
         return making_start(call, tensor, error);
-    tensor_release(tensor);
+    client_tensor_release(tensor);
     return false;
 }
 
@@ -159,7 +161,7 @@ bool handle_tensor_accept(struct call *call, struct gpufuse_error *error) {
     struct handle *offer = offer_find(call->client, ticket, error);
     if (!offer)
         return false;
-    struct tensor *tensor = offer->object;
+    struct client_tensor *tensor = offer->object;
     struct handle *handle = handle_create(call->client, HANDLE_TENSOR, tensor, call->reply, error);
     if (!handle)
         return false;

@@ -14,7 +14,7 @@ struct storage {
     uint64_t device, inode; /* of a memfd; else 0, and the tensor's address */
 };
 
-struct tensor {
+struct client_tensor {
     size_t references;
     struct runtime *runtime;
     struct view whole;
@@ -39,6 +39,6 @@ struct tensor {
 };
 
 /* Accepts NULL. */
-void tensor_release(struct tensor *tensor);
+void client_tensor_release(struct client_tensor *tensor);
 
 handler handle_tensor_share, handle_tensor_create, handle_tensor_release, handle_tensor_accept;

@@ -143,13 +143,13 @@ static void loading_dispose(struct deferral *deferral) {
 }
 
 bool handle_load(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_steps steps = {loading_work, loading_conclude, loading_dispose};
+    static const struct deferral_hooks hooks = {loading_work, loading_conclude, loading_dispose};
     msgpack_object_bin text;
     struct constants constants = {0};
     struct loading *loading = NULL;
     if (message_binary(call->fields, "workload", FIELD_REQUIRED, &text, error) &&
         constants_read(&constants, call, error))
-        loading = deferral_create(call, sizeof *loading, &steps, RESOURCE_BUILDS, error);
+        loading = deferral_create(call, sizeof *loading, &hooks, RESOURCE_BUILDS, error);
     if (!loading) {
         constants_free(&constants);
         return false;

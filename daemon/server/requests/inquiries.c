@@ -116,7 +116,7 @@ static void inquiry_proceed(struct inquiry *inquiry) {
         deferral_end(&inquiry->deferral);
         return;
     }
-    if (inquiry->deferral.steps->work == tune_work) {
+    if (inquiry->deferral.hooks->work == tune_work) {
         inquiry->plan_key =
             plans_key(inquiry->workload, &(struct plan_request){.inputs = inquiry->inputs});
         inquiry->executable = plans_find(inquiry->workload, &inquiry->plan_key);
@@ -194,16 +194,16 @@ static bool inquiry_size_inputs(struct inquiry *inquiry, const struct call *call
 }
 
 /* `options` has the gate, and what is particular to the request. */
-static bool inquiry_start(struct call *call, const struct deferral_steps *steps,
+static bool inquiry_start(struct call *call, const struct deferral_hooks *hooks,
                           const struct inquiry *options, struct gpufuse_error *error) {
-    bool has_inputs = steps->work == shapes_work || message_find(call->fields, "inputs");
+    bool has_inputs = hooks->work == shapes_work || message_find(call->fields, "inputs");
     if (has_inputs && message_find(call->fields, "dimensions"))
         return error_set(error, GPUFUSE_ERROR_INVALID,
                          "give \"dimensions\" or \"inputs\", not both");
     struct handle *handle = call_handle_of(call, HANDLE_WORKLOAD, error);
-    enum resource resource = steps->work == shapes_work ? RESOURCE_JOBS : RESOURCE_BUILDS;
+    enum resource resource = hooks->work == shapes_work ? RESOURCE_JOBS : RESOURCE_BUILDS;
     struct inquiry *inquiry =
-        handle ? deferral_create(call, sizeof *inquiry, steps, resource, error) : NULL;
+        handle ? deferral_create(call, sizeof *inquiry, hooks, resource, error) : NULL;
     if (!inquiry)
         return false;
     inquiry->gate = options->gate;
@@ -224,20 +224,20 @@ static bool inquiry_start(struct call *call, const struct deferral_steps *steps,
 }
 
 bool handle_shapes(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_steps steps = {shapes_work, .dispose = inquiry_dispose};
-    return inquiry_start(call, &steps, &(struct inquiry){.gate = &call->client->user->errands},
+    static const struct deferral_hooks hooks = {shapes_work, .dispose = inquiry_dispose};
+    return inquiry_start(call, &hooks, &(struct inquiry){.gate = &call->client->user->errands},
                          error);
 }
 
 bool handle_explain(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_steps steps = {explain_work, .dispose = inquiry_dispose};
+    static const struct deferral_hooks hooks = {explain_work, .dispose = inquiry_dispose};
     struct inquiry options = {.gate = &call->client->user->planning};
     return message_bool(call->fields, "source", FIELD_OPTIONAL, &options.with_source, error) &&
-           inquiry_start(call, &steps, &options, error);
+           inquiry_start(call, &hooks, &options, error);
 }
 
 bool handle_tune(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_steps steps = {tune_work, tune_conclude, inquiry_dispose};
+    static const struct deferral_hooks hooks = {tune_work, tune_conclude, inquiry_dispose};
     enum tune_mode mode = (enum tune_mode)call->client->server->settings.tune;
     char level[32] = "";
     if (!message_text(call->fields, "level", FIELD_OPTIONAL, level, sizeof level, error))
@@ -248,5 +248,5 @@ bool handle_tune(struct call *call, struct gpufuse_error *error) {
     struct inquiry options = {.gate = &call->client->user->tuning,
                               .effort = mode == TUNE_OFF ? EFFORT_NORMAL
                                                          : (enum effort)(mode - TUNE_RAPID)};
-    return inquiry_start(call, &steps, &options, error);
+    return inquiry_start(call, &hooks, &options, error);
 }

@@ -200,7 +200,7 @@ bool handle_tensor_offer(struct call *call, struct gpufuse_error *error) {
     struct handle *handle = call_handle_of(call, HANDLE_TENSOR, error);
     if (!handle)
         return false;
-    struct tensor *tensor = handle->object;
+    struct client_tensor *tensor = handle->object;
     if (tensor->is_shared)
         return error_set(
             error, GPUFUSE_ERROR_INVALID,

@@ -129,7 +129,7 @@ void traces_end(struct server *server, const struct client *client) {
 }
 
 bool handle_trace(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_steps steps = {tracing_work, .dispose = tracing_dispose};
+    static const struct deferral_hooks hooks = {tracing_work, .dispose = tracing_dispose};
     struct server *server = call->client->server;
     uid_t user = call->client->user->account.user;
     uint64_t duration, count = 0;
@@ -142,7 +142,7 @@ bool handle_trace(struct call *call, struct gpufuse_error *error) {
                          "a user may have %d traces at once, of up to an hour each",
                          MAX_USER_TRACES);
     struct tracing *tracing =
-        deferral_create(call, sizeof *tracing, &steps, RESOURCE_HANDLES, error);
+        deferral_create(call, sizeof *tracing, &hooks, RESOURCE_HANDLES, error);
     if (!tracing)
         return false;
     tracing->start = clock_now();

@@ -9,7 +9,7 @@
 
 enum action { ACTION_LIST, ACTION_SHOW, ACTION_VERIFY, ACTION_PRUNE, ACTION_EXPORT, ACTION_IMPORT };
 
-struct order {
+struct upkeep_order {
     enum action action;
     char key[KEY_TEXT_SIZE];
     uint64_t max_bytes, unused_seconds, bundle_bytes;
@@ -17,7 +17,7 @@ struct order {
 
 struct upkeep {
     struct deferral deferral;
-    struct order order;
+    struct upkeep_order order;
 };
 
 static bool upkeep_export(struct cache *cache, struct deferral *deferral,
@@ -47,7 +47,7 @@ static bool upkeep_import(struct cache *cache, struct deferral *deferral, size_t
 }
 
 static bool upkeep_work(struct deferral *deferral, struct gpufuse_error *error) {
-    const struct order *order = &((struct upkeep *)deferral)->order;
+    const struct upkeep_order *order = &((struct upkeep *)deferral)->order;
     struct cache *cache = deferral->request.client->server->runtime.cache;
     switch (order->action) {
     case ACTION_LIST:
@@ -65,9 +65,10 @@ static bool upkeep_work(struct deferral *deferral, struct gpufuse_error *error) 
     }
 }
 
-static bool upkeep_start(struct call *call, struct order order, struct gpufuse_error *error) {
-    static const struct deferral_steps steps = {.work = upkeep_work};
-    struct upkeep *upkeep = deferral_create(call, sizeof *upkeep, &steps, RESOURCE_BUILDS, error);
+static bool upkeep_start(struct call *call, struct upkeep_order order,
+                         struct gpufuse_error *error) {
+    static const struct deferral_hooks hooks = {.work = upkeep_work};
+    struct upkeep *upkeep = deferral_create(call, sizeof *upkeep, &hooks, RESOURCE_BUILDS, error);
     if (!upkeep)
         return false;
     upkeep->order = order;
@@ -83,22 +84,23 @@ static bool call_check_operator(const struct call *call, const char *verb,
 }
 
 bool handle_cache_list(struct call *call, struct gpufuse_error *error) {
-    return upkeep_start(call, (struct order){.action = ACTION_LIST}, error);
+    return upkeep_start(call, (struct upkeep_order){.action = ACTION_LIST}, error);
 }
 
 bool handle_cache_show(struct call *call, struct gpufuse_error *error) {
-    struct order order = {.action = ACTION_SHOW};
+    struct upkeep_order order = {.action = ACTION_SHOW};
     return message_text(call->fields, "key", FIELD_REQUIRED, order.key, sizeof order.key, error) &&
            upkeep_start(call, order, error);
 }
 
 bool handle_cache_verify(struct call *call, struct gpufuse_error *error) {
-    return upkeep_start(call, (struct order){.action = ACTION_VERIFY}, error);
+    return upkeep_start(call, (struct upkeep_order){.action = ACTION_VERIFY}, error);
 }
 
 bool handle_cache_prune(struct call *call, struct gpufuse_error *error) {
-    struct order order = {ACTION_PRUNE, .max_bytes = call->client->server->settings.cache_size,
-                          .unused_seconds = UNLIMITED};
+    struct upkeep_order order = {ACTION_PRUNE,
+                                 .max_bytes = call->client->server->settings.cache_size,
+                                 .unused_seconds = UNLIMITED};
     return call_check_operator(call, "prune", error) &&
            message_unsigned(call->fields, "max_bytes", FIELD_OPTIONAL, &order.max_bytes, error) &&
            message_unsigned(call->fields, "unused_s", FIELD_OPTIONAL, &order.unused_seconds,
@@ -107,7 +109,7 @@ bool handle_cache_prune(struct call *call, struct gpufuse_error *error) {
 }
 
 bool handle_cache_export(struct call *call, struct gpufuse_error *error) {
-    struct order order = {.action = ACTION_EXPORT};
+    struct upkeep_order order = {.action = ACTION_EXPORT};
     return call_check_memfd(call, 0, &order.bundle_bytes, error) &&
            (order.bundle_bytes == 0 ||
             error_set(error, GPUFUSE_ERROR_INVALID, "the memfd must be empty")) &&
@@ -115,7 +117,7 @@ bool handle_cache_export(struct call *call, struct gpufuse_error *error) {
 }
 
 bool handle_cache_import(struct call *call, struct gpufuse_error *error) {
-    struct order order = {.action = ACTION_IMPORT};
+    struct upkeep_order order = {.action = ACTION_IMPORT};
     int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE;
     return call_check_operator(call, "import into", error) &&
            call_check_memfd(call, seals, &order.bundle_bytes, error) &&
