@@ -1,6 +1,8 @@
 """Options and fixtures that every system test shares."""
 
+import hashlib
 import os
+import re
 import tempfile
 import threading
 from contextlib import ExitStack
@@ -19,9 +21,11 @@ DEADLINE = 300  # seconds
 def pytest_addoption(parser):
     parser.addoption("--build-dir", help="the build whose programs are tested (default: build)")
     parser.addoption("--library-dir", help="the libraries that Python loads (default: the build's)")
+    parser.addoption("--driver", help='the only driver: "intel", a library or a folder of ICDs')
     parser.addoption("--device", help="the daemon's device selector")
     parser.addoption("--target", help="have the shared daemon write kernels for this target")
     parser.addoption("--tune", help="have `check` tune each workload first, at this level")
+    parser.addoption("--sample", type=int, help="run only this many tests, of those that `check`")
 
 
 def pytest_configure(config):
@@ -30,7 +34,31 @@ def pytest_configure(config):
             os.environ[f"GPUFUSE_{variable}"] = str(Path(directory).resolve())
     if device := config.getoption("--device"):
         os.environ["GPUFUSE_TEST_DEVICE"] = device
+    if driver := config.getoption("--driver"):
+        harness.use_driver(driver)
     harness.use_build()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """A sample is drawn by the tests' names, so a new test changes at most one of its members."""
+    if size := config.getoption("--sample"):
+        salt = config.getoption("--target") or ""
+        checking = [item for item in items if "check" in item.fixturenames]
+        checking.sort(key=lambda item: hashlib.sha256((salt + item.nodeid).encode()).digest())
+        config.hook.pytest_deselected(items=[item for item in items if item not in checking[:size]])
+        items[:] = [item for item in items if item in checking[:size]]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test that needs what the device lacks, as the daemon's refusal tells."""
+    try:
+        return (yield)
+    except Exception as failure:
+        if lack := re.search(r"this device has no \w+", str(failure)):
+            pytest.skip(lack[0])
+        raise
 
 
 @pytest.hookimpl(wrapper=True)

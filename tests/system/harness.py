@@ -12,6 +12,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import weakref
@@ -36,6 +37,15 @@ def use_build():
     """Points the Python package at the build's libraries, unless it was told of others."""
     os.environ.setdefault("GPUFUSE_LIBRARY_DIR", str(build_directory() / "lib"))
     os.environ.setdefault("POCL_CACHE_DIR", str(ROOT / "build/pocl-cache"))
+
+
+def use_driver(driver):
+    """Shows the programs one driver alone: "intel", which the Python environment holds, or the one
+    in a library or folder of ICD files."""
+    path = Path(sys.prefix, "lib/libintelocl.so") if driver == "intel" else Path(driver).resolve()
+    assert path.exists(), f"there is no driver at {path}"
+    os.environ["OCL_ICD_VENDORS"] = str(path)
+    os.environ.pop("OCL_ICD_FILENAMES", None)
 
 
 def child_environment(directory, changes=None):
