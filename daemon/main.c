@@ -144,7 +144,8 @@ static void raise_descriptor_limit(void) {
 
 static bool run(struct arguments *arguments, struct gpufuse_error *error) {
     if (arguments->assists)
-        return compile_helper_serve(&arguments->server.runtime, error);
+        return compile_helper_serve(arguments->server.runtime.device,
+                                    arguments->server.runtime.target, error);
     raise_descriptor_limit();
     return arguments_complete(arguments, error) && server_run(&arguments->server, error);
 }

@@ -2,9 +2,6 @@
 
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
-#include "daemon/cache/cache.h"
-#include "daemon/runtime/dispatch/scheduler.h"
-#include "daemon/runtime/models/weights.h"
 #include "daemon/runtime/tune/matrix_self_test.h"
 #include "proto/error.h"
 
@@ -17,10 +14,34 @@
 #define PLANNER_THREADS 64
 
 static bool runtime_start_workers(struct runtime *runtime, struct gpufuse_error *error) {
-    return (runtime->errands = workers_create("errand", ERRAND_THREADS, error)) &&
+    return (runtime->engine.errands = workers_create("errand", ERRAND_THREADS, error)) &&
            (runtime->planners = workers_create("planner", PLANNER_THREADS, error)) &&
            (runtime->tuner = workers_create("tuner", 1, error)) &&
-           (runtime->background_tuner = workers_create("idle tuner", 1, error));
+           (runtime->background_tuner.thread = workers_create("idle tuner", 1, error));
+}
+
+static bool runtime_start_engine(struct runtime *runtime, const struct runtime_options *options,
+                                 struct gpufuse_error *error) {
+    const struct settings *settings = options->settings;
+    struct engine *engine = &runtime->engine;
+    const struct device *device = engine->device = &runtime->device;
+    engine->cache = cache_open(options->cache_path, device->name, device->driver, settings, error);
+    struct build_context builds = {.device = device,
+                                   .settings = settings,
+                                   .cache = engine->cache,
+                                   .watchdog = runtime->watchdog,
+                                   .trace = &runtime->trace,
+                                   .helper_setup = &runtime->helper_setup};
+    struct dispatch_context dispatch = {.device = device,
+                                        .settings = settings,
+                                        .watchdog = runtime->watchdog,
+                                        .trace = &runtime->trace};
+    return engine->cache &&
+           (engine->allocator = allocator_create(device, settings, engine->errands, error)) &&
+           (engine->programs = programs_create(&builds, error)) &&
+           (engine->scheduler = scheduler_create(&dispatch, error)) &&
+           (engine->weights =
+                weights_create(engine->allocator, engine->scheduler, settings, error));
 }
 
 struct proving {
@@ -31,8 +52,8 @@ struct proving {
 
 static void proving_run(struct task *task) {
     struct proving *proving = CONTAINER_OF(task, struct proving, task);
-    matrix_self_test_run(proving->runtime);
-    programs_reset_counts(proving->runtime->programs);
+    matrix_self_test_run(&proving->runtime->engine, &proving->runtime->device.target.matrix);
+    programs_reset_counts(proving->runtime->engine.programs);
     sem_post(&proving->done);
 }
 
@@ -56,11 +77,11 @@ static void runtime_prove(struct runtime *runtime) {
 
 bool runtime_open(struct runtime *runtime, const struct runtime_options *options,
                   struct gpufuse_error *error) {
-    const struct settings *settings = runtime->settings = options->settings;
     struct device *device = &runtime->device;
-    runtime->options = *options;
+    struct helper_setup *setup = &runtime->helper_setup;
+    *setup = (struct helper_setup){.device = options->device, .target = options->target};
     trace_init(&runtime->trace);
-    if (argz_create(environ, &runtime->environment, &runtime->environment_size) != 0)
+    if (argz_create(environ, &setup->environment, &setup->environment_size) != 0)
         return error_out_of_memory(error);
     if (!device_open(device, options->device, options->target, error))
         return false;
@@ -68,16 +89,11 @@ bool runtime_open(struct runtime *runtime, const struct runtime_options *options
         device->target.matrix = options->matrix;
     cl_int status;
     runtime->pinning = clCreateCommandQueue(device->context, device->id, 0, &status);
-    bool opened =
-        driver_check(status, "creating a queue", error) && runtime_start_workers(runtime, error) &&
-        (runtime->watchdog = watchdog_create(options->cache_path, settings, options->alarm,
-                                             options->context, error)) &&
-        (runtime->cache =
-             cache_open(options->cache_path, device->name, device->driver, settings, error)) &&
-        (runtime->allocator = allocator_create(device, settings, runtime->errands, error)) &&
-        (runtime->weights = weights_create(runtime, error)) &&
-        (runtime->programs = programs_create(runtime, error)) &&
-        (runtime->scheduler = scheduler_create(runtime, error));
+    bool opened = driver_check(status, "creating a queue", error) &&
+                  runtime_start_workers(runtime, error) &&
+                  (runtime->watchdog = watchdog_create(options->cache_path, options->settings,
+                                                       options->alarm, options->context, error)) &&
+                  runtime_start_engine(runtime, options, error);
     if (opened && device->target.matrix > MATRIX_PORTABLE)
         runtime_prove(runtime);
     return opened;
@@ -85,38 +101,33 @@ bool runtime_open(struct runtime *runtime, const struct runtime_options *options
 
 void runtime_close(struct runtime *runtime) {
     workers_free(runtime->tuner);
-    workers_free(runtime->background_tuner);
+    workers_free(runtime->background_tuner.thread);
     workers_free(runtime->planners);
-    workers_drain(runtime->errands);
-    scheduler_free(runtime->scheduler);
-    programs_free(runtime->programs);
-    weights_free(runtime->weights);
-    workers_free(runtime->errands);
-    allocator_free(runtime->allocator);
-    cache_close(runtime->cache);
+    workers_drain(runtime->engine.errands);
+    scheduler_free(runtime->engine.scheduler);
+    programs_free(runtime->engine.programs);
+    weights_free(runtime->engine.weights);
+    workers_free(runtime->engine.errands);
+    allocator_free(runtime->engine.allocator);
+    cache_close(runtime->engine.cache);
     watchdog_free(runtime->watchdog);
     if (runtime->pinning)
         clReleaseCommandQueue(runtime->pinning);
     device_close(&runtime->device);
-    free(runtime->environment);
+    free(runtime->helper_setup.environment);
 }
 
 bool runtime_has_tasks(struct runtime *runtime) {
-    return workers_load(runtime->errands) || workers_load(runtime->planners) ||
-           workers_load(runtime->tuner) || workers_load(runtime->background_tuner);
-}
-
-int64_t runtime_spin_time(const struct runtime *runtime) {
-    /* On a CPU device, polling would take a core from the kernels. */
-    bool shares_cores = device_uses_host_cores(&runtime->device);
-    return shares_cores ? 0 : (int64_t)runtime->settings->spin_microseconds * MICROSECOND;
+    return workers_load(runtime->engine.errands) || workers_load(runtime->planners) ||
+           workers_load(runtime->tuner) || workers_load(runtime->background_tuner.thread);
 }
 
 bool runtime_keeps_memory(struct runtime *runtime) {
-    return allocator_pooled_bytes(runtime->allocator) || weights_count(runtime->weights).idle_bytes;
+    return allocator_pooled_bytes(runtime->engine.allocator) ||
+           weights_count(runtime->engine.weights).idle_bytes;
 }
 
 void runtime_expire(struct runtime *runtime, int64_t time) {
-    weights_expire(runtime->weights, time);
-    allocator_expire(runtime->allocator, time);
+    weights_expire(runtime->engine.weights, time);
+    allocator_expire(runtime->engine.allocator, time);
 }

@@ -1,10 +1,9 @@
 /* The runtime is everything that touches the device. It knows nothing of sockets or of the event
- * loop: what takes time here is written as plain blocking code, for the server to run on a pool. */
+ * loop: what takes time here is written as plain blocking code, for the server to run on a pool.
+ * This file only puts its rooms together, and none of them sees it. */
 #pragma once
 
-#include "daemon/runtime/device/memory.h"
-#include "daemon/runtime/device/trace.h"
-#include "daemon/runtime/device/watchdog.h"
+#include "daemon/runtime/tune/tuner.h"
 
 struct runtime_options {
     const char *device, *target; /* as for device_open */
@@ -16,25 +15,16 @@ struct runtime_options {
 };
 
 struct runtime {
-    struct runtime_options options;
-    const struct settings *settings;
-    /* An argz vector, from before OpenCL started: CUDA's loader cuts OCL_ICD_FILENAMES short. */
-    char *environment;
-    size_t environment_size;
     struct device device;
-    atomic_bool stopping; /* ends the background tuning */
+    struct helper_setup helper_setup;
     cl_command_queue pinning;
     struct trace trace;
     struct watchdog *watchdog;
-    struct cache *cache;
-    struct allocator *allocator;
-    struct scheduler *scheduler;
-    struct programs *programs;
-    struct weights *weights;
+    struct engine engine;
 
-    struct workers *errands;  /* short tasks, which never wait for the compiler */
-    struct workers *planners; /* loading and planning, which do */
-    struct workers *tuner, *background_tuner;
+    struct workers *planners; /* loading and planning, which wait for the compiler */
+    struct workers *tuner;
+    struct background_tuner background_tuner;
 };
 
 /* `runtime` starts as zeros, and is to be closed even if opening fails. */
@@ -45,9 +35,6 @@ bool runtime_open(struct runtime *runtime, const struct runtime_options *options
 void runtime_close(struct runtime *runtime);
 
 bool runtime_has_tasks(struct runtime *runtime);
-
-/* For how long a thread that expects more work may poll for it, in nanoseconds. */
-int64_t runtime_spin_time(const struct runtime *runtime);
 
 /* Device memory that is only kept for later: the pool, and idle weights. */
 bool runtime_keeps_memory(struct runtime *runtime);

@@ -33,7 +33,7 @@ struct user *server_user(struct server *server, uid_t uid, struct gpufuse_error 
     user->account = (struct account){.user = uid, .quota = quota};
     user->account.chores =
         (struct stream){STREAM_CHORES, PRIORITY_HIGH, &user->account.share, .origin.user = uid};
-    gate_init(&user->errands, server->runtime.errands, &server->mailbox, USER_ERRANDS);
+    gate_init(&user->errands, server->runtime.engine.errands, &server->mailbox, USER_ERRANDS);
     gate_init(&user->planning, server->runtime.planners, &server->mailbox, USER_PLANNERS);
     gate_init(&user->tuning, server->runtime.tuner, &server->mailbox, 1);
     gate_init(&user->upkeep, server->runtime.planners, &server->mailbox, 1);
@@ -96,7 +96,7 @@ void server_expect_deadline(struct server *server, int64_t time) {
 
 static void server_on_heartbeat(uv_timer_t *timer) {
     struct server *server = timer->loop->data;
-    if (scheduler_answers(server->runtime.scheduler))
+    if (scheduler_answers(server->runtime.engine.scheduler))
         sd_notify(0, "WATCHDOG=1");
 }
 
@@ -142,7 +142,7 @@ static void server_stop(struct server *server) {
         return;
     sd_notify(0, "STOPPING=1");
     server->stopping = true;
-    server->runtime.stopping = true;
+    server->runtime.background_tuner.stopping = true;
     uv_close((uv_handle_t *)&server->listener_poll, NULL);
     listener_close(&server->listener);
     publishers_stop(server);
@@ -206,8 +206,9 @@ static _Noreturn void server_give_up(struct server *server, const struct gpufuse
 
 /* Waking takes longer than a small job, so the loop polls during one, and for a moment after. */
 static void server_turn(struct server *server) {
-    bool polls = scheduler_awaits_short_job(server->runtime.scheduler) ||
-                 clock_now() < server->last_activity + runtime_spin_time(&server->runtime);
+    bool polls =
+        scheduler_awaits_short_job(server->runtime.engine.scheduler) ||
+        clock_now() < server->last_activity + scheduler_spin_time(server->runtime.engine.scheduler);
     server->mailbox.is_polled = polls;
     uv_run(&server->loop, polls || server->mailbox.has_mail ? UV_RUN_NOWAIT : UV_RUN_ONCE);
     const struct gpufuse_error *verdict = watchdog_verdict(server->runtime.watchdog);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "daemon/base/table.h"
-#include "daemon/runtime/dispatch/account.h"
+#include "daemon/runtime/runtime.h"
 #include "daemon/server/configuration.h"
 #include "daemon/server/connections/listener.h"
 #include "daemon/server/connections/mailbox.h"

@@ -3,10 +3,12 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
+#include "daemon/base/workers.h"
 #include "proto/channel.h"
 
 #include <argz.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
@@ -28,7 +30,9 @@ struct order {
 };
 
 struct compile_helpers {
-    const struct runtime *runtime;
+    const struct device *device;
+    const struct settings *settings;
+    const struct helper_setup *setup;
     struct workers *threads; /* one looks after each */
     size_t most;
 
@@ -84,10 +88,10 @@ static bool helper_answer(const struct device *device, struct channel *channel,
     return sent;
 }
 
-bool compile_helper_serve(const struct runtime_options *options, struct gpufuse_error *error) {
+bool compile_helper_serve(const char *selector, const char *target, struct gpufuse_error *error) {
     struct device device = {0};
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (!device_open(&device, options->device, options->target, error))
+    if (!device_open(&device, selector, target, error))
         return false;
     build_warm_up(&device);
 
@@ -106,19 +110,18 @@ bool compile_helper_serve(const struct runtime_options *options, struct gpufuse_
 /* The daemon's side */
 
 /* Returns 0 on failure. */
-static pid_t spawn_helper(const struct runtime *runtime, int socket) {
+static pid_t spawn_helper(const struct helper_setup *setup, int socket) {
     const char *words[8] = {"gpufused", "--assist"}, **next = &words[2];
-    const char *choices[][2] = {{"--device", runtime->options.device},
-                                {"--target", runtime->options.target}};
+    const char *choices[][2] = {{"--device", setup->device}, {"--target", setup->target}};
     for (size_t i = 0; i < 2; i++)
         for (size_t j = 0; j < 2 && choices[i][1]; j++)
             *next++ = choices[i][j];
 
-    size_t count = argz_count(runtime->environment, runtime->environment_size);
+    size_t count = argz_count(setup->environment, setup->environment_size);
     char **variables = allocate(count + 1, sizeof *variables, NULL);
     if (!variables)
         return 0;
-    argz_extract(runtime->environment, runtime->environment_size, variables);
+    argz_extract(setup->environment, setup->environment_size, variables);
 
     pid_t process;
     posix_spawn_file_actions_t actions;
@@ -133,7 +136,7 @@ static pid_t spawn_helper(const struct runtime *runtime, int socket) {
 }
 
 static bool helper_greets(struct compile_helper *helper) {
-    struct key key = key_of_device(&helper->helpers->runtime->device);
+    struct key key = key_of_device(helper->helpers->device);
     struct frame frame;
     return receive_frame(&helper->channel, &frame) && frame.size == sizeof key &&
            memcmp(frame.body, &key, sizeof key) == 0;
@@ -183,7 +186,7 @@ static void helper_look_after(struct task *task) {
     bool started = false;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) {
-        pid_t process = spawn_helper(helpers->runtime, ends[1]);
+        pid_t process = spawn_helper(helpers->setup, ends[1]);
         close(ends[1]);
         channel_open(&helper->channel, ends[0], MAX_FRAME_BYTES);
         started = helper_greets(helper);
@@ -206,8 +209,7 @@ static void helper_look_after(struct task *task) {
 
 /* With the lock held. */
 static void compile_helpers_hire(struct compile_helpers *helpers, size_t backlog) {
-    while (helpers->count < helpers->most &&
-           helpers->count < helpers->runtime->settings->assistants &&
+    while (helpers->count < helpers->most && helpers->count < helpers->settings->assistants &&
            backlog >= LEAST_BACKLOG + helpers->count && clock_now() >= helpers->next_start) {
         struct compile_helper *helper = calloc(1, sizeof *helper);
         if (!helper)
@@ -237,7 +239,7 @@ static bool compile_helpers_order(struct compile_helpers *helpers, size_t backlo
 
 bool compile_helpers_build(struct compile_helpers *helpers, size_t backlog, const char *name,
                            const char *source, struct build *build, struct gpufuse_error *error) {
-    const struct device *device = &helpers->runtime->device;
+    const struct device *device = helpers->device;
     *build = (struct build){0};
     if (compile_helpers_order(helpers, backlog,
                               &(struct order){.source = source, .build = build})) {
@@ -254,13 +256,18 @@ bool compile_helpers_build(struct compile_helpers *helpers, size_t backlog, cons
     return built;
 }
 
-struct compile_helpers *compile_helpers_create(const struct runtime *runtime, size_t most,
+struct compile_helpers *compile_helpers_create(const struct device *device,
+                                               const struct settings *settings,
+                                               const struct helper_setup *setup, size_t most,
                                                struct gpufuse_error *error) {
     struct compile_helpers *helpers = allocate(1, sizeof *helpers, error);
     if (!helpers)
         return NULL;
-    *helpers =
-        (struct compile_helpers){runtime, workers_create("compile helper", most, error), most};
+    *helpers = (struct compile_helpers){.device = device,
+                                        .settings = settings,
+                                        .setup = setup,
+                                        .threads = workers_create("compile helper", most, error),
+                                        .most = most};
     if (!helpers->threads) {
         free(helpers);
         return NULL;

@@ -11,7 +11,7 @@ static double unit_nanoseconds(const struct device *device, const struct unit *u
     return 4000 + ((double)unit->bytes_moved / bytes_each + (double)unit->work / work_each) / units;
 }
 
-struct launcher *launcher_start(struct runtime *runtime, const struct plan *plan,
+struct launcher *launcher_start(struct programs *programs, const struct plan *plan,
                                 const struct unit *unit, const struct schedule *schedule,
                                 enum tier tier, enum urgency urgency, struct origin origin,
                                 struct gpufuse_error *error) {
@@ -30,7 +30,7 @@ struct launcher *launcher_start(struct runtime *runtime, const struct plan *plan
                                   .set = set,
                                   .scratch_bytes = set->scratch_bytes,
                                   .launch_count = set->count,
-                                  .runtime = runtime,
+                                  .programs = programs,
                                   .urgency = urgency,
                                   .origin = origin,
                                   .kind = unit->kind,
@@ -38,10 +38,10 @@ struct launcher *launcher_start(struct runtime *runtime, const struct plan *plan
     for (size_t i = 0; i < set->count; i++) {
         const struct kernel *kernel = &set->kernels[i];
         launcher->launches[i] = (struct launch){
-            .program = program_request(runtime->programs, kernel, urgency, origin, error),
+            .program = program_request(programs, kernel, urgency, origin, error),
             .global_size = kernel->global_size,
             .local_size = kernel->local_size,
-            .guess = unit_nanoseconds(&runtime->device, unit),
+            .guess = unit_nanoseconds(programs_device(programs), unit),
             .pace = 1,
         };
         if (!launcher->launches[i].program) {
@@ -93,7 +93,7 @@ static bool launch_finish(struct launch *launch, const struct kernel *kernel,
 bool launcher_finish(struct launcher *launcher, struct gpufuse_error *error) {
     for (size_t i = 0; i < launcher->launch_count; i++)
         if (!launch_finish(&launcher->launches[i], &launcher->set->kernels[i], error) ||
-            !launch_fits(&launcher->launches[i], &launcher->runtime->device, error))
+            !launch_fits(&launcher->launches[i], programs_device(launcher->programs), error))
             return false;
     kernel_set_free(launcher->set);
     launcher->set = NULL;
@@ -104,7 +104,7 @@ static bool launcher_replace(struct launcher **launcher, const struct plan *plan
                              const struct unit *unit, const struct schedule *schedule,
                              struct gpufuse_error *error) {
     struct launcher *old = *launcher;
-    struct launcher *new = launcher_start(old->runtime, plan, unit, schedule, TIER_GENERAL,
+    struct launcher *new = launcher_start(old->programs, plan, unit, schedule, TIER_GENERAL,
                                           old->urgency, old->origin, error);
     if (!new)
         return false;
@@ -191,7 +191,7 @@ cl_int launch_set_places(struct launch *launch, const struct place *places) {
     return CL_SUCCESS;
 }
 
-struct routine *routine_create(struct runtime *runtime, struct launcher *const *launchers,
+struct routine *routine_create(struct workers *errands, struct launcher *const *launchers,
                                size_t count, struct gpufuse_error *error) {
     size_t pointers = count;
     for (size_t i = 0; i < count; i++)
@@ -200,7 +200,7 @@ struct routine *routine_create(struct runtime *runtime, struct launcher *const *
     if (!routine)
         return NULL;
     routine->references = 1;
-    routine->errands = runtime->errands;
+    routine->errands = errands;
     routine->launchers = (struct launcher **)(routine + 1);
     routine->launches = (struct launch **)(routine->launchers + count);
     for (size_t i = 0; i < count; i++) {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "daemon/runtime/build/program.h"
+#include "daemon/runtime/device/memory.h"
 
 /* Where a buffer is for one job. A job's table has these two places, then one for each buffer of
  * its plan. */
@@ -44,7 +45,7 @@ struct launcher {
     struct kernel_set *set; /* until launcher_finish */
     uint64_t scratch_bytes;
     size_t launch_count;
-    struct runtime *runtime;
+    struct programs *programs;
     enum urgency urgency;
     struct origin origin;
     enum unit_kind kind;
@@ -53,7 +54,7 @@ struct launcher {
 };
 
 /* Writes the kernels and starts their builds. launcher_finish waits for them. */
-struct launcher *launcher_start(struct runtime *runtime, const struct plan *plan,
+struct launcher *launcher_start(struct programs *programs, const struct plan *plan,
                                 const struct unit *unit, const struct schedule *schedule,
                                 enum tier tier, enum urgency urgency, struct origin origin,
                                 struct gpufuse_error *error);
@@ -89,7 +90,7 @@ struct routine {
 };
 
 /* Takes its own references to the launchers, which must be finished. */
-struct routine *routine_create(struct runtime *runtime, struct launcher *const *launchers,
+struct routine *routine_create(struct workers *errands, struct launcher *const *launchers,
                                size_t count, struct gpufuse_error *error);
 
 /* For any thread. Accepts NULL. */

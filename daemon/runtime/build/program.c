@@ -3,7 +3,6 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
 #include "daemon/cache/cache.h"
-#include "daemon/runtime/build/compile_helpers.h"
 
 #include <sched.h>
 #include <string.h>
@@ -11,7 +10,7 @@
 #define MAX_WIDTH 32
 
 struct programs {
-    struct runtime *runtime;
+    struct build_context context;
     struct workers *builders;
     struct compile_helpers *helpers;
     size_t width;
@@ -36,21 +35,21 @@ void program_keep(struct program *program) {
     struct cached_kernel kernel = {.key = program->entry.key,
                                    .name = program->name,
                                    .source = program->source,
-                                   .options = programs->runtime->device.options,
+                                   .options = programs->context.device->options,
                                    .binary = program->binary,
                                    .size = program->binary_size,
                                    .build_ms = program->build_ms};
     if (program->binary)
-        cache_store_kernel(programs->runtime->cache, &kernel);
+        cache_store_kernel(programs->context.cache, &kernel);
     free(program->binary);
     program->binary = NULL;
 }
 
 static bool program_load(struct program *program) {
-    struct runtime *runtime = program->programs->runtime;
+    const struct build_context *context = &program->programs->context;
     size_t size;
-    unsigned char *binary = cache_load_binary(runtime->cache, &program->entry.key, &size);
-    program->handle = binary ? build_from_binary(&runtime->device, binary, size) : NULL;
+    unsigned char *binary = cache_load_binary(context->cache, &program->entry.key, &size);
+    program->handle = binary ? build_from_binary(context->device, binary, size) : NULL;
     free(binary);
     program->cached = program->handle != NULL;
     program->programs->cache_hits += program->cached;
@@ -80,14 +79,14 @@ static bool program_compile(struct program *program, struct gpufuse_error *error
 static void program_build(struct task *task) {
     struct program *program = CONTAINER_OF(task, struct program, task);
     struct programs *programs = program->programs;
-    struct runtime *runtime = programs->runtime;
+    const struct build_context *context = &programs->context;
     struct gpufuse_error error;
     int64_t start = clock_now();
-    struct watch *watch = watch_claim(runtime->watchdog, WATCH_BUILD);
+    struct watch *watch = watch_claim(context->watchdog, WATCH_BUILD);
     watch_start(watch, &program->entry.key);
     bool built = program_load(program) || program_compile(program, &error);
     watch_return(watch);
-    trace_record(&runtime->trace, program->origin, "build", program->name, start, clock_now());
+    trace_record(context->trace, program->origin, "build", program->name, start, clock_now());
     if (!built && (program->failure = malloc(sizeof error)))
         *program->failure = error;
 
@@ -135,10 +134,10 @@ struct program *program_request(struct programs *programs, const struct kernel *
                                 enum urgency urgency, struct origin origin,
                                 struct gpufuse_error *error) {
     struct hasher hasher;
-    device_start_key(&programs->runtime->device, &hasher, "program");
+    device_start_key(programs->context.device, &hasher, "program");
     hasher_add_text(&hasher, kernel->source);
     struct key key = hasher_finish(&hasher);
-    if (!watchdog_allows(programs->runtime->watchdog, &key, error))
+    if (!watchdog_allows(programs->context.watchdog, &key, error))
         return NULL;
 
     pthread_mutex_lock(&programs->lock);
@@ -187,7 +186,7 @@ void program_release(struct program *program) {
         victim = program;
         if (program->state == PROGRAM_READY && program->cached) {
             list_append(&programs->idle, &program->idle);
-            bool full = programs->idle_count >= programs->runtime->settings->programs;
+            bool full = programs->idle_count >= programs->context.settings->programs;
             victim = full ? CONTAINER_OF(list_take(&programs->idle), struct program, idle) : NULL;
             programs->idle_count += !full;
         }
@@ -200,28 +199,29 @@ void program_release(struct program *program) {
 }
 
 static void programs_warm(struct task *task) {
-    build_warm_up(&CONTAINER_OF(task, struct programs, warming)->runtime->device);
+    build_warm_up(CONTAINER_OF(task, struct programs, warming)->context.device);
 }
 
-struct programs *programs_create(struct runtime *runtime, struct gpufuse_error *error) {
+struct programs *programs_create(const struct build_context *context, struct gpufuse_error *error) {
     struct programs *programs = allocate(1, sizeof *programs, error);
     if (!programs)
         return NULL;
     cpu_set_t cores;
     size_t width = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : MAX_WIDTH;
-    programs->runtime = runtime;
-    programs->width = runtime->device.is_simulator ? 1 : width < MAX_WIDTH ? width : MAX_WIDTH;
+    programs->context = *context;
+    programs->width = context->device->is_simulator ? 1 : width < MAX_WIDTH ? width : MAX_WIDTH;
     pthread_mutex_init(&programs->lock, NULL);
     pthread_cond_init(&programs->built, NULL);
     list_init(&programs->idle);
     programs->builders = workers_create("builder", programs->width, error);
     if (programs->builders)
-        programs->helpers = compile_helpers_create(runtime, programs->width - 1, error);
+        programs->helpers = compile_helpers_create(
+            context->device, context->settings, context->helper_setup, programs->width - 1, error);
     if (!programs->helpers) {
         programs_free(programs);
         return NULL;
     }
-    if (!device_uses_host_cores(&runtime->device))
+    if (!device_uses_host_cores(context->device))
         workers_post_spare(programs->builders, &programs->warming, programs_warm);
     return programs;
 }
@@ -247,6 +247,10 @@ struct program_counts programs_count(struct programs *programs) {
 
 void programs_reset_counts(struct programs *programs) {
     programs->compiles = programs->foreground_compiles = programs->cache_hits = 0;
+}
+
+const struct device *programs_device(const struct programs *programs) {
+    return programs->context.device;
 }
 
 size_t programs_width(const struct programs *programs) {

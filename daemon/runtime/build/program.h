@@ -4,8 +4,11 @@
 #pragma once
 
 #include "daemon/base/table.h"
+#include "daemon/base/workers.h"
 #include "daemon/kernels/kernel.h"
-#include "daemon/runtime/runtime.h"
+#include "daemon/runtime/build/compile_helpers.h"
+#include "daemon/runtime/device/trace.h"
+#include "daemon/runtime/device/watchdog.h"
 
 enum urgency {
     URGENCY_JOB,       /* a job waits for it */
@@ -36,10 +39,22 @@ struct program_counts {
     uint64_t compiles, foreground_compiles, cache_hits, in_memory;
 };
 
-struct programs *programs_create(struct runtime *runtime, struct gpufuse_error *error);
+/* What builds need. All that it points to must outlive the programs. */
+struct build_context {
+    const struct device *device;
+    const struct settings *settings;
+    struct cache *cache;
+    struct watchdog *watchdog;
+    struct trace *trace;
+    const struct helper_setup *helper_setup;
+};
+
+struct programs *programs_create(const struct build_context *context, struct gpufuse_error *error);
 void programs_free(struct programs *programs);
 struct program_counts programs_count(struct programs *programs);
 void programs_reset_counts(struct programs *programs);
+
+const struct device *programs_device(const struct programs *programs);
 
 /* How many builds run at once. */
 size_t programs_width(const struct programs *programs);

@@ -13,7 +13,7 @@
 #define SERIAL (UINT64_C(1) << 62) /* which the allocator never reaches */
 
 bool convoy_open(struct convoy *convoy, struct device_queue *queue, struct gpufuse_error *error) {
-    const struct device *device = &queue->runtime->device;
+    const struct device *device = queue->context->device;
     cl_int status;
     convoy->queue = queue;
     convoy->memory.serial = SERIAL;
@@ -59,25 +59,25 @@ static bool job_suits_hatch(const struct job *job) {
 /* A stream's second job may not upload: that might be what its first has yet to download. A small
  * map's counts are trusted over its timings, which a busy host can stretch. */
 bool convoy_accepts(const struct convoy *convoy, const struct job *job) {
-    const struct runtime *runtime = convoy->queue->runtime;
+    const struct dispatch_context *context = convoy->queue->context;
     const atomic_bool *abandoned = job->stream->abandoned;
     if (convoy->count == CONVOY_JOBS || convoy->estimate >= LONGEST_TIME)
         return false;
     if (!job->movable || job_is_empty(job) || job->places[PLACE_FAULT].memory || job->command > 0 ||
         job->progress > 0 || job->error.code != GPUFUSE_OK || (abandoned && *abandoned) ||
-        runtime->trace.active || (job->before_count > 0 && job->stream->packet_count > 0) ||
+        context->trace->active || (job->before_count > 0 && job->stream->packet_count > 0) ||
         transfers_room(job->before, job->before_count) > JOB_BYTES ||
         transfers_room(job->after, job->after_count) > JOB_BYTES)
         return false;
     for (size_t i = 0; i < job->routine->launch_count; i++)
         if (!job->routine->launches[i]->proven)
             return false;
-    return job_estimate(job, &runtime->device) < BRIEF_TIME ||
-           (job_suits_hatch(job) && job_guess(job, &runtime->device) < BRIEF_TIME);
+    return job_estimate(job, context->device) < BRIEF_TIME ||
+           (job_suits_hatch(job) && job_guess(job, context->device) < BRIEF_TIME);
 }
 
 int64_t convoy_add(struct convoy *convoy, struct job *job) {
-    int64_t estimate = (int64_t)job_estimate(job, &convoy->queue->runtime->device);
+    int64_t estimate = (int64_t)job_estimate(job, convoy->queue->context->device);
     job->enqueued = true;
     convoy->jobs[convoy->count] = job;
     convoy->estimates[convoy->count++] = estimate;
@@ -197,7 +197,7 @@ static void convoy_drive(struct convoy *convoy) {
 
 /* The time is shared out as the estimates are. */
 static void convoy_account(const struct convoy *convoy, int64_t elapsed) {
-    const struct device *device = &convoy->queue->runtime->device;
+    const struct device *device = convoy->queue->context->device;
     double total = 1 + (double)convoy->estimate;
     for (size_t i = 0; i < convoy->count; i++) {
         struct job *job = convoy->jobs[i];

@@ -8,12 +8,12 @@
 #define PACKET_COMMANDS 16
 #define PACKET_TIME (500 * MICROSECOND)
 
-bool device_queue_open(struct device_queue *queue, struct runtime *runtime, bool profiled,
-                       struct gpufuse_error *error) {
-    const struct device *device = &runtime->device;
+bool device_queue_open(struct device_queue *queue, const struct dispatch_context *context,
+                       bool profiled, struct gpufuse_error *error) {
+    const struct device *device = context->device;
     cl_int status;
-    queue->runtime = runtime;
-    queue->watch = watch_claim(runtime->watchdog, WATCH_SLICE);
+    queue->context = context;
+    queue->watch = watch_claim(context->watchdog, WATCH_SLICE);
     queue->handle = clCreateCommandQueue(device->context, device->id,
                                          profiled ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
     return driver_check(status, "creating a queue", error) &&
@@ -53,25 +53,25 @@ void device_queue_fail(struct device_queue *queue, struct job *job, cl_int statu
         job->error = error;
     if (clEnqueueMarkerWithWaitList(queue->handle, 0, NULL, NULL) != CL_SUCCESS ||
         clFinish(queue->handle) != CL_SUCCESS)
-        watchdog_report_loss(queue->runtime->watchdog, &error);
+        watchdog_report_loss(queue->context->watchdog, &error);
 }
 
 /* Whether the packet should end with the command that was just added to it. */
 static bool packet_is_full(const struct packet *packet, const struct device_queue *queue,
                            int64_t slice) {
     const struct job *job = packet->job;
-    if (!packet->ends_command || packet->probation || job->timed || queue->runtime->trace.active ||
+    if (!packet->ends_command || packet->probation || job->timed || queue->context->trace->active ||
         packet->last + 1 == job_command_count(job))
         return true;
     struct command next = job_command(job, packet->last + 1);
     return packet->last + 1 - packet->first == PACKET_COMMANDS || packet->estimate >= PACKET_TIME ||
            command_is_unproven(&next) ||
-           command_estimate(&next, &queue->runtime->device) > (double)slice;
+           command_estimate(&next, queue->context->device) > (double)slice;
 }
 
 /* Enqueues the next command, or a slice of it. The packet is complete once it has an event. */
 static cl_int packet_extend(struct packet *packet, struct device_queue *queue, int64_t slice) {
-    const struct device *device = &queue->runtime->device;
+    const struct device *device = queue->context->device;
     struct job *job = packet->job;
     struct command command = job_command(job, job->command);
     uint64_t done = job->progress, piece = command_piece(&command, device, done, slice);
@@ -165,7 +165,7 @@ void device_queue_retire(struct device_queue *queue, int64_t start, int64_t end)
     else
         job->device_time += end - start;
     job_learn(job, packet->first, packet->last, (double)(end - start) / packet->guess);
-    trace_record(&queue->runtime->trace, job->stream->origin, last.launch ? "kernel" : "copy",
+    trace_record(queue->context->trace, job->stream->origin, last.launch ? "kernel" : "copy",
                  last.launch ? last.launch->program->name : transfer_names[last.transfer.kind],
                  start, end);
     clReleaseEvent(packet->event);

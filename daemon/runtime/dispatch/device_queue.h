@@ -22,7 +22,7 @@ struct packet {
 };
 
 struct device_queue {
-    struct runtime *runtime;
+    const struct dispatch_context *context;
     cl_command_queue handle;
     struct watch *watch;
     struct pin fault_words; /* one for each packet */
@@ -31,8 +31,8 @@ struct device_queue {
     bool unflushed;
 };
 
-bool device_queue_open(struct device_queue *queue, struct runtime *runtime, bool profiled,
-                       struct gpufuse_error *error);
+bool device_queue_open(struct device_queue *queue, const struct dispatch_context *context,
+                       bool profiled, struct gpufuse_error *error);
 void device_queue_close(struct device_queue *queue);
 
 /* Whether the queue can take the job's next packet now. */

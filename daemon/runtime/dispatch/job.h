@@ -4,6 +4,14 @@
 
 #include "daemon/runtime/build/launcher.h"
 
+/* What the device thread works with. All that it points to must outlive the scheduler. */
+struct dispatch_context {
+    const struct device *device;
+    const struct settings *settings;
+    struct watchdog *watchdog;
+    struct trace *trace;
+};
+
 enum priority { PRIORITY_LOW, PRIORITY_NORMAL, PRIORITY_HIGH, PRIORITY_COUNT };
 
 /* A user's claim on the device. It starts as zeros, and is the device thread's. */

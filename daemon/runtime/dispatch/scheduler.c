@@ -20,7 +20,7 @@
 #define CALLBACK_PATIENCE (20 * MILLISECOND) /* a failing driver may never call back */
 
 struct scheduler {
-    struct runtime *runtime;
+    struct dispatch_context context;
     pthread_t thread;
     bool started;
 
@@ -102,7 +102,7 @@ static bool scheduler_harvest(struct scheduler *scheduler) {
     bool any = false;
     for (struct device_queue *queue = scheduler->queues;
          queue <= scheduler->queues + scheduler->queue_count; queue++)
-        for (; device_queue_poll(queue) && !watchdog_verdict(scheduler->runtime->watchdog);
+        for (; device_queue_poll(queue) && !watchdog_verdict(scheduler->context.watchdog);
              any = true)
             scheduler_retire(scheduler, queue);
     return any;
@@ -150,18 +150,18 @@ static int64_t scheduler_slice(const struct scheduler *scheduler, const struct s
                                int64_t now) {
     bool company = stream->kind == STREAM_BACKGROUND ||
                    (now < scheduler->contended_until && !stream->next->timed);
-    if (scheduler->runtime->device.is_cpu)
+    if (scheduler->context.device->is_cpu)
         return company ? 10 * MILLISECOND : 200 * MILLISECOND;
     return company ? 1 * MILLISECOND : 20 * MILLISECOND;
 }
 
 static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream,
                               struct device_queue *queue, int64_t now) {
-    struct runtime *runtime = scheduler->runtime;
+    const struct dispatch_context *context = &scheduler->context;
     struct job *job = stream->next;
     if (job_begin(job)) {
-        job->is_short = job_estimate(job, &runtime->device) < SHORT_JOB;
-        trace_record(&runtime->trace, stream->origin, "queue", "waiting", job->submitted, now);
+        job->is_short = job_estimate(job, context->device) < SHORT_JOB;
+        trace_record(context->trace, stream->origin, "queue", "waiting", job->submitted, now);
     }
     if (job_is_over(job))
         return;
@@ -183,7 +183,7 @@ static bool scheduler_feed(struct scheduler *scheduler) {
         if (!queue || !scheduler_has_room(scheduler, stream, queue, now))
             break;
         scheduler_enqueue(scheduler, stream, queue, now);
-        if (watchdog_verdict(scheduler->runtime->watchdog))
+        if (watchdog_verdict(scheduler->context.watchdog))
             return false;
         whole = stream->next->enqueued; /* if not, let the device start on what it has */
         stream_settle(stream);
@@ -219,7 +219,7 @@ static bool scheduler_run_convoy(struct scheduler *scheduler) {
     if (count == 0)
         return false;
     scheduler->last_end = scheduler->last_foreground = clock_now();
-    for (size_t i = 0; i < count && !watchdog_verdict(scheduler->runtime->watchdog); i++) {
+    for (size_t i = 0; i < count && !watchdog_verdict(scheduler->context.watchdog); i++) {
         struct job *job = convoy->jobs[i];
         scheduler_count_end(scheduler, job, convoy->estimates[i], job->device_time);
         stream_settle(job->stream);
@@ -253,8 +253,14 @@ static void scheduler_ask_for_callback(struct scheduler *scheduler, struct packe
     pthread_mutex_unlock(&scheduler->lock);
 }
 
+int64_t scheduler_spin_time(const struct scheduler *scheduler) {
+    /* On a CPU device, polling would take a core from the kernels. */
+    bool shares_cores = device_uses_host_cores(scheduler->context.device);
+    return shares_cores ? 0 : (int64_t)scheduler->context.settings->spin_microseconds * MICROSECOND;
+}
+
 static bool scheduler_should_poll(struct scheduler *scheduler, int64_t now) {
-    int64_t spin = runtime_spin_time(scheduler->runtime), waited = now - scheduler->last_progress;
+    int64_t spin = scheduler_spin_time(scheduler), waited = now - scheduler->last_progress;
     if (scheduler->packet_count == 0 || spin == 0)
         return waited < spin;
     for (size_t i = 0; i <= scheduler->queue_count; i++) {
@@ -276,7 +282,7 @@ static void scheduler_nap(struct scheduler *scheduler, int64_t until) {
 static int64_t scheduler_plan_nap(struct scheduler *scheduler, int64_t now) {
     if (scheduler->packet_count == 0)
         return QUIET;
-    bool calls_back = device_uses_host_cores(&scheduler->runtime->device);
+    bool calls_back = device_uses_host_cores(scheduler->context.device);
     int64_t nap = calls_back ? CALLBACK_PATIENCE : LONGEST_NAP;
     for (size_t i = 0; i <= scheduler->queue_count; i++) {
         struct packet *packet = device_queue_oldest(&scheduler->queues[i]);
@@ -305,7 +311,7 @@ static void scheduler_sleep(struct scheduler *scheduler, int64_t now) {
 static void *scheduler_main(void *argument) {
     struct scheduler *scheduler = argument;
     pthread_setname_np(pthread_self(), "device");
-    while (!watchdog_verdict(scheduler->runtime->watchdog)) {
+    while (!watchdog_verdict(scheduler->context.watchdog)) {
         if (scheduler->has_news && !scheduler_take_news(scheduler))
             break;
         bool progress = (scheduler->packet_count == 0 && scheduler_run_convoy(scheduler)) ||
@@ -325,7 +331,8 @@ static void *scheduler_main(void *argument) {
 
 /* Other threads */
 
-struct scheduler *scheduler_create(struct runtime *runtime, struct gpufuse_error *error) {
+struct scheduler *scheduler_create(const struct dispatch_context *context,
+                                   struct gpufuse_error *error) {
     struct scheduler *scheduler = allocate(1, sizeof *scheduler, error);
     if (!scheduler)
         return NULL;
@@ -340,12 +347,12 @@ struct scheduler *scheduler_create(struct runtime *runtime, struct gpufuse_error
     pthread_mutex_init(&scheduler->lock, &adaptive);
     list_init(&scheduler->inbox);
     list_init(&scheduler->shares.streams);
-    scheduler->runtime = runtime;
-    scheduler->queue_count = runtime->device.shares_memory ? 1 : MAX_QUEUES;
+    scheduler->context = *context;
+    scheduler->queue_count = context->device->shares_memory ? 1 : MAX_QUEUES;
     bool opened = true;
     for (size_t i = 0; opened && i <= scheduler->queue_count; i++)
-        opened =
-            device_queue_open(&scheduler->queues[i], runtime, i == scheduler->queue_count, error);
+        opened = device_queue_open(&scheduler->queues[i], &scheduler->context,
+                                   i == scheduler->queue_count, error);
     scheduler->started =
         opened && convoy_open(&scheduler->convoy, scheduler->queues, error) &&
         (pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler) == 0 ||

@@ -9,7 +9,8 @@
 
 #include "daemon/runtime/dispatch/job.h"
 
-struct scheduler *scheduler_create(struct runtime *runtime, struct gpufuse_error *error);
+struct scheduler *scheduler_create(const struct dispatch_context *context,
+                                   struct gpufuse_error *error);
 
 /* Every job must have finished. */
 void scheduler_free(struct scheduler *scheduler);
@@ -19,6 +20,9 @@ void scheduler_submit(struct scheduler *scheduler, struct job *job);
 
 /* Makes it look again at withdrawn jobs and abandoned streams. */
 void scheduler_wake(struct scheduler *scheduler);
+
+/* For how long a thread that expects more work may poll for it, in nanoseconds. */
+int64_t scheduler_spin_time(const struct scheduler *scheduler);
 
 /* Whether it is polling for a job that should end within moments. */
 bool scheduler_awaits_short_job(struct scheduler *scheduler);

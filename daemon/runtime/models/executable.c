@@ -1,13 +1,11 @@
 #include "daemon/runtime/models/executable.h"
 
 #include "daemon/base/allocate.h"
-#include "daemon/cache/cache.h"
-#include "daemon/runtime/dispatch/scheduler.h"
 #include "proto/dtype.h"
 
 struct plan *model_plan(const struct model *model, struct plan_request request,
                         struct gpufuse_error *error) {
-    request.target = &model->runtime->device.target;
+    request.target = &model->engine->device->target;
     request.constants = (const void *const *)model->shape_constants;
     return plan_build(model->graph, &request, error);
 }
@@ -28,7 +26,7 @@ static bool executable_place_buffers(struct executable *executable, struct gpufu
         const struct plan_buffer *buffer = &executable->plan->buffers[i];
         struct place *place = &executable->places[PLACE_BUFFERS + i];
         if (buffer->role == BUFFER_TABLE) {
-            executable->weights[i] = weight_upload(model->runtime->weights, model->owner,
+            executable->weights[i] = weight_upload(model->engine->weights, model->owner,
                                                    buffer->data, buffer_bytes(buffer), error);
             if (!executable->weights[i])
                 return false;
@@ -71,17 +69,16 @@ static struct key prepared_key(const struct executable *executable, const struct
 
 static bool executable_run_launcher(struct executable *executable, struct launcher *launcher,
                                     struct gpufuse_error *error) {
-    struct runtime *runtime = executable->model->runtime;
+    const struct engine *engine = executable->model->engine;
     struct account *owner = executable->model->owner;
     struct job job = {.stream = &owner->chores, .places = executable->places};
-    if (!(job.routine = routine_create(runtime, &launcher, 1, error)))
+    if (!(job.routine = routine_create(engine->errands, &launcher, 1, error)))
         return false;
     struct memory **scratch = &executable->places[PLACE_SCRATCH].memory;
     if (launcher->scratch_bytes > 0)
-        *scratch =
-            memory_allocate(runtime->allocator, owner->quota, launcher->scratch_bytes, error);
+        *scratch = memory_allocate(engine->allocator, owner->quota, launcher->scratch_bytes, error);
     bool ran = (*scratch || launcher->scratch_bytes == 0) &&
-               scheduler_run(runtime->scheduler, &job, NULL, error);
+               scheduler_run(engine->scheduler, &job, NULL, error);
     memory_release(*scratch);
     *scratch = NULL;
     routine_release(job.routine);
@@ -102,7 +99,7 @@ static bool executable_prepare(struct executable *executable, const struct unit 
             continue;
         struct key key = prepared_key(executable, unit, (*launcher)->set, index);
         struct weight *weight = executable->weights[index] =
-            weight_acquire(model->runtime->weights, model->owner, &key,
+            weight_acquire(model->engine->weights, model->owner, &key,
                            buffer_bytes(&executable->plan->buffers[index]), &to_fill[i], error);
         executable->places[PLACE_BUFFERS + index].memory = weight ? weight->memory : NULL;
         sound = weight != NULL;
@@ -124,24 +121,24 @@ static struct launcher *executable_start_general(const struct executable *execut
                                                  const struct unit *unit, struct origin origin,
                                                  struct gpufuse_error *error) {
     struct schedule schedule = schedule_default(executable->plan, unit);
-    return launcher_start(executable->model->runtime, executable->plan, unit, &schedule,
+    return launcher_start(executable->model->engine->programs, executable->plan, unit, &schedule,
                           TIER_GENERAL, URGENCY_JOB, origin, error);
 }
 
 static struct launcher *executable_start_tuned(const struct executable *executable,
                                                const struct unit *unit, struct origin origin) {
-    struct runtime *runtime = executable->model->runtime;
+    const struct engine *engine = executable->model->engine;
     const struct plan *plan = executable->plan;
     struct gpufuse_error ignored;
     struct key key;
     struct schedule schedule;
     if (unit->stage != STAGE_RUN ||
-        !unit_key(&runtime->device, plan, unit, TIER_SPECIALISED, &key, &ignored) ||
-        !cache_find_schedule(runtime->cache, &key, &schedule) ||
+        !unit_key(engine->device, plan, unit, TIER_SPECIALISED, &key, &ignored) ||
+        !cache_find_schedule(engine->cache, &key, &schedule) ||
         !schedule_fits(plan, unit, &schedule))
         return NULL;
-    return launcher_start(runtime, plan, unit, &schedule, TIER_SPECIALISED, URGENCY_JOB, origin,
-                          &ignored);
+    return launcher_start(engine->programs, plan, unit, &schedule, TIER_SPECIALISED, URGENCY_JOB,
+                          origin, &ignored);
 }
 
 /* Every build is started before any is waited for. */
@@ -169,7 +166,7 @@ static bool executable_build(struct executable *executable, struct launcher **la
     }
     executable->first_run_unit = first;
     executable->routine =
-        routine_create(executable->model->runtime, launchers + first, count - first, error);
+        routine_create(executable->model->engine->errands, launchers + first, count - first, error);
     return executable->routine != NULL;
 }
 
@@ -222,7 +219,7 @@ static void executable_free(struct task *task) {
 
 void executable_release(struct executable *executable) {
     if (executable && --executable->references == 0)
-        workers_post(executable->model->runtime->errands, &executable->freeing, executable_free);
+        workers_post(executable->model->engine->errands, &executable->freeing, executable_free);
 }
 
 struct routine *executable_routine(struct executable *executable) {
@@ -243,7 +240,8 @@ bool executable_replace(struct executable *executable, size_t index, struct laun
     struct routine *old = executable->routine;
     for (size_t i = 0; i < count; i++)
         launchers[i] = i == index ? launcher : old->launchers[i];
-    struct routine *routine = routine_create(executable->model->runtime, launchers, count, error);
+    struct routine *routine =
+        routine_create(executable->model->engine->errands, launchers, count, error);
     executable->routine = routine ? routine : old;
     pthread_mutex_unlock(&executable->lock);
     if (routine)

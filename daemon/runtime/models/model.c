@@ -13,7 +13,7 @@ static bool model_take_constant(struct model *model, size_t index, const void *c
     if (!view_dense_bytes(port->dtype, &port->shape, &bytes, error))
         return false;
     model->weights[index] =
-        weight_upload(model->runtime->weights, model->owner, contents, bytes, error);
+        weight_upload(model->engine->weights, model->owner, contents, bytes, error);
     if (!model->weights[index] || !port->sets_shape)
         return model->weights[index] != NULL;
     model->shape_constants[index] = allocate(bytes, 1, error);
@@ -22,7 +22,7 @@ static bool model_take_constant(struct model *model, size_t index, const void *c
     return model->shape_constants[index] != NULL;
 }
 
-struct model *model_create(struct runtime *runtime, struct account *owner, struct graph *graph,
+struct model *model_create(const struct engine *engine, struct account *owner, struct graph *graph,
                            const void *const *contents, struct gpufuse_error *error) {
     size_t count = graph->constant_count;
     struct model *model = allocate(1, sizeof *model + 2 * count * sizeof(void *), error);
@@ -31,7 +31,7 @@ struct model *model_create(struct runtime *runtime, struct account *owner, struc
         return NULL;
     }
     *model = (struct model){
-        .references = 1, .readers = 1, .runtime = runtime, .owner = owner, .graph = graph};
+        .references = 1, .readers = 1, .engine = engine, .owner = owner, .graph = graph};
     model->weights = (struct weight **)(model + 1);
     model->shape_constants = (void **)(model->weights + count);
     for (size_t i = 0; i < count; i++) {
@@ -62,7 +62,7 @@ static void model_free(struct task *task) {
 
 void model_release(struct model *model) {
     if (model && --model->references == 0)
-        workers_post(model->runtime->errands, &model->freeing, model_free);
+        workers_post(model->engine->errands, &model->freeing, model_free);
 }
 
 static void operator_write(struct writer *writer, const char *name, size_t input_count,

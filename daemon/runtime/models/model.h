@@ -1,12 +1,12 @@
 /* A model is a loaded workload: its graph, and its constants on the device. It never changes. */
 #pragma once
 
-#include "daemon/runtime/models/weights.h"
+#include "daemon/runtime/models/engine.h"
 
 struct model {
     atomic_size_t references;
     atomic_size_t readers; /* keep only the graph; the references together count as one */
-    struct runtime *runtime;
+    const struct engine *engine;
     struct account *owner; /* pays for its constants and its prepared buffers */
     struct graph *graph;
     struct weight **weights; /* one for each constant */
@@ -15,7 +15,7 @@ struct model {
 };
 
 /* Blocks. Takes the graph, even on failure. `contents` has the elements of each constant. */
-struct model *model_create(struct runtime *runtime, struct account *owner, struct graph *graph,
+struct model *model_create(const struct engine *engine, struct account *owner, struct graph *graph,
                            const void *const *contents, struct gpufuse_error *error);
 
 /* For any thread. Accepts NULL. */

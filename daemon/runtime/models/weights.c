@@ -2,12 +2,13 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/runtime/dispatch/scheduler.h"
 
 #define MAX_IDLE_COUNT 16384
 
 struct weights {
-    struct runtime *runtime;
+    struct allocator *allocator;
+    struct scheduler *scheduler;
+    const struct settings *settings;
     pthread_mutex_t lock;
     pthread_cond_t settled;
     struct table table;
@@ -47,15 +48,17 @@ static bool weights_yield(void *context) {
     return dropped;
 }
 
-struct weights *weights_create(struct runtime *runtime, struct gpufuse_error *error) {
+struct weights *weights_create(struct allocator *allocator, struct scheduler *scheduler,
+                               const struct settings *settings, struct gpufuse_error *error) {
     struct weights *weights = allocate(1, sizeof *weights, error);
     if (!weights)
         return NULL;
-    weights->runtime = runtime;
+    *weights =
+        (struct weights){.allocator = allocator, .scheduler = scheduler, .settings = settings};
     pthread_mutex_init(&weights->lock, NULL);
     pthread_cond_init(&weights->settled, NULL);
     list_init(&weights->idle);
-    allocator_set_reclaim(runtime->allocator, weights_yield, weights);
+    allocator_set_reclaim(allocator, weights_yield, weights);
     return weights;
 }
 
@@ -123,7 +126,7 @@ struct weight *weight_acquire(struct weights *weights, struct account *account,
     pthread_mutex_unlock(&weights->lock);
     if (!*to_fill || weight->memory)
         return weight;
-    weight->memory = memory_allocate(weights->runtime->allocator, NULL, bytes, error);
+    weight->memory = memory_allocate(weights->allocator, NULL, bytes, error);
     if (weight->memory)
         return weight;
     *to_fill = false;
@@ -143,8 +146,7 @@ void weight_settle(struct weight *weight, bool filled) {
 
 struct weight *weight_upload(struct weights *weights, struct account *account, const void *data,
                              uint64_t bytes, struct gpufuse_error *error) {
-    struct runtime *runtime = weights->runtime;
-    if (!allocator_admits(runtime->allocator, bytes, error))
+    if (!allocator_admits(weights->allocator, bytes, error))
         return NULL;
     struct hasher hasher;
     hasher_start(&hasher, "contents");
@@ -158,7 +160,7 @@ struct weight *weight_upload(struct weights *weights, struct account *account, c
     struct transfer upload = {TRANSFER_UPLOAD, weight->memory, .bytes = bytes,
                               .host = (void *)data};
     bool filled =
-        bytes == 0 || scheduler_transfer(runtime->scheduler, &account->chores, &upload, error);
+        bytes == 0 || scheduler_transfer(weights->scheduler, &account->chores, &upload, error);
     weight_settle(weight, filled);
     if (filled)
         return weight;
@@ -169,7 +171,7 @@ struct weight *weight_upload(struct weights *weights, struct account *account, c
 /* With the lock held. */
 static void weight_rest(struct weight *weight) {
     struct weights *weights = weight->weights;
-    const struct settings *settings = weights->runtime->settings;
+    const struct settings *settings = weights->settings;
     receipt_refund(&weight->receipt);
     weights->counts.held_bytes -= weight->bytes;
     if (weight->state != WEIGHT_FULL || weight->bytes == 0 || settings->idle_seconds == 0) {

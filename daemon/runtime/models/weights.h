@@ -8,6 +8,7 @@
 
 #include "daemon/base/table.h"
 #include "daemon/runtime/dispatch/account.h"
+#include "daemon/runtime/dispatch/scheduler.h"
 
 struct weight {
     struct table_entry entry;
@@ -27,7 +28,8 @@ struct weight_counts {
     uint64_t held_bytes, idle_bytes, fills;
 };
 
-struct weights *weights_create(struct runtime *runtime, struct gpufuse_error *error);
+struct weights *weights_create(struct allocator *allocator, struct scheduler *scheduler,
+                               const struct settings *settings, struct gpufuse_error *error);
 void weights_free(struct weights *weights);
 void weights_expire(struct weights *weights, int64_t time);
 struct weight_counts weights_count(struct weights *weights);

@@ -2,8 +2,6 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
-#include "daemon/cache/cache.h"
-#include "daemon/runtime/dispatch/scheduler.h"
 #include "daemon/runtime/models/model.h"
 #include "proto/dtype.h"
 
@@ -26,7 +24,7 @@ bool matrix_step_parse(const char *name, enum matrix_step *step) {
 }
 
 struct proof {
-    struct runtime *runtime;
+    const struct engine *engine;
     struct share share;
     struct stream stream;
     struct plan *plan;
@@ -53,25 +51,26 @@ static bool product_is_right(const uint16_t *product) {
 
 static bool proof_run_unit(struct proof *proof, const struct unit *unit,
                            struct gpufuse_error *error) {
-    struct runtime *runtime = proof->runtime;
+    const struct engine *engine = proof->engine;
     struct schedule schedule = schedule_default(proof->plan, unit);
-    struct launcher *launcher = launcher_start(runtime, proof->plan, unit, &schedule, TIER_GENERAL,
-                                               URGENCY_CANDIDATE, proof->stream.origin, error);
+    struct launcher *launcher =
+        launcher_start(engine->programs, proof->plan, unit, &schedule, TIER_GENERAL,
+                       URGENCY_CANDIDATE, proof->stream.origin, error);
     struct memory **scratch = &proof->places[PLACE_SCRATCH].memory;
     struct job job = {.stream = &proof->stream, .places = proof->places};
     memory_release(*scratch);
     *scratch =
-        launcher ? memory_allocate(runtime->allocator, NULL, launcher->scratch_bytes, error) : NULL;
+        launcher ? memory_allocate(engine->allocator, NULL, launcher->scratch_bytes, error) : NULL;
     bool ran = *scratch && launcher_finish(launcher, error) &&
-               (job.routine = routine_create(runtime, &launcher, 1, error)) &&
-               scheduler_run(runtime->scheduler, &job, NULL, error);
+               (job.routine = routine_create(engine->errands, &launcher, 1, error)) &&
+               scheduler_run(engine->scheduler, &job, NULL, error);
     routine_release(job.routine);
     launcher_release(launcher);
     return ran;
 }
 
 static bool proof_run(struct proof *proof, struct gpufuse_error *error) {
-    struct runtime *runtime = proof->runtime;
+    const struct engine *engine = proof->engine;
     const struct plan *plan = proof->plan;
     struct transfer download = {TRANSFER_DOWNLOAD, .bytes = sizeof *proof->matrices,
                                 .host = proof->matrices[2]};
@@ -83,8 +82,8 @@ static bool proof_run(struct proof *proof, struct gpufuse_error *error) {
             buffer->role == BUFFER_INPUT ? proof->matrices[buffer->port] : (void *)buffer->data;
         start.kind = start.host ? TRANSFER_UPLOAD : TRANSFER_CLEAR;
         start.memory = proof->places[PLACE_BUFFERS + i].memory =
-            memory_allocate(runtime->allocator, NULL, start.bytes, error);
-        if (!start.memory || !scheduler_transfer(runtime->scheduler, &proof->stream, &start, error))
+            memory_allocate(engine->allocator, NULL, start.bytes, error);
+        if (!start.memory || !scheduler_transfer(engine->scheduler, &proof->stream, &start, error))
             return false;
         if (buffer->role == BUFFER_OUTPUT)
             download.memory = start.memory;
@@ -92,7 +91,7 @@ static bool proof_run(struct proof *proof, struct gpufuse_error *error) {
     for (size_t i = 0; i < plan->unit_count; i++)
         if (!proof_run_unit(proof, &plan->units[i], error))
             return false;
-    return scheduler_transfer(runtime->scheduler, &proof->stream, &download, error) &&
+    return scheduler_transfer(engine->scheduler, &proof->stream, &download, error) &&
            (product_is_right(proof->matrices[2]) ||
             error_set(error, GPUFUSE_ERROR_DEVICE, "its product is wrong"));
 }
@@ -100,29 +99,29 @@ static bool proof_run(struct proof *proof, struct gpufuse_error *error) {
 /* Running out of memory says nothing of the step, so it is not remembered. */
 static bool proof_decide(struct proof *proof, const char *name, struct gpufuse_error *error) {
     const struct plan *plan = proof->plan;
-    struct runtime *runtime = proof->runtime;
+    const struct engine *engine = proof->engine;
     struct key key;
     bool passed;
-    if (!unit_key(&runtime->device, plan, &plan->units[plan->unit_count - 1], TIER_GENERAL, &key,
+    if (!unit_key(engine->device, plan, &plan->units[plan->unit_count - 1], TIER_GENERAL, &key,
                   error))
         return false;
-    if (cache_find_proof(runtime->cache, &key, &passed))
+    if (cache_find_proof(engine->cache, &key, &passed))
         return passed || error_set(error, GPUFUSE_ERROR_DEVICE, "it failed before, on this driver");
     size_t count = PLACE_BUFFERS + plan->buffer_count;
     if (!(proof->places = allocate(count, sizeof *proof->places, error)))
         return false;
     passed = proof_run(proof, error);
     if (passed || error->code == GPUFUSE_ERROR_DEVICE)
-        cache_store_proof(runtime->cache, &key, name, passed);
+        cache_store_proof(engine->cache, &key, name, passed);
     for (size_t i = 0; i < count; i++)
         memory_release(proof->places[i].memory);
     free(proof->places);
     return passed;
 }
 
-static bool matrix_self_test_step(struct runtime *runtime, enum matrix_step step,
+static bool matrix_self_test_step(const struct engine *engine, enum matrix_step step,
                                   struct gpufuse_error *error) {
-    struct target target = runtime->device.target;
+    struct target target = engine->device->target;
     target.matrix = step;
     struct binding factor = {GPUFUSE_F16, {2, {SIDE, SIDE}}};
     struct plan_request request = {&target, (struct binding[]){factor, factor}};
@@ -130,7 +129,7 @@ static bool matrix_self_test_step(struct runtime *runtime, enum matrix_step step
     struct proof *proof = graph ? allocate(1, sizeof *proof, error) : NULL;
     bool passed = proof && (proof->plan = plan_build(graph, &request, error));
     if (passed) {
-        proof->runtime = runtime;
+        proof->engine = engine;
         proof->stream = (struct stream){STREAM_CHORES, .share = &proof->share};
         for (size_t factor_index = 0; factor_index < 2; factor_index++)
             for (size_t i = 0; i < ELEMENTS; i++)
@@ -145,11 +144,10 @@ static bool matrix_self_test_step(struct runtime *runtime, enum matrix_step step
     return passed;
 }
 
-void matrix_self_test_run(struct runtime *runtime) {
-    enum matrix_step *best = &runtime->device.target.matrix;
+void matrix_self_test_run(const struct engine *engine, enum matrix_step *best) {
     struct gpufuse_error error;
     for (enum matrix_step step = MATRIX_MMA; step <= MATRIX_WGMMA && step <= *best; step++) {
-        if (matrix_self_test_step(runtime, step, &error))
+        if (matrix_self_test_step(engine, step, &error))
             continue;
         *best = step - 1;
         log_write(LOG_WARNING, "the matrix step %s failed its self-test, so %s is used: %s",

@@ -3,11 +3,11 @@
  * outcome for that device, driver and kernel. */
 #pragma once
 
-#include "daemon/runtime/runtime.h"
+#include "daemon/runtime/models/engine.h"
 
 const char *matrix_step_name(enum matrix_step step);
 bool matrix_step_parse(const char *name, enum matrix_step *step);
 
-/* Blocks. Lowers the target's step to the highest that passes, along with those before it. Nothing
- * else may be using the runtime. */
-void matrix_self_test_run(struct runtime *runtime);
+/* Blocks. Lowers `best`, the target's step, to the highest that passes, along with those before it.
+ * Nothing else may be using the engine. */
+void matrix_self_test_run(const struct engine *engine, enum matrix_step *best);

@@ -63,7 +63,7 @@ static void search_gather(struct search *search, const struct key *family) {
     const struct search_request *request = &search->request;
     struct schedule nearest, candidates[MAX_CANDIDATES];
     search_enter(search, &search->general.schedule);
-    if (cache_nearest_schedule(request->runtime->cache, family, request->unit->bytes_moved,
+    if (cache_nearest_schedule(request->engine->cache, family, request->unit->bytes_moved,
                                &nearest) &&
         schedule_fits(request->plan, request->unit, &nearest))
         search_enter(search, &nearest);
@@ -104,9 +104,9 @@ static void search_screen_wave(struct search *search, struct entrant *wave, size
     const struct search_request *request = &search->request;
     struct gpufuse_error error;
     for (size_t i = 0; i < count; i++) {
-        wave[i].launcher =
-            launcher_start(request->runtime, request->plan, request->unit, &wave[i].schedule,
-                           TIER_SPECIALISED, URGENCY_CANDIDATE, request->stream->origin, &error);
+        wave[i].launcher = launcher_start(request->engine->programs, request->plan, request->unit,
+                                          &wave[i].schedule, TIER_SPECIALISED, URGENCY_CANDIDATE,
+                                          request->stream->origin, &error);
         if (!wave[i].launcher)
             entrant_pass_over(&wave[i], &error);
     }
@@ -120,7 +120,7 @@ static void search_screen_wave(struct search *search, struct entrant *wave, size
 static void search_screen_all(struct search *search) {
     const struct search_request *request = &search->request;
     bool background = request->stream->kind == STREAM_BACKGROUND;
-    size_t width = background ? 1 : programs_width(request->runtime->programs);
+    size_t width = background ? 1 : programs_width(request->engine->programs);
     int64_t budget = efforts[request->effort].budget, end = clock_now() + budget;
     for (size_t at = 0; at < search->count && clock_now() < end && !search_is_abandoned(search);
          at += width) {
@@ -190,12 +190,12 @@ static bool search_begin(struct search *search, struct gpufuse_error *error) {
     const struct search_request *request = &search->request;
     struct entrant *general = &search->general;
     general->schedule = schedule_default(request->plan, request->unit);
-    search->trial = trial_create(request->runtime, request->stream, request->quota, request->plan,
+    search->trial = trial_create(request->engine, request->stream, request->quota, request->plan,
                                  request->unit, error);
     if (search->trial)
-        general->launcher =
-            launcher_start(request->runtime, request->plan, request->unit, &general->schedule,
-                           TIER_GENERAL, URGENCY_CANDIDATE, request->stream->origin, error);
+        general->launcher = launcher_start(request->engine->programs, request->plan, request->unit,
+                                           &general->schedule, TIER_GENERAL, URGENCY_CANDIDATE,
+                                           request->stream->origin, error);
     return general->launcher &&
            launcher_finish_or_replace(&general->launcher, request->plan, request->unit, error) &&
            trial_set_reference(search->trial, general->launcher, error);
@@ -204,7 +204,7 @@ static bool search_begin(struct search *search, struct gpufuse_error *error) {
 static struct launcher *search_find(struct search *search, struct tuning *tuning,
                                     struct gpufuse_error *error) {
     const struct search_request *request = &search->request;
-    if (!unit_key(&request->runtime->device, request->plan, request->unit, TIER_GENERAL,
+    if (!unit_key(request->engine->device, request->plan, request->unit, TIER_GENERAL,
                   &tuning->family, error) ||
         !search_begin(search, error))
         return NULL;

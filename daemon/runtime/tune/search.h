@@ -6,11 +6,10 @@
  * agrees with the general kernel. A candidate that fails in any way is passed over. */
 #pragma once
 
-#include "daemon/cache/cache.h"
-#include "daemon/runtime/dispatch/job.h"
+#include "daemon/runtime/models/engine.h"
 
 struct search_request {
-    struct runtime *runtime;
+    const struct engine *engine;
     struct stream *stream;
     struct quota *quota; /* may be NULL */
     enum effort effort;

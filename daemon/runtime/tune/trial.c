@@ -1,7 +1,6 @@
 #include "daemon/runtime/tune/trial.h"
 
 #include "daemon/base/allocate.h"
-#include "daemon/runtime/dispatch/scheduler.h"
 #include "proto/dtype.h"
 
 #include <math.h>
@@ -11,7 +10,7 @@
 #define CHUNK_BYTES (4 * MIB)
 
 struct trial {
-    struct runtime *runtime;
+    const struct engine *engine;
     struct stream *stream;
     struct quota *quota;
     const struct plan *plan;
@@ -67,12 +66,12 @@ static bool trial_fill(struct trial *trial, size_t index, struct gpufuse_error *
     for (uint64_t full = transfers[0].bytes; full < room; full *= 2)
         transfers[job.before_count++] = (struct transfer){
             TRANSFER_COPY, memory, full, room - full < full ? room - full : full, .source = memory};
-    return scheduler_run(trial->runtime->scheduler, &job, NULL, error);
+    return scheduler_run(trial->engine->scheduler, &job, NULL, error);
 }
 
 static struct memory *trial_allocate(struct trial *trial, uint64_t bytes,
                                      struct gpufuse_error *error) {
-    struct allocator *allocator = trial->runtime->allocator;
+    struct allocator *allocator = trial->engine->allocator;
     /* What no one asked for must not crowd out what they do. */
     if (!trial->quota && bytes > allocator_spare_bytes(allocator) / 4) {
         error_set(error, GPUFUSE_ERROR_MEMORY, "there is too little device memory to spare");
@@ -101,14 +100,14 @@ static uint64_t sweep_bytes(const struct device *device) {
     return wanted < most ? wanted : most;
 }
 
-struct trial *trial_create(struct runtime *runtime, struct stream *stream, struct quota *quota,
+struct trial *trial_create(const struct engine *engine, struct stream *stream, struct quota *quota,
                            const struct plan *plan, const struct unit *unit,
                            struct gpufuse_error *error) {
     struct trial *trial = allocate(1, sizeof *trial, error);
     if (!trial)
         return NULL;
     *trial = (struct trial){
-        .runtime = runtime,
+        .engine = engine,
         .stream = stream,
         .quota = quota,
         .plan = plan,
@@ -126,8 +125,7 @@ struct trial *trial_create(struct runtime *runtime, struct stream *stream, struc
         trial_free(trial);
         return NULL;
     }
-    trial->sweep =
-        trial_allocate(trial, sweep_bytes(&runtime->device), NULL); /* if there is room */
+    trial->sweep = trial_allocate(trial, sweep_bytes(engine->device), NULL); /* if there is room */
     return trial;
 }
 
@@ -154,15 +152,15 @@ bool trial_time(struct trial *trial, struct launcher *launcher, double *microsec
             return false;
     }
     struct transfer sweep = {TRANSFER_CLEAR, trial->sweep,
-                             .bytes = sweep_bytes(&trial->runtime->device)};
+                             .bytes = sweep_bytes(trial->engine->device)};
     struct job job = {.stream = trial->stream,
                       .before = &sweep,
                       .before_count = trial->sweep != NULL,
-                      .routine = routine_create(trial->runtime, &launcher, 1, error),
+                      .routine = routine_create(trial->engine->errands, &launcher, 1, error),
                       .places = trial->places,
                       .timed = true};
     int64_t time = 0;
-    bool ran = job.routine && scheduler_run(trial->runtime->scheduler, &job, &time, error);
+    bool ran = job.routine && scheduler_run(trial->engine->scheduler, &job, &time, error);
     routine_release(job.routine);
     *microseconds = (double)time / 1000;
     return ran;
@@ -187,7 +185,7 @@ bool trial_set_reference(struct trial *trial, struct launcher *launcher,
                                 .bytes = buffer_room(&trial->plan->buffers[index]),
                                 .source = trial->places[PLACE_BUFFERS + index].memory};
         if (copy.memory)
-            kept = scheduler_transfer(trial->runtime->scheduler, trial->stream, &copy, error);
+            kept = scheduler_transfer(trial->engine->scheduler, trial->stream, &copy, error);
     }
     return kept;
 }
@@ -237,7 +235,7 @@ static bool trial_compare(struct trial *trial, size_t access, struct gpufuse_err
             {TRANSFER_DOWNLOAD, trial->references[access], at, bytes, .host = trial->chunks},
             {TRANSFER_DOWNLOAD, written, at, bytes, .host = trial->chunks + CHUNK_BYTES}};
         struct job job = {.stream = trial->stream, .before = downloads, .before_count = 2};
-        if (!scheduler_run(trial->runtime->scheduler, &job, NULL, error))
+        if (!scheduler_run(trial->engine->scheduler, &job, NULL, error))
             return false;
         if (!trial_chunks_agree(trial, buffer->dtype, bytes))
             return error_set(error, GPUFUSE_ERROR_DEVICE, "it disagrees with the general kernel");

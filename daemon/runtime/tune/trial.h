@@ -2,10 +2,10 @@
  * to check that they agree with a reference kernel. No client's tensor or constant is involved. */
 #pragma once
 
-#include "daemon/runtime/dispatch/job.h"
+#include "daemon/runtime/models/engine.h"
 
 /* Everything here blocks. The memory is charged to `quota`, which may be NULL. */
-struct trial *trial_create(struct runtime *runtime, struct stream *stream, struct quota *quota,
+struct trial *trial_create(const struct engine *engine, struct stream *stream, struct quota *quota,
                            const struct plan *plan, const struct unit *unit,
                            struct gpufuse_error *error);
 void trial_free(struct trial *trial);

@@ -30,8 +30,8 @@ static void position_report(void *context, double screened) {
 /* Searches, and records a specialised winner. */
 static bool outcome_search(struct outcome *outcome, const struct tune_request *request,
                            const struct unit *unit, struct gpufuse_error *error) {
-    struct runtime *runtime = request->executable->model->runtime;
-    struct search_request search = {runtime,
+    const struct engine *engine = request->executable->model->engine;
+    struct search_request search = {engine,
                                     request->stream,
                                     request->quota,
                                     request->effort,
@@ -47,7 +47,7 @@ static bool outcome_search(struct outcome *outcome, const struct tune_request *r
     for (size_t i = 0; i < launcher->launch_count; i++)
         program_keep(launcher->launches[i].program);
     if (launcher->tier == TIER_SPECIALISED)
-        cache_store_tuning(runtime->cache, &outcome->tuning);
+        cache_store_tuning(engine->cache, &outcome->tuning);
     return true;
 }
 
@@ -55,7 +55,7 @@ static bool outcome_search(struct outcome *outcome, const struct tune_request *r
 static bool outcome_adopt(struct outcome *outcome, const struct tune_request *request,
                           const struct unit *unit, enum tier tier, struct gpufuse_error *error) {
     const struct executable *executable = request->executable;
-    outcome->launcher = launcher_start(executable->model->runtime, executable->plan, unit,
+    outcome->launcher = launcher_start(executable->model->engine->programs, executable->plan, unit,
                                        &outcome->tuning.schedule, tier, URGENCY_CANDIDATE,
                                        request->stream->origin, error);
     return outcome->launcher && launcher_finish(outcome->launcher, error);
@@ -64,14 +64,14 @@ static bool outcome_adopt(struct outcome *outcome, const struct tune_request *re
 static bool tuner_decide(const struct tune_request *request, struct outcome *outcomes, size_t index,
                          struct gpufuse_error *error) {
     const struct executable *executable = request->executable;
-    struct runtime *runtime = executable->model->runtime;
+    const struct engine *engine = executable->model->engine;
     const struct plan *plan = executable->plan;
     const struct unit *unit = &plan->units[executable->first_run_unit + index];
     struct outcome *outcome = &outcomes[index];
     struct tuning *tuning = &outcome->tuning;
     if (*request->stream->abandoned)
         return error_set(error, GPUFUSE_ERROR_CANCELLED, "the tuning was cancelled");
-    if (!unit_key(&runtime->device, plan, unit, TIER_SPECIALISED, &tuning->key, error))
+    if (!unit_key(engine->device, plan, unit, TIER_SPECIALISED, &tuning->key, error))
         return false;
     for (const struct outcome *earlier = outcomes; earlier < outcome; earlier++) {
         if (key_equals(&earlier->tuning.key, &tuning->key) &&
@@ -81,7 +81,7 @@ static bool tuner_decide(const struct tune_request *request, struct outcome *out
         }
     }
     if (request->stream->kind == STREAM_BACKGROUND &&
-        cache_find_schedule(runtime->cache, &tuning->key, &tuning->schedule) &&
+        cache_find_schedule(engine->cache, &tuning->key, &tuning->schedule) &&
         schedule_fits(plan, unit, &tuning->schedule))
         return outcome_adopt(outcome, request, unit, TIER_SPECIALISED, error);
     return outcome_search(outcome, request, unit, error);
@@ -141,11 +141,11 @@ static bool executable_is_specialised(struct executable *executable) {
     return specialised;
 }
 
-void tuner_promote(struct executable *executable, enum effort effort) {
-    struct runtime *runtime = executable->model->runtime;
+void tuner_promote(struct background_tuner *tuner, struct executable *executable,
+                   enum effort effort) {
     struct account *owner = executable->model->owner;
     executable->is_promoted = executable_is_specialised(executable);
-    if (executable->is_promoted || workers_load(runtime->background_tuner) >= MAX_PROMOTED)
+    if (executable->is_promoted || workers_load(tuner->thread) >= MAX_PROMOTED)
         return;
     struct background *background = calloc(1, sizeof *background);
     if (!background)
@@ -155,7 +155,7 @@ void tuner_promote(struct executable *executable, enum effort effort) {
     background->stream = (struct stream){.kind = STREAM_BACKGROUND,
                                          .share = &owner->share,
                                          .origin.user = owner->user,
-                                         .abandoned = &runtime->stopping};
+                                         .abandoned = &tuner->stopping};
     background->request = (struct tune_request){executable, &background->stream, .effort = effort};
-    workers_post(runtime->background_tuner, &background->task, background_run);
+    workers_post(tuner->thread, &background->task, background_run);
 }

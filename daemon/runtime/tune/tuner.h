@@ -19,6 +19,12 @@ struct tune_request {
 bool tuner_run(const struct tune_request *request, struct writer *report,
                struct gpufuse_error *error);
 
+struct background_tuner {
+    struct workers *thread;
+    atomic_bool stopping;
+};
+
 /* Returns at once. The units that no one has tuned yet are tuned while the device is idle. If too
  * many wait for that already, the executable is not marked as promoted, and may ask again. */
-void tuner_promote(struct executable *executable, enum effort effort);
+void tuner_promote(struct background_tuner *tuner, struct executable *executable,
+                   enum effort effort);

@@ -60,7 +60,7 @@ void client_close(struct client *client) {
     client->closed = client->stop_tuning = true;
     uv_close((uv_handle_t *)&client->poll, client_on_closed);
     receipt_refund(&client->receipt);
-    scheduler_wake(client->server->runtime.scheduler);
+    scheduler_wake(client->server->runtime.engine.scheduler);
     client_stir(client);
 }
 

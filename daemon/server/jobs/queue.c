@@ -110,7 +110,7 @@ void queue_advance(struct client *client) {
         list_append(&queue->running, link);
         queue->running_count++;
         submission->job.finish = submission_on_finish;
-        scheduler_submit(client->server->runtime.scheduler, &submission->job);
+        scheduler_submit(client->server->runtime.engine.scheduler, &submission->job);
     }
     if (queue->running_count == 0)
         workspace_clear(queue);
@@ -146,7 +146,7 @@ static void submission_withdraw(struct submission *submission, enum gpufuse_code
     submission->withdrawal = code;
     withdrawal_describe(code, &error);
     submission_answer_early(submission, &error);
-    scheduler_wake(submission->client->server->runtime.scheduler);
+    scheduler_wake(submission->client->server->runtime.engine.scheduler);
 }
 
 void queue_cancel(struct client *client, uint64_t id) {

@@ -177,8 +177,8 @@ static void workspace_allocate(struct detour *detour) {
     struct slot_use *slots = submission->operands.slots;
     for (struct slot_use *slot = slots; slot < slots + submission->operands.slot_count; slot++)
         if (slot->bytes > 0 && !slot->memory &&
-            !(slot->memory = memory_allocate(client->server->runtime.allocator, client->quota,
-                                             slot->bytes, &submission->job.error)))
+            !(slot->memory = memory_allocate(client->server->runtime.engine.allocator,
+                                             client->quota, slot->bytes, &submission->job.error)))
             return;
 }
 
@@ -220,8 +220,8 @@ static void submission_gather_workspace(struct submission *submission) {
         if (i < kept_count && kept[i] && kept[i]->bytes >= slots[i].bytes)
             slots[i].memory = memory_retain(kept[i]);
         else
-            slots[i].memory =
-                memory_from_pool(client->server->runtime.allocator, client->quota, slots[i].bytes);
+            slots[i].memory = memory_from_pool(client->server->runtime.engine.allocator,
+                                               client->quota, slots[i].bytes);
         whole &= slots[i].memory != NULL;
     }
     if (!whole)

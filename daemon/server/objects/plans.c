@@ -106,7 +106,8 @@ void plans_count_job(struct workload *workload, const struct key *key,
     struct heat *heat = &workload->server->plans.heat[words[0] % HEAT_SLOTS];
     *heat = (struct heat){words[1], heat->tag == words[1] ? heat->jobs + 1 : 1};
     if (heat->jobs >= settings->hot_jobs)
-        tuner_promote(executable, (enum effort)(mode - TUNE_RAPID));
+        tuner_promote(&workload->server->runtime.background_tuner, executable,
+                      (enum effort)(mode - TUNE_RAPID));
 }
 
 void plans_forget(struct workload *workload) {

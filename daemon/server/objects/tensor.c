@@ -24,7 +24,7 @@ void client_tensor_release(struct client_tensor *tensor) {
     receipt_refund(&tensor->pinned);
     receipt_refund(&tensor->descriptor);
     if (tensor->mapping)
-        workers_post(tensor->runtime->errands, &tensor->freeing, client_tensor_free);
+        workers_post(tensor->runtime->engine.errands, &tensor->freeing, client_tensor_free);
     else
         client_tensor_free(&tensor->freeing);
 }
@@ -65,7 +65,8 @@ static bool making_map(struct making *making, struct gpufuse_error *error) {
     tensor->host = (char *)mapping + lead;
     tensor->memory_offset = lead;
     if (runtime->device.shares_memory && bytes <= runtime->device.target.max_buffer_bytes)
-        return (tensor->memory = memory_wrap(runtime->allocator, mapping, bytes, error)) != NULL;
+        return (tensor->memory = memory_wrap(runtime->engine.allocator, mapping, bytes, error)) !=
+               NULL;
     if (!device_uses_host_cores(&runtime->device)) /* failing that, it is slower */
         pin_create(&runtime->device, runtime->pinning, mapping, bytes, &tensor->pin, NULL);
     return true;
@@ -75,12 +76,12 @@ static bool making_allocate(struct making *making, struct gpufuse_error *error) 
     struct client_tensor *tensor = making->tensor;
     struct client *client = making->deferral.request.client;
     tensor->memory =
-        memory_allocate(tensor->runtime->allocator, client->quota, tensor->bytes, error);
+        memory_allocate(tensor->runtime->engine.allocator, client->quota, tensor->bytes, error);
     if (!tensor->memory)
         return false;
     struct transfer clear = {TRANSFER_CLEAR, tensor->memory, .bytes = tensor->memory->bytes};
-    return scheduler_transfer(tensor->runtime->scheduler, &client->user->account.chores, &clear,
-                              error);
+    return scheduler_transfer(tensor->runtime->engine.scheduler, &client->user->account.chores,
+                              &clear, error);
 }
 
 static bool making_work(struct deferral *deferral, struct gpufuse_error *error) {

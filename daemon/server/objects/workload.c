@@ -27,7 +27,8 @@ static struct model *model_load(struct server *server, struct user *user, const 
         graph_free(graph);
         return NULL;
     }
-    struct model *model = model_create(&server->runtime, &user->account, graph, contents, error);
+    struct model *model =
+        model_create(&server->runtime.engine, &user->account, graph, contents, error);
     free(contents);
     return model;
 }
@@ -173,9 +174,9 @@ struct workload *copier_find(struct server *server, enum gpufuse_dtype dtype, in
     if (*copier)
         return *copier;
     struct graph *graph = graph_of_operator("Identity", 1, dtype, rank, error);
-    struct model *model =
-        graph ? model_create(&server->runtime, &server->own_user->account, graph, NULL, error)
-              : NULL;
+    struct model *model = graph ? model_create(&server->runtime.engine, &server->own_user->account,
+                                               graph, NULL, error)
+                                : NULL;
     struct key key = {{dtype, (unsigned char)rank}}; /* no hash comes out like this */
     if (model)
         *copier = workload_intern(server, &key, model, error);

@@ -31,22 +31,23 @@ static void connection_write(const struct client *client, struct writer *reply) 
 }
 
 static void runtime_write(struct runtime *runtime, struct writer *reply) {
-    struct program_counts programs = programs_count(runtime->programs);
-    struct weight_counts weights = weights_count(runtime->weights);
+    struct program_counts programs = programs_count(runtime->engine.programs);
+    struct weight_counts weights = weights_count(runtime->engine.weights);
     struct gpufuse_error fault;
     writer_text(reply, "device", runtime->device.name);
     writer_text(reply, "driver", runtime->device.driver);
     writer_text(reply, "matrix", matrix_step_name(runtime->device.target.matrix));
-    writer_text(reply, "cache_fault", cache_fault(runtime->cache, &fault) ? fault.message : NULL);
+    writer_text(reply, "cache_fault",
+                cache_fault(runtime->engine.cache, &fault) ? fault.message : NULL);
     writer_unsigned(reply, "compiles", programs.compiles);
     writer_unsigned(reply, "foreground_compiles", programs.foreground_compiles);
     writer_unsigned(reply, "cache_hits", programs.cache_hits);
     writer_unsigned(reply, "programs", programs.in_memory);
-    writer_unsigned(reply, "background_tunings", workers_load(runtime->background_tuner));
+    writer_unsigned(reply, "background_tunings", workers_load(runtime->background_tuner.thread));
     writer_unsigned(reply, "weight_bytes", weights.held_bytes);
     writer_unsigned(reply, "idle_weight_bytes", weights.idle_bytes);
     writer_unsigned(reply, "weight_fills", weights.fills);
-    writer_unsigned(reply, "pool_bytes", allocator_pooled_bytes(runtime->allocator));
+    writer_unsigned(reply, "pool_bytes", allocator_pooled_bytes(runtime->engine.allocator));
 }
 
 bool handle_status(struct call *call, struct gpufuse_error *error) {

@@ -48,7 +48,7 @@ static bool upkeep_import(struct cache *cache, struct deferral *deferral, size_t
 
 static bool upkeep_work(struct deferral *deferral, struct gpufuse_error *error) {
     const struct upkeep_order *order = &((struct upkeep *)deferral)->order;
-    struct cache *cache = deferral->request.client->server->runtime.cache;
+    struct cache *cache = deferral->request.client->server->runtime.engine.cache;
     switch (order->action) {
     case ACTION_LIST:
         return cache_list(cache, &deferral->reply, error);
