@@ -6,7 +6,7 @@
  * graph, which must outlive it. */
 #pragma once
 
-#include "daemon/graph/target.h"
+#include "daemon/fusion/target.h"
 #include "daemon/graph/workload/graph.h"
 
 /* An output that shares memory with an input. The plan gives the out-of-place result. */

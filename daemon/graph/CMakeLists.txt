@@ -24,7 +24,6 @@ add_library(gpufuse-graph STATIC
   support/arena.c
   support/dictionary.c
   support/layout.c
-  target.c
   workload/attributes.c
   workload/dimensions.c
   workload/document.c

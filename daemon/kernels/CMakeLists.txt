@@ -2,21 +2,22 @@ add_library(gpufuse-compiler STATIC
   explain.c
   kernel.c
   kinds/attention/attention.c
-  kinds/attention/attention_tensor.c
   kinds/map/map.c
   kinds/product/factor.c
   kinds/product/product.c
-  kinds/product/product_cpu.c
   kinds/product/product_portable.c
-  kinds/product/product_tensor.c
   kinds/reduce/accumulator.c
   kinds/reduce/reduce.c
   kinds/reduce/team.c
   kinds/scan/scan.c
   schedule.c
-  targets/hopper.c
-  targets/tensor_step.c
-  targets/tensor_tile.c
+  targets/cpu.c
+  targets/targets.c
+  targets/tensor_cores/attention.c
+  targets/tensor_cores/hopper.c
+  targets/tensor_cores/matrix_step.c
+  targets/tensor_cores/product.c
+  targets/tensor_cores/tile_copy.c
   writer/access.c
   writer/arithmetic.c
   writer/code.c

@@ -1,5 +1,5 @@
 #include "daemon/kernels/kinds/kind.h"
-#include "daemon/kernels/targets/tensor_tile.h"
+#include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 
 #include <ctype.h>
 #include <stdio.h>

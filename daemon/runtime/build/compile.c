@@ -2,7 +2,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
-#include "daemon/kernels/targets/hopper.h"
+#include "daemon/kernels/targets/tensor_cores/hopper.h"
 
 static void log_build(const struct device *device, cl_program handle, const char *name) {
     size_t size = 0;

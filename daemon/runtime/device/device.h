@@ -5,7 +5,7 @@
 #define CL_TARGET_OPENCL_VERSION 120
 
 #include "daemon/base/key.h"
-#include "daemon/graph/target.h"
+#include "daemon/fusion/target.h"
 
 #include <CL/cl.h>
 

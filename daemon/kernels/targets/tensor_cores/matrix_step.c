@@ -1,8 +1,8 @@
 /* The two matrix steps. mma.sync is issued by a warp, on fragments that ldmatrix brings to its
  * registers. wgmma is issued by four warps, reads local memory itself, and runs while they go on.
  */
-#include "daemon/kernels/targets/hopper.h"
-#include "daemon/kernels/targets/tensor_tile.h"
+#include "daemon/kernels/targets/tensor_cores/hopper.h"
+#include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 
 #define BAND 16
 #define STEP_BYTES 32 /* of depth, that one instruction takes */

@@ -2,7 +2,7 @@
  * memory, each filled some steps before it is used. At the end the sums pass through that memory,
  * so that the pointwise work reads and writes whole lines. */
 #include "daemon/kernels/kinds/product/product.h"
-#include "daemon/kernels/targets/tensor_tile.h"
+#include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 
 #define SUM_PADDING 8
 

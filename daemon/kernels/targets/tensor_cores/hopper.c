@@ -1,4 +1,4 @@
-#include "daemon/kernels/targets/hopper.h"
+#include "daemon/kernels/targets/tensor_cores/hopper.h"
 
 #include <ctype.h>
 #include <string.h>

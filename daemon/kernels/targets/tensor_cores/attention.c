@@ -4,7 +4,7 @@
  *
  * In the loops here, `row` counts a work-item's rows: two for each of its bands. */
 #include "daemon/kernels/kinds/attention/attention.h"
-#include "daemon/kernels/targets/tensor_tile.h"
+#include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 #include "daemon/kernels/writer/functions.h"
 
 #include <string.h>

@@ -20,7 +20,7 @@ enum architecture {
 enum matrix_step {
     MATRIX_PORTABLE, /* fused multiply-adds */
     MATRIX_MMA,      /* NVIDIA's mma.sync, from sm_80 */
-    MATRIX_WGMMA,    /* Hopper's wgmma: see kernels/targets/hopper.h */
+    MATRIX_WGMMA,    /* Hopper's wgmma: see kernels/targets/tensor_cores/hopper.h */
 };
 
 struct target {

@@ -1,4 +1,4 @@
-#include "daemon/kernels/targets/tensor_tile.h"
+#include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 
 #define TILE_ALIGNMENT 1024
 

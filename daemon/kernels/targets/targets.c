@@ -1,4 +1,4 @@
-#include "daemon/graph/target.h"
+#include "daemon/fusion/target.h"
 
 #include "proto/error.h"
 
