@@ -4,6 +4,7 @@
 #include "client/import/document.h"
 #include "client/import/import.h"
 #include "daemon/kernels/explain.h"
+#include "daemon/kernels/targets/targets.h"
 #include "proto/message.h"
 
 /* No daemon's quota is at stake here. */

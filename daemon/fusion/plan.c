@@ -167,8 +167,7 @@ struct plan *plan_build(const struct graph *graph, const struct plan_request *re
         .arena = arena,
         .request = request,
         .builder = {arena, graph, .weights_by_depth = target->matrix != MATRIX_PORTABLE,
-                    .packs_channels = target->architecture != ARCHITECTURE_CPU,
-                    .stores_all = !graph->fuse},
+                    .packs_channels = target->packs_channels, .stores_all = !graph->fuse},
         .max_buffers = (int)MIN(buffers, MAX_BUFFERS),
     };
     if (arena_run(arena, run_passes, &planner, error))

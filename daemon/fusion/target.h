@@ -1,20 +1,10 @@
-/* What the compiler knows of a device. The runtime reads it from the driver; target_named has
- * records for `explain` and for tests, which need no device. */
+/* What the compiler knows of a device: its limits, as the driver reports them, and the family that
+ * it belongs to. kernels/targets/targets.h makes one, with or without a device. */
 #pragma once
 
 #include <gpufuse/types.h>
 #include <stdbool.h>
 #include <stddef.h>
-
-enum architecture {
-    ARCHITECTURE_OTHER,
-    ARCHITECTURE_CPU,
-    ARCHITECTURE_NVIDIA,
-    ARCHITECTURE_AMD,
-    ARCHITECTURE_INTEL,
-    ARCHITECTURE_MALI,
-    ARCHITECTURE_ADRENO,
-};
 
 /* How tiles of matrices are multiplied. A device that has one step has those before it too. */
 enum matrix_step {
@@ -24,21 +14,16 @@ enum matrix_step {
 };
 
 struct target {
-    enum architecture architecture;
-    int sm; /* NVIDIA's compute capability: 90 for 9.0 */
+    const struct family *family; /* kernels/writer/family.h */
+    bool packs_channels;         /* as the family says */
+    int generation; /* within the family, or 0: NVIDIA's compute capability 9.0 is 90 */
     enum matrix_step matrix;
     size_t tile_bytes; /* local memory that kernels with a matrix step may declare */
     int compute_units;
-    int max_group_size; /* work-items along the first dimension */
+    int max_work_group; /* work-items along the first dimension */
     size_t local_bytes;
     size_t argument_bytes;
     uint64_t max_buffer_bytes;
     bool has_f64;
     bool has_subgroups; /* cl_khr_subgroups, and kernels are built as OpenCL C 2.0 or later */
 };
-
-/* Sets the best matrix step for the target's architecture, and the local memory to go with it. */
-void target_choose_matrix_step(struct target *target);
-
-/* "portable", "cpu", "nvidia-sm80" or "nvidia-sm90". */
-bool target_named(const char *name, struct target *target, struct gpufuse_error *error);

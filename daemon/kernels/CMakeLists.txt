@@ -8,10 +8,13 @@ add_library(gpufuse-compiler STATIC
   kinds/product/product_portable.c
   kinds/reduce/accumulator.c
   kinds/reduce/reduce.c
+  kinds/reduce/reduce_schedules.c
   kinds/reduce/team.c
   kinds/scan/scan.c
   schedule.c
   targets/cpu.c
+  targets/nvidia.c
+  targets/portable.c
   targets/targets.c
   targets/tensor_cores/attention.c
   targets/tensor_cores/hopper.c

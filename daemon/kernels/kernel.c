@@ -14,42 +14,49 @@ void emit_work_item(struct code *code) {
 }
 
 /* A kernel is written with 32-bit indices, and again with 64 if any of them might not fit. */
-static struct launch write_step(struct commission *commission, int step) {
+static struct outline write_phase(struct commission *commission, int phase) {
     const struct subject *subject = &commission->subject;
     for (bool wide = false;; wide = true) {
-        struct code code = {commission->arena, subject->plan,         subject->target,
-                            subject->group,    *commission->schedule, commission->tier,
+        struct code code = {.arena = commission->arena,
+                            .plan = subject->plan,
+                            .target = subject->target,
+                            .family = subject->family,
+                            .group = subject->group,
+                            .schedule = *commission->schedule,
+                            .tier = commission->tier,
                             .wide = wide};
         code_start(&code, subject->unit);
-        struct launch launch = kind_of(subject)->write(&code, step);
+        struct outline outline = kind_of(subject)->write(&code, phase);
         const char *name = PRINT(&code, "%s_kernel", unit_kind_name(subject->unit->kind));
-        struct kernel kernel = code_finish(&code, name, launch.groups);
+        struct kernel kernel = code_finish(&code, name, outline.work_groups);
         if (wide || !code.overflowed) {
             APPEND(commission->arena, commission->set->kernels, commission->set->count, kernel);
-            return launch;
+            return outline;
         }
     }
 }
 
-static void write_steps(void *context) {
+static void write_phases(void *context) {
     struct commission *commission = context;
     struct kernel_set *set = commission->set = NEW(commission->arena, struct kernel_set);
     set->arena = commission->arena;
-    struct launch launch = {.more = true};
-    for (int step = 0; launch.more; step++) {
-        launch = write_step(commission, step);
-        set->scratch_bytes = MAX(set->scratch_bytes, launch.scratch_bytes);
+    struct outline outline = {.more = true};
+    for (int phase = 0; outline.more; phase++) {
+        outline = write_phase(commission, phase);
+        set->scratch_bytes = MAX(set->scratch_bytes, outline.scratch_bytes);
     }
 }
 
 struct kernel_set *kernel_set_write(const struct plan *plan, const struct unit *unit,
                                     const struct schedule *schedule, enum tier tier,
                                     struct gpufuse_error *error) {
-    struct commission commission = {
-        arena_new(error), {plan, &plan->target, unit, unit->group}, schedule, tier, NULL};
+    struct commission commission = {.arena = arena_new(error),
+                                    .subject = subject_of(plan, unit),
+                                    .schedule = schedule,
+                                    .tier = tier};
     if (!commission.arena)
         return NULL;
-    if (arena_run(commission.arena, write_steps, &commission, error))
+    if (arena_run(commission.arena, write_phases, &commission, error))
         return commission.set;
     arena_free(commission.arena);
     return NULL;

@@ -1,5 +1,4 @@
 #include "daemon/kernels/kinds/kind.h"
-#include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -11,35 +10,45 @@
 static const struct {
     const char *name;
     size_t offset;
-} fields[] = {
-#define FIELD(name) {#name, offsetof(struct schedule, name)},
-    FIELD(group) FIELD(lanes) FIELD(repeat) FIELD(team) FIELD(parts) //
-    FIELD(tile_m) FIELD(tile_n) FIELD(tile_k) FIELD(stages)
+} fields[] = {{.name = "group", .offset = offsetof(struct schedule, work_group)},
+#define FIELD(field) {.name = #field, .offset = offsetof(struct schedule, field)},
+              FIELD(lanes) FIELD(repeat) FIELD(team) FIELD(parts) //
+              FIELD(tile_m) FIELD(tile_n) FIELD(tile_k) FIELD(stages)
 #undef FIELD
 };
 
 #define FIELD_COUNT (sizeof fields / sizeof *fields)
 
-const struct kind *kind_of(const struct subject *subject) {
-    switch (subject->group->kind) {
+static const struct kind *portable_kind_of(const struct group *group) {
+    switch (group->kind) {
     case UNIT_REDUCE:
-        return subject->group->anchor->primitive == NODE_SCAN ? &scan_kind : &reduce_kind;
+        return group->anchor->primitive == NODE_SCAN ? &scan_kind : &reduce_kind;
     case UNIT_CONTRACTION:
-        if (tensor_cores_suit(subject))
-            return &product_tensor_kind;
-        return target_is_cpu(subject->target) ? &product_cpu_kind : &product_kind;
+        return &product_kind;
     case UNIT_ATTENTION:
-        return tensor_cores_suit(subject) ? &attention_tensor_kind : &attention_kind;
+        return &attention_kind;
     default:
         return &map_kind;
     }
 }
 
-static struct subject subject_of(const struct plan *plan, const struct unit *unit) {
-    return (struct subject){plan, &plan->target, unit, unit->group};
+const struct kind *kind_of(const struct subject *subject) {
+    const struct kind *portable = portable_kind_of(subject->group);
+    return subject->family->choose_kind ? subject->family->choose_kind(subject, portable)
+                                        : portable;
+}
+
+struct subject subject_of(const struct plan *plan, const struct unit *unit) {
+    return (struct subject){.plan = plan,
+                            .target = &plan->target,
+                            .family = plan->target.family,
+                            .unit = unit,
+                            .group = unit->group};
 }
 
 int subject_lanes(const struct subject *subject) {
+    if (subject->family->vector_lanes)
+        return subject->family->vector_lanes;
     int64_t most = 0;
     size_t narrowest = sizeof(uint64_t);
     const struct unit *unit = subject->unit;
@@ -50,30 +59,31 @@ int subject_lanes(const struct subject *subject) {
         if (buffer->count >= most / 4)
             narrowest = MIN(narrowest, dtype_size(buffer->dtype));
     }
-    return target_is_cpu(subject->target) ? 8 : (int)MIN(ACCESS_BYTES / narrowest, 8);
+    return (int)MIN(ACCESS_BYTES / narrowest, 8);
 }
 
-int subject_group(const struct subject *subject, int wanted) {
-    while (wanted > subject->target->max_group_size)
+int subject_work_group(const struct subject *subject, int wanted) {
+    while (wanted > subject->target->max_work_group)
         wanted /= 2;
     return wanted;
 }
 
 struct schedule schedule_default(const struct plan *plan, const struct unit *unit) {
     struct subject subject = subject_of(plan, unit);
-    return kind_of(&subject)->guess(&subject);
+    const struct kind *kind = kind_of(&subject);
+    return subject.family->guess ? subject.family->guess(&subject, kind) : kind->guess(&subject);
 }
 
 /* No schedule changes the arithmetic of a map or a window. Any other might change its order. */
 bool schedule_fits(const struct plan *plan, const struct unit *unit,
                    const struct schedule *schedule) {
     struct subject subject = subject_of(plan, unit);
-    struct schedule first = kind_of(&subject)->guess(&subject);
+    struct schedule first = schedule_default(plan, unit);
     if (memcmp(schedule, &first, sizeof first) == 0)
         return true;
     if (plan->graph->reproducible && unit->group->anchor)
         return false;
-    return schedule->group > 0 && schedule->group <= plan->target.max_group_size &&
+    return schedule->work_group > 0 && schedule->work_group <= plan->target.max_work_group &&
            is_power_of_two(schedule->lanes) && schedule->lanes <= MAX_LANES &&
            kind_of(&subject)->fits(&subject, schedule);
 }
@@ -93,8 +103,11 @@ size_t schedule_candidates(const struct plan *plan, const struct unit *unit, enu
     static const size_t limits[] = {
         [EFFORT_RAPID] = 4, [EFFORT_NORMAL] = 14, [EFFORT_EXHAUSTIVE] = MAX_CANDIDATES};
     struct subject subject = subject_of(plan, unit);
-    struct candidates list = {&subject, schedule_default(plan, unit), candidates, 0,
-                              limits[effort]};
+    struct candidates list = {.subject = &subject,
+                              .first = schedule_default(plan, unit),
+                              .schedules = candidates,
+                              .count = 0,
+                              .limit = limits[effort]};
     kind_of(&subject)->propose(&list);
     return list.count;
 }

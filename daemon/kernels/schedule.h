@@ -7,11 +7,11 @@
 
 /* A field that a kind of unit has no use for is 0. */
 struct schedule {
-    int group;  /* work-items in a work-group */
-    int lanes;  /* elements in a vector */
-    int repeat; /* vectors for each work-item */
-    int team;   /* work-items that share a row */
-    int parts;  /* pieces that a long axis is split into */
+    int work_group; /* its work-items; "group" in the text form */
+    int lanes;      /* elements in a vector */
+    int repeat;     /* vectors for each work-item */
+    int team;       /* work-items that share a row */
+    int parts;      /* pieces that a long axis is split into */
     int tile_m, tile_n, tile_k;
     int stages; /* tiles in flight */
 };

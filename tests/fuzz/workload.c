@@ -4,6 +4,7 @@
 #include "client/import/import.h"
 #include "daemon/kernels/explain.h"
 #include "daemon/kernels/kernel.h"
+#include "daemon/kernels/targets/targets.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MAX_OPERATIONS = 1000, MAX_PORTS = 32, MAX_SHAPE_ELEMENTS = 64 };

@@ -7,6 +7,7 @@
 struct subject {
     const struct plan *plan;
     const struct target *target;
+    const struct family *family; /* the target's */
     const struct unit *unit;
     const struct group *group;
 };
@@ -19,24 +20,25 @@ struct candidates {
 };
 
 /* What a kind's writer reports of one kernel. */
-struct launch {
-    int64_t groups;
+struct outline {
+    int64_t work_groups;
     bool more; /* another kernel of the same unit follows */
     uint64_t scratch_bytes;
 };
 
 struct kind {
     struct schedule (*guess)(const struct subject *subject);
-    /* The group size has been checked against the device's, and lanes is a power of two. */
+    /* The work-group size has been checked against the device's, and lanes is a power of two. */
     bool (*fits)(const struct subject *subject, const struct schedule *schedule);
     void (*propose)(struct candidates *candidates);
-    /* Writes kernel number `step` of the unit. */
-    struct launch (*write)(struct code *code, int step);
+    /* Writes one kernel of the unit; `phase` counts them. */
+    struct outline (*write)(struct code *code, int phase);
 };
 
-extern const struct kind map_kind, reduce_kind, scan_kind, product_kind, product_cpu_kind,
-    product_tensor_kind, attention_kind, attention_tensor_kind;
+/* The portable kinds. A target may have others. */
+extern const struct kind map_kind, reduce_kind, scan_kind, product_kind, attention_kind;
 
+struct subject subject_of(const struct plan *plan, const struct unit *unit);
 const struct kind *kind_of(const struct subject *subject);
 
 /* Adds a candidate, if it fits and is new. */
@@ -45,10 +47,10 @@ void offer(struct candidates *candidates, struct schedule schedule);
 /* The lanes that make the narrowest accesses to its large buffers 16 bytes wide. */
 int subject_lanes(const struct subject *subject);
 /* The largest power of two up to `wanted` that the device runs as a work-group. */
-int subject_group(const struct subject *subject, int wanted);
+int subject_work_group(const struct subject *subject, int wanted);
 
 /* Declares `group`, the number of this work-group in the launch, and `item`, this work-item's in
- * the group. */
+ * the work-group. */
 void emit_work_item(struct code *code);
 
 static inline bool is_power_of_two(int64_t number) {

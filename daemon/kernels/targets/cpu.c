@@ -1,21 +1,33 @@
-/* The matrix step for CPUs. One work-item has a whole tile. It packs blocks of both factors so that
- * they stay in its cache, and sweeps them with six rows by two vectors of sums in registers. */
+/* CPUs. A work-group runs on one core, whose caches do the work of local memory, and whose vectors
+ * need no alignment. So each work-item has a whole row, or a whole tile, to itself. */
+#include "daemon/kernels/kinds/attention/attention.h"
+#include "daemon/kernels/kinds/map/map.h"
 #include "daemon/kernels/kinds/product/product.h"
+#include "daemon/kernels/kinds/reduce/reduce.h"
+#include "daemon/kernels/targets/targets.h"
+#include "daemon/kernels/writer/functions.h"
+
+/* The matrix step packs blocks of both factors so that they stay in the cache, and sweeps them with
+ * six rows by two vectors of sums in registers. */
 
 #define ROWS 6
 #define LANES 8
 
 static const struct schedule shapes[] = {
 #define TILES(m, n, k)                                                                             \
-    { 1, LANES, ROWS, .tile_m = (m), .tile_n = (n), .tile_k = (k) }
+    { .work_group = 1, .lanes = LANES, .repeat = ROWS, .tile_m = (m), .tile_n = (n), .tile_k = (k) }
     TILES(96, 128, 128), TILES(192, 256, 128), TILES(48, 64, 128), TILES(96, 256, 128),
     TILES(192, 64, 128), TILES(96, 128, 256),  TILES(12, 32, 32),
 #undef TILES
 };
 
-static const struct repertoire repertoire = {shapes, sizeof shapes / sizeof *shapes, 1, {14, 1}};
+static const struct repertoire repertoire = {
+    .shapes = shapes,
+    .count = sizeof shapes / sizeof *shapes,
+    .usual = 1,
+    .speed = {.products_per_cycle = 14, .elements_per_cycle = 1}};
 
-static void pack_block(struct code *code, struct block *block, const char *extent,
+static void pack_block(struct code *code, struct factor_block *block, const char *extent,
                        const char *element) {
     block->first_depth = "at";
     block_open(code, block, NULL);
@@ -52,8 +64,8 @@ static void sweep_blocks(struct code *code, enum gpufuse_dtype dtype) {
     emit(code, "}\n}");
 }
 
-static struct launch write_product(struct code *code, int step) {
-    if (step > 0)
+static struct outline write_product(struct code *code, int phase) {
+    if (phase > 0)
         return product_add_parts(code);
     struct product product = product_declare(code, LANES);
     enum gpufuse_dtype dtype = code->group->anchor->dtype;
@@ -80,7 +92,7 @@ static struct launch write_product(struct code *code, int step) {
         lanes > 1 ? PRINT(code, "vload%d(0, &sums[row][column])", lanes) : "sums[row][column]";
     product_finish(code, &product, "row", "column", value_define(code, dtype, lanes, "%s", sums));
     emit(code, "}\n}");
-    return product.launch;
+    return product.outline;
 }
 
 static bool product_fits(const struct subject *subject, const struct schedule *schedule) {
@@ -99,4 +111,85 @@ static void propose_product(struct candidates *candidates) {
     product_propose(candidates, &repertoire);
 }
 
-const struct kind product_cpu_kind = {guess_product, product_fits, propose_product, write_product};
+static const struct kind packed_product_kind = {.guess = guess_product,
+                                                .fits = product_fits,
+                                                .propose = propose_product,
+                                                .write = write_product};
+
+static const struct kind *choose_kind(const struct subject *subject, const struct kind *portable) {
+    (void)subject;
+    return portable == &product_kind ? &packed_product_kind : portable;
+}
+
+/* Default schedules. */
+
+static struct schedule guess_map(const struct subject *subject) {
+    struct axis down = subject->group->down;
+    struct schedule flat = map_guess_flat(subject);
+    int lanes = dividing_lanes(down.stride, flat.lanes);
+    if (down.extent == 0 || 2 * lanes < flat.lanes)
+        return flat;
+    return map_guess_downwards(subject, lanes, subject->group->kind == UNIT_MAP ? 8 : 4);
+}
+
+/* Going across, a work-group sweeps a band of few rows of the tensor, so that it reads in order. */
+static struct schedule guess_reduce(const struct subject *subject) {
+    struct schedule schedule = reduce_guess_alone(subject);
+    schedule.work_group = 1;
+    struct team team = team_measure(subject->group, &schedule);
+    if (team.row_vectors < 256)
+        return reduce_split_for(subject, schedule, 4 * subject->target->compute_units, 1024);
+    schedule.work_group = subject_work_group(subject, team.across ? 256 : 16);
+    return team.across ? reduce_split_for(subject, schedule, INT32_MAX, 4) : schedule;
+}
+
+static struct schedule guess(const struct subject *subject, const struct kind *kind) {
+    if (kind == &map_kind)
+        return guess_map(subject);
+    if (kind == &reduce_kind)
+        return guess_reduce(subject);
+    if (kind == &attention_kind)
+        return attention_schedule(1, subject->group->anchor->contraction->m >= 16 ? 16 : 1, 8);
+    return kind->guess(subject);
+}
+
+static const char *exp2_by_exp(struct code *code, int lanes) {
+    function_of_polynomial_exp(code, lanes);
+    return function_add(code, "exp2",
+                        "$T exp2_$T($T x) {\n"
+                        "return exp_$T(x * 0.693147181f);\n"
+                        "}",
+                        GPUFUSE_F32, lanes);
+}
+
+static bool claims(const struct identity *identity, const struct target *limits) {
+    (void)limits;
+    return identity->is_cpu;
+}
+
+static const struct model_device models[] = {
+    {.name = "cpu",
+     .limits = {.compute_units = 8,
+                .max_work_group = 256,
+                .local_bytes = 512 << 10,
+                .argument_bytes = 1024,
+                .max_buffer_bytes = 16ULL << 30,
+                .has_f64 = true}},
+    {.name = NULL},
+};
+
+const struct family cpu_family = {
+    .claims = claims,
+    .models = models,
+    .vector_lanes = LANES,
+    .unaligned_vectors = true,
+    .lone_teams = true,
+    .caches_rows = true,
+    .prefers_loops = true,
+    .shares_memory = true,
+    .exp = function_of_polynomial_exp,
+    .exp2 = exp2_by_exp,
+    .vector_trigonometry = true,
+    .choose_kind = choose_kind,
+    .guess = guess,
+};

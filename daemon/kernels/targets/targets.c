@@ -1,50 +1,50 @@
-#include "daemon/fusion/target.h"
+#include "daemon/kernels/targets/targets.h"
 
 #include "proto/error.h"
 
+#include <stdio.h>
 #include <string.h>
 
-#define NVIDIA(capability, units, gibibytes)                                                       \
-    {                                                                                              \
-        .architecture = ARCHITECTURE_NVIDIA, .sm = (capability), .compute_units = (units),         \
-        .max_group_size = 1024, .local_bytes = 48 << 10, .argument_bytes = 4096,                   \
-        .max_buffer_bytes = (uint64_t)(gibibytes) << 30, .has_f64 = true                           \
-    }
+/* A device belongs to the last one that claims it. */
+#define FAMILIES(ROW)                                                                              \
+    ROW(portable_family)                                                                           \
+    ROW(cpu_family)                                                                                \
+    ROW(early_nvidia_family)                                                                       \
+    ROW(nvidia_family)
 
-#define GENERIC(kind, units, local)                                                                \
-    {                                                                                              \
-        .architecture = (kind), .compute_units = (units), .max_group_size = 256,                   \
-        .local_bytes = (local) << 10, .argument_bytes = 1024, .max_buffer_bytes = 16ULL << 30,     \
-        .has_f64 = true                                                                            \
-    }
+#define DECLARE(name) extern const struct family name;
+#define ADDRESS(name) &(name),
+FAMILIES(DECLARE)
+static const struct family *const families[] = {FAMILIES(ADDRESS) NULL};
 
-static const struct {
-    const char *name;
-    struct target target;
-} targets[] = {
-    {"portable", GENERIC(ARCHITECTURE_OTHER, 16, 32)},
-    {"cpu", GENERIC(ARCHITECTURE_CPU, 8, 512)},
-    {"nvidia-sm80", NVIDIA(80, 108, 20)},
-    {"nvidia-sm90", NVIDIA(90, 132, 20)},
-};
+static void target_join(struct target *target, const struct family *family) {
+    target->family = family;
+    target->packs_channels = !family->unaligned_vectors;
+    if (family->complete)
+        family->complete(target);
+}
 
-/* NVIDIA's OpenCL reports 48 KB of local memory, yet a static array may be as large as CUDA's. */
-void target_choose_matrix_step(struct target *target) {
-    if (target->architecture != ARCHITECTURE_NVIDIA || target->sm < 80)
-        return;
-    target->matrix = target->sm == 90 ? MATRIX_WGMMA : MATRIX_MMA;
-    target->tile_bytes = (target->sm == 90 ? 226 : target->sm == 80 ? 162 : 98) << 10;
+void target_recognise(struct target *target, const struct identity *identity) {
+    const struct family *chosen = &portable_family;
+    for (const struct family *const *family = families; *family; family++)
+        if ((*family)->claims && (*family)->claims(identity, target))
+            chosen = *family;
+    target_join(target, chosen);
 }
 
 bool target_named(const char *name, struct target *target, struct gpufuse_error *error) {
-    for (size_t i = 0; i < sizeof targets / sizeof *targets; i++) {
-        if (strcmp(targets[i].name, name) == 0) {
-            *target = targets[i].target;
-            target_choose_matrix_step(target);
-            return true;
+    char known[256] = "";
+    for (const struct family *const *family = families; *family; family++)
+        for (const struct model_device *model = (*family)->models; model && model->name; model++) {
+            if (strcmp(model->name, name) == 0) {
+                *target = model->limits;
+                target_join(target, *family);
+                return true;
+            }
+            size_t length = strlen(known);
+            snprintf(known + length, sizeof known - length, "%s%s", length ? ", " : "",
+                     model->name);
         }
-    }
-    return error_set(error, GPUFUSE_ERROR_INVALID,
-                     "unknown target '%s': expected portable, cpu, nvidia-sm80 or nvidia-sm90",
-                     name);
+    return error_set(error, GPUFUSE_ERROR_INVALID, "unknown target '%s': expected one of %s", name,
+                     known);
 }

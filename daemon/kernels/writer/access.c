@@ -12,10 +12,9 @@ struct array {
     bool unaligned;
 };
 
-/* A CPU moves any run of lanes at once, aligned or not. */
 static int access_lanes(struct code *code, struct array array, const struct index *place) {
     const struct index *first = index_first_lane(code, place);
-    if (first && target_is_cpu(code->target))
+    if (first && code->family->unaligned_vectors)
         return (int)place->lanes;
     if (!first || array.unaligned)
         return 1;
@@ -25,7 +24,8 @@ static int access_lanes(struct code *code, struct array array, const struct inde
 
 int buffer_access_lanes(struct code *code, size_t buffer, const struct index *place) {
     const struct plan_buffer *details = &code->plan->buffers[buffer];
-    return access_lanes(code, (struct array){NULL, details->dtype, details->unaligned}, place);
+    return access_lanes(
+        code, (struct array){.dtype = details->dtype, .unaligned = details->unaligned}, place);
 }
 
 /* The index of the element in a lane. */
@@ -44,35 +44,35 @@ static const char *word_type(struct code *code, enum gpufuse_dtype dtype, int la
 }
 
 static const char *read_bits(struct code *code, struct array array, const struct index *place) {
-    int lanes = (int)place->lanes, step = access_lanes(code, array, place);
+    int lanes = (int)place->lanes, run = access_lanes(code, array, place);
     const char *parts[MAX_LANES];
-    for (int lane = 0; lane < lanes; lane += step) {
+    for (int lane = 0; lane < lanes; lane += run) {
         const char *at = lane_text(code, place, lane);
-        parts[lane / step] = step == 1 ? PRINT(code, "%s[%s]", array.pointer, at)
-                             : target_is_cpu(code->target)
-                                 ? PRINT(code, "vload%d(0, %s + %s)", step, array.pointer, at)
-                                 : PRINT(code, "as_%s(*(global const %s *)(%s + %s))",
-                                         storage_name(code, array.dtype, step),
-                                         word_type(code, array.dtype, step), array.pointer, at);
+        parts[lane / run] = run == 1 ? PRINT(code, "%s[%s]", array.pointer, at)
+                            : code->family->unaligned_vectors
+                                ? PRINT(code, "vload%d(0, %s + %s)", run, array.pointer, at)
+                                : PRINT(code, "as_%s(*(global const %s *)(%s + %s))",
+                                        storage_name(code, array.dtype, run),
+                                        word_type(code, array.dtype, run), array.pointer, at);
     }
-    return vector_text(code, storage_name(code, array.dtype, lanes), parts, lanes / step);
+    return vector_text(code, storage_name(code, array.dtype, lanes), parts, lanes / run);
 }
 
 static void write_bits(struct code *code, struct array array, const struct index *place,
                        const char *text) {
-    int lanes = (int)place->lanes, step = access_lanes(code, array, place);
-    struct value bits = {text, array.dtype, lanes};
-    if (step < lanes) {
+    int lanes = (int)place->lanes, run = access_lanes(code, array, place);
+    struct value bits = {.text = text, .dtype = array.dtype, .lanes = lanes};
+    if (run < lanes) {
         bits.text = code_name(code, "bits");
         emit(code, "const %s %s = %s;", storage_name(code, array.dtype, lanes), bits.text, text);
     }
-    for (int lane = 0; lane < lanes; lane += step) {
-        const char *at = lane_text(code, place, lane), *word = word_type(code, array.dtype, step);
-        const char *part = value_part(code, bits, lane, step).text;
-        if (step == 1)
+    for (int lane = 0; lane < lanes; lane += run) {
+        const char *at = lane_text(code, place, lane), *word = word_type(code, array.dtype, run);
+        const char *part = value_part(code, bits, lane, run).text;
+        if (run == 1)
             emit(code, "%s[%s] = %s;", array.pointer, at, part);
-        else if (target_is_cpu(code->target))
-            emit(code, "vstore%d(%s, 0, %s + %s);", step, part, array.pointer, at);
+        else if (code->family->unaligned_vectors)
+            emit(code, "vstore%d(%s, 0, %s + %s);", run, part, array.pointer, at);
         else
             emit(code, "*(global %s *)(%s + %s) = as_%s(%s);", word, array.pointer, at, word, part);
     }
@@ -80,7 +80,9 @@ static void write_bits(struct code *code, struct array array, const struct index
 
 static struct array array_of(struct code *code, size_t buffer, bool writes) {
     const struct plan_buffer *details = &code->plan->buffers[buffer];
-    return (struct array){code_buffer(code, buffer, writes), details->dtype, details->unaligned};
+    return (struct array){.pointer = code_buffer(code, buffer, writes),
+                          .dtype = details->dtype,
+                          .unaligned = details->unaligned};
 }
 
 /* Whether the work-item goes through the channels of pixels, and so wants bytes that lie together.
@@ -88,7 +90,8 @@ static struct array array_of(struct code *code, size_t buffer, bool writes) {
 static bool reads_pixels(const struct code *code, size_t buffer) {
     const struct plan_buffer *details = &code->plan->buffers[buffer];
     return details->dtype == GPUFUSE_U8 && !details->unaligned && !details->layout &&
-           code->group->down_channels && code->schedule.repeat > 1 && !target_is_cpu(code->target);
+           code->group->down_channels && code->schedule.repeat > 1 &&
+           !code->family->unaligned_vectors;
 }
 
 /* Brings the eight bytes from `place` on, in the three aligned words around them. */
@@ -105,8 +108,9 @@ static void fetch_pixels(struct code *code, size_t buffer, const struct index *p
             value_define(code, code_index_dtype(code), lanes, "min((%s >> 2) + %d, (%s)%s)", start,
                          i, type_name(code, code_index_dtype(code), lanes), last);
         const struct index *word = index_variable(code, at.text, details->highest / 4 + 1, lanes);
-        words[i] = value_define(code, GPUFUSE_U32, lanes, "%s",
-                                read_bits(code, (struct array){pointer, GPUFUSE_U32, false}, word));
+        words[i] = value_define(
+            code, GPUFUSE_U32, lanes, "%s",
+            read_bits(code, (struct array){.pointer = pointer, .dtype = GPUFUSE_U32}, word));
     }
     for (int i = 0; i < 2; i++) {
         struct value operands[] = {{.text = start}, words[i], words[i + 1]};
@@ -147,7 +151,7 @@ static struct array scratch_array(struct code *code, int64_t region, enum gpufus
     const char *start = region ? code_size(code, "region", region) : "0";
     const char *pointer = PRINT(code, "((global %s *)(%s + %s))", type_name(code, dtype, 1),
                                 code_scratch(code), start);
-    return (struct array){pointer, dtype_computed(dtype), false};
+    return (struct array){.pointer = pointer, .dtype = dtype_computed(dtype)};
 }
 
 struct value scratch_load(struct code *code, int64_t region, enum gpufuse_dtype dtype,

@@ -84,7 +84,7 @@ static const char *guarded_text(struct code *code, enum scalar scalar, const str
         given->dtype == GPUFUSE_F64)
         return NULL;
     const char *singly = call_each_lane(code, name, given, 1, lanes);
-    if (!target_is_cpu(code->target))
+    if (!code->family->vector_trigonometry)
         return singly;
     return PRINT(code, "all(fabs(%s) < 1e6f) ? %s : %s", given->text,
                  call_text(code, name, given, 1), singly);
@@ -95,8 +95,8 @@ static const char *operation_text(struct code *code, enum scalar scalar, const s
     int arity = scalar_rules[scalar].arity;
     enum gpufuse_dtype dtype = dtype_widened(given[arity - 1].dtype);
     if ((scalar == SCALAR_MIN || scalar == SCALAR_MAX) && dtype == GPUFUSE_F32 &&
-        target_has_ptx(code->target))
-        return call_each_lane(code, function_of_extreme(code, scalar), given, 2, lanes);
+        code->family->extreme)
+        return call_each_lane(code, code->family->extreme(code, scalar), given, 2, lanes);
     const char *guarded = guarded_text(code, scalar, given, lanes);
     if (guarded)
         return guarded;
@@ -118,7 +118,7 @@ struct value value_apply(struct code *code, enum scalar scalar, const struct val
     int arity = scalar_rules[scalar].arity, lanes = 1;
     for (int i = 0; i < arity; i++)
         lanes = MAX(lanes, operands[i].lanes);
-    struct value result = {NULL, dtype_widened(operands[arity - 1].dtype), lanes};
+    struct value result = {.dtype = dtype_widened(operands[arity - 1].dtype), .lanes = lanes};
     if (result.dtype == GPUFUSE_BOOL && (scalar == SCALAR_MIN || scalar == SCALAR_MAX))
         scalar = scalar == SCALAR_MIN ? SCALAR_AND : SCALAR_OR;
 

@@ -14,14 +14,16 @@ struct scope {
     bool closed;
 };
 
-struct memory {
+/* Something that has been computed, and where. */
+struct memo {
     const void *what;
     const struct scope *scope;
 };
 
 static void open_scope(struct code *code) {
     struct scope *scope = NEW(code->arena, struct scope);
-    *scope = (struct scope){code->scope, code->scope ? code->scope->depth + 1 : 1, false};
+    *scope =
+        (struct scope){.outer = code->scope, .depth = code->scope ? code->scope->depth + 1 : 1};
     code->scope = scope;
 }
 
@@ -29,12 +31,12 @@ void code_start(struct code *code, const struct unit *unit) {
     size_t arguments = MIN(code->target->argument_bytes / ARGUMENT_BYTES, MAX_ARGUMENTS + 2);
     code->spare_arguments = (int)arguments - 2 * (int)unit->access_count - 2;
     open_scope(code);
-    code_define(code, "GROUP", code->schedule.group);
+    code_define(code, "GROUP", code->schedule.work_group);
 }
 
 /* Contraction is off so that a value has the same bits in every kernel that computes it. */
-struct kernel code_finish(struct code *code, const char *name, int64_t groups) {
-    int64_t items = groups * code->schedule.group;
+struct kernel code_finish(struct code *code, const char *name, int64_t work_groups) {
+    int64_t items = work_groups * code->schedule.work_group;
     code->overflowed |= items > 2 * MAX_NARROW_SIZE;
     const char *source = PRINT(
         code,
@@ -47,12 +49,27 @@ struct kernel code_finish(struct code *code, const char *name, int64_t groups) {
         text_string(&code->definitions), code->wide ? "long" : "int", text_string(&code->functions),
         name, text_string(&code->parameters), text_string(&code->prologue),
         text_string(&code->body));
-    return (struct kernel){name,
-                           source,
-                           code->arguments,
-                           code->argument_count,
-                           (size_t)items,
-                           (size_t)code->schedule.group};
+    return (struct kernel){.name = name,
+                           .source = source,
+                           .arguments = code->arguments,
+                           .argument_count = code->argument_count,
+                           .global_size = (size_t)items,
+                           .local_size = (size_t)code->schedule.work_group};
+}
+
+const char *code_fill(struct code *code, const char *template, const char *const *blanks) {
+    struct text text = {0};
+    for (const char *mark; (mark = strstr(template, "${")); template = strchr(mark, '}') + 1) {
+        size_t length = strcspn(mark + 2, "}");
+        const char *const *blank = blanks;
+        while (*blank && (strncmp(*blank, mark + 2, length) != 0 || (*blank)[length]))
+            blank += 2;
+        if (!*blank)
+            arena_fail(code->arena, GPUFUSE_ERROR_UNSUPPORTED, "a kernel's template has a blank");
+        text_print(code->arena, &text, "%.*s%s", (int)(mark - template), template, blank[1]);
+    }
+    text_print(code->arena, &text, "%s", template);
+    return text_string(&text);
 }
 
 static void add_lines(struct code *code, struct text *text, const char *lines, int base) {
@@ -108,23 +125,23 @@ const char *code_name(struct code *code, const char *stem) {
     return PRINT(code, "%s%d", stem, (*(int *)*counter)++);
 }
 
-static void **memory_slot(struct code *code, const void *key, const void *other_key) {
+static void **memo_slot(struct code *code, const void *key, const void *other_key) {
     const void *keys[] = {key, other_key};
-    return map_slot(code->arena, &code->memory, keys, sizeof keys);
+    return map_slot(code->arena, &code->memos, keys, sizeof keys);
 }
 
 const void *code_recall(struct code *code, const void *key, const void *other_key) {
-    const struct memory *memory = *memory_slot(code, key, other_key);
-    return memory && !memory->scope->closed ? memory->what : NULL;
+    const struct memo *memo = *memo_slot(code, key, other_key);
+    return memo && !memo->scope->closed ? memo->what : NULL;
 }
 
 void code_remember(struct code *code, const void *key, const void *other_key, const void *what) {
-    struct memory memory = {what, code->scope};
-    *memory_slot(code, key, other_key) = arena_copy(code->arena, &memory, sizeof memory);
+    struct memo memo = {.what = what, .scope = code->scope};
+    *memo_slot(code, key, other_key) = arena_copy(code->arena, &memo, sizeof memo);
 }
 
 void **code_slot(struct code *code, const void *key) {
-    return map_slot(code->arena, &code->memory, &key, sizeof key);
+    return map_slot(code->arena, &code->memos, &key, sizeof key);
 }
 
 static void add_argument(struct code *code, const char *type, struct argument argument) {
@@ -139,7 +156,7 @@ static bool has_room_for_values(const struct code *code) {
 
 static void add_value(struct code *code, const char *type, const char *name, const void *bytes,
                       size_t size) {
-    struct argument argument = {ARGUMENT_VALUE, name, .size = size};
+    struct argument argument = {.kind = ARGUMENT_VALUE, .name = name, .size = size};
     memcpy(argument.value, bytes, size);
     add_argument(code, PRINT(code, "const %s ", type), argument);
     code->spare_arguments--;
@@ -190,10 +207,12 @@ const char *code_buffer(struct code *code, size_t buffer, bool writes) {
     const char *type = PRINT(code, "global %s%s *%s", writes ? "" : "const ",
                              storage_name(code, details->dtype, 1),
                              details->aliased && code->group->in_place ? "" : "restrict ");
-    add_argument(code, type, (struct argument){ARGUMENT_BUFFER, name, buffer, 0, {0}});
-    add_argument(
-        code, "const long ",
-        (struct argument){ARGUMENT_OFFSET, PRINT(code, "%s_offset", name), buffer, 0, {0}});
+    add_argument(code, type,
+                 (struct argument){.kind = ARGUMENT_BUFFER, .name = name, .buffer = buffer});
+    add_argument(code, "const long ",
+                 (struct argument){.kind = ARGUMENT_OFFSET,
+                                   .name = PRINT(code, "%s_offset", name),
+                                   .buffer = buffer});
     emit_first(code, "%s += %s_offset;", name, name);
     return *known = (void *)name;
 }

@@ -7,6 +7,7 @@
 
 #include "daemon/fusion/group.h"
 #include "daemon/kernels/kernel.h"
+#include "daemon/kernels/writer/family.h"
 
 #define MAX_LANES 16
 
@@ -21,6 +22,7 @@ struct code {
     struct arena *arena;
     const struct plan *plan;
     const struct target *target;
+    const struct family *family; /* the target's */
     const struct group *group;
     struct schedule schedule;
     enum tier tier;
@@ -36,13 +38,18 @@ struct code {
     size_t argument_count;
     int spare_arguments, serial;
     struct scope *scope;
-    struct map memory, counters, indices, atoms;
+    struct map memos, counters, indices, atoms;
 };
 
 void code_start(struct code *code, const struct unit *unit);
-struct kernel code_finish(struct code *code, const char *name, int64_t groups);
+struct kernel code_finish(struct code *code, const char *name, int64_t work_groups);
 
 #define PRINT(code, ...) arena_print((code)->arena, __VA_ARGS__)
+
+/* A template with each ${name} replaced. After it come the names, each followed by its text. */
+const char *code_fill(struct code *code, const char *template, const char *const *blanks);
+#define FILL(code, template, ...) code_fill(code, template, (const char *[]){__VA_ARGS__, NULL})
+#define NUMBER(code, number) PRINT(code, "%d", (int)(number))
 
 /* Adds lines to the body. One that ends with '{' opens a scope; one that starts with '}' ends it.
  */
@@ -84,13 +91,4 @@ enum gpufuse_dtype dtype_computed(enum gpufuse_dtype dtype);
 
 static inline enum gpufuse_dtype code_index_dtype(const struct code *code) {
     return code->wide ? GPUFUSE_I64 : GPUFUSE_I32;
-}
-
-static inline bool target_is_cpu(const struct target *target) {
-    return target->architecture == ARCHITECTURE_CPU;
-}
-
-/* Whether kernels may hold inline PTX. */
-static inline bool target_has_ptx(const struct target *target) {
-    return target->architecture == ARCHITECTURE_NVIDIA && target->sm >= 80;
 }

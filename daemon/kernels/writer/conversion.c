@@ -22,25 +22,11 @@ static const char to_bf16[] = //
     "return convert_ushort$N(x != x ? ($U)0x7fc0u : rounded >> 16);\n"
     "}";
 
-const char *pair_packer(struct code *code, enum gpufuse_dtype dtype) {
-    const char *name = dtype_name(dtype);
-    code_add_function(
-        code,
-        PRINT(code,
-              "uint pack_%s(float low, float high) {\n"
-              "uint pair;\n"
-              "asm(\"cvt.rn.%sx2.f32 %%0, %%1, %%2;\" : \"=r\"(pair) : \"f\"(high), \"f\"(low));\n"
-              "return pair;\n"
-              "}",
-              name, name));
-    return PRINT(code, "pack_%s", name);
-}
-
 static const char *encode_pairs(struct code *code, struct value value, enum gpufuse_dtype dtype) {
     const char *pairs[MAX_LANES / 2];
     for (int lane = 0; lane < value.lanes; lane += 2)
         pairs[lane / 2] =
-            PRINT(code, "%s(%s, %s)", pair_packer(code, dtype),
+            PRINT(code, "%s(%s, %s)", code->family->pack_pair(code, dtype),
                   value_part(code, value, lane, 1).text, value_part(code, value, lane + 1, 1).text);
     int count = value.lanes / 2;
     return PRINT(code, "as_ushort%d(%s)", value.lanes,
@@ -48,7 +34,7 @@ static const char *encode_pairs(struct code *code, struct value value, enum gpuf
 }
 
 const char *value_encode(struct code *code, struct value value, enum gpufuse_dtype dtype) {
-    if (dtype_is_half(dtype) && value.lanes > 1 && target_has_ptx(code->target))
+    if (dtype_is_half(dtype) && value.lanes > 1 && code->family->pack_pair)
         return encode_pairs(code, value, dtype);
     if (dtype_is_half(dtype)) {
         const char *function = dtype == GPUFUSE_F16 ? to_f16 : to_bf16;
@@ -64,7 +50,7 @@ const char *value_encode(struct code *code, struct value value, enum gpufuse_dty
 
 struct value value_decode(struct code *code, const char *bits, enum gpufuse_dtype dtype,
                           int lanes) {
-    struct value stored = {bits, dtype, lanes};
+    struct value stored = {.text = bits, .dtype = dtype, .lanes = lanes};
     const char *form = dtype_computed(dtype) == dtype ? "$a"
                        : dtype == GPUFUSE_F16         ? "from_f16_$T($a)"
                        : dtype == GPUFUSE_BF16        ? "as_$T(convert_$U($a) << 16)"
@@ -78,7 +64,7 @@ struct value value_decode(struct code *code, const char *bits, enum gpufuse_dtyp
 static struct value convert(struct code *code, struct value value, enum gpufuse_dtype dtype,
                             const char *rounding) {
     if (dtype_computed(value.dtype) == dtype_computed(dtype))
-        return (struct value){value.text, dtype, value.lanes};
+        return (struct value){.text = value.text, .dtype = dtype, .lanes = value.lanes};
     return value_define(code, dtype, value.lanes, "convert_%s%s(%s)",
                         type_name(code, dtype, value.lanes), rounding, value.text);
 }

@@ -79,7 +79,7 @@ static const struct index *unpad(struct code *code, const struct padding *paddin
     int64_t stride = 1;
     for (int64_t axis = padding->source.rank - 1; axis >= 0; axis--) {
         int64_t size = padding->source.dims[axis], before = padding->before.dims[axis];
-        struct division division = {NULL, position};
+        struct division division = {.remainder = position};
         if (axis > 0)
             division = index_divide(code, position, padding->padded.dims[axis]);
         const struct index *at = division.remainder;
@@ -171,25 +171,26 @@ static bool is_unstored(const struct code *code, const struct node *node, enum s
            code->group->placements[node->id].buffer == NO_BUFFER;
 }
 
-struct value accumulate(struct code *code, enum scalar scalar, struct value total,
+struct value accumulate(struct code *code, enum scalar scalar, struct value accumulator,
                         const struct node *node, const struct index *position) {
     while (is_unstored(code, node, SCALAR_KEEP))
         node = node->operands[0];
     if (scalar != SCALAR_ADD || !is_unstored(code, node, SCALAR_MULTIPLY))
-        return value_apply(code, scalar, (struct value[]){evaluate(code, node, position), total});
+        return value_apply(code, scalar,
+                           (struct value[]){evaluate(code, node, position), accumulator});
     struct value a = operand(code, node, 0, position);
-    return value_multiply_add(code, a, operand(code, node, 1, position), total);
+    return value_multiply_add(code, a, operand(code, node, 1, position), accumulator);
 }
 
 static struct value compute_window(struct code *code, const struct node *node,
                                    const struct index *position) {
     int64_t taps = node->window->taps;
     const struct index *first = index_scale_add(code, position, taps, index_constant(code, 0));
-    struct value total = operand(code, node, 0, first);
+    struct value accumulator = operand(code, node, 0, first);
     for (int64_t tap = 1; tap < taps; tap++)
-        total = accumulate(code, node->scalar, total, node->operands[0],
-                           index_offset(code, first, tap));
-    return total;
+        accumulator = accumulate(code, node->scalar, accumulator, node->operands[0],
+                                 index_offset(code, first, tap));
+    return accumulator;
 }
 
 static struct value compute(struct code *code, const struct node *node,

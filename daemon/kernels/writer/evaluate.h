@@ -9,8 +9,8 @@ struct value evaluate(struct code *code, const struct node *node, const struct i
 void supply(struct code *code, const struct node *node, const struct index *position,
             struct value value);
 
-/* `total` combined with the node's value. A product is added with one rounding. */
-struct value accumulate(struct code *code, enum scalar scalar, struct value total,
+/* `accumulator` combined with the node's value. A product is added with one rounding. */
+struct value accumulate(struct code *code, enum scalar scalar, struct value accumulator,
                         const struct node *node, const struct index *position);
 
 /* Computes the group's sinks that have `count` elements, and then stores them. Computing them all

@@ -17,20 +17,9 @@ static const char exp_f32[] = //
     "return p * as_$T(first << 23) * as_$T((both - first) << 23);\n"
     "}";
 
-static const char exp2_by_exp[] = //
-    "$T exp2_$T($T x) {\n"
-    "return exp_$T(x * 0.693147181f);\n"
-    "}";
-
 static const char exp2_by_builtin[] = //
     "$T exp2_$T($T x) {\n"
     "return exp2(x);\n"
-    "}";
-
-static const char exp2_by_ptx[] = //
-    "float exp2_float(float x) {\n"
-    "asm(\"ex2.approx.ftz.f32 %0, %0;\" : \"+f\"(x));\n"
-    "return x;\n"
     "}";
 
 static const char normal_cdf_f32[] = //
@@ -104,26 +93,21 @@ static const char power_integer[] = //
     "return b < ($T)0 && a != ($T)1 && a != ($T)-1 ? ($T)0 : as_$T(result);\n"
     "}";
 
-static const char *add(struct code *code, const char *name, const char *template,
-                       enum gpufuse_dtype dtype, int lanes) {
-    struct value type = {NULL, dtype, lanes};
+const char *function_add(struct code *code, const char *name, const char *template,
+                         enum gpufuse_dtype dtype, int lanes) {
+    struct value type = {.dtype = dtype, .lanes = lanes};
     code_add_function(code, template_fill(code, template, &type, 1));
     return PRINT(code, "%s_%s", name, type_name(code, dtype, lanes));
 }
 
+const char *function_of_polynomial_exp(struct code *code, int lanes) {
+    return function_add(code, "exp", exp_f32, GPUFUSE_F32, lanes);
+}
+
 const char *function_of_exp2(struct code *code, int lanes) {
-    const char *template = exp2_by_builtin;
-    if (target_is_cpu(code->target)) {
-        add(code, "exp", exp_f32, GPUFUSE_F32, lanes);
-        template = exp2_by_exp;
-    } else if (target_has_ptx(code->target) && lanes == 1) {
-        template = exp2_by_ptx;
-    } else if (target_has_ptx(code->target)) {
-        const char *half = function_of_exp2(code, lanes / 2);
-        template =
-            PRINT(code, "$T exp2_$T($T x) {\nreturn ($T)(%s(x.lo), %s(x.hi));\n}", half, half);
-    }
-    return add(code, "exp2", template, GPUFUSE_F32, lanes);
+    if (code->family->exp2)
+        return code->family->exp2(code, lanes);
+    return function_add(code, "exp2", exp2_by_builtin, GPUFUSE_F32, lanes);
 }
 
 static const char *integer_template(struct code *code, enum scalar scalar, enum gpufuse_dtype dtype,
@@ -140,8 +124,6 @@ static const char *real_template(struct code *code, enum scalar scalar, enum gpu
                                  int lanes) {
     if (dtype == GPUFUSE_F64)
         return scalar == SCALAR_NORMAL_CDF ? normal_cdf_f64 : NULL;
-    if (scalar == SCALAR_EXP)
-        return target_is_cpu(code->target) ? exp_f32 : NULL;
     const char *template = scalar == SCALAR_NORMAL_CDF ? normal_cdf_f32
                            : scalar == SCALAR_ERF      ? erf_f32
                            : scalar == SCALAR_TANH     ? tanh_f32
@@ -153,29 +135,10 @@ static const char *real_template(struct code *code, enum scalar scalar, enum gpu
 
 const char *function_of(struct code *code, enum scalar scalar, enum gpufuse_dtype dtype,
                         int lanes) {
+    if (scalar == SCALAR_EXP && dtype == GPUFUSE_F32 && code->family->exp)
+        return code->family->exp(code, lanes);
     const char *name = scalar_rules[scalar].name;
     const char *template = dtype_is_float(dtype) ? real_template(code, scalar, dtype, lanes)
                                                  : integer_template(code, scalar, dtype, lanes);
-    return template ? add(code, name, template, dtype, lanes) : name;
-}
-
-const char *function_of_extreme(struct code *code, enum scalar scalar) {
-    const char *name = scalar_rules[scalar].name;
-    const char *template = PRINT(code,
-                                 "float %s_float(float a, float b) {\n"
-                                 "asm(\"%s.NaN.f32 %%0, %%0, %%1;\" : \"+f\"(a) : \"f\"(b));\n"
-                                 "return a;\n"
-                                 "}",
-                                 name, name);
-    return add(code, name, template, GPUFUSE_F32, 1);
-}
-
-const char *function_of_swap(struct code *code) {
-    code_add_function(
-        code,
-        "uint swap_in_warp(uint x, int step) {\n"
-        "asm volatile(\"shfl.sync.bfly.b32 %0, %0, %1, 31, -1;\" : \"+r\"(x) : \"r\"(step));\n"
-        "return x;\n"
-        "}");
-    return "swap_in_warp";
+    return template ? function_add(code, name, template, dtype, lanes) : name;
 }

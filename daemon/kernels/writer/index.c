@@ -22,7 +22,7 @@ static struct index *draft_index(struct code *code, int64_t capacity, int64_t co
 static void add_term(struct index *draft, const struct atom *atom, int64_t factor) {
     if (factor == 0)
         return;
-    draft->terms[draft->term_count++] = (struct term){atom, factor};
+    draft->terms[draft->term_count++] = (struct term){.atom = atom, .factor = factor};
     draft->low += factor * (factor > 0 ? atom->low : atom->high);
     draft->high += factor * (factor > 0 ? atom->high : atom->low);
     draft->lanes = MAX(draft->lanes, atom->lanes);
@@ -50,14 +50,17 @@ const struct index *index_constant(struct code *code, int64_t constant) {
 
 /* The name is copied so that two variables are never one, though a later scope reuse the name. */
 const struct index *index_variable(struct code *code, const char *name, int64_t count, int lanes) {
-    return index_of_atom(code, (struct atom){ATOM_VARIABLE, 0, MAX(count - 1, 0), lanes,
+    return index_of_atom(code, (struct atom){.kind = ATOM_VARIABLE,
+                                             .low = 0,
+                                             .high = MAX(count - 1, 0),
+                                             .lanes = lanes,
                                              .name = PRINT(code, "%s", name)});
 }
 
 const struct index *index_lanes(struct code *code, const struct index *vector, int lanes) {
     if (lanes == 1)
         return vector;
-    struct atom lane = {ATOM_LANE, .high = lanes - 1, .lanes = lanes};
+    struct atom lane = {.kind = ATOM_LANE, .high = lanes - 1, .lanes = lanes};
     return index_scale_add(code, vector, lanes, index_of_atom(code, lane));
 }
 
@@ -94,8 +97,8 @@ static struct division separate(struct code *code, const struct index *a, int64_
             add_term(rest, term.atom, term.factor);
     }
     int64_t carried = floor_divide(rest->low, divisor);
-    return (struct division){index_offset(code, whole, carried),
-                             index_offset(code, rest, -carried * divisor)};
+    return (struct division){.quotient = index_offset(code, whole, carried),
+                             .remainder = index_offset(code, rest, -carried * divisor)};
 }
 
 static int64_t largest_factor(const struct index *a) {
@@ -120,14 +123,22 @@ struct division index_divide(struct code *code, const struct index *a, int64_t d
     }
     const struct index *source = split.quotient;
     int64_t part = divisor / grain;
-    struct atom quotient = {ATOM_QUOTIENT, source->low / part, source->high / part,
-                            source->lanes, .source = source,   .divisor = part};
-    struct atom remainder = {ATOM_REMAINDER, 0, part - 1, source->lanes, .source = source,
+    struct atom quotient = {.kind = ATOM_QUOTIENT,
+                            .low = source->low / part,
+                            .high = source->high / part,
+                            .lanes = source->lanes,
+                            .source = source,
+                            .divisor = part};
+    struct atom remainder = {.kind = ATOM_REMAINDER,
+                             .low = 0,
+                             .high = part - 1,
+                             .lanes = source->lanes,
+                             .source = source,
                              .divisor = part};
     const struct index *carry = index_of_atom(code, quotient);
     return (struct division){
-        index_scale_add(code, exact.quotient, 1, carry),
-        index_scale_add(code, index_of_atom(code, remainder), grain, split.remainder)};
+        .quotient = index_scale_add(code, exact.quotient, 1, carry),
+        .remainder = index_scale_add(code, index_of_atom(code, remainder), grain, split.remainder)};
 }
 
 static int64_t limit(int64_t value, int64_t floor, int64_t ceiling) {
@@ -138,10 +149,10 @@ const struct index *index_clamp(struct code *code, const struct index *a, int64_
                                 int64_t ceiling) {
     if (a->low >= floor && a->high <= ceiling)
         return a;
-    struct atom clamp = {ATOM_CLAMP,
-                         limit(a->low, floor, ceiling),
-                         limit(a->high, floor, ceiling),
-                         a->lanes,
+    struct atom clamp = {.kind = ATOM_CLAMP,
+                         .low = limit(a->low, floor, ceiling),
+                         .high = limit(a->high, floor, ceiling),
+                         .lanes = a->lanes,
                          .source = a,
                          .floor = floor,
                          .ceiling = ceiling};
@@ -162,7 +173,7 @@ struct confinement index_confine(struct code *code, const struct index *a, int64
     }
     const struct index *tested = index_offset(code, a, -start);
     const struct index *limited = index_clamp(code, tested, 0, count - 1);
-    return (struct confinement){limited, tested, limited};
+    return (struct confinement){.result = limited, .tested = tested, .limited = limited};
 }
 
 const struct index *index_locate(struct code *code, const struct layout *layout,

@@ -123,7 +123,8 @@ const char *index_text(struct code *code, const struct index *a) {
 }
 
 struct value index_value(struct code *code, const struct index *a) {
-    return (struct value){index_text(code, a), code_index_dtype(code), (int)a->lanes};
+    return (struct value){
+        .text = index_text(code, a), .dtype = code_index_dtype(code), .lanes = (int)a->lanes};
 }
 
 const struct index *index_declare(struct code *code, const char *stem, int64_t count,

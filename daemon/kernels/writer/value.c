@@ -11,13 +11,13 @@ struct value value_define(struct code *code, enum gpufuse_dtype dtype, int lanes
     va_start(arguments, format);
     const char *text = arena_print_list(code->arena, format, arguments);
     va_end(arguments);
-    struct value value = {code_name(code, "v"), dtype, lanes};
+    struct value value = {.text = code_name(code, "v"), .dtype = dtype, .lanes = lanes};
     emit(code, "const %s %s = %s;", type_name(code, dtype, lanes), value.text, text);
     return value;
 }
 
 struct value value_variable(struct code *code, const char *stem, struct value first, int lanes) {
-    struct value variable = {code_name(code, stem), first.dtype, lanes};
+    struct value variable = {.text = code_name(code, stem), .dtype = first.dtype, .lanes = lanes};
     emit(code, "%s %s = %s;", type_name(code, first.dtype, lanes), variable.text, first.text);
     return variable;
 }
@@ -62,7 +62,8 @@ static const char *literal_text(struct code *code, enum gpufuse_dtype dtype,
 
 struct value value_literal(struct code *code, enum gpufuse_dtype dtype, union element element) {
     const char *text = literal_text(code, dtype, element_fit(dtype_widened(dtype), element));
-    return (struct value){strchr("-(", *text) ? PRINT(code, "(%s)", text) : text, dtype, 1};
+    return (struct value){
+        .text = strchr("-(", *text) ? PRINT(code, "(%s)", text) : text, .dtype = dtype, .lanes = 1};
 }
 
 struct value value_number(struct code *code, enum gpufuse_dtype dtype, double number) {
@@ -76,21 +77,22 @@ struct value value_parameter(struct code *code, enum gpufuse_dtype dtype, union 
                   dtype == GPUFUSE_BOOL ? (union element){.integer = -element.integer} : element);
     const char *name =
         code_argument(code, type_name(code, dtype, 1), "scalar", &bits, dtype_size(computed));
-    return name ? (struct value){name, dtype, 1} : value_literal(code, dtype, element);
+    return name ? (struct value){.text = name, .dtype = dtype, .lanes = 1}
+                : value_literal(code, dtype, element);
 }
 
 struct value value_spread(struct code *code, struct value value, int lanes) {
     if (value.lanes >= lanes)
         return value;
     const char *text = PRINT(code, "((%s)%s)", type_name(code, value.dtype, lanes), value.text);
-    return (struct value){text, value.dtype, lanes};
+    return (struct value){.text = text, .dtype = value.dtype, .lanes = lanes};
 }
 
 struct value value_part(struct code *code, struct value value, int first, int count) {
     if (value.lanes <= count)
         return value;
     const char *text = PRINT(code, "%s.s%.*s", value.text, count, &"0123456789abcdef"[first]);
-    return (struct value){text, value.dtype, count};
+    return (struct value){.text = text, .dtype = value.dtype, .lanes = count};
 }
 
 const char *vector_text(struct code *code, const char *type, const char *const *parts, int count) {

@@ -39,8 +39,6 @@ struct value value_cast(struct code *code, struct value value, enum gpufuse_dtyp
 /* Between a value and the text of its bits in memory. */
 const char *value_encode(struct code *code, struct value value, enum gpufuse_dtype dtype);
 struct value value_decode(struct code *code, const char *bits, enum gpufuse_dtype dtype, int lanes);
-/* The name of a PTX function from two floats to the uint that holds both as a half type. */
-const char *pair_packer(struct code *code, enum gpufuse_dtype dtype);
 
 /* Templates (value.c). In one, $T is the type of the last operand, $U the unsigned type of the same
  * size, $N the number of lanes or nothing, and $a, $b and $c are the operands. */

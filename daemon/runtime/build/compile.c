@@ -2,7 +2,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
-#include "daemon/kernels/targets/tensor_cores/hopper.h"
+#include "daemon/kernels/writer/family.h"
 
 static void log_build(const struct device *device, cl_program handle, const char *name) {
     size_t size = 0;
@@ -55,16 +55,16 @@ static unsigned char *read_binary(cl_program handle, size_t *size) {
 }
 
 /* Replaces the first build, which must never run. */
-static bool rewrite_for_hopper(const struct device *device, struct build *build,
-                               struct gpufuse_error *error) {
+static bool build_rewrite(const struct device *device, const struct binary_rewrite *rewrite,
+                          struct build *build, struct gpufuse_error *error) {
     struct build first = *build;
-    *build = (struct build){.binary = allocate(first.size + HOPPER_EXTRA_BYTES, 1, error)};
+    *build = (struct build){.binary = allocate(first.size + rewrite->extra_bytes, 1, error)};
     if (first.binary && build->binary &&
-        (build->size = hopper_rewrite(first.binary, first.size, build->binary)))
+        (build->size = rewrite->apply(first.binary, first.size, build->binary)))
         build->handle = build_from_binary(device, build->binary, build->size);
     if (build->binary && !build->handle) {
-        error_set(error, GPUFUSE_ERROR_DEVICE,
-                  "the driver refused the kernel as rewritten for wgmma");
+        error_set(error, GPUFUSE_ERROR_DEVICE, "the driver refused the kernel as rewritten for %s",
+                  rewrite->purpose);
         build_free(build);
     }
     build_free(&first);
@@ -77,7 +77,9 @@ bool build_from_source(const struct device *device, const char *name, const char
     if (!build->handle)
         return false;
     build->binary = read_binary(build->handle, &build->size);
-    return !hopper_source_needs_rewrite(source) || rewrite_for_hopper(device, build, error);
+    const struct binary_rewrite *rewrite = device->target.family->rewrite;
+    return !rewrite || !strstr(source, rewrite->marker) ||
+           build_rewrite(device, rewrite, build, error);
 }
 
 void build_warm_up(const struct device *device) {

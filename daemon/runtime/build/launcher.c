@@ -1,6 +1,7 @@
 #include "daemon/runtime/build/launcher.h"
 
 #include "daemon/base/allocate.h"
+#include "daemon/kernels/writer/family.h"
 
 #define NEVER_SET (UINT64_C(1) << 63) /* neither an offset nor a serial */
 
@@ -58,11 +59,10 @@ static size_t argument_place(const struct argument *argument) {
     return argument->kind == ARGUMENT_FAULT ? PLACE_FAULT : PLACE_BUFFERS + argument->buffer;
 }
 
-/* NVIDIA's driver reports 256 for kernels that run with more, so there the launch must tell. */
 static bool launch_fits(const struct launch *launch, const struct device *device,
                         struct gpufuse_error *error) {
     size_t most;
-    if (device->target.architecture == ARCHITECTURE_NVIDIA ||
+    if (device->target.family->understates_work_groups ||
         clGetKernelWorkGroupInfo(launch->kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof most,
                                  &most, NULL) != CL_SUCCESS)
         return true;
@@ -123,7 +123,7 @@ bool launcher_finish_or_replace(struct launcher **launcher, const struct plan *p
         return true;
     size_t count = schedule_candidates(plan, unit, EFFORT_EXHAUSTIVE, others);
     for (size_t i = 0; i < count && error->code == GPUFUSE_ERROR_LIMIT; i++)
-        if (others[i].group < (*launcher)->schedule.group &&
+        if (others[i].work_group < (*launcher)->schedule.work_group &&
             launcher_replace(launcher, plan, unit, &others[i], error))
             return true;
     return false;

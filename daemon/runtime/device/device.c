@@ -2,6 +2,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
+#include "daemon/kernels/targets/targets.h"
 #include "daemon/runtime/device/catalogue.h"
 
 #include <CL/cl_ext.h>
@@ -45,22 +46,6 @@ bool driver_check(cl_int status, const char *what, struct gpufuse_error *error) 
                      "%s failed: the driver reports %s (%d)", what, status_name(status), status);
 }
 
-static enum architecture device_architecture(const struct device *device) {
-    static const struct {
-        cl_uint vendor;
-        enum architecture architecture;
-    } vendors[] = {
-        {0x10de, ARCHITECTURE_NVIDIA}, {0x1002, ARCHITECTURE_AMD}, {0x8086, ARCHITECTURE_INTEL}};
-    if (device->is_cpu)
-        return ARCHITECTURE_CPU;
-    for (size_t i = 0; i < sizeof vendors / sizeof *vendors; i++)
-        if (vendors[i].vendor == device_number(device->id, CL_DEVICE_VENDOR_ID))
-            return vendors[i].architecture;
-    if (strstr(device->name, "Mali"))
-        return ARCHITECTURE_MALI;
-    return strstr(device->name, "Adreno") ? ARCHITECTURE_ADRENO : ARCHITECTURE_OTHER;
-}
-
 static int device_group_limit(cl_device_id id) {
     size_t sizes[16] = {1};
     clGetDeviceInfo(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL);
@@ -72,22 +57,21 @@ static void device_read_target(struct device *device) {
     cl_device_id id = device->id;
     struct target *target = &device->target;
     *target = (struct target){
-        .architecture = device_architecture(device),
         .compute_units = (int)device_number(id, CL_DEVICE_MAX_COMPUTE_UNITS),
-        .max_group_size = device_group_limit(id),
+        .max_work_group = device_group_limit(id),
         .local_bytes = device_number(id, CL_DEVICE_LOCAL_MEM_SIZE),
         .argument_bytes = device_number(id, CL_DEVICE_MAX_PARAMETER_SIZE),
         .max_buffer_bytes = device_number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         .has_f64 = device_has_extension(id, "cl_khr_fp64"),
         .has_subgroups = device_has_extension(id, "cl_khr_subgroups"),
     };
-    /* Other drivers for NVIDIA's hardware lack this extension, and take no inline PTX either. */
     if (device_has_extension(id, "cl_nv_device_attribute_query"))
-        target->sm = (int)(10 * device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
-                           device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV));
-    else if (target->architecture == ARCHITECTURE_NVIDIA)
-        target->architecture = ARCHITECTURE_OTHER;
-    target_choose_matrix_step(target);
+        target->generation = (int)(10 * device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
+                                   device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV));
+    struct identity identity = {.name = device->name,
+                                .vendor = (uint32_t)device_number(id, CL_DEVICE_VENDOR_ID),
+                                .is_cpu = device->is_cpu};
+    target_recognise(target, &identity);
 }
 
 #define AT_MOST(limit, other) ((limit) = (other) < (limit) ? (other) : (limit))
@@ -96,10 +80,10 @@ static bool device_imitate(struct device *device, const char *name, struct gpufu
     struct target named, *own = &device->target;
     if (!target_named(name, &named, error))
         return false;
-    if (named.architecture == ARCHITECTURE_NVIDIA && named.sm > own->sm)
+    if (named.generation > (named.family == own->family ? own->generation : 0))
         return error_set(error, GPUFUSE_ERROR_UNSUPPORTED, "%s cannot run kernels for %s",
                          device->name, name);
-    AT_MOST(named.max_group_size, own->max_group_size);
+    AT_MOST(named.max_work_group, own->max_work_group);
     AT_MOST(named.local_bytes, own->local_bytes);
     AT_MOST(named.argument_bytes, own->argument_bytes);
     AT_MOST(named.tile_bytes, own->tile_bytes);
@@ -173,7 +157,7 @@ bool device_open(struct device *device, const char *selector, const char *target
     device_read_target(device);
     if (target && !device_imitate(device, target, error))
         return false;
-    device->target.has_subgroups &= device->target.architecture != ARCHITECTURE_CPU;
+    device->target.has_subgroups &= !device->target.family->lone_teams;
     device_choose_options(device);
 
     cl_int status;
@@ -182,8 +166,8 @@ bool device_open(struct device *device, const char *selector, const char *target
     device->context = clCreateContext(properties, 1, &device->id, driver_speaks, NULL, &status);
     if (!driver_check(status, "opening the device", error))
         return false;
-    device->shares_memory = device->is_cpu && device->target.architecture == ARCHITECTURE_CPU &&
-                            device_works_in_place(device);
+    device->shares_memory =
+        device->is_cpu && device->target.family->shares_memory && device_works_in_place(device);
     return true;
 }
 

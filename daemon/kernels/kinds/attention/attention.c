@@ -2,7 +2,7 @@
 
 #include "daemon/kernels/writer/functions.h"
 
-#define DEPTH_STEP 8
+#define DEPTH_MULTIPLE 8
 
 struct attention attention_declare(struct code *code) {
     const struct contraction *sizes = code->group->anchor->contraction;
@@ -16,9 +16,9 @@ struct attention attention_declare(struct code *code) {
          "const index tiles_high = (queries + QUERIES - 1) / QUERIES;\n"
          "const index batch = group / tiles_high, first_query = group %% tiles_high * QUERIES;");
     return (struct attention){
-        sizes,
-        index_variable(code, "batch", sizes->batch, 1),
-        {.groups = sizes->batch * divide_up(sizes->m, code->schedule.tile_m)}};
+        .sizes = sizes,
+        .batch = index_variable(code, "batch", sizes->batch, 1),
+        .outline = {.work_groups = sizes->batch * divide_up(sizes->m, code->schedule.tile_m)}};
 }
 
 static const struct index *position_in_row(struct code *code, const struct attention *attention,
@@ -55,7 +55,7 @@ void attention_finish(struct code *code, const struct attention *attention,
 
 /* The portable form: a work-item has one query in each lane, and keeps it in registers. */
 
-static void stage_block(struct code *code, struct block block, const char *element) {
+static void stage_block(struct code *code, struct factor_block block, const char *element) {
     block.lanes = factor_lanes(&block.factor, 4);
     block_open(code, &block, NULL);
     block_put(code, &block, element, block_value(code, &block, block_fetch(code, &block)));
@@ -113,14 +113,14 @@ static void weigh_block(struct code *code, const struct attention *attention,
 }
 
 /* The last work-items repeat the last queries, and store the same bits again. */
-static struct launch write_attention(struct code *code, int step) {
-    (void)step;
+static struct outline write_attention(struct code *code, int phase) {
+    (void)phase;
     struct attention attention = attention_declare(code);
     const struct contraction *sizes = attention.sizes;
     int lanes = code->schedule.lanes, keys = code->schedule.tile_k;
-    int depth = DEPTH_STEP * (int)divide_up(sizes->depth, DEPTH_STEP);
-    int width = DEPTH_STEP * (int)divide_up(sizes->n, DEPTH_STEP);
-    const char *unrolling = target_is_cpu(code->target) ? "" : "#pragma unroll\n";
+    int depth = DEPTH_MULTIPLE * (int)divide_up(sizes->depth, DEPTH_MULTIPLE);
+    int width = DEPTH_MULTIPLE * (int)divide_up(sizes->n, DEPTH_MULTIPLE);
+    const char *unrolling = code->family->prefers_loops ? "" : "#pragma unroll\n";
     code_define(code, "DEPTH", depth);
     code_define(code, "WIDTH", width);
     emit_first(code, "typedef %s real;", type_name(code, GPUFUSE_F32, lanes));
@@ -134,12 +134,22 @@ static struct launch write_attention(struct code *code, int step) {
     load_query(code, &attention, query, unrolling);
     emit(code, "for (index first_key = 0; first_key < keys; first_key += KEYS) {");
     stage_block(code,
-                (struct block){factor_of(code->group, 1), keys, depth, 1, attention.batch,
-                               "first_key", "0"},
+                (struct factor_block){.factor = factor_of(code->group, 1),
+                                      .outer = keys,
+                                      .depth = depth,
+                                      .lanes = 1,
+                                      .batch = attention.batch,
+                                      .first_outer = "first_key",
+                                      .first_depth = "0"},
                 "key_block[$a][$b]");
     stage_block(code,
-                (struct block){factor_of(code->group, 2), width, keys, 1, attention.batch, "0",
-                               "first_key"},
+                (struct factor_block){.factor = factor_of(code->group, 2),
+                                      .outer = width,
+                                      .depth = keys,
+                                      .lanes = 1,
+                                      .batch = attention.batch,
+                                      .first_outer = "0",
+                                      .first_depth = "first_key"},
                 "value_block[$b][$a]");
     emit(code, "barrier(CLK_LOCAL_MEM_FENCE);");
     weigh_block(code, &attention, query, unrolling);
@@ -148,36 +158,37 @@ static struct launch write_attention(struct code *code, int step) {
          unrolling);
     attention_finish(code, &attention, query, index_declare(code, "column", sizes->n, "i"),
                      value_define(code, GPUFUSE_F32, lanes, "sums[i]"),
-                     (struct value){"weight", GPUFUSE_F32, lanes});
+                     (struct value){.text = "weight", .dtype = GPUFUSE_F32, .lanes = lanes});
     emit(code, "}\n}");
-    return attention.launch;
+    return attention.outline;
 }
 
-static struct schedule schedule_of(int group, int lanes, int keys) {
-    return (struct schedule){group, lanes, .tile_m = group * lanes, .tile_k = keys};
+struct schedule attention_schedule(int work_group, int lanes, int keys) {
+    return (struct schedule){
+        .work_group = work_group, .lanes = lanes, .tile_m = work_group * lanes, .tile_k = keys};
 }
 
 static bool attention_fits(const struct subject *subject, const struct schedule *schedule) {
     return schedule->lanes <= subject->group->anchor->contraction->m &&
-           schedule->tile_m == schedule->group * schedule->lanes &&
+           schedule->tile_m == schedule->work_group * schedule->lanes &&
            (schedule->tile_k == 8 || schedule->tile_k == 16);
 }
 
 static struct schedule guess_attention(const struct subject *subject) {
-    if (!target_is_cpu(subject->target))
-        return schedule_of(subject_group(subject, 64), 1, 8);
-    return schedule_of(1, subject->group->anchor->contraction->m >= 16 ? 16 : 1, 8);
+    return attention_schedule(subject_work_group(subject, 64), 1, 8);
 }
 
 static void propose_attention(struct candidates *candidates) {
     struct schedule first = candidates->first;
     for (int keys = 16; keys >= 8; keys /= 2) {
-        offer(candidates, schedule_of(first.group, first.lanes, keys));
-        offer(candidates, schedule_of(2 * first.group, first.lanes, keys));
-        offer(candidates, schedule_of(first.group, first.lanes / 2, keys));
-        offer(candidates, schedule_of(first.group / 2, first.lanes, keys));
+        offer(candidates, attention_schedule(first.work_group, first.lanes, keys));
+        offer(candidates, attention_schedule(2 * first.work_group, first.lanes, keys));
+        offer(candidates, attention_schedule(first.work_group, first.lanes / 2, keys));
+        offer(candidates, attention_schedule(first.work_group / 2, first.lanes, keys));
     }
 }
 
-const struct kind attention_kind = {guess_attention, attention_fits, propose_attention,
-                                    write_attention};
+const struct kind attention_kind = {.guess = guess_attention,
+                                    .fits = attention_fits,
+                                    .propose = propose_attention,
+                                    .write = write_attention};

@@ -9,7 +9,7 @@
 struct attention {
     const struct contraction *sizes;
     const struct index *batch;
-    struct launch launch;
+    struct outline outline;
 };
 
 /* Declares `first_query`, and the sizes `queries`, `keys` and `width`, the last that of a value. */
@@ -24,3 +24,6 @@ struct value attention_score(struct code *code, const struct attention *attentio
 void attention_finish(struct code *code, const struct attention *attention,
                       const struct index *query, const struct index *column, struct value sums,
                       struct value weight);
+
+/* The portable form's schedule: each work-item has `lanes` queries, and takes `keys` at a time. */
+struct schedule attention_schedule(int work_group, int lanes, int keys);

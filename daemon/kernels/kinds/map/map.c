@@ -4,7 +4,7 @@
  *   - one below another, where windows slide or channels interleave, so that loads are shared;
  *   - in a square tile, where some operands are transposed. Those pass through local memory, so
  *     that both they and the others move in whole lines. */
-#include "daemon/kernels/kinds/kind.h"
+#include "daemon/kernels/kinds/map/map.h"
 
 #define MAX_REPEAT 16
 #define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
@@ -97,13 +97,13 @@ static const struct index *follow(struct code *code, const struct route *route,
     return index_locate(code, route->node->layout, follow(code, route->from, position));
 }
 
-/* The tile's corner is counted in vectors, both ways. */
-struct tile {
+/* Of a tile. It is counted in vectors, both ways. */
+struct corner {
     const struct index *outer, *top, *left;
 };
 
 /* Opens a loop over a tile's vectors, whose lanes run down it or across. */
-static const struct index *open_tile_loop(struct code *code, struct tile tile, bool downwards) {
+static const struct index *open_tile_loop(struct code *code, struct corner corner, bool downwards) {
     int lanes = code->schedule.lanes, side = code->schedule.tile_m;
     emit(code, "#pragma unroll\n"
                "for (int pass = 0; pass < TILE * TILE / LANES / GROUP; pass++) {\n"
@@ -111,27 +111,30 @@ static const struct index *open_tile_loop(struct code *code, struct tile tile, b
                "const index spot = item %% (TILE / LANES);");
     const struct index *line = index_variable(code, "line", side, 1);
     const struct index *spot = index_variable(code, "spot", side / lanes, 1);
-    const struct index *fast =
-        index_lanes(code, index_scale_add(code, spot, 1, downwards ? tile.top : tile.left), lanes);
-    const struct index *slow = index_scale_add(code, downwards ? tile.left : tile.top, lanes, line);
-    return position_at(code, tile.outer, downwards ? fast : slow, downwards ? slow : fast);
+    const struct index *fast = index_lanes(
+        code, index_scale_add(code, spot, 1, downwards ? corner.top : corner.left), lanes);
+    const struct index *slow =
+        index_scale_add(code, downwards ? corner.left : corner.top, lanes, line);
+    return position_at(code, corner.outer, downwards ? fast : slow, downwards ? slow : fast);
 }
 
 static int64_t write_tiled(struct code *code, int64_t count) {
     const struct group *group = code->group;
     int lanes = code->schedule.lanes, side = code->schedule.tile_m;
     int64_t wide = divide_up(group->down.stride, side), high = divide_up(group->down.extent, side);
-    int64_t groups = count / group->down.extent / group->down.stride * wide * high;
+    int64_t work_groups = count / group->down.extent / group->down.stride * wide * high;
     code_define(code, "LANES", lanes);
     code_define(code, "TILE", side);
     emit_work_item(code);
-    struct division column = index_divide(code, index_variable(code, "group", groups, 1), wide);
+    struct division column =
+        index_divide(code, index_variable(code, "group", work_groups, 1), wide);
     struct division row = index_divide(code, column.quotient, high);
-    struct tile tile = {
-        row.quotient, block_start(code, row.remainder, side / lanes, group->down.extent / lanes),
-        block_start(code, column.remainder, side / lanes, group->down.stride / lanes)};
+    struct corner corner = {
+        .outer = row.quotient,
+        .top = block_start(code, row.remainder, side / lanes, group->down.extent / lanes),
+        .left = block_start(code, column.remainder, side / lanes, group->down.stride / lanes)};
 
-    const struct index *position = open_tile_loop(code, tile, true);
+    const struct index *position = open_tile_loop(code, corner, true);
     for (size_t i = 0; i < group->turned_count; i++) {
         struct reach load = group->turned[i];
         emit_first(code, "local %s tile%zu[TILE][TILE + 1];", type_name(code, load.node->dtype, 1),
@@ -143,7 +146,7 @@ static int64_t write_tiled(struct code *code, int64_t count) {
     }
     emit(code, "}\nbarrier(CLK_LOCAL_MEM_FENCE);");
 
-    position = open_tile_loop(code, tile, false);
+    position = open_tile_loop(code, corner, false);
     for (size_t i = 0; i < group->turned_count; i++) {
         struct reach load = group->turned[i];
         const struct index *source = follow(code, load.route, position);
@@ -154,19 +157,19 @@ static int64_t write_tiled(struct code *code, int64_t count) {
     }
     sinks_store(code, count, position);
     emit(code, "}");
-    return groups;
+    return work_groups;
 }
 
 static bool goes_down(const struct group *group, const struct schedule *schedule) {
     return group->down.extent > 0 && schedule->repeat > 1;
 }
 
-static struct launch write_map(struct code *code, int step) {
-    (void)step;
+static struct outline write_map(struct code *code, int phase) {
+    (void)phase;
     const struct group *group = code->group;
     int64_t items = 0, count = group->sinks[0].node->count;
     if (code->schedule.tile_m)
-        return (struct launch){.groups = write_tiled(code, count)};
+        return (struct outline){.work_groups = write_tiled(code, count)};
     emit(code, "index id = get_global_id(0);");
     if (goes_down(group, &code->schedule))
         items = write_downwards(code, count);
@@ -174,7 +177,7 @@ static struct launch write_map(struct code *code, int step) {
         for (size_t i = 0; i < group->sink_count; i++)
             if (is_first_of_its_count(group, i))
                 items += write_flat(code, group->sinks[i].node->count);
-    return (struct launch){.groups = divide_up(items, code->schedule.group)};
+    return (struct outline){.work_groups = divide_up(items, code->schedule.work_group)};
 }
 
 static bool tile_fits(const struct subject *subject, const struct schedule *schedule) {
@@ -184,10 +187,10 @@ static bool tile_fits(const struct subject *subject, const struct schedule *sche
     for (size_t i = 0; i < group->turned_count; i++)
         bytes +=
             (size_t)side * (side + 1) * dtype_size(dtype_computed(group->turned[i].node->dtype));
-    return is_power_of_two(side) && is_power_of_two(schedule->group) && side >= lanes &&
-           side <= MIN(group->down.extent, group->down.stride) && side <= schedule->group &&
+    return is_power_of_two(side) && is_power_of_two(schedule->work_group) && side >= lanes &&
+           side <= MIN(group->down.extent, group->down.stride) && side <= schedule->work_group &&
            group->down.extent % lanes == 0 && group->down.stride % lanes == 0 &&
-           (int64_t)side * side >= lanes * schedule->group && bytes > 0 &&
+           (int64_t)side * side >= lanes * schedule->work_group && bytes > 0 &&
            bytes <= subject->target->local_bytes;
 }
 
@@ -219,51 +222,55 @@ static int guess_lanes(const struct subject *subject) {
 static struct schedule guess_tiles(const struct subject *subject, struct schedule flat) {
     struct axis down = subject->group->down;
     int lanes = dividing_lanes(down.stride | down.extent, MIN(flat.lanes, 4));
-    struct schedule large = {flat.group, lanes, .tile_m = 2 * TILE};
+    struct schedule large = {.work_group = flat.work_group, .lanes = lanes, .tile_m = 2 * TILE};
     int64_t tiles = subject->group->sinks[0].node->count / large.tile_m / large.tile_m;
     if (tiles >= 16 * subject->target->compute_units && tile_fits(subject, &large))
         return large;
-    return (struct schedule){flat.group, lanes, .tile_m = TILE};
+    return (struct schedule){.work_group = flat.work_group, .lanes = lanes, .tile_m = TILE};
 }
 
-/* On a GPU, a window gains more by sharing its loads than by wide ones, which take many registers.
- */
-static struct schedule guess_downwards(const struct subject *subject, struct schedule flat) {
-    struct axis down = subject->group->down;
-    bool on_cpu = target_is_cpu(subject->target), is_map = subject->group->kind == UNIT_MAP;
-    bool shares = !is_map && !on_cpu;
-    int lanes = dividing_lanes(down.stride, shares ? MIN(flat.lanes, 4) : flat.lanes);
-    if (!shares && 2 * lanes < flat.lanes)
-        return flat;
-    int depth = (is_map && on_cpu) || (shares && lanes < 4) ? 8 : 4;
-    return (struct schedule){subject_group(subject, 128), lanes,
-                             .repeat = (int)MIN(down.extent, depth)};
+struct schedule map_guess_flat(const struct subject *subject) {
+    return (struct schedule){
+        .work_group = subject_work_group(subject, 256), .lanes = guess_lanes(subject), .repeat = 1};
 }
 
+struct schedule map_guess_downwards(const struct subject *subject, int lanes, int depth) {
+    struct schedule downwards = {.work_group = subject_work_group(subject, 128),
+                                 .lanes = lanes,
+                                 .repeat = (int)MIN(subject->group->down.extent, depth)};
+    return map_fits(subject, &downwards) ? downwards : map_guess_flat(subject);
+}
+
+/* A window gains more by sharing its loads than by wide ones, which take many registers. */
 static struct schedule guess_map(const struct subject *subject) {
     struct axis down = subject->group->down;
-    struct schedule flat = {subject_group(subject, 256), guess_lanes(subject), .repeat = 1};
+    struct schedule flat = map_guess_flat(subject);
     if (down.extent == 0)
         return flat;
-
     struct schedule tiled = guess_tiles(subject, flat);
-    if (!target_is_cpu(subject->target) && tile_fits(subject, &tiled))
+    if (tile_fits(subject, &tiled))
         return tiled;
-    struct schedule downwards = guess_downwards(subject, flat);
-    return map_fits(subject, &downwards) ? downwards : flat;
+    if (subject->group->kind == UNIT_WINDOW) {
+        int lanes = dividing_lanes(down.stride, MIN(flat.lanes, 4));
+        return map_guess_downwards(subject, lanes, lanes < 4 ? 8 : 4);
+    }
+    int lanes = dividing_lanes(down.stride, flat.lanes);
+    return 2 * lanes < flat.lanes ? flat : map_guess_downwards(subject, lanes, 4);
 }
 
 static void propose_tiles(struct candidates *candidates) {
     int lanes = candidates->first.lanes;
     for (int side = 2 * TILE; side >= TILE / 2; side /= 2)
-        for (int group = 256; group >= 64; group /= 2) {
-            offer(candidates, (struct schedule){group, lanes, .tile_m = side});
-            offer(candidates, (struct schedule){group, 2 * lanes, .tile_m = side});
+        for (int items = 256; items >= 64; items /= 2) {
+            offer(candidates,
+                  (struct schedule){.work_group = items, .lanes = lanes, .tile_m = side});
+            offer(candidates,
+                  (struct schedule){.work_group = items, .lanes = 2 * lanes, .tile_m = side});
         }
 }
 
 static void propose_map(struct candidates *candidates) {
-    static const int groups[] = {128, 512, 256, 64, 1024};
+    static const int work_groups[] = {128, 512, 256, 64, 1024};
     static const int repeats[] = {2, 4, 8, 14, 1, 7, 3};
     struct schedule first = candidates->first;
     if (first.tile_m) {
@@ -273,15 +280,24 @@ static void propose_map(struct candidates *candidates) {
     bool slides = candidates->subject->group->down.extent > 0;
     const int widths[] = {first.lanes, first.lanes / 2, 2 * first.lanes, first.lanes / 4};
     for (int width = 0; width < 4; width++) {
-        offer(candidates, (struct schedule){first.group, widths[width], .repeat = first.repeat});
+        offer(candidates, (struct schedule){.work_group = first.work_group,
+                                            .lanes = widths[width],
+                                            .repeat = first.repeat});
         for (int i = 0; i < 2; i++)
-            offer(candidates, (struct schedule){groups[i], widths[width], .repeat = first.repeat});
+            offer(candidates, (struct schedule){.work_group = work_groups[i],
+                                                .lanes = widths[width],
+                                                .repeat = first.repeat});
         for (int i = 0; i < (slides ? 5 : 2); i++)
-            offer(candidates, (struct schedule){first.group, widths[width], .repeat = repeats[i]});
+            offer(candidates, (struct schedule){.work_group = first.work_group,
+                                                .lanes = widths[width],
+                                                .repeat = repeats[i]});
     }
     for (int i = 0; i < 7; i++)
         for (int j = 0; j < 5; j++)
-            offer(candidates, (struct schedule){groups[j], first.lanes, .repeat = repeats[i]});
+            offer(candidates, (struct schedule){.work_group = work_groups[j],
+                                                .lanes = first.lanes,
+                                                .repeat = repeats[i]});
 }
 
-const struct kind map_kind = {guess_map, map_fits, propose_map, write_map};
+const struct kind map_kind = {
+    .guess = guess_map, .fits = map_fits, .propose = propose_map, .write = write_map};

@@ -2,8 +2,11 @@
 
 struct factor factor_of(const struct group *group, int which) {
     const struct contraction *sizes = group->anchor->contraction;
-    struct factor factor = {group->anchor->operands[which], which == 0 ? sizes->m : sizes->n,
-                            sizes->k, which == 0, group->depth_is_fast[which]};
+    struct factor factor = {.node = group->anchor->operands[which],
+                            .outer = which == 0 ? sizes->m : sizes->n,
+                            .depth = sizes->k,
+                            .on_left = which == 0,
+                            .depth_is_fast = group->depth_is_fast[which]};
     if (group->kind == UNIT_ATTENTION && which < 2) {
         factor.outer = which == 0 ? sizes->m : sizes->k;
         factor.depth = sizes->depth;
@@ -25,11 +28,11 @@ const struct index *factor_position(struct code *code, const struct factor *fact
     return index_scale_add(code, batch, factor->outer * factor->depth, place);
 }
 
-int block_passes(const struct code *code, const struct block *block) {
-    return (int)divide_up(block->outer * block->depth / block->lanes, code->schedule.group);
+int block_passes(const struct code *code, const struct factor_block *block) {
+    return (int)divide_up(block->outer * block->depth / block->lanes, code->schedule.work_group);
 }
 
-void block_open(struct code *code, const struct block *block, const char *unrolling) {
+void block_open(struct code *code, const struct factor_block *block, const char *unrolling) {
     bool by_depth = block->factor.depth_is_fast;
     int vectors = block->outer * block->depth / block->lanes;
     int per_line = (by_depth ? block->depth : block->outer) / block->lanes;
@@ -40,7 +43,7 @@ void block_open(struct code *code, const struct block *block, const char *unroll
          "const uint slot = (uint)(pass * GROUP + item)%s;\n"
          "const int %s = slot / %d, %s = slot %% %d * %d;",
          block_passes(code, block),
-         vectors % code->schedule.group ? PRINT(code, " %% %d", vectors) : "",
+         vectors % code->schedule.work_group ? PRINT(code, " %% %d", vectors) : "",
          by_depth ? "outer" : "depth", per_line, by_depth ? "depth" : "outer", per_line,
          block->lanes);
 }
@@ -60,7 +63,7 @@ static const struct index *coordinate(struct code *code, const char *name, const
     return index_lanes(code, index_declare(code, name, extent / lanes, at), lanes);
 }
 
-struct fetch block_fetch(struct code *code, const struct block *block) {
+struct fetch block_fetch(struct code *code, const struct factor_block *block) {
     const struct factor *factor = &block->factor;
     struct fetch fetch = {0};
     const struct index *outer =
@@ -73,14 +76,14 @@ struct fetch block_fetch(struct code *code, const struct block *block) {
     return fetch;
 }
 
-struct value block_value(struct code *code, const struct block *block, struct fetch fetch) {
+struct value block_value(struct code *code, const struct factor_block *block, struct fetch fetch) {
     struct value value = evaluate(code, block->factor.node, fetch.position);
     if (fetch.inside.text)
         value = COMPUTE(code, WHERE, fetch.inside, value, value_number(code, value.dtype, 0));
     return value_spread(code, value, block->lanes);
 }
 
-void block_put(struct code *code, const struct block *block, const char *element,
+void block_put(struct code *code, const struct factor_block *block, const char *element,
                struct value value) {
     for (int lane = 0; lane < block->lanes; lane++) {
         struct value places[] = {{.text = "outer"}, {.text = "depth"}};

@@ -19,7 +19,7 @@ const struct index *factor_position(struct code *code, const struct factor *fact
                                     const struct index *batch, const struct index *outer,
                                     const struct index *depth);
 
-struct block {
+struct factor_block {
     struct factor factor;
     int outer, depth; /* its size */
     int lanes;
@@ -35,14 +35,14 @@ struct fetch {
 };
 
 /* How many vectors of the block each work-item has. */
-int block_passes(const struct code *code, const struct block *block);
+int block_passes(const struct code *code, const struct factor_block *block);
 /* Opens a loop over them. It declares `pass`, and the vector's place in the block: `outer`,
  * `depth`.
  */
-void block_open(struct code *code, const struct block *block, const char *unrolling);
-struct fetch block_fetch(struct code *code, const struct block *block);
-struct value block_value(struct code *code, const struct block *block, struct fetch fetch);
+void block_open(struct code *code, const struct factor_block *block, const char *unrolling);
+struct fetch block_fetch(struct code *code, const struct factor_block *block);
+struct value block_value(struct code *code, const struct factor_block *block, struct fetch fetch);
 /* Stores each lane in an array. In `element`, $a stands for its outer place and $b for its depth.
  */
-void block_put(struct code *code, const struct block *block, const char *element,
+void block_put(struct code *code, const struct factor_block *block, const char *element,
                struct value value);

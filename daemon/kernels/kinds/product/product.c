@@ -35,13 +35,13 @@ static size_t weights_buffer(const struct group *group) {
 }
 
 /* Declares `sibling`, and `work`, the number of this work-group among that sibling's. */
-static void declare_sibling(struct code *code, int64_t groups) {
+static void declare_sibling(struct code *code, int64_t work_groups) {
     emit_work_item(code);
     if (!code->group->sibling) {
         emit(code, "const index work = group;");
         return;
     }
-    code_declare_size(code, "share", groups / group_sibling_count(code->group));
+    code_declare_size(code, "share", work_groups / group_sibling_count(code->group));
     emit(code, "const index sibling = group / share, work = group %% share;");
 }
 
@@ -67,8 +67,8 @@ struct product product_declare(struct code *code, int most_lanes) {
     code_declare_size(code, "m", sizes->m);
     code_declare_size(code, "n", sizes->n);
     code_declare_size(code, "k", sizes->k);
-    int64_t groups = tile_count(code->group, schedule) * schedule->parts;
-    declare_sibling(code, groups);
+    int64_t work_groups = tile_count(code->group, schedule) * schedule->parts;
+    declare_sibling(code, work_groups);
     if (code->group->sibling)
         choose_weights(code);
     emit(code, "const index high = (m + TILE_M - 1) / TILE_M, wide = (n + TILE_N - 1) / TILE_N;\n"
@@ -91,11 +91,21 @@ struct product product_declare(struct code *code, int most_lanes) {
     struct factor left = factor_of(code->group, 0), right = factor_of(code->group, 1);
     uint64_t scratch = (uint64_t)sum_count(code->group) * schedule->parts *
                        dtype_size(dtype_computed(anchor->dtype));
-    return (struct product){{left, schedule->tile_m, schedule->tile_k,
-                             factor_lanes(&left, most_lanes), batch, "first_m", NULL},
-                            {right, schedule->tile_n, schedule->tile_k,
-                             factor_lanes(&right, most_lanes), batch, "first_n", NULL},
-                            {groups, schedule->parts > 1, schedule->parts > 1 ? scratch : 0}};
+    return (struct product){.left = {.factor = left,
+                                     .outer = schedule->tile_m,
+                                     .depth = schedule->tile_k,
+                                     .lanes = factor_lanes(&left, most_lanes),
+                                     .batch = batch,
+                                     .first_outer = "first_m"},
+                            .right = {.factor = right,
+                                      .outer = schedule->tile_n,
+                                      .depth = schedule->tile_k,
+                                      .lanes = factor_lanes(&right, most_lanes),
+                                      .batch = batch,
+                                      .first_outer = "first_n"},
+                            .outline = {.work_groups = work_groups,
+                                        .more = schedule->parts > 1,
+                                        .scratch_bytes = schedule->parts > 1 ? scratch : 0}};
 }
 
 int product_lanes(const struct code *code, int most) {
@@ -159,14 +169,15 @@ void product_finish(struct code *code, const struct product *product, const char
     emit(code, "}");
 }
 
-struct launch product_add_parts(struct code *code) {
+struct outline product_add_parts(struct code *code) {
     const struct node *anchor = code->group->anchor;
     int lanes = product_lanes(code, 4);
     int64_t vectors = anchor->count / lanes;
     code_declare_size(code, "parts", code->schedule.parts);
     code_declare_size(code, "vectors", vectors);
-    int64_t groups = group_sibling_count(code->group) * divide_up(vectors, code->schedule.group);
-    declare_sibling(code, groups);
+    int64_t work_groups =
+        group_sibling_count(code->group) * divide_up(vectors, code->schedule.work_group);
+    declare_sibling(code, work_groups);
     emit(code, "const index id = min(work * GROUP + item, vectors - 1);");
     const struct index *position = index_lanes(code, index_variable(code, "id", vectors, 1), lanes);
     struct value sum = value_variable(code, "sum", value_number(code, anchor->dtype, 0), lanes);
@@ -175,7 +186,7 @@ struct launch product_add_parts(struct code *code) {
     value_assign(code, sum, COMPUTE(code, ADD, sum, more));
     emit(code, "}");
     store_results(code, position, sum, "work * GROUP + item < vectors");
-    return (struct launch){.groups = groups};
+    return (struct outline){.work_groups = work_groups};
 }
 
 bool repertoire_has(const struct repertoire *repertoire, const struct schedule *schedule) {
@@ -229,7 +240,7 @@ static int compare_estimates(const void *left, const void *right) {
  */
 static size_t rank_shapes(const struct subject *subject, const struct repertoire *repertoire,
                           int count, double caution, struct estimate ranked[2 * MAX_SHAPES]) {
-    size_t total = 0;
+    size_t found = 0;
     for (int i = 0; i < count; i++) {
         struct schedule schedule = repertoire->shapes[i];
         struct estimate splits[16];
@@ -237,18 +248,19 @@ static size_t rank_shapes(const struct subject *subject, const struct repertoire
         for (schedule.parts = 1; schedule.parts <= MAX_PARTS;
              schedule.parts +=
              schedule.parts < 4 ? 1 : (int)power_of_two_from(schedule.parts + 1) / 4)
-            if (schedule.group <= subject->target->max_group_size &&
+            if (schedule.work_group <= subject->target->max_work_group &&
                 kind_of(subject)->fits(subject, &schedule))
                 splits[split_count++] = (struct estimate){
-                    schedule, estimate_cycles(subject, &repertoire->speed, &schedule) *
-                                  (schedule.parts > 1 ? caution : 1)};
+                    .schedule = schedule,
+                    .cycles = estimate_cycles(subject, &repertoire->speed, &schedule) *
+                              (schedule.parts > 1 ? caution : 1)};
         qsort(splits, split_count, sizeof *splits, compare_estimates);
         for (size_t j = 0; j < MIN(split_count, 2); j++)
             if (splits[j].cycles < 1.5 * splits[0].cycles)
-                ranked[total++] = splits[j];
+                ranked[found++] = splits[j];
     }
-    qsort(ranked, total, sizeof *ranked, compare_estimates);
-    return total;
+    qsort(ranked, found, sizeof *ranked, compare_estimates);
+    return found;
 }
 
 /* The last shape is small enough for any device. */

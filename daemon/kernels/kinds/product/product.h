@@ -7,8 +7,9 @@
 #include "daemon/kernels/kinds/product/factor.h"
 
 struct product {
-    struct block left, right; /* they start at `first_m` or `first_n`; the depth is left unset */
-    struct launch launch;
+    struct factor_block left,
+        right; /* they start at `first_m` or `first_n`; the depth is left unset */
+    struct outline outline;
 };
 
 /* Declares the tile's corner, `first_m` and `first_n`; its range of depth, `begin` and `end`; and
@@ -19,7 +20,7 @@ int product_lanes(const struct code *code, int most);
 /* Finishes a vector of sums at a place in the tile, unless that is outside the result. */
 void product_finish(struct code *code, const struct product *product, const char *row,
                     const char *column, struct value sums);
-struct launch product_add_parts(struct code *code);
+struct outline product_add_parts(struct code *code);
 
 /* The speed of a matrix step, in one compute unit. */
 struct step_speed {

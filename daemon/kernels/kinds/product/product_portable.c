@@ -7,7 +7,10 @@
 
 static const struct schedule shapes[] = {
 #define TILES(m, n, k, rows, columns)                                                              \
-    { (m) * (n) / (rows) / (columns), columns, rows, .tile_m = (m), .tile_n = (n), .tile_k = (k) }
+    {                                                                                              \
+        .work_group = (m) * (n) / (rows) / (columns), .lanes = (columns), .repeat = (rows),        \
+        .tile_m = (m), .tile_n = (n), .tile_k = (k)                                                \
+    }
     TILES(128, 128, 8, 8, 8),  TILES(64, 64, 16, 4, 4),    TILES(32, 32, 16, 4, 4),
     TILES(128, 128, 16, 8, 8), TILES(128, 128, 8, 16, 8),  TILES(128, 256, 8, 8, 16),
     TILES(256, 128, 8, 16, 8), TILES(128, 128, 16, 8, 16), TILES(128, 64, 16, 8, 8),
@@ -16,9 +19,13 @@ static const struct schedule shapes[] = {
 #undef TILES
 };
 
-static const struct repertoire repertoire = {shapes, sizeof shapes / sizeof *shapes, 3, {100, 1.5}};
+static const struct repertoire repertoire = {
+    .shapes = shapes,
+    .count = sizeof shapes / sizeof *shapes,
+    .usual = 3,
+    .speed = {.products_per_cycle = 100, .elements_per_cycle = 1.5}};
 
-static void fetch_block(struct code *code, const struct block *block, const char *name) {
+static void fetch_block(struct code *code, const struct factor_block *block, const char *name) {
     block_open(code, block, "unroll");
     struct value value = block_value(code, block, block_fetch(code, block));
     emit(code, "next_%s[pass] = %s;\n}", name, value.text);
@@ -30,9 +37,10 @@ static void fetch_blocks(struct code *code, struct product *product, const char 
     fetch_block(code, &product->right, "right");
 }
 
-static void put_block(struct code *code, const struct block *block, const char *name) {
-    struct value next = {PRINT(code, "next_%s[pass]", name), code->group->anchor->dtype,
-                         block->lanes};
+static void put_block(struct code *code, const struct factor_block *block, const char *name) {
+    struct value next = {.text = PRINT(code, "next_%s[pass]", name),
+                         .dtype = code->group->anchor->dtype,
+                         .lanes = block->lanes};
     block_open(code, block, "unroll");
     if (block->factor.depth_is_fast)
         block_put(code, block, PRINT(code, "%s[side][$b][$a]", name), next);
@@ -43,7 +51,7 @@ static void put_block(struct code *code, const struct block *block, const char *
 }
 
 static void multiply_blocks(struct code *code, struct value sum) {
-    struct value square = {NULL, sum.dtype, SQUARE};
+    struct value square = {.dtype = sum.dtype, .lanes = SQUARE};
     emit(code, "%s",
          template_fill(code,
                        "#pragma unroll\n"
@@ -59,7 +67,8 @@ static void multiply_blocks(struct code *code, struct value sum) {
                        "for (int square = 0; square < ROWS * COLUMNS / 16; square++) {\n"
                        "const int i = square / (COLUMNS / 4), j = square % (COLUMNS / 4);",
                        &square, 1));
-    struct value a = {"a[i]", sum.dtype, SQUARE}, b = {"b[j]", sum.dtype, SQUARE};
+    struct value a = {.text = "a[i]", .dtype = sum.dtype, .lanes = SQUARE},
+                 b = {"b[j]", sum.dtype, SQUARE};
     for (int row = 0; row < SQUARE; row++) {
         square.text = PRINT(code, "sums[4 * i + %d][j]", row);
         value_assign(code, square,
@@ -91,12 +100,12 @@ static void finish_squares(struct code *code, const struct product *product, str
     emit(code, lanes < SQUARE ? "}\n}" : "}");
 }
 
-static struct launch write_product(struct code *code, int step) {
-    if (step > 0)
+static struct outline write_product(struct code *code, int phase) {
+    if (phase > 0)
         return product_add_parts(code);
     const struct schedule *schedule = &code->schedule;
     struct product product = product_declare(code, SQUARE);
-    struct value sum = {NULL, code->group->anchor->dtype, 1};
+    struct value sum = {.dtype = code->group->anchor->dtype, .lanes = 1};
     const char *type = type_name(code, sum.dtype, 1);
     code_define(code, "ROWS", schedule->repeat);
     code_define(code, "COLUMNS", schedule->lanes);
@@ -125,7 +134,7 @@ static struct launch write_product(struct code *code, int step) {
     multiply_blocks(code, sum);
     emit(code, "}");
     finish_squares(code, &product, sum);
-    return product.launch;
+    return product.outline;
 }
 
 static bool product_fits(const struct subject *subject, const struct schedule *schedule) {
@@ -144,4 +153,7 @@ static void propose_product(struct candidates *candidates) {
     product_propose(candidates, &repertoire);
 }
 
-const struct kind product_kind = {guess_product, product_fits, propose_product, write_product};
+const struct kind product_kind = {.guess = guess_product,
+                                  .fits = product_fits,
+                                  .propose = propose_product,
+                                  .write = write_product};

@@ -1,4 +1,4 @@
-/* The running total of one reduction, as a member of a row's team keeps it.
+/* The running result of one reduction, as a member of a row's team keeps it.
  *
  * A sum of deviations (graph/primitives/match.h) seems to need the row's mean or greatest first,
  * and so a pass of its own. It can instead be taken about a *pivot*, the mean or the greatest of
@@ -17,28 +17,32 @@ struct chunk {
     struct value inside; /* its text is NULL if it always is */
 };
 
-struct total {
+struct accumulator {
     const struct node *node;
     struct deviations deviations; /* with SUMMAND_OTHER, it has one sum and no pivot */
     struct value sums[MAX_SUMS];  /* the last is the result, and the others serve to correct it */
     struct value pivot;
 };
 
-/* Declares the variables of an empty total, for vectors of `lanes`. */
-struct total total_start(struct code *code, struct total kind, const char *stem, int lanes);
-void total_add_chunks(struct code *code, const struct team *team, const struct total *total,
-                      const struct chunk *chunks, int count);
-void total_add(struct code *code, const struct team *team, const struct total *total,
-               struct total more);
+/* Declares the variables of an empty accumulator, for vectors of `lanes`. */
+struct accumulator accumulator_start(struct code *code, struct accumulator kind, const char *stem,
+                                     int lanes);
+void accumulator_add_chunks(struct code *code, const struct team *team,
+                            const struct accumulator *accumulator, const struct chunk *chunks,
+                            int count);
+void accumulator_add(struct code *code, const struct team *team,
+                     const struct accumulator *accumulator, struct accumulator more);
 
-/* The totals of all the team's members, as one. */
-struct total total_combine(struct code *code, const struct team *team, struct total total);
-/* The row's result, from the totals of the team. A centre must have been supplied by now. */
-struct value total_finish(struct code *code, const struct team *team, struct total total);
+/* The accumulators of all the team's members, as one. */
+struct accumulator accumulator_combine(struct code *code, const struct team *team,
+                                       struct accumulator accumulator);
+/* The row's result, from the accumulators of the team. A centre must have been supplied by now. */
+struct value accumulator_finish(struct code *code, const struct team *team,
+                                struct accumulator accumulator);
 
-/* A region of scratch memory holds a total for each part of each row. */
-int64_t total_scratch_bytes(const struct code *code, const struct total *total);
-struct total total_load(struct code *code, struct total kind, int64_t region,
-                        const struct index *position);
-void total_store(struct code *code, struct total total, int64_t region,
-                 const struct index *position);
+/* A region of scratch memory holds an accumulator for each part of each row. */
+int64_t accumulator_scratch_bytes(const struct code *code, const struct accumulator *accumulator);
+struct accumulator accumulator_load(struct code *code, struct accumulator kind, int64_t region,
+                                    const struct index *position);
+void accumulator_store(struct code *code, struct accumulator accumulator, int64_t region,
+                       const struct index *position);

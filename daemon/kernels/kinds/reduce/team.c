@@ -1,8 +1,6 @@
 #include "daemon/kernels/kinds/reduce/team.h"
 
-#include "daemon/kernels/writer/functions.h"
-
-#define WARP 32
+#define LEAST_WORK_GROUP 32 /* that is worth timing */
 
 static bool goes_across(const struct reduction *reduction) {
     return reduction->columns.strides[reduction->columns.shape.rank - 1] != 1;
@@ -16,30 +14,32 @@ int64_t team_lane_extent(const struct group *group) {
 
 struct team team_measure(const struct group *group, const struct schedule *schedule) {
     const struct reduction *reduction = group->anchor->reduction;
-    struct team team = {reduction, goes_across(reduction), .length = reduction->length,
+    struct team team = {.reduction = reduction,
+                        .across = goes_across(reduction),
+                        .length = reduction->length,
                         .row_vectors = reduction->row_count};
     if (team.across)
         team.row_vectors /= schedule->lanes;
     else
         team.length = divide_up(team.length, schedule->lanes);
-    team.blocks = divide_up(team.row_vectors, schedule->group / schedule->team);
+    team.blocks = divide_up(team.row_vectors, schedule->work_group / schedule->team);
     return team;
 }
 
 bool team_fits(const struct subject *subject, const struct schedule *schedule) {
     size_t lanes = goes_across(subject->group->anchor->reduction) ? schedule->lanes : 1;
-    if (target_is_cpu(subject->target))
+    if (subject->family->lone_teams)
         return schedule->team == 1;
-    return is_power_of_two(schedule->group) && is_power_of_two(schedule->team) &&
-           schedule->team <= schedule->group && schedule->group >= WARP &&
-           schedule->group * lanes * sizeof(uint64_t) <= subject->target->local_bytes;
+    return is_power_of_two(schedule->work_group) && is_power_of_two(schedule->team) &&
+           schedule->team <= schedule->work_group && schedule->work_group >= LEAST_WORK_GROUP &&
+           schedule->work_group * lanes * sizeof(uint64_t) <= subject->target->local_bytes;
 }
 
 struct team team_declare(struct code *code) {
     const struct schedule *schedule = &code->schedule;
     struct team team = team_measure(code->group, schedule);
     team.alone =
-        target_is_cpu(code->target) || (code->tier == TIER_SPECIALISED && schedule->team == 1);
+        code->family->lone_teams || (code->tier == TIER_SPECIALISED && schedule->team == 1);
     emit_work_item(code);
     if (team.alone) {
         emit(code, "const int team = 1, member = 0, teams = GROUP, place = item;");
@@ -89,21 +89,22 @@ const char *team_exchange(struct code *code, struct value like) {
     return name;
 }
 
-static void combine_into(struct code *code, enum scalar scalar, struct value total,
-                         const char *other) {
-    struct value operand = value_define(code, total.dtype, total.lanes, "%s", other);
-    value_assign(code, total, value_apply(code, scalar, (struct value[]){total, operand}));
+void team_combine_into(struct code *code, enum scalar scalar, struct value accumulator,
+                       const char *other) {
+    struct value operand = value_define(code, accumulator.dtype, accumulator.lanes, "%s", other);
+    value_assign(code, accumulator,
+                 value_apply(code, scalar, (struct value[]){accumulator, operand}));
 }
 
-static void combine_in_tree(struct code *code, enum scalar scalar, struct value total) {
-    const char *shared = team_exchange(code, total);
+static void combine_in_tree(struct code *code, enum scalar scalar, struct value accumulator) {
+    const char *shared = team_exchange(code, accumulator);
     emit(code,
          "%s[item] = %s;\n"
          "barrier(CLK_LOCAL_MEM_FENCE);\n"
          "for (int step = team / 2; step > 0; step /= 2) {\n"
          "if (member < step) {",
-         shared, total.text);
-    combine_into(code, scalar, total, PRINT(code, "%s[item + step * apart]", shared));
+         shared, accumulator.text);
+    team_combine_into(code, scalar, accumulator, PRINT(code, "%s[item + step * apart]", shared));
     emit(code,
          "%s[item] = %s;\n"
          "}\n"
@@ -111,53 +112,27 @@ static void combine_in_tree(struct code *code, enum scalar scalar, struct value 
          "}\n"
          "%s = %s[item - member * apart];\n"
          "barrier(CLK_LOCAL_MEM_FENCE);",
-         shared, total.text, total.text, shared);
+         shared, accumulator.text, accumulator.text, shared);
 }
 
-/* How work-items fall into subgroups is the device's choice, so the team must be the whole group.
+/* How work-items fall into subgroups is the device's choice, so the team must be the whole
+ * work-group.
  */
-static void add_in_subgroups(struct code *code, struct value total) {
-    const char *shared = team_exchange(code, total);
+static void add_in_subgroups(struct code *code, struct value accumulator) {
+    const char *shared = team_exchange(code, accumulator);
     emit(code, "if (team == GROUP) {");
-    struct value part = value_define(code, total.dtype, 1, "sub_group_reduce_add(%s)", total.text);
+    struct value part =
+        value_define(code, accumulator.dtype, 1, "sub_group_reduce_add(%s)", accumulator.text);
     emit(code,
          "if (get_sub_group_local_id() == 0)\n"
          "    %s[get_sub_group_id()] = %s;\n"
          "barrier(CLK_LOCAL_MEM_FENCE);\n"
          "%s = %s[0];\n"
          "for (uint other = 1; other < get_num_sub_groups(); other++) {",
-         shared, part.text, total.text, shared);
-    combine_into(code, SCALAR_ADD, total, PRINT(code, "%s[other]", shared));
+         shared, part.text, accumulator.text, shared);
+    team_combine_into(code, SCALAR_ADD, accumulator, PRINT(code, "%s[other]", shared));
     emit(code, "}\nbarrier(CLK_LOCAL_MEM_FENCE);\n} else {");
-    combine_in_tree(code, SCALAR_ADD, total);
-    emit(code, "}");
-}
-
-static void combine_in_warp(struct code *code, enum scalar scalar, struct value total,
-                            const char *width) {
-    const char *swapped = PRINT(code, "as_$T(%s(as_uint($a), step))", function_of_swap(code));
-    emit(code,
-         "#pragma unroll\n"
-         "for (int step = 1; step < 32; step *= 2) {\n"
-         "if (step < %s) {",
-         width);
-    combine_into(code, scalar, total, template_fill(code, swapped, &total, 1));
-    emit(code, "}\n}");
-}
-
-/* Each warp combines its own values in registers, and then those of all the team's warps. */
-static void combine_by_shuffles(struct code *code, enum scalar scalar, struct value total) {
-    const char *warps = code_name(code, "warps");
-    emit_first(code, "local %s %s[GROUP / 32];", type_name(code, total.dtype, 1), warps);
-    combine_in_warp(code, scalar, total, "team");
-    emit(code,
-         "if (team > 32) {\n"
-         "if (item %% 32 == 0)\n"
-         "    %s[item / 32] = %s;\n"
-         "barrier(CLK_LOCAL_MEM_FENCE);\n"
-         "%s = %s[(item - member) / 32 + (item & (team / 32 - 1))];",
-         warps, total.text, total.text, warps);
-    combine_in_warp(code, scalar, total, "team / 32");
+    combine_in_tree(code, SCALAR_ADD, accumulator);
     emit(code, "}");
 }
 
@@ -177,13 +152,14 @@ struct value team_combine(struct code *code, const struct team *team, enum scala
     value = team_fold_lanes(code, team, scalar, value);
     if (team->alone)
         return value;
-    struct value total = value_variable(code, "total", value, (int)team->row->lanes);
-    if (target_has_ptx(code->target) && !team->across && dtype_size(value.dtype) <= 4)
-        combine_by_shuffles(code, scalar, total);
-    else if (code->target->has_subgroups && !team->across && scalar == SCALAR_ADD &&
-             dtype_is_float(value.dtype)) /* their maximum might drop a NaN */
-        add_in_subgroups(code, total);
+    struct value accumulator = value_variable(code, "total", value, (int)team->row->lanes);
+    if (!team->across && code->family->combine_team &&
+        code->family->combine_team(code, scalar, accumulator))
+        return accumulator;
+    if (code->target->has_subgroups && !team->across && scalar == SCALAR_ADD &&
+        dtype_is_float(value.dtype)) /* their maximum might drop a NaN */
+        add_in_subgroups(code, accumulator);
     else
-        combine_in_tree(code, scalar, total);
-    return total;
+        combine_in_tree(code, scalar, accumulator);
+    return accumulator;
 }

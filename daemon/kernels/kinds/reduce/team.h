@@ -30,8 +30,11 @@ const struct index *team_position(struct code *code, const struct team *team,
 /* Combines the lanes of one member's value, unless they belong to different rows. */
 struct value team_fold_lanes(struct code *code, const struct team *team, enum scalar scalar,
                              struct value value);
-/* The lane reduction: combines the members' values, and gives the result to each. */
+/* The team reduction: combines the members' values, and gives the result to each. */
 struct value team_combine(struct code *code, const struct team *team, enum scalar scalar,
                           struct value value);
+/* A part of that: combines `accumulator` with another member's value, given as text. */
+void team_combine_into(struct code *code, enum scalar scalar, struct value accumulator,
+                       const char *other);
 /* Local memory with room for a value of each work-item. All callers get the same memory. */
 const char *team_exchange(struct code *code, struct value like);

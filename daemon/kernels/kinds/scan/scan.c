@@ -59,8 +59,8 @@ static void write_step(struct code *code, const struct team *team, struct value 
     value_assign(code, current, COMPUTE(code, ADD, current, total));
 }
 
-static struct launch write_scan(struct code *code, int step) {
-    (void)step;
+static struct outline write_scan(struct code *code, int phase) {
+    (void)phase;
     const struct schedule *schedule = &code->schedule;
     struct team team = team_declare(code);
     int64_t stride = schedule->team * schedule->repeat;
@@ -77,7 +77,7 @@ static struct launch write_scan(struct code *code, int step) {
     emit(code, "}");
     value_assign(code, whole, COMPUTE(code, ADD, whole, current));
     emit(code, "}");
-    return (struct launch){.groups = team.blocks};
+    return (struct outline){.work_groups = team.blocks};
 }
 
 static bool scan_fits(const struct subject *subject, const struct schedule *schedule) {
@@ -88,15 +88,18 @@ static bool scan_fits(const struct subject *subject, const struct schedule *sche
 }
 
 static struct schedule guess_scan(const struct subject *subject) {
-    bool cpu = target_is_cpu(subject->target);
-    struct schedule schedule = {subject_group(subject, cpu ? 8 : 256), 1, 4, .team = 1};
+    bool cpu = subject->family->lone_teams;
+    struct schedule schedule = {.work_group = subject_work_group(subject, cpu ? 8 : 256),
+                                .lanes = 1,
+                                .repeat = 4,
+                                .team = 1};
     struct team team = team_measure(subject->group, &schedule);
     int64_t neighbours = team.across ? MIN(power_of_two_from(team.row_vectors), 32) : 1;
     if (team.across && team_lane_extent(subject->group) % 4 == 0)
         schedule.lanes = 4;
     if (!cpu)
         schedule.team = (int)MIN(power_of_two_from(divide_up(team.length, schedule.repeat)),
-                                 MAX(schedule.group / neighbours, 1));
+                                 MAX(schedule.work_group / neighbours, 1));
     return schedule;
 }
 
@@ -107,4 +110,5 @@ static void propose_scan(struct candidates *candidates) {
             offer(candidates, other);
 }
 
-const struct kind scan_kind = {guess_scan, scan_fits, propose_scan, write_scan};
+const struct kind scan_kind = {
+    .guess = guess_scan, .fits = scan_fits, .propose = propose_scan, .write = write_scan};

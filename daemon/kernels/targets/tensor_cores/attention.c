@@ -13,7 +13,7 @@
 
 static const struct schedule shapes[] = {
 #define TILES(queries, keys, items)                                                                \
-    { items, 2, .tile_m = (queries), .tile_k = (keys), .stages = 2 }
+    { .work_group = (items), .lanes = 2, .tile_m = (queries), .tile_k = (keys), .stages = 2 }
     TILES(64, 64, 128),  TILES(128, 64, 128), TILES(128, 128, 256),
     TILES(128, 64, 256), TILES(64, 128, 128), TILES(192, 128, 384),
 #undef TILES
@@ -22,7 +22,7 @@ static const struct schedule shapes[] = {
 #define SHAPE_COUNT (sizeof shapes / sizeof *shapes)
 
 struct tiles {
-    struct tile queries, keys, values;
+    struct local_tile queries, keys, values;
     int stage_bytes, bytes;
 };
 
@@ -30,9 +30,9 @@ static struct tiles tiles_of(const struct group *group, const struct schedule *s
     const struct contraction *sizes = group->anchor->contraction;
     int depth = STEP_DEPTH * (int)divide_up(sizes->depth, STEP_DEPTH);
     int width = STEP_DEPTH * (int)divide_up(sizes->n, STEP_DEPTH);
-    struct tiles tiles = {tile_of(group, 0, schedule->tile_m, depth),
-                          tile_of(group, 1, schedule->tile_k, depth),
-                          tile_of(group, 2, width, schedule->tile_k), 0, 0};
+    struct tiles tiles = {.queries = tile_of(group, 0, schedule->tile_m, depth),
+                          .keys = tile_of(group, 1, schedule->tile_k, depth),
+                          .values = tile_of(group, 2, width, schedule->tile_k)};
     tiles.stage_bytes = tile_bytes(&tiles.keys) + tile_bytes(&tiles.values);
     tiles.bytes = 2 * tiles.stage_bytes + tile_bytes(&tiles.queries);
     return tiles;
@@ -50,7 +50,7 @@ static void fill_stage(struct code *code, const struct attention *attention, str
     tile_aim(&tiles->values, attention->batch, "0", first_key);
     tile_fill(code, &tiles->keys);
     tile_fill(code, &tiles->values);
-    tiles_end_batch(code);
+    tiles_end_round(code);
 }
 
 /* Opens a loop over a work-item's sums, in vectors. `column` is the first one's place in the tile.
@@ -63,9 +63,11 @@ static struct value open_sums(struct code *code, const struct sums *sums, int la
         "const int row = i / %d, eight = i / 2 %% %d, column = eight * 8 + lane %% 4 * 2 + i %% 2;\n"
         "const index query = first_query + %s + row / 2 * %d + row %% 2 * 8 + lane / 4;\n"
         "float *own = &%s[row / 2][eight][row %% 2 * 2 + i %% 2];",
-        sums->columns / 4, lanes, sums->columns / 4, sums->columns / 8, sums->top, sums->band_step,
-        sums->name);
-    return (struct value){lanes == 2 ? "((float2)(own[0], own[1]))" : "own[0]", GPUFUSE_F32, lanes};
+        sums->columns / 4, lanes, sums->columns / 4, sums->columns / 8, sums->top,
+        sums->band_stride, sums->name);
+    return (struct value){.text = lanes == 2 ? "((float2)(own[0], own[1]))" : "own[0]",
+                          .dtype = GPUFUSE_F32,
+                          .lanes = lanes};
 }
 
 static void make_scores(struct code *code, const struct attention *attention,
@@ -93,7 +95,7 @@ static void make_scores(struct code *code, const struct attention *attention,
 /* Until a row has a score above -inf, its level is 0, which gives every weight 0 and no NaN. */
 static void make_weights(struct code *code, const struct sums *scores) {
     const char *swap = function_of_swap(code), *exp2 = function_of_exp2(code, 1);
-    const char *pack = pair_packer(code, code->group->anchor->operands[2]->dtype);
+    const char *pack = code->family->pack_pair(code, code->group->anchor->operands[2]->dtype);
     emit(code,
          "uint4 weights[ROWS / 2][KEYS / 16];\n"
          "#pragma unroll\n"
@@ -144,12 +146,12 @@ static void finish_rows(struct code *code, const struct attention *attention,
         index_declare(code, "column", sizes->n / lanes, PRINT(code, "column >> %d", lanes - 1));
     attention_finish(code, attention, index_variable(code, "query", sizes->m, 1),
                      index_lanes(code, column, lanes), own,
-                     (struct value){"totals[row]", GPUFUSE_F32, 1});
+                     (struct value){.text = "totals[row]", .dtype = GPUFUSE_F32, .lanes = 1});
     emit(code, "}\n}");
 }
 
-static struct launch write_attention(struct code *code, int step) {
-    (void)step;
+static struct outline write_attention(struct code *code, int phase) {
+    (void)phase;
     const struct schedule *schedule = &code->schedule;
     struct attention attention = attention_declare(code);
     struct tiles tiles = tiles_of(code->group, schedule);
@@ -187,7 +189,7 @@ static struct launch write_attention(struct code *code, int step) {
     matrix_await(code, &sums, 0);
     emit(code, "reading ^= STAGE_BYTES;\n}");
     finish_rows(code, &attention, &sums);
-    return attention.launch;
+    return attention.outline;
 }
 
 static bool attention_fits(const struct subject *subject, const struct schedule *schedule) {
@@ -207,5 +209,7 @@ static void propose_attention(struct candidates *candidates) {
         offer(candidates, shapes[i]);
 }
 
-const struct kind attention_tensor_kind = {guess_attention, attention_fits, propose_attention,
-                                           write_attention};
+const struct kind tensor_core_attention_kind = {.guess = guess_attention,
+                                                .fits = attention_fits,
+                                                .propose = propose_attention,
+                                                .write = write_attention};

@@ -6,11 +6,7 @@
 #define TARGET ".target sm_90"
 #define LENGTH(literal) (sizeof(literal) - 1)
 
-bool hopper_source_needs_rewrite(const char *source) {
-    return strstr(source, HOPPER_MARKER) != NULL;
-}
-
-size_t hopper_rewrite(const unsigned char *binary, size_t size, unsigned char *rewritten) {
+static size_t rewrite(const unsigned char *binary, size_t size, unsigned char *rewritten) {
     const unsigned char *target = memmem(binary, size, TARGET, LENGTH(TARGET));
     size_t head = target ? (size_t)(target - binary) + LENGTH(TARGET) : size;
     if (head == size || isalnum(binary[head]))
@@ -27,3 +23,6 @@ size_t hopper_rewrite(const unsigned char *binary, size_t size, unsigned char *r
     }
     return marked ? size + 1 : 0;
 }
+
+const struct binary_rewrite hopper_rewrite = {
+    .marker = HOPPER_MARKER, .purpose = "wgmma", .extra_bytes = 1, .apply = rewrite};

@@ -7,97 +7,145 @@
 #define BAND 16
 #define STEP_BYTES 32 /* of depth, that one instruction takes */
 
+const char *function_of_swap(struct code *code) {
+    code_add_function(
+        code,
+        "uint swap_in_warp(uint x, int step) {\n"
+        "asm volatile(\"shfl.sync.bfly.b32 %0, %0, %1, 31, -1;\" : \"+r\"(x) : \"r\"(step));\n"
+        "return x;\n"
+        "}");
+    return "swap_in_warp";
+}
+
 struct sums sums_share(struct code *code, const char *name, int rows, int columns, int across) {
-    int down = code->schedule.group / WARP / across;
-    return (struct sums){name,
-                         rows / BAND / down,
-                         columns / across,
-                         BAND * down,
-                         PRINT(code, "warp / %d * 16", across),
-                         across > 1 ? PRINT(code, "warp %% %d * %d", across, columns / across)
-                                    : "0"};
+    int down = code->schedule.work_group / WARP / across;
+    return (struct sums){
+        .name = name,
+        .bands = rows / BAND / down,
+        .columns = columns / across,
+        .band_stride = BAND * down,
+        .top = PRINT(code, "warp / %d * 16", across),
+        .edge = across > 1 ? PRINT(code, "warp %% %d * %d", across, columns / across) : "0"};
 }
 
 void sums_declare(struct code *code, const struct sums *sums) {
     emit(code, "float %s[%d][%d][4] = {{{0}}};", sums->name, sums->bands, sums->columns / 8);
 }
 
-static const char *operand_type(const struct tile *tile) {
+static const char *operand_type(const struct local_tile *tile) {
     enum gpufuse_dtype dtype = tile->block.factor.node->dtype;
     return dtype == GPUFUSE_F32 ? "tf32" : dtype_name(dtype);
 }
 
-static int step_count(const struct tile *tile) {
+static int step_count(const struct local_tile *tile) {
     return tile->block.depth * (int)dtype_size(tile->block.factor.node->dtype) / STEP_BYTES;
 }
 
+/* mma.sync */
+
+static const char load_fragment[] = //
+    "uint4 ${name}(uint from) {\n"
+    "uint a, b, c, d;\n"
+    "asm volatile(\"ldmatrix.sync.aligned.m8n8.x4${turn}.shared.b16 {%0, %1, %2, %3}, [%4];\"\n"
+    "             : \"=r\"(a), \"=r\"(b), \"=r\"(c), \"=r\"(d) : \"r\"(from) : \"memory\");\n"
+    "${round}"
+    "return (uint4)(a, b, c, d);\n"
+    "}";
+
+static const char round_to_tf32[] = //
+    "asm(\"cvt.rna.tf32.f32 %0, %0; cvt.rna.tf32.f32 %1, %1;\"\n"
+    "    \"cvt.rna.tf32.f32 %2, %2; cvt.rna.tf32.f32 %3, %3;\"\n"
+    "    : \"+r\"(a), \"+r\"(b), \"+r\"(c), \"+r\"(d));\n";
+
 /* Four 8 by 8 matrices: 16 of the outer axis from `outer` on, by one step of depth. */
-static const char *fragment_text(struct code *code, const struct tile *tile, const char *outer) {
-    const struct block *block = &tile->block;
-    bool by_depth = block->factor.depth_is_fast, rounds = block->factor.node->dtype == GPUFUSE_F32;
+static const char fragment_by_depth[] = //
+    "${name}(base + ${tile} + chunk_offset("
+    "${outer} + ${outer_half} * 8 + lane % 8, step * 2 + ${depth_half}, ${lines}))";
+
+static const char fragment_turned[] = //
+    "${name}(base + ${tile} + chunk_offset("
+    "step * 16 + ${depth_half} * 8 + lane % 8, (${outer}) / 8 + ${outer_half}, ${lines}))";
+
+static const char multiply[] = //
+    "void multiply(float *sums, uint4 a, uint2 b) {\n"
+    "asm(\"mma.sync.aligned.m16n8k${depth}.row.col.f32.${type}.${type}.f32 \"\n"
+    "    \"{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};\"\n"
+    "    : \"+f\"(sums[0]), \"+f\"(sums[1]), \"+f\"(sums[2]), \"+f\"(sums[3])\n"
+    "    : \"r\"(a.x), \"r\"(a.y), \"r\"(a.z), \"r\"(a.w), \"r\"(b.x), \"r\"(b.y));\n"
+    "}";
+
+static const char mma_steps[] = //
+    "#pragma unroll\n"
+    "for (uint step = 0; step < ${steps}; step++) {\n"
+    "uint4 a[${bands}];\n"
+    "#pragma unroll\n"
+    "for (uint band = 0; band < ${bands}; band++)\n"
+    "    a[band] = ${left};\n"
+    "#pragma unroll\n"
+    "for (uint pair = 0; pair < ${pairs}; pair++) {\n"
+    "const uint4 b = ${right};\n"
+    "#pragma unroll\n"
+    "for (uint band = 0; band < ${bands}; band++) {\n"
+    "multiply(${sums}[band][2 * pair], a[band], b.lo);\n"
+    "multiply(${sums}[band][2 * pair + 1], a[band], b.hi);\n"
+    "}\n"
+    "}\n"
+    "}";
+
+static const char *fragment_text(struct code *code, const struct local_tile *tile,
+                                 const char *outer) {
+    const struct factor_block *block = &tile->block;
+    bool by_depth = block->factor.depth_is_fast, on_left = block->factor.on_left;
     const char *name = by_depth ? "load_fragment" : "load_turned_fragment";
-    code_add_function(
-        code,
-        PRINT(
-            code,
-            "uint4 %s(uint from) {\n"
-            "uint a, b, c, d;\n"
-            "asm volatile(\"ldmatrix.sync.aligned.m8n8.x4%s.shared.b16 {%%0, %%1, %%2, %%3}, [%%4];\"\n"
-            "             : \"=r\"(a), \"=r\"(b), \"=r\"(c), \"=r\"(d) : \"r\"(from) : \"memory\");\n"
-            "%s"
-            "return (uint4)(a, b, c, d);\n"
-            "}",
-            name, by_depth ? "" : ".trans",
-            rounds ? "asm(\"cvt.rna.tf32.f32 %0, %0; cvt.rna.tf32.f32 %1, %1;\"\n"
-                     "    \"cvt.rna.tf32.f32 %2, %2; cvt.rna.tf32.f32 %3, %3;\"\n"
-                     "    : \"+r\"(a), \"+r\"(b), \"+r\"(c), \"+r\"(d));\n"
-                   : ""));
-    const char *outer_half = block->factor.on_left ? "lane / 8 % 2" : "lane / 16";
-    const char *depth_half = block->factor.on_left ? "lane / 16" : "lane / 8 % 2";
-    const char *offset = by_depth ? PRINT(code, "%s + %s * 8 + lane %% 8, step * 2 + %s, %d", outer,
-                                          outer_half, depth_half, block->outer)
-                                  : PRINT(code, "step * 16 + %s * 8 + lane %% 8, (%s) / 8 + %s, %d",
-                                          depth_half, outer, outer_half, block->depth);
-    return PRINT(code, "%s(base + %s + chunk_offset(%s))", name, tile->offset, offset);
+    code_add_function(code,
+                      FILL(code, load_fragment,              //
+                           "name", name,                     //
+                           "turn", by_depth ? "" : ".trans", //
+                           "round", block->factor.node->dtype == GPUFUSE_F32 ? round_to_tf32 : ""));
+    return FILL(code, by_depth ? fragment_by_depth : fragment_turned, //
+                "name", name,                                         //
+                "tile", tile->offset,                                 //
+                "outer", outer,                                       //
+                "outer_half", on_left ? "lane / 8 % 2" : "lane / 16", //
+                "depth_half", on_left ? "lane / 16" : "lane / 8 % 2", //
+                "lines", NUMBER(code, by_depth ? block->outer : block->depth));
 }
 
-static void step_with_mma(struct code *code, const struct sums *sums, const struct tile *left,
-                          const struct tile *right) {
-    const char *type = operand_type(right);
-    code_add_function(
-        code,
-        PRINT(
-            code,
-            "void multiply(float *sums, uint4 a, uint2 b) {\n"
-            "asm(\"mma.sync.aligned.m16n8k%d.row.col.f32.%s.%s.f32 \"\n"
-            "    \"{%%0, %%1, %%2, %%3}, {%%4, %%5, %%6, %%7}, {%%8, %%9}, {%%0, %%1, %%2, %%3};\"\n"
-            "    : \"+f\"(sums[0]), \"+f\"(sums[1]), \"+f\"(sums[2]), \"+f\"(sums[3])\n"
-            "    : \"r\"(a.x), \"r\"(a.y), \"r\"(a.z), \"r\"(a.w), \"r\"(b.x), \"r\"(b.y));\n"
-            "}",
-            right->block.depth / step_count(right), type, type));
-    const char *top = PRINT(code, "%s + band * %d", sums->top, sums->band_step);
-    emit(code,
-         "#pragma unroll\n"
-         "for (uint step = 0; step < %d; step++) {\n"
-         "uint4 a[%d];\n"
-         "#pragma unroll\n"
-         "for (uint band = 0; band < %d; band++)\n"
-         "    a[band] = %s;",
-         step_count(right), sums->bands, sums->bands,
-         left ? fragment_text(code, left, top) : "weights[band][step]");
-    emit(code,
-         "#pragma unroll\n"
-         "for (uint pair = 0; pair < %d; pair++) {\n"
-         "const uint4 b = %s;\n"
-         "#pragma unroll\n"
-         "for (uint band = 0; band < %d; band++) {\n"
-         "multiply(%s[band][2 * pair], a[band], b.lo);\n"
-         "multiply(%s[band][2 * pair + 1], a[band], b.hi);\n"
-         "}\n}\n}",
-         sums->columns / BAND,
-         fragment_text(code, right, PRINT(code, "%s + pair * 16", sums->edge)), sums->bands,
-         sums->name, sums->name);
+static void step_with_mma(struct code *code, const struct sums *sums, const struct local_tile *left,
+                          const struct local_tile *right) {
+    code_add_function(code, FILL(code, multiply,                                                //
+                                 "depth", NUMBER(code, right->block.depth / step_count(right)), //
+                                 "type", operand_type(right)));
+    const char *top = PRINT(code, "%s + band * %d", sums->top, sums->band_stride);
+    const char *a = left ? fragment_text(code, left, top) : "weights[band][step]";
+    const char *b = fragment_text(code, right, PRINT(code, "%s + pair * 16", sums->edge));
+    emit(code, "%s",
+         FILL(code, mma_steps,                             //
+              "steps", NUMBER(code, step_count(right)),    //
+              "bands", NUMBER(code, sums->bands),          //
+              "pairs", NUMBER(code, sums->columns / BAND), //
+              "left", a,                                   //
+              "right", b,                                  //
+              "sums", sums->name));
 }
+
+/* wgmma */
+
+static const char wgmma_steps[] = //
+    "#pragma unroll\n"
+    "for (uint spot = ${first}; spot < ${end}; spot++) {\n"
+    "const uint step = spot / ${bands}, band = spot % ${bands};\n"
+    "asm volatile(\"" HOPPER_MARKER //
+    "wgmma.mma_async.sync.aligned.m64n${columns}k16.f32.${type}.${type} {\"\n"
+    "    \"${sum_operands}}, ${factor_operands};\"\n"
+    "    : ${sums}\n"
+    "    : \"l\"(${right}), \"n\"(${adds}),\n"
+    "      ${left});\n"
+    "}";
+
+static const char weights_in_registers[] = //
+    "\"r\"(weights[band][step].x), \"r\"(weights[band][step].y),\n"
+    "      \"r\"(weights[band][step].z), \"r\"(weights[band][step].w)";
 
 /* The operands of an instruction that names all the sums of one band: "%0, ..." or their bindings.
  */
@@ -118,8 +166,9 @@ static const char *list_sums(struct code *code, const struct sums *sums, bool bi
 
 /* Where a step's part of the tile starts, how far apart its panels are, that groups of eight lines
  * follow one another, and that chunks are permuted over 128 bytes. */
-static const char *descriptor_text(struct code *code, const struct tile *tile, const char *outer) {
-    const struct block *block = &tile->block;
+static const char *descriptor_text(struct code *code, const struct local_tile *tile,
+                                   const char *outer) {
+    const struct factor_block *block = &tile->block;
     code_add_function(code, "ulong describe(uint start, ulong panel_bytes) {\n"
                             "return start >> 4 | panel_bytes << 12 | 64ul << 32 | 1ul << 62;\n"
                             "}");
@@ -135,43 +184,53 @@ static void emit_hopper(struct code *code, const char *instruction) {
     emit(code, "asm volatile(\"" HOPPER_MARKER "wgmma.%s;\" ::: \"memory\");", instruction);
 }
 
-static void step_with_wgmma(struct code *code, const struct sums *sums, const struct tile *left,
-                            const struct tile *right, bool adds) {
-    int next = sums->columns / 2;
-    const char *type = operand_type(right), *operands, *bindings;
-    const char *top = PRINT(code, "warp / 4 * 64 + band * %d", sums->band_step);
+/* The left factor, the right, whether to add, both factors' signs, and which of them are turned.
+ * Operands are numbered as they are bound: the sums, the right factor, `adds`, the left factor. */
+static const char *list_factors(struct code *code, const struct sums *sums,
+                                const struct local_tile *left, const struct local_tile *right) {
+    int b = sums->columns / 2, adds = b + 1, a = b + 2;
     bool right_turned = !right->block.factor.depth_is_fast;
-    if (left) {
-        operands = PRINT(code, "%%%d, %%%d, %%%d, 1, 1, %d, %d", next + 2, next, next + 1,
-                         !left->block.factor.depth_is_fast, right_turned);
-        bindings = PRINT(code, "\"l\"(%s)", descriptor_text(code, left, top));
-    } else {
-        operands = PRINT(code, "{%%%d, %%%d, %%%d, %%%d}, %%%d, %%%d, 1, 1, %d", next + 2, next + 3,
-                         next + 4, next + 5, next, next + 1, right_turned);
-        bindings = "\"r\"(weights[band][step].x), \"r\"(weights[band][step].y),\n"
-                   "      \"r\"(weights[band][step].z), \"r\"(weights[band][step].w)";
-    }
+    if (left)
+        return PRINT(code, "%%%d, %%%d, %%%d, 1, 1, %d, %d", a, b, adds,
+                     !left->block.factor.depth_is_fast, right_turned);
+    return PRINT(code, "{%%%d, %%%d, %%%d, %%%d}, %%%d, %%%d, 1, 1, %d", a, a + 1, a + 2, a + 3, b,
+                 adds, right_turned);
+}
+
+static void emit_wgmma_steps(struct code *code, const struct sums *sums,
+                             const struct local_tile *left, const struct local_tile *right,
+                             int first, int end, bool adds) {
+    const char *top = PRINT(code, "warp / 4 * 64 + band * %d", sums->band_stride);
+    const char *a =
+        left ? PRINT(code, "\"l\"(%s)", descriptor_text(code, left, top)) : weights_in_registers;
+    emit(code, "%s",
+         FILL(code, wgmma_steps,                                        //
+              "first", NUMBER(code, first * sums->bands),               //
+              "end", NUMBER(code, end * sums->bands),                   //
+              "bands", NUMBER(code, sums->bands),                       //
+              "columns", NUMBER(code, sums->columns),                   //
+              "type", operand_type(right),                              //
+              "sum_operands", list_sums(code, sums, false),             //
+              "factor_operands", list_factors(code, sums, left, right), //
+              "sums", list_sums(code, sums, true),                      //
+              "right", descriptor_text(code, right, "0"),               //
+              "adds", NUMBER(code, adds),                               //
+              "left", a));
+}
+
+/* Where the sums start from zero, the first step overwrites them. */
+static void step_with_wgmma(struct code *code, const struct sums *sums,
+                            const struct local_tile *left, const struct local_tile *right,
+                            bool adds) {
     emit_hopper(code, "fence.sync.aligned");
-    for (int step = 0; step < (adds ? 1 : 2); step++)
-        emit(
-            code,
-            "#pragma unroll\n"
-            "for (uint spot = %d; spot < %d; spot++) {\n"
-            "const uint step = spot / %d, band = spot %% %d;\n"
-            "asm volatile(\"" HOPPER_MARKER "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s {\"\n"
-            "    \"%s}, %s;\"\n"
-            "    : %s\n"
-            "    : \"l\"(%s), \"n\"(%d),\n"
-            "      %s);\n"
-            "}",
-            step * sums->bands, (adds || step ? step_count(right) : 1) * sums->bands, sums->bands,
-            sums->bands, sums->columns, type, type, list_sums(code, sums, false), operands,
-            list_sums(code, sums, true), descriptor_text(code, right, "0"), adds || step, bindings);
+    if (!adds)
+        emit_wgmma_steps(code, sums, left, right, 0, 1, false);
+    emit_wgmma_steps(code, sums, left, right, adds ? 0 : 1, step_count(right), true);
     emit_hopper(code, "commit_group.sync.aligned");
 }
 
-void matrix_step(struct code *code, const struct sums *sums, const struct tile *left,
-                 const struct tile *right, bool adds) {
+void matrix_step(struct code *code, const struct sums *sums, const struct local_tile *left,
+                 const struct local_tile *right, bool adds) {
     if (uses_wgmma(code->target, code->group))
         step_with_wgmma(code, sums, left, right, adds);
     else

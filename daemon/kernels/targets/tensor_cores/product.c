@@ -8,7 +8,10 @@
 
 /* `team` is the number of warps side by side. */
 #define TILES(m, n, k, items, across, ring)                                                        \
-    { items, 8, .team = (across), .tile_m = (m), .tile_n = (n), .tile_k = (k), .stages = (ring) }
+    {                                                                                              \
+        .work_group = (items), .lanes = 8, .team = (across), .tile_m = (m), .tile_n = (n),         \
+        .tile_k = (k), .stages = (ring)                                                            \
+    }
 
 static const struct schedule wgmma_shapes[] = {
     TILES(128, 256, 64, 256, 1, 4), TILES(128, 128, 64, 256, 1, 3), TILES(64, 64, 64, 128, 1, 4),
@@ -29,21 +32,29 @@ static const struct schedule mma_shapes[] = {MMA_SHAPES(64)}, tf32_shapes[] = {M
 static struct repertoire repertoire_of(const struct subject *subject) {
     int count = sizeof mma_shapes / sizeof *mma_shapes;
     if (uses_wgmma(subject->target, subject->group))
-        return (struct repertoire){
-            wgmma_shapes, sizeof wgmma_shapes / sizeof *wgmma_shapes, 4, {2000, 18}};
+        return (struct repertoire){.shapes = wgmma_shapes,
+                                   .count = sizeof wgmma_shapes / sizeof *wgmma_shapes,
+                                   .usual = 4,
+                                   .speed = {.products_per_cycle = 2000, .elements_per_cycle = 18}};
     if (dtype_is_half(subject->group->anchor->operands[0]->dtype))
-        return (struct repertoire){mma_shapes, count, 2, {1000, 18}};
-    return (struct repertoire){tf32_shapes, count, 2, {500, 9}};
+        return (struct repertoire){.shapes = mma_shapes,
+                                   .count = count,
+                                   .usual = 2,
+                                   .speed = {.products_per_cycle = 1000, .elements_per_cycle = 18}};
+    return (struct repertoire){.shapes = tf32_shapes,
+                               .count = count,
+                               .usual = 2,
+                               .speed = {.products_per_cycle = 500, .elements_per_cycle = 9}};
 }
 
 struct ring {
-    struct tile left, right;
+    struct local_tile left, right;
     int stage_bytes, bytes;
 };
 
 static struct ring ring_of(const struct group *group, const struct schedule *schedule) {
-    struct ring ring = {tile_of(group, 0, schedule->tile_m, schedule->tile_k),
-                        tile_of(group, 1, schedule->tile_n, schedule->tile_k), 0, 0};
+    struct ring ring = {.left = tile_of(group, 0, schedule->tile_m, schedule->tile_k),
+                        .right = tile_of(group, 1, schedule->tile_n, schedule->tile_k)};
     int sum_bytes = schedule->tile_m * (schedule->tile_n + SUM_PADDING) * (int)sizeof(float);
     ring.stage_bytes = tile_bytes(&ring.left) + tile_bytes(&ring.right);
     ring.bytes = MAX(schedule->stages * ring.stage_bytes, sum_bytes);
@@ -61,7 +72,7 @@ static void fill_next_stage(struct code *code, struct ring *ring) {
     tile_fill(code, &ring->left);
     tile_fill(code, &ring->right);
     emit(code, "}");
-    tiles_end_batch(code);
+    tiles_end_round(code);
     emit(code, "next += TILE_K;\n"
                "filling = filling == (STAGES - 1) * STAGE_BYTES ? 0 : filling + STAGE_BYTES;");
 }
@@ -108,7 +119,7 @@ static void finish_tile(struct code *code, const struct product *product, const 
          "}\n"
          "barrier(CLK_LOCAL_MEM_FENCE);",
          sums->top, sums->edge, sums->bands * sums->columns / 4, sums->columns / 4,
-         sums->columns / 8, sums->band_step);
+         sums->columns / 8, sums->band_stride);
     emit(code, "#pragma unroll 4\n"
                "for (int pass = 0; pass < TILE_M * TILE_N / LANES / GROUP; pass++) {\n"
                "const uint slot = (pass * GROUP + item) * LANES;\n"
@@ -120,8 +131,8 @@ static void finish_tile(struct code *code, const struct product *product, const 
     emit(code, "}");
 }
 
-static struct launch write_product(struct code *code, int step) {
-    if (step > 0)
+static struct outline write_product(struct code *code, int phase) {
+    if (phase > 0)
         return product_add_parts(code);
     const struct schedule *schedule = &code->schedule;
     struct product product = product_declare(code, 1);
@@ -136,7 +147,7 @@ static struct launch write_product(struct code *code, int step) {
     sums_declare(code, &sums);
     multiply_tiles(code, &ring, &sums);
     finish_tile(code, &product, &sums);
-    return product.launch;
+    return product.outline;
 }
 
 static bool product_fits(const struct subject *subject, const struct schedule *schedule) {
@@ -155,5 +166,7 @@ static void propose_product(struct candidates *candidates) {
     product_propose(candidates, &repertoire);
 }
 
-const struct kind product_tensor_kind = {guess_product, product_fits, propose_product,
-                                         write_product};
+const struct kind tensor_core_product_kind = {.guess = guess_product,
+                                              .fits = product_fits,
+                                              .propose = propose_product,
+                                              .write = write_product};

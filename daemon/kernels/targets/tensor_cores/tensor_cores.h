@@ -12,27 +12,33 @@
 #define WARP_GROUP 128
 #define LINE_BYTES 128
 
+extern const struct kind tensor_core_product_kind, tensor_core_attention_kind;
+
+/* A function (x, bit) that gives the x of the work-item whose number differs by that bit. */
+const char *function_of_swap(struct code *code);
+
 /* Whether the unit's factors are all f16, all bf16, or f32 that may be rounded to tf32. */
 bool tensor_cores_suit(const struct subject *subject);
 bool uses_wgmma(const struct target *target, const struct group *group);
 
-struct tile {
-    struct block block;
+struct local_tile {
+    struct factor_block block;
     const char *offset; /* in bytes from `tiles`; a multiple of 1024 */
 };
 
 /* A tile of `outer` by `depth` elements, with no place yet. */
-struct tile tile_of(const struct group *group, int which, int outer, int depth);
-void tile_aim(struct tile *tile, const struct index *batch, const char *first_outer,
+struct local_tile tile_of(const struct group *group, int which, int outer, int depth);
+void tile_aim(struct local_tile *tile, const struct index *batch, const char *first_outer,
               const char *first_depth);
-int tile_bytes(const struct tile *tile);
+int tile_bytes(const struct local_tile *tile);
 
-/* Declares `tiles`, the local memory; `base`, its address in PTX; and `warp` and `lane`. */
+/* Declares `tiles`, the local memory; `base`, its address in PTX; and `warp` and `lane`, which
+ * is PTX's word for a work-item's place in its warp. */
 void tiles_declare(struct code *code, int bytes);
-/* Starts to fill a tile. Fills are awaited in batches, oldest first. */
-void tile_fill(struct code *code, const struct tile *tile);
-void tiles_end_batch(struct code *code);
-/* Waits, with the whole work-group, until at most `pending` batches are left. */
+/* Starts to fill a tile. Fills are awaited in rounds, oldest first. */
+void tile_fill(struct code *code, const struct local_tile *tile);
+void tiles_end_round(struct code *code);
+/* Waits, with the whole work-group, until at most `pending` rounds are left. */
 void tiles_await(struct code *code, int pending);
 
 /* A warp's sums are `name`[bands][columns / 8][4]. A band has 16 rows. Element e of a four is in
@@ -40,7 +46,7 @@ void tiles_await(struct code *code, int pending);
 struct sums {
     const char *name;
     int bands, columns;
-    int band_step;    /* rows from one band to the next */
+    int band_stride;  /* rows from one band to the next */
     const char *top;  /* the row of its first band, in the work-group's tile */
     const char *edge; /* its first column */
 };
@@ -51,7 +57,7 @@ void sums_declare(struct code *code, const struct sums *sums);
 
 /* Starts to add left times right to the sums; `adds` is false if they are zero. If `left` is NULL,
  * that factor is in registers: `weights`[bands][depth / 16], a uint4 each, as mma.sync takes it. */
-void matrix_step(struct code *code, const struct sums *sums, const struct tile *left,
-                 const struct tile *right, bool adds);
+void matrix_step(struct code *code, const struct sums *sums, const struct local_tile *left,
+                 const struct local_tile *right, bool adds);
 /* Waits until at most `pending` steps are left. Sums may be read only when none is. */
 void matrix_await(struct code *code, const struct sums *sums, int pending);

@@ -1,3 +1,4 @@
+/* The tile copy: cp.async where a factor lies in memory as it is, else through registers. */
 #include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 
 #define TILE_ALIGNMENT 1024
@@ -20,22 +21,23 @@ bool uses_wgmma(const struct target *target, const struct group *group) {
 }
 
 /* Only 16-bit elements can be transposed on their way to the tensor cores. */
-struct tile tile_of(const struct group *group, int which, int outer, int depth) {
+struct local_tile tile_of(const struct group *group, int which, int outer, int depth) {
     struct factor factor = factor_of(group, which);
     factor.depth_is_fast |= !dtype_is_half(factor.node->dtype);
     int lanes = factor_lanes(&factor, ACCESS_BYTES / (int)dtype_size(factor.node->dtype));
-    return (struct tile){.block = {factor, outer, depth, lanes}};
+    return (struct local_tile){
+        .block = {.factor = factor, .outer = outer, .depth = depth, .lanes = lanes}};
 }
 
-void tile_aim(struct tile *tile, const struct index *batch, const char *first_outer,
+void tile_aim(struct local_tile *tile, const struct index *batch, const char *first_outer,
               const char *first_depth) {
     tile->block.batch = batch;
     tile->block.first_outer = first_outer;
     tile->block.first_depth = first_depth;
 }
 
-int tile_bytes(const struct tile *tile) {
-    const struct block *block = &tile->block;
+int tile_bytes(const struct local_tile *tile) {
+    const struct factor_block *block = &tile->block;
     int fast = block->factor.depth_is_fast ? block->depth : block->outer;
     int64_t panels = divide_up(fast * (int64_t)dtype_size(block->factor.node->dtype), LINE_BYTES);
     return (int)panels * (block->outer * block->depth / fast) * LINE_BYTES;
@@ -52,7 +54,7 @@ void tiles_declare(struct code *code, int bytes) {
 }
 
 /* The copy fills with zeros whatever it is not told to read. */
-static bool copy_directly(struct code *code, const struct block *block, struct fetch fetch) {
+static bool copy_directly(struct code *code, const struct factor_block *block, struct fetch fetch) {
     struct location location;
     int bytes = block->lanes * (int)dtype_size(block->factor.node->dtype);
     if (bytes < 8 || !locate(code, block->factor.node, fetch.position, &location) ||
@@ -77,8 +79,8 @@ static bool copy_directly(struct code *code, const struct block *block, struct f
     return true;
 }
 
-void tile_fill(struct code *code, const struct tile *tile) {
-    const struct block *block = &tile->block;
+void tile_fill(struct code *code, const struct local_tile *tile) {
+    const struct factor_block *block = &tile->block;
     enum gpufuse_dtype dtype = block->factor.node->dtype;
     bool by_depth = block->factor.depth_is_fast;
     const char *fast = by_depth ? "depth" : "outer";
@@ -98,7 +100,7 @@ void tile_fill(struct code *code, const struct tile *tile) {
     emit(code, "}");
 }
 
-void tiles_end_batch(struct code *code) {
+void tiles_end_round(struct code *code) {
     emit(code, "asm volatile(\"cp.async.commit_group;\");");
 }
 

@@ -1,0 +1,9 @@
+/* The parts of a map's default schedule, for targets that make their own. */
+#pragma once
+
+#include "daemon/kernels/kinds/kind.h"
+
+/* One vector for each work-item. */
+struct schedule map_guess_flat(const struct subject *subject);
+/* Up to `depth` vectors, one below another; flat if that does not fit. */
+struct schedule map_guess_downwards(const struct subject *subject, int lanes, int depth);

@@ -1,0 +1,121 @@
+/* How the rows of a reduction are shared out: among lanes, teams and parts. */
+#include "daemon/kernels/kinds/reduce/reduce.h"
+
+#define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
+#define MAX_PARTS 2048
+#define MAX_SCRATCH_BYTES (1 << 28)
+#define LONG_ROW 64 /* vectors */
+
+/* Whether a row is one run in memory, and longer than this. */
+static bool rows_run_past(const struct group *group, int64_t length) {
+    const struct reduction *reduction = group->anchor->reduction;
+    return reduction->columns.shape.rank == 1 && reduction->columns.strides[0] == 1 &&
+           reduction->length > length;
+}
+
+static bool lanes_fit(const struct subject *subject, const struct schedule *schedule) {
+    int lanes = schedule->lanes;
+    if (!rows_are_ragged(subject->group, lanes))
+        return true;
+    if (subject->family->unaligned_vectors)
+        return rows_run_past(subject->group, lanes);
+    return rows_run_past(subject->group, 2 * lanes) && schedule->team >= 2 * lanes;
+}
+
+static int most_parts(const struct group *group) {
+    return (int)MAX(MIN(MAX_SCRATCH_BYTES / 8 / group->anchor->count, MAX_PARTS), 1);
+}
+
+static int most_repeats(const struct group *group) {
+    return MAX(MIN(MAX_WRITTEN_SIZE / group->size, MAX_CHUNKS), 1);
+}
+
+static bool reduce_fits(const struct subject *subject, const struct schedule *schedule) {
+    return team_fits(subject, schedule) && lanes_fit(subject, schedule) && schedule->repeat > 0 &&
+           schedule->repeat <= most_repeats(subject->group) && schedule->parts > 0 &&
+           schedule->parts <= most_parts(subject->group);
+}
+
+struct schedule reduce_split_for(const struct subject *subject, struct schedule schedule,
+                                 int64_t work_groups, int least_rounds) {
+    struct team team = team_measure(subject->group, &schedule);
+    int64_t rounds = team.length / ((int64_t)schedule.team * schedule.repeat);
+    int64_t parts =
+        MIN(MIN(work_groups / team.blocks, rounds / least_rounds), most_parts(subject->group));
+    schedule.parts = parts >= 4 || (parts > 1 && rounds > 64) ? (int)parts : 1;
+    return schedule;
+}
+
+/* Each choice here is one more general kernel to build, so there are few. */
+static int guess_lanes(const struct subject *subject) {
+    int lanes = subject_lanes(subject);
+    if (!rows_are_ragged(subject->group, lanes))
+        return team_lane_extent(subject->group) > lanes ? lanes : 1;
+    if (subject->family->unaligned_vectors)
+        return rows_run_past(subject->group, lanes) ? lanes : 1;
+    bool peels = rows_run_past(subject->group, LONG_ROW * lanes) &&
+                 subject->target->max_work_group >= 2 * lanes;
+    return peels ? lanes : 1;
+}
+
+struct schedule reduce_guess_alone(const struct subject *subject) {
+    int lanes = guess_lanes(subject);
+    return (struct schedule){.work_group = subject_work_group(subject, 256),
+                             .lanes = lanes,
+                             .repeat = MIN(lanes > 1 ? 4 : 8, most_repeats(subject->group)),
+                             .team = 1,
+                             .parts = 1};
+}
+
+static struct schedule guess_reduce(const struct subject *subject) {
+    struct schedule schedule = reduce_guess_alone(subject);
+    struct team team = team_measure(subject->group, &schedule);
+    int64_t members = power_of_two_from(divide_up(team.length, schedule.repeat));
+    int64_t enough = (int64_t)subject->target->compute_units * 8, neighbours = 1;
+    if (team.across)
+        neighbours = MIN(power_of_two_from(team.row_vectors), team.blocks >= enough ? 256 : 32);
+    schedule.team = (int)MAX(MIN(members, schedule.work_group / neighbours), 1);
+    return reduce_split_for(subject, schedule, enough, 2);
+}
+
+/* With a team of this size: the row in registers if it fits there, else in a loop. */
+static void propose_team(struct candidates *candidates, int items, int lanes, int members) {
+    const struct subject *subject = candidates->subject;
+    struct schedule schedule = {.work_group = MAX(items, members),
+                                .lanes = lanes,
+                                .repeat = 1,
+                                .team = members,
+                                .parts = 1};
+    if (!lanes_fit(subject, &schedule))
+        return;
+    int64_t repeat = divide_up(team_measure(subject->group, &schedule).length, members);
+    schedule.repeat = repeat * lanes <= 64 ? (int)repeat : candidates->first.repeat;
+    if (repeat * lanes <= 64)
+        offer(candidates, schedule);
+    else
+        offer(candidates,
+              reduce_split_for(subject, schedule, 8 * subject->target->compute_units, 2));
+}
+
+static void propose_reduce(struct candidates *candidates) {
+    static const int shifts[] = {0, 1, -1, -2, 2};
+    struct schedule first = candidates->first, other = first;
+    int dividing = dividing_lanes(team_lane_extent(candidates->subject->group),
+                                  subject_lanes(candidates->subject));
+    int widest = MAX(dividing, first.lanes);
+    if (dividing < widest) /* unpeeled, the row may fit in the registers of a large team */
+        propose_team(candidates, 1024, dividing, MIN(8 * first.team, 1024));
+    for (int i = 0; i < 5 && !candidates->subject->family->lone_teams; i++)
+        propose_team(candidates, 128, widest, MAX(first.team << 2 >> (2 - shifts[i]), 1));
+    for (other.parts = 4 * first.parts; other.parts >= MAX(first.parts / 4, 1); other.parts /= 2)
+        offer(candidates, other);
+    for (other = first, other.repeat = 2; other.repeat <= 16; other.repeat *= 2)
+        offer(candidates, other);
+    for (int lanes = 2 * widest; lanes >= MAX(widest / 2, 1); lanes /= 2)
+        for (int items = 256; items <= 512; items *= 2)
+            for (int i = 0; i < 5; i++)
+                propose_team(candidates, items, lanes, MAX(first.team << 2 >> (2 - shifts[i]), 1));
+}
+
+const struct kind reduce_kind = {
+    .guess = guess_reduce, .fits = reduce_fits, .propose = propose_reduce, .write = reduce_write};

@@ -1,0 +1,135 @@
+/* NVIDIA's GPUs under its own driver, whose OpenCL C takes inline PTX. That reaches fast functions,
+ * shuffles within a warp, and the kinds in tensor_cores/. */
+#include "daemon/kernels/kinds/reduce/team.h"
+#include "daemon/kernels/targets/targets.h"
+#include "daemon/kernels/targets/tensor_cores/hopper.h"
+#include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
+#include "daemon/kernels/writer/functions.h"
+
+#define VENDOR 0x10de
+
+static const char exp2_by_ptx[] = //
+    "float exp2_float(float x) {\n"
+    "asm(\"ex2.approx.ftz.f32 %0, %0;\" : \"+f\"(x));\n"
+    "return x;\n"
+    "}";
+
+static const char *fast_exp2(struct code *code, int lanes) {
+    const char *template = exp2_by_ptx;
+    if (lanes > 1) {
+        const char *half = fast_exp2(code, lanes / 2);
+        template =
+            PRINT(code, "$T exp2_$T($T x) {\nreturn ($T)(%s(x.lo), %s(x.hi));\n}", half, half);
+    }
+    return function_add(code, "exp2", template, GPUFUSE_F32, lanes);
+}
+
+static const char *fast_extreme(struct code *code, enum scalar scalar) {
+    const char *name = scalar_rules[scalar].name;
+    const char *template = PRINT(code,
+                                 "float %s_float(float a, float b) {\n"
+                                 "asm(\"%s.NaN.f32 %%0, %%0, %%1;\" : \"+f\"(a) : \"f\"(b));\n"
+                                 "return a;\n"
+                                 "}",
+                                 name, name);
+    return function_add(code, name, template, GPUFUSE_F32, 1);
+}
+
+static const char *pack_pair(struct code *code, enum gpufuse_dtype dtype) {
+    const char *name = dtype_name(dtype);
+    code_add_function(
+        code,
+        PRINT(code,
+              "uint pack_%s(float low, float high) {\n"
+              "uint pair;\n"
+              "asm(\"cvt.rn.%sx2.f32 %%0, %%1, %%2;\" : \"=r\"(pair) : \"f\"(high), \"f\"(low));\n"
+              "return pair;\n"
+              "}",
+              name, name));
+    return PRINT(code, "pack_%s", name);
+}
+
+static void combine_in_warp(struct code *code, enum scalar scalar, struct value accumulator,
+                            const char *width) {
+    const char *swapped = PRINT(code, "as_$T(%s(as_uint($a), step))", function_of_swap(code));
+    emit(code,
+         "#pragma unroll\n"
+         "for (int step = 1; step < 32; step *= 2) {\n"
+         "if (step < %s) {",
+         width);
+    team_combine_into(code, scalar, accumulator, template_fill(code, swapped, &accumulator, 1));
+    emit(code, "}\n}");
+}
+
+/* Each warp combines its own values in registers, and then those of all the team's warps. */
+static bool combine_by_shuffles(struct code *code, enum scalar scalar, struct value accumulator) {
+    if (dtype_size(accumulator.dtype) > 4)
+        return false;
+    const char *warps = code_name(code, "warps");
+    emit_first(code, "local %s %s[GROUP / 32];", type_name(code, accumulator.dtype, 1), warps);
+    combine_in_warp(code, scalar, accumulator, "team");
+    emit(code,
+         "if (team > 32) {\n"
+         "if (item %% 32 == 0)\n"
+         "    %s[item / 32] = %s;\n"
+         "barrier(CLK_LOCAL_MEM_FENCE);\n"
+         "%s = %s[(item - member) / 32 + (item & (team / 32 - 1))];",
+         warps, accumulator.text, accumulator.text, warps);
+    combine_in_warp(code, scalar, accumulator, "team / 32");
+    emit(code, "}");
+    return true;
+}
+
+static const struct kind *choose_kind(const struct subject *subject, const struct kind *portable) {
+    if (portable == &product_kind && tensor_cores_suit(subject))
+        return &tensor_core_product_kind;
+    if (portable == &attention_kind && tensor_cores_suit(subject))
+        return &tensor_core_attention_kind;
+    return portable;
+}
+
+/* Other drivers for this hardware report no generation, and take no inline PTX either. */
+static bool claims_any(const struct identity *identity, const struct target *limits) {
+    return !identity->is_cpu && identity->vendor == VENDOR && limits->generation > 0;
+}
+
+static bool claims_recent(const struct identity *identity, const struct target *limits) {
+    return claims_any(identity, limits) && limits->generation >= 80;
+}
+
+/* The driver reports 48 KB of local memory, yet a static array may be as large as CUDA's. */
+static void choose_matrix_step(struct target *target) {
+    int sm = target->generation;
+    target->matrix = sm == 90 ? MATRIX_WGMMA : MATRIX_MMA;
+    target->tile_bytes = (sm == 90 ? 226 : sm == 80 ? 162 : 98) << 10;
+}
+
+#define LIMITS(sm, units)                                                                          \
+    {                                                                                              \
+        .generation = (sm), .compute_units = (units), .max_work_group = 1024,                      \
+        .local_bytes = 48 << 10, .argument_bytes = 4096, .max_buffer_bytes = 20ULL << 30,          \
+        .has_f64 = true                                                                            \
+    }
+
+static const struct model_device models[] = {
+    {.name = "nvidia-sm80", .limits = LIMITS(80, 108)},
+    {.name = "nvidia-sm90", .limits = LIMITS(90, 132)},
+    {.name = NULL},
+};
+
+/* The driver reports 256 work-items for kernels that run with more, so there the launch must tell.
+ */
+const struct family early_nvidia_family = {.claims = claims_any, .understates_work_groups = true};
+
+const struct family nvidia_family = {
+    .claims = claims_recent,
+    .complete = choose_matrix_step,
+    .models = models,
+    .understates_work_groups = true,
+    .rewrite = &hopper_rewrite,
+    .exp2 = fast_exp2,
+    .extreme = fast_extreme,
+    .pack_pair = pack_pair,
+    .combine_team = combine_by_shuffles,
+    .choose_kind = choose_kind,
+};
