@@ -192,6 +192,12 @@ enum channel_status channel_flush(struct channel *channel, struct gpufuse_error 
     return CHANNEL_DONE;
 }
 
+void channel_drop_unsent(struct channel *channel) {
+    buffer_clear(&channel->output);
+    channel->sent = 0;
+    channel->departing = -1;
+}
+
 size_t channel_unsent_bytes(const struct channel *channel) {
     return channel->output.size - channel->sent;
 }

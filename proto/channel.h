@@ -58,4 +58,6 @@ bool channel_queue(struct channel *channel, const void *body, size_t size, int d
                    struct gpufuse_error *error);
 /* Sends what the socket takes. CHANNEL_DONE: nothing is left. */
 enum channel_status channel_flush(struct channel *channel, struct gpufuse_error *error);
+/* For a stream that is over. */
+void channel_drop_unsent(struct channel *channel);
 size_t channel_unsent_bytes(const struct channel *channel);

@@ -8,6 +8,7 @@ struct command {
     const char *operands; /* a word for each; NULL if there are none */
     const char *summary, *details, *example;
     unsigned options;
+    bool is_impatient; /* it asks how the daemon is, so silence is an answer */
     void (*run)(struct session *session, char *const *operands);
 };
 

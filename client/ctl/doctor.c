@@ -145,6 +145,8 @@ static void check_absent_daemon(struct doctor *doctor) {
     for (int i = 0; i < addresses.count; i++)
         if (access(addresses.list[i].sun_path, W_OK) < 0 && errno == EACCES)
             remedy = remedy_for_access(doctor, addresses.list[i].sun_path);
+    if (session->error.code == GPUFUSE_ERROR_TIMEOUT)
+        remedy = "wait for it to start, continue it with SIGCONT, or restart it";
     find(doctor, "daemon", session->error.message, remedy);
 }
 
@@ -215,5 +217,6 @@ const struct command command_doctor = {
         "each fault. Exits with 1 if there is one.",
     .example = "doctor",
     .options = TAKES(JSON) | TAKES_DAEMON,
+    .is_impatient = true,
     .run = examine,
 };

@@ -3,6 +3,8 @@
 
 #include <sys/resource.h>
 
+#define IMPATIENCE_MS 10000
+
 static const struct command *const commands[] = {&command_submit,
                                                  &command_explain,
                                                  &command_bench,
@@ -79,6 +81,8 @@ static void dispatch(struct session *session, char **words, int count) {
     options_check(&session->options, name, command->options);
     if (count - 1 - cache != count_words(command->operands))
         usage_fail("`%s` takes %s", name, command->operands ? command->operands : "only options");
+    if (command->is_impatient && !session_option(session, OPTION_PRIVATE))
+        session->timeout_ms = IMPATIENCE_MS;
     command->run(session, words + 1 + cache);
 }
 

@@ -76,7 +76,8 @@ char *session_format(struct session *session, const char *format, ...) {
 struct gpufuse_connection *session_try_connect(struct session *session) {
     struct gpufuse_connect_options options = {.size = sizeof options,
                                               .socket = session_option(session, OPTION_SOCKET),
-                                              .instance = session_option(session, OPTION_INSTANCE)};
+                                              .instance = session_option(session, OPTION_INSTANCE),
+                                              .timeout_ms = session->timeout_ms};
     if (!session->connection)
         session->connection = session_option(session, OPTION_PRIVATE)
                                   ? spawn_private(session)
@@ -110,6 +111,7 @@ json_t *session_try_request(struct session *session, const char *type, json_t *f
     bool encoded = zone ? encode_fields(fields, zone, &request, error) : error_out_of_memory(error);
     json_decref(fields);
     options.size = sizeof options;
+    options.timeout_ms = session->timeout_ms;
     options.fields = request.data;
     options.fields_size = request.size;
 

@@ -18,6 +18,7 @@ struct session {
     msgpack_zone zone;                     /* memory, and a finalizer for each owned object */
     struct gpufuse_connection *connection; /* NULL until it is first needed */
     pid_t private_daemon;                  /* 0 if there is none */
+    uint64_t timeout_ms; /* for the greeting and each reply; 0 leaves it to the library */
     bool showing_progress;
 };
 

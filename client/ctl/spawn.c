@@ -100,7 +100,8 @@ static struct gpufuse_connection *start_and_connect(struct session *session, con
     if (daemon < 0)
         return NULL;
     session->private_daemon = daemon;
-    struct gpufuse_connect_options options = {.size = sizeof options, .socket = path};
+    struct gpufuse_connect_options options = {
+        .size = sizeof options, .socket = path, .timeout_ms = UINT64_MAX};
     struct gpufuse_connection *connection = gpufuse_connect(&options, &session->error);
     if (!connection && session->error.code == GPUFUSE_ERROR_CONNECTION)
         error_set(&session->error, GPUFUSE_ERROR_CONNECTION, "the private daemon did not start");

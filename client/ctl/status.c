@@ -69,5 +69,6 @@ const struct command command_status = {
     .details = "Shows the daemon's device, clients, jobs, builds and memory.",
     .example = "status --prometheus",
     .options = TAKES(PROMETHEUS) | TAKES(JSON) | TAKES_DAEMON,
+    .is_impatient = true,
     .run = status,
 };

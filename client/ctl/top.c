@@ -115,5 +115,6 @@ const struct command command_top = {
         "interrupted. The daemon's own user and root see everyone's; others see their own.",
     .example = "top --seconds 0.5 --count 2",
     .options = TAKES(SECONDS) | TAKES(COUNT) | TAKES(JSON) | TAKES_ADDRESS,
+    .is_impatient = true,
     .run = top,
 };

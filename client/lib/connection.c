@@ -1,14 +1,9 @@
-/* Opening, reopening and closing a connection. Handles keep its memory alive, not its socket. */
 #include "client/lib/connection.h"
 
-#include "client/lib/tensor.h"
 #include "proto/error.h"
-#include "proto/message.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 bool options_read(const void *given, void *known, size_t known_size, struct gpufuse_error *error) {
@@ -26,7 +21,7 @@ bool options_read(const void *given, void *known, size_t known_size, struct gpuf
     return true;
 }
 
-static struct gpufuse_connection *connection_new(void) {
+struct gpufuse_connection *connection_new(void) {
     struct gpufuse_connection *connection = calloc(1, sizeof *connection);
     if (!connection || !(connection->zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE))) {
         free(connection);
@@ -37,6 +32,8 @@ static struct gpufuse_connection *connection_new(void) {
     channel_open(&connection->channel, -1, UINT32_MAX);
     LIST_INIT(&connection->shared);
     TAILQ_INIT(&connection->pending);
+    TAILQ_INIT(&connection->noticed);
+    connection->poller = connection->bell = -1;
     connection->send_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     connection->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     connection->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
@@ -52,6 +49,10 @@ void connection_release(struct gpufuse_connection *connection) {
     if (atomic_fetch_sub(&connection->references, 1) > 1)
         return;
     channel_close(&connection->channel);
+    if (connection->poller >= 0) {
+        close(connection->poller);
+        close(connection->bell);
+    }
     writer_free(&connection->request);
     reply_free(&connection->greeting);
     msgpack_zone_free(connection->zone);
@@ -64,148 +65,23 @@ bool connection_is_ours(const struct gpufuse_connection *connection, struct gpuf
                      "this connection was opened before a fork; connect again in the child");
 }
 
-/* A socket that is connected to `address`, or -1 with errno set. */
-static int dial_one(const struct sockaddr_un *address) {
-    int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (descriptor < 0)
-        return -1;
-    while (connect(descriptor, (const struct sockaddr *)address, sizeof *address) < 0) {
-        int cause = errno;
-        if (cause != EINTR) {
-            close(descriptor);
-            errno = cause;
-            return -1;
-        }
-    }
-    return descriptor;
+void reply_free(struct reply *reply) {
+    buffer_free(&reply->bytes);
+    msgpack_zone_free(reply->zone);
+    *reply = (struct reply){0};
 }
 
-static int dial(const struct addresses *addresses, struct gpufuse_error *error) {
-    struct gpufuse_error causes[2] = {{0}};
-    for (int i = 0; i < addresses->count; i++) {
-        int descriptor = dial_one(&addresses->list[i]);
-        if (descriptor >= 0)
-            return descriptor;
-        error_from_errno(&causes[i], "%s", addresses->list[i].sun_path);
-    }
-    error_set(error, GPUFUSE_ERROR_CONNECTION, "no gpufused answers at %s%s%s", causes[0].message,
-              addresses->count > 1 ? ", nor at " : "", causes[1].message);
-    return -1;
-}
-
-static bool greet(struct gpufuse_connection *connection, struct gpufuse_error *error) {
-    static const char *const priorities[] = {[GPUFUSE_PRIORITY_NORMAL] = "normal",
-                                             [GPUFUSE_PRIORITY_LOW] = "low",
-                                             [GPUFUSE_PRIORITY_HIGH] = "high"};
-    struct writer *request = request_begin(connection, "hello", error);
-    if (!request)
+bool connection_is_interrupted(struct gpufuse_connection *connection, struct gpufuse_error *error) {
+    if (!connection->interrupted)
         return false;
-    writer_unsigned(request, "version", PROTOCOL_VERSION);
-    writer_text(request, "label", connection->label);
-    writer_text(request, "priority", priorities[connection->priority]);
-    connection->max_message_bytes = UINT32_MAX;
-    reply_free(&connection->greeting);
-    return request_call(connection, -1, &connection->greeting, error) &&
-           message_unsigned(&connection->greeting.map, "max_message_bytes", FIELD_OPTIONAL,
-                            &connection->max_message_bytes, error);
+    bool interrupted = atomic_fetch_add(&connection->askers, 1) == 0 &&
+                       connection->interrupted(connection->context);
+    atomic_fetch_sub(&connection->askers, 1);
+    if (interrupted)
+        error_set(error, GPUFUSE_ERROR_TIMEOUT, "the wait for gpufused was interrupted");
+    return interrupted;
 }
 
-/* With `send_lock` held, and the channel closed. */
-static bool open_socket(struct gpufuse_connection *connection, struct gpufuse_error *error) {
-    int descriptor = dial(&connection->addresses, error);
-    if (descriptor < 0)
-        return false;
-    pthread_mutex_lock(&connection->lock);
-    channel_open(&connection->channel, descriptor, UINT32_MAX);
-    connection->generation++;
-    connection->loss.code = GPUFUSE_OK;
-    connection->unreported.code = GPUFUSE_OK;
-    pthread_mutex_unlock(&connection->lock);
-    return greet(connection, error);
-}
-
-static void stop_and_wait(struct gpufuse_connection *connection) {
-    static const struct gpufuse_error closed = {GPUFUSE_ERROR_CONNECTION,
-                                                "the connection has been closed"};
-    pthread_mutex_lock(&connection->lock);
-    receive_stop(connection, &closed);
-    while (connection->reading)
-        pthread_cond_wait(&connection->changed, &connection->lock);
-    pthread_mutex_unlock(&connection->lock);
-}
-
-/* Closes the socket, and returns with `send_lock` held. The first stop dislodges a blocked sender;
- * the second is for a socket that another thread opened meanwhile. */
-static void close_socket(struct gpufuse_connection *connection) {
-    stop_and_wait(connection);
-    pthread_mutex_lock(&connection->send_lock);
-    stop_and_wait(connection);
-    pthread_mutex_lock(&connection->lock);
-    channel_close(&connection->channel);
-    pthread_mutex_unlock(&connection->lock);
-}
-
-static bool configure(struct gpufuse_connection *connection,
-                      const struct gpufuse_connect_options *given, struct gpufuse_error *error) {
-    struct gpufuse_connect_options options;
-    if (!options_read(given, &options, sizeof options, error))
-        return false;
-    if ((unsigned)options.priority > GPUFUSE_PRIORITY_HIGH)
-        return error_set(error, GPUFUSE_ERROR_INVALID, "%d is not a priority", options.priority);
-    connection->priority = options.priority;
-
-    const char *label = options.label ? options.label : program_invocation_short_name;
-    size_t length = strnlen(label, sizeof connection->label - 1);
-    while (length > 0 && (label[length] & 0xc0) == 0x80) /* cut between characters */
-        length--;
-    memcpy(connection->label, label, length);
-    return address_resolve(options.socket, options.instance, &connection->addresses, error);
-}
-
-struct gpufuse_connection *gpufuse_connect(const struct gpufuse_connect_options *options,
-                                           struct gpufuse_error *error) {
-    struct gpufuse_connection *connection = connection_new();
-    if (!connection) {
-        error_out_of_memory(error);
-        return NULL;
-    }
-    if (configure(connection, options, error) && open_socket(connection, error))
-        return connection;
-    gpufuse_disconnect(connection);
-    return NULL;
-}
-
-bool gpufuse_reconnect(struct gpufuse_connection *connection, struct gpufuse_error *error) {
-    if (!connection || !connection_is_ours(connection, error))
-        return false;
-    close_socket(connection);
-    bool done = open_socket(connection, error) && storage_share_all(connection, error);
-    pthread_mutex_unlock(&connection->send_lock);
-    return done;
-}
-
-void gpufuse_disconnect(struct gpufuse_connection *connection) {
-    if (!connection)
-        return;
-    if (connection_is_ours(connection, NULL)) {
-        close_socket(connection);
-        pthread_mutex_unlock(&connection->send_lock);
-    } else if (connection->channel.socket >= 0) {
-        close(connection->channel.socket);
-        connection->channel.socket = -1;
-    }
-    connection_release(connection);
-}
-
-bool gpufuse_has_capability(struct gpufuse_connection *connection, const char *name) {
-    if (!connection || !connection_is_ours(connection, NULL))
-        return false;
-    pthread_mutex_lock(&connection->send_lock);
-    msgpack_object_array names = {0};
-    message_array(&connection->greeting.map, "capabilities", FIELD_OPTIONAL, &names, NULL);
-    bool found = false;
-    for (uint32_t i = 0; i < names.size && !found; i++)
-        found = message_text_is(&names.ptr[i], name);
-    pthread_mutex_unlock(&connection->send_lock);
-    return found;
+int64_t deadline_after(uint64_t milliseconds) {
+    return milliseconds > UINT32_MAX ? NEVER : now_ns() + (int64_t)milliseconds * 1000000;
 }

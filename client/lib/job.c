@@ -1,58 +1,80 @@
-/* Waiting for jobs. A job is shared between its owner and the connection's list of pending ones,
- * and whichever lets go last frees it. */
-#include "client/lib/connection.h"
+#include "client/lib/job.h"
+
 #include "proto/error.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* Frees a job that has ended. A failure that nobody has heard of is kept for gpufuse_sync. */
-static void job_discard(struct gpufuse_job *job) {
-    struct gpufuse_error *unreported = &job->connection->unreported;
-    if (job->outcome.code != GPUFUSE_OK && !job->unheeded && unreported->code == GPUFUSE_OK)
-        *unreported = job->outcome;
-    free(job);
+bool wait_goes_on(struct gpufuse_connection *connection, int64_t deadline,
+                  struct gpufuse_error *error) {
+    if (now_ns() >= deadline)
+        return error_set(error, GPUFUSE_ERROR_TIMEOUT,
+                         "gpufused did not answer in time: it may be stopped, or still starting");
+    return !connection_is_interrupted(connection, error);
 }
 
-void job_end(struct gpufuse_job *job) {
-    TAILQ_REMOVE(&job->connection->pending, job, link);
-    job->ended = true;
-    if (job->bell >= 0)
-        eventfd_write(job->bell, 1);
-    if (job->abandoned)
-        job_discard(job);
+/* How long one look for replies may take. */
+static int turn_ms(const struct gpufuse_connection *connection, int64_t deadline) {
+    if (deadline == NEVER)
+        return connection->interrupted ? PATIENCE_MS : GPUFUSE_FOREVER;
+    int64_t left = (deadline - now_ns() + 999999) / 1000000;
+    return (int)(left < 0 ? 0 : left < PATIENCE_MS ? left : PATIENCE_MS);
 }
 
-static void wait_at_most(struct gpufuse_job *job, int timeout_ms) {
-    int64_t end = now_ns() + (int64_t)timeout_ms * 1000000;
-    while (!job->ended) {
-        receive_replies(job->connection, timeout_ms);
-        int64_t left = end - now_ns();
-        if (left <= 0)
-            return;
-        timeout_ms = (int)((left + 999999) / 1000000);
-    }
+bool job_await_news(struct gpufuse_job *job, int64_t deadline, struct gpufuse_error *error) {
+    struct gpufuse_connection *connection = job->connection;
+    receive_replies(connection, turn_ms(connection, deadline));
+    int64_t now = now_ns();
+    if (job->ended || (now < deadline && now - job->asked < PATIENCE_MS * INT64_C(1000000)))
+        return true;
+    job->asked = now;
+    pthread_mutex_unlock(&connection->lock);
+    bool goes_on = wait_goes_on(connection, deadline, error);
+    pthread_mutex_lock(&connection->lock);
+    return goes_on;
 }
 
-bool gpufuse_job_wait(struct gpufuse_job *job, int timeout_ms, struct gpufuse_error *error) {
+enum hearing { HEAR_NEVER, HEAR_IF_ENDED, HEAR_ANYWAY };
+
+/* Whether the job succeeded by the deadline. A failure that has been heard is not gpufuse_sync's.
+ */
+static bool job_await(struct gpufuse_job *job, int64_t deadline, enum hearing hearing,
+                      struct gpufuse_error *error) {
     if (!job || !connection_is_ours(job->connection, error))
         return false;
     pthread_mutex_lock(&job->connection->lock);
-    if (timeout_ms >= 0)
-        wait_at_most(job, timeout_ms);
-    while (timeout_ms < 0 && !job->ended)
-        receive_replies(job->connection, GPUFUSE_FOREVER);
-    bool ended = job->ended;
-    job->unheeded |= ended; /* its owner has now heard */
+    bool patient = true;
+    while (patient && !job->ended)
+        patient = job_await_news(job, deadline, error);
+    job->unheeded |= hearing == HEAR_ANYWAY || (hearing == HEAR_IF_ENDED && patient);
     pthread_mutex_unlock(&job->connection->lock);
+    return patient && (job->outcome.code == GPUFUSE_OK ||
+                       error_set(error, job->outcome.code, "%s", job->outcome.message));
+}
 
-    if (!ended)
-        return error_set(error, GPUFUSE_ERROR_TIMEOUT, "the job has not ended after %d ms",
-                         timeout_ms);
-    return job->outcome.code == GPUFUSE_OK ||
-           error_set(error, job->outcome.code, "%s", job->outcome.message);
+static bool job_await_ms(struct gpufuse_job *job, int timeout_ms, enum hearing hearing,
+                         struct gpufuse_error *error) {
+    int64_t deadline = timeout_ms < 0 ? NEVER : deadline_after((uint64_t)timeout_ms);
+    if (job_await(job, deadline, hearing, error))
+        return true;
+    if (job && error && error->code == GPUFUSE_ERROR_TIMEOUT && now_ns() >= deadline)
+        error_set(error, GPUFUSE_ERROR_TIMEOUT, "the job has not ended after %d ms", timeout_ms);
+    return false;
+}
+
+bool job_conclude(struct gpufuse_job *job, int64_t deadline, struct gpufuse_error *error) {
+    return job_await(job, deadline, HEAR_ANYWAY, error);
+}
+
+bool gpufuse_job_wait(struct gpufuse_job *job, int timeout_ms, struct gpufuse_error *error) {
+    return job_await_ms(job, timeout_ms, HEAR_IF_ENDED, error);
+}
+
+bool gpufuse_job_peek(struct gpufuse_job *job, int timeout_ms, struct gpufuse_error *error) {
+    return job_await_ms(job, timeout_ms, HEAR_NEVER, error);
 }
 
 static void close_poller(struct gpufuse_job *job) {
@@ -65,7 +87,8 @@ static void close_poller(struct gpufuse_job *job) {
 
 static bool watch(int poller, int descriptor) {
     return epoll_ctl(poller, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){.events = EPOLLIN}) ==
-           0;
+               0 ||
+           errno == EEXIST;
 }
 
 /* The socket alone would not do, since another call may take the job's reply from it. So the
@@ -90,12 +113,62 @@ int gpufuse_job_descriptor(struct gpufuse_job *job, struct gpufuse_error *error)
     return descriptor;
 }
 
-bool gpufuse_job_cancel(struct gpufuse_job *job, struct gpufuse_error *error) {
-    struct writer *request = job ? request_begin(job->connection, "cancel", error) : NULL;
-    if (!request)
-        return false;
-    writer_unsigned(request, "job", job->id); /* no id is used twice, even after reconnecting */
-    return request_call(job->connection, -1, NULL, error);
+/* The same pair, once for the connection. A socket leaves it by being closed. */
+static bool open_common_poller(struct gpufuse_connection *connection) {
+    if (connection->poller >= 0)
+        return true;
+    int poller = epoll_create1(EPOLL_CLOEXEC);
+    int bell = poller < 0 ? -1 : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (bell >= 0 && watch(poller, bell)) {
+        connection->poller = poller;
+        connection->bell = bell;
+        return true;
+    }
+    if (poller >= 0)
+        close(poller);
+    if (bell >= 0)
+        close(bell);
+    return false;
+}
+
+int gpufuse_job_watch(struct gpufuse_job *job, struct gpufuse_error *error) {
+    if (!job || !connection_is_ours(job->connection, error))
+        return -1;
+    struct gpufuse_connection *connection = job->connection;
+    pthread_mutex_lock(&connection->lock);
+    bool ready = (open_common_poller(connection) &&
+                  (job->ended || watch(connection->poller, connection->channel.socket))) ||
+                 error_from_errno(error, "cannot make a descriptor for the connection");
+    if (ready && job->ended && !job->watched)
+        job_notice(job);
+    job->watched |= ready;
+    int descriptor = ready ? connection->poller : -1;
+    pthread_mutex_unlock(&connection->lock);
+    return descriptor;
+}
+
+static void job_unwatch(struct gpufuse_job *job) {
+    struct gpufuse_connection *connection = job->connection;
+    if (job->watched && job->ended) {
+        TAILQ_REMOVE(&connection->noticed, job, link);
+        if (TAILQ_EMPTY(&connection->noticed))
+            eventfd_read(connection->bell, &(eventfd_t){0});
+    }
+    job->watched = false;
+}
+
+struct gpufuse_job *gpufuse_job_next_ended(struct gpufuse_job *any) {
+    if (!any || !connection_is_ours(any->connection, NULL))
+        return NULL;
+    struct gpufuse_connection *connection = any->connection;
+    pthread_mutex_lock(&connection->lock);
+    if (TAILQ_EMPTY(&connection->noticed))
+        receive_replies(connection, 0);
+    struct gpufuse_job *job = TAILQ_FIRST(&connection->noticed);
+    if (job)
+        job_unwatch(job);
+    pthread_mutex_unlock(&connection->lock);
+    return job;
 }
 
 void gpufuse_job_free(struct gpufuse_job *job) {
@@ -105,6 +178,7 @@ void gpufuse_job_free(struct gpufuse_job *job) {
     if (connection_is_ours(connection, NULL)) {
         pthread_mutex_lock(&connection->lock);
         close_poller(job);
+        job_unwatch(job);
         job->abandoned = true;
         job->reply_bytes = NULL;
         if (job->ended)
@@ -115,16 +189,4 @@ void gpufuse_job_free(struct gpufuse_job *job) {
         free(job);
     }
     connection_release(connection);
-}
-
-bool gpufuse_sync(struct gpufuse_connection *connection, struct gpufuse_error *error) {
-    if (!request_begin(connection, "sync", error) || !request_call(connection, -1, NULL, error))
-        return false;
-    pthread_mutex_lock(&connection->lock);
-    struct gpufuse_error *failure = &connection->unreported;
-    bool clean =
-        failure->code == GPUFUSE_OK || error_set(error, failure->code, "%s", failure->message);
-    failure->code = GPUFUSE_OK;
-    pthread_mutex_unlock(&connection->lock);
-    return clean;
 }

@@ -1,14 +1,40 @@
-/* The receiving half of a connection: frames in, jobs ended. One thread at a time is the reader. */
-#include "client/lib/connection.h"
+#include "client/lib/receive.h"
+
 #include "proto/error.h"
 #include "proto/message.h"
 
 #include <poll.h>
 #include <sched.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define PROMPT_NS 100000
+
+void job_discard(struct gpufuse_job *job) {
+    struct gpufuse_error *unreported = &job->connection->unreported;
+    if (job->outcome.code != GPUFUSE_OK && !job->unheeded && unreported->code == GPUFUSE_OK)
+        *unreported = job->outcome;
+    free(job);
+}
+
+void job_notice(struct gpufuse_job *job) {
+    if (TAILQ_EMPTY(&job->connection->noticed))
+        eventfd_write(job->connection->bell, 1);
+    TAILQ_INSERT_TAIL(&job->connection->noticed, job, link);
+}
+
+static void job_end(struct gpufuse_job *job) {
+    TAILQ_REMOVE(&job->connection->pending, job, link);
+    job->ended = true;
+    if (job->bell >= 0)
+        eventfd_write(job->bell, 1);
+    if (job->watched)
+        job_notice(job);
+    if (job->abandoned)
+        job_discard(job);
+}
 
 void receive_stop(struct gpufuse_connection *connection, const struct gpufuse_error *cause) {
     if (connection->loss.code != GPUFUSE_OK)
@@ -26,20 +52,22 @@ void receive_stop(struct gpufuse_connection *connection, const struct gpufuse_er
 }
 
 static bool read_error(const msgpack_object *map, struct gpufuse_error *error) {
-    msgpack_object_str code = {0, ""};
-    msgpack_object_str sentence = {0, ""};
+    msgpack_object_str code = {.ptr = ""};
+    msgpack_object_str sentence = {.ptr = ""};
     message_string(map, "code", FIELD_OPTIONAL, &code, NULL);
     message_string(map, "message", FIELD_OPTIONAL, &sentence, NULL);
     return error_set(error, error_code_parse(code.ptr, code.size), "%.*s", (int)sentence.size,
                      sentence.ptr);
 }
 
-/* Replies come mostly in order, so the search mostly ends at once. */
+/* Replies come in order, or answer what was just sent, so the search starts from both ends. */
 static struct gpufuse_job *find_job(struct gpufuse_connection *connection, uint64_t id) {
-    struct gpufuse_job *job = TAILQ_FIRST(&connection->pending);
-    while (job && job->id != id)
-        job = TAILQ_NEXT(job, link);
-    return job;
+    struct gpufuse_job *early = TAILQ_FIRST(&connection->pending);
+    struct gpufuse_job *late = TAILQ_LAST(&connection->pending, job_list);
+    for (; early; early = TAILQ_NEXT(early, link), late = TAILQ_PREV(late, job_list, link))
+        if (early->id == id || late->id == id)
+            return early->id == id ? early : late;
+    return NULL;
 }
 
 /* False if the connection cannot go on. */
@@ -75,7 +103,7 @@ static bool deliver(struct gpufuse_connection *connection, const struct frame *f
 /* Waiting for ever is a blocking read, which saves the poll. */
 static enum channel_status read_socket(struct channel *channel, int timeout_ms,
                                        struct gpufuse_error *error) {
-    struct pollfd socket = {channel->socket, POLLIN, 0};
+    struct pollfd socket = {.fd = channel->socket, .events = POLLIN};
     if (timeout_ms > 0 && poll(&socket, 1, timeout_ms) <= 0)
         return CHANNEL_AGAIN;
     return channel_receive(channel, timeout_ms < 0, error);
@@ -124,7 +152,7 @@ static void await_reader(struct gpufuse_connection *connection, int timeout_ms) 
         return;
     }
     int64_t nanoseconds = now_ns() + (int64_t)timeout_ms * 1000000;
-    struct timespec end = {nanoseconds / 1000000000, nanoseconds % 1000000000};
+    struct timespec end = {.tv_sec = nanoseconds / 1000000000, .tv_nsec = nanoseconds % 1000000000};
     pthread_cond_clockwait(&connection->changed, &connection->lock, CLOCK_MONOTONIC, &end);
 }
 

@@ -1,5 +1,6 @@
 /* Requests whose replies are documents. They pass through as msgpack, so that a report can gain
  * fields, and the daemon whole requests, with no change to the library. */
+#include "client/lib/job.h"
 #include "client/lib/workload.h"
 #include "proto/error.h"
 #include "proto/message.h"
@@ -37,15 +38,18 @@ static bool write_request(struct gpufuse_connection *connection, const char *typ
     return false;
 }
 
-static void follow_progress(struct gpufuse_job *job,
-                            const struct gpufuse_request_options *options) {
+/* False if the wait was given up. */
+static bool follow_progress(struct gpufuse_job *job, int64_t deadline,
+                            const struct gpufuse_request_options *options,
+                            struct gpufuse_error *error) {
     struct gpufuse_connection *connection = job->connection;
     uint64_t done = 0;
     uint64_t total = 0;
     pthread_mutex_lock(&connection->lock);
-    while (!job->ended || job->done != done || job->total != total) {
+    bool patient = true;
+    while (patient && (!job->ended || job->done != done || job->total != total)) {
         if (job->done == done && job->total == total) {
-            receive_replies(connection, GPUFUSE_FOREVER);
+            patient = job_await_news(job, deadline, error);
             continue;
         }
         done = job->done;
@@ -54,7 +58,9 @@ static void follow_progress(struct gpufuse_job *job,
         options->progress(options->context, done, total);
         pthread_mutex_lock(&connection->lock);
     }
+    job->unheeded = true;
     pthread_mutex_unlock(&connection->lock);
+    return patient;
 }
 
 void *gpufuse_request(struct gpufuse_connection *connection, const char *type,
@@ -67,11 +73,12 @@ void *gpufuse_request(struct gpufuse_connection *connection, const char *type,
     struct buffer reply = {0};
     struct gpufuse_job *job =
         request_send(connection, settings.descriptor ? *settings.descriptor : -1, &reply, error);
-    if (job && settings.progress)
-        follow_progress(job, &settings);
-    if (!gpufuse_job_wait(job, GPUFUSE_FOREVER, error))
+    int64_t deadline = settings.timeout_ms ? deadline_after(settings.timeout_ms) : NEVER;
+    bool done = job && (!settings.progress || follow_progress(job, deadline, &settings, error)) &&
+                job_conclude(job, deadline, error);
+    gpufuse_job_free(job); /* first, so that no late reply is put in the buffer */
+    if (!done)
         buffer_free(&reply);
-    gpufuse_job_free(job);
     *size = reply.size;
     return reply.data;
 }

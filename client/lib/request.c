@@ -1,6 +1,6 @@
-/* The sending half of a connection. A request is written straight into the connection's one
- * writer and sent at once; the job that stands for it is ended by receive.c. */
-#include "client/lib/connection.h"
+#include "client/lib/request.h"
+
+#include "client/lib/job.h"
 #include "proto/error.h"
 #include "proto/message.h"
 
@@ -9,11 +9,68 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+/* Takes `send_lock`, whose holder may be waiting for a daemon that does not read. */
+static bool await_turn(struct gpufuse_connection *connection, struct gpufuse_error *error) {
+    if (!connection->interrupted)
+        return pthread_mutex_lock(&connection->send_lock) == 0;
+    do {
+        struct timespec end;
+        clock_gettime(CLOCK_REALTIME, &end);
+        long nanoseconds = end.tv_nsec + PATIENCE_MS * 1000000L;
+        end.tv_sec += nanoseconds / 1000000000;
+        end.tv_nsec = nanoseconds % 1000000000;
+        if (pthread_mutex_timedlock(&connection->send_lock, &end) == 0)
+            return true;
+    } while (!connection_is_interrupted(connection, error));
+    return false;
+}
+
+/* While the socket is full, takes replies: the daemon stops reading a client that reads none. */
+static bool await_room(struct gpufuse_connection *connection, struct gpufuse_error *error) {
+    struct pollfd socket = {.fd = connection->channel.socket, .events = POLLIN | POLLOUT};
+    if (poll(&socket, 1, connection->interrupted ? PATIENCE_MS : -1) <= 0)
+        return !connection_is_interrupted(connection, error);
+    if (socket.revents & POLLIN) {
+        pthread_mutex_lock(&connection->lock);
+        receive_replies(connection, 0);
+        pthread_mutex_unlock(&connection->lock);
+    }
+    return true;
+}
+
+/* False if it was interrupted. That leaves half a frame, so like any failure here it ends the
+ * connection and its pending jobs, which is how their owners hear of it. */
+static bool flush(struct gpufuse_connection *connection, struct gpufuse_error *error) {
+    struct gpufuse_error cause;
+    enum channel_status status;
+    do
+        status = channel_flush(&connection->channel, &cause);
+    while (status == CHANNEL_AGAIN && await_room(connection, error));
+    if (status == CHANNEL_DONE)
+        return true;
+    if (status == CHANNEL_AGAIN)
+        error_set(&cause, GPUFUSE_ERROR_CONNECTION,
+                  "the connection was closed, since a request was interrupted on its way");
+    channel_drop_unsent(&connection->channel);
+    pthread_mutex_lock(&connection->lock);
+    if (status != CHANNEL_CLOSED)
+        receive_stop(connection, &cause);
+    shutdown(connection->channel.socket, SHUT_RDWR);
+    while (connection->loss.code == GPUFUSE_OK) /* the daemon's last words may say why */
+        receive_replies(connection, GPUFUSE_FOREVER);
+    pthread_mutex_unlock(&connection->lock);
+    return status != CHANNEL_AGAIN;
+}
+
 struct writer *request_begin(struct gpufuse_connection *connection, const char *type,
                              struct gpufuse_error *error) {
-    if (!connection || !connection_is_ours(connection, error))
+    if (!connection || !connection_is_ours(connection, error) || !await_turn(connection, error))
         return NULL;
-    pthread_mutex_lock(&connection->send_lock);
+    /* Bytes are left only if `interrupted` makes a request in the middle of another's flush. */
+    if (!flush(connection, error)) {
+        request_drop(connection);
+        return NULL;
+    }
     struct writer *request = &connection->request;
     writer_map(request, NULL);
     writer_text(request, "type", type);
@@ -24,34 +81,6 @@ struct writer *request_begin(struct gpufuse_connection *connection, const char *
 void request_drop(struct gpufuse_connection *connection) {
     writer_reset(&connection->request);
     pthread_mutex_unlock(&connection->send_lock);
-}
-
-/* While the socket is full, takes replies: the daemon stops reading a client that reads none. */
-static void await_room(struct gpufuse_connection *connection) {
-    struct pollfd socket = {connection->channel.socket, POLLIN | POLLOUT, 0};
-    poll(&socket, 1, -1);
-    if (!(socket.revents & POLLIN))
-        return;
-    pthread_mutex_lock(&connection->lock);
-    receive_replies(connection, 0);
-    pthread_mutex_unlock(&connection->lock);
-}
-
-/* A failure here ends the pending jobs, which is how their owners hear of it. */
-static void flush(struct gpufuse_connection *connection) {
-    struct gpufuse_error cause;
-    enum channel_status status;
-    while ((status = channel_flush(&connection->channel, &cause)) == CHANNEL_AGAIN)
-        await_room(connection);
-    if (status == CHANNEL_DONE)
-        return;
-    pthread_mutex_lock(&connection->lock);
-    if (status == CHANNEL_FAILED)
-        receive_stop(connection, &cause);
-    shutdown(connection->channel.socket, SHUT_RDWR);
-    while (connection->loss.code == GPUFUSE_OK) /* the daemon's last words may say why */
-        receive_replies(connection, GPUFUSE_FOREVER);
-    pthread_mutex_unlock(&connection->lock);
 }
 
 static bool enqueue(struct gpufuse_job *job, int descriptor, struct gpufuse_error *error) {
@@ -83,11 +112,16 @@ static struct gpufuse_job *send_as(struct gpufuse_connection *connection, int de
                                     .id = connection->last_id,
                                     .unheeded = unheeded,
                                     .reply_bytes = reply_bytes,
+                                    .asked = now_ns(),
                                     .poller = -1,
                                     .bell = -1};
     if (job ? enqueue(job, descriptor, error) : error_out_of_memory(error)) {
         connection_retain(connection);
-        flush(connection);
+        writer_reset(&connection->request);
+        if (!flush(connection, error)) {
+            gpufuse_job_free(job);
+            job = NULL;
+        }
     } else {
         free(job);
         job = NULL;
@@ -114,25 +148,23 @@ static bool reply_decode(struct reply *reply, struct gpufuse_error *error) {
 
 bool request_call(struct gpufuse_connection *connection, int descriptor, struct reply *reply,
                   struct gpufuse_error *error) {
+    return request_call_until(connection, descriptor, reply, NEVER, error);
+}
+
+bool request_call_until(struct gpufuse_connection *connection, int descriptor, struct reply *reply,
+                        int64_t deadline, struct gpufuse_error *error) {
     if (reply)
         *reply = (struct reply){0};
     struct gpufuse_job *job =
         request_send(connection, descriptor, reply ? &reply->bytes : NULL, error);
-    bool done =
-        gpufuse_job_wait(job, GPUFUSE_FOREVER, error) && (!reply || reply_decode(reply, error));
+    bool done = job_conclude(job, deadline, error) && (!reply || reply_decode(reply, error));
     gpufuse_job_free(job);
     if (!done && reply)
         reply_free(reply);
     return done;
 }
 
-void reply_free(struct reply *reply) {
-    buffer_free(&reply->bytes);
-    msgpack_zone_free(reply->zone);
-    *reply = (struct reply){0};
-}
-
-bool handle_check(const struct gpufuse_connection *connection, struct handle handle,
+bool remote_check(const struct gpufuse_connection *connection, struct remote handle,
                   const char *noun, struct gpufuse_error *error) {
     if (handle.generation == connection->generation)
         return true;
@@ -142,8 +174,8 @@ bool handle_check(const struct gpufuse_connection *connection, struct handle han
                      noun);
 }
 
-void handle_release(struct gpufuse_connection *connection, const char *type, const char *key,
-                    const struct handle *handle) {
+void remote_release(struct gpufuse_connection *connection, const char *type, const char *key,
+                    const struct remote *handle) {
     struct writer *request = request_begin(connection, type, NULL);
     if (!request)
         return;

@@ -10,30 +10,30 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* A tensor with its own storage, of which the daemon knows nothing yet. */
+/* A tensor with its own backing, of which the daemon knows nothing yet. */
 static struct gpufuse_tensor *tensor_new(struct gpufuse_connection *connection,
                                          struct gpufuse_error *error) {
     if (!connection || !connection_is_ours(connection, error))
         return NULL;
     struct gpufuse_tensor *tensor = malloc(sizeof *tensor);
-    struct storage *storage = malloc(sizeof *storage);
-    if (!tensor || !storage) {
+    struct backing *backing = malloc(sizeof *backing);
+    if (!tensor || !backing) {
         free(tensor);
-        free(storage);
+        free(backing);
         error_out_of_memory(error);
         return NULL;
     }
-    *storage =
-        (struct storage){.references = 1, .connection = connection_retain(connection), .memfd = -1};
-    *tensor = (struct gpufuse_tensor){.storage = storage, .whole = true};
+    *backing =
+        (struct backing){.references = 1, .connection = connection_retain(connection), .memfd = -1};
+    *tensor = (struct gpufuse_tensor){.backing = backing, .whole = true};
     return tensor;
 }
 
 static bool tensor_describe(struct gpufuse_tensor *tensor, enum gpufuse_dtype dtype,
                             const struct gpufuse_shape *shape, struct gpufuse_error *error) {
-    tensor->view.dtype = tensor->storage->dtype = dtype;
-    tensor->view.shape = tensor->storage->shape = *shape;
-    return view_dense_bytes(dtype, shape, &tensor->storage->bytes, error);
+    tensor->view.dtype = tensor->backing->dtype = dtype;
+    tensor->view.shape = tensor->backing->shape = *shape;
+    return view_dense_bytes(dtype, shape, &tensor->backing->bytes, error);
 }
 
 static struct gpufuse_tensor *tensor_keep_if(bool made, struct gpufuse_tensor *tensor) {
@@ -43,91 +43,97 @@ static struct gpufuse_tensor *tensor_keep_if(bool made, struct gpufuse_tensor *t
     return NULL;
 }
 
-/* Tells the daemon of a storage. */
-static bool storage_announce(struct storage *storage, struct gpufuse_error *error) {
-    struct gpufuse_connection *connection = storage->connection;
-    bool shared = storage->memfd >= 0;
+/* Tells the daemon of a backing. */
+static bool backing_announce(struct backing *backing, struct gpufuse_error *error) {
+    struct gpufuse_connection *connection = backing->connection;
+    bool shared = backing->memfd >= 0;
     struct writer *request =
         request_begin(connection, shared ? "tensor_share" : "tensor_create", error);
     if (!request)
         return false;
-    writer_dtype(request, "dtype", storage->dtype);
-    writer_shape(request, "shape", &storage->shape, NULL);
+    writer_dtype(request, "dtype", backing->dtype);
+    writer_shape(request, "shape", &backing->shape, NULL);
     if (shared)
-        writer_unsigned(request, "offset", storage->file_offset);
-    struct handle handle = {.generation = connection->generation};
+        writer_unsigned(request, "offset", backing->file_offset);
+    struct remote handle = {.generation = connection->generation};
     struct reply reply;
-    bool done = request_call(connection, storage->memfd, &reply, error) &&
+    bool done = request_call(connection, backing->memfd, &reply, error) &&
                 message_unsigned(&reply.map, "tensor", FIELD_REQUIRED, &handle.number, error);
     if (done)
-        storage->handle = handle;
+        backing->handle = handle;
     reply_free(&reply);
     return done;
 }
 
-bool storage_share_all(struct gpufuse_connection *connection, struct gpufuse_error *error) {
-    for (struct storage *each = LIST_FIRST(&connection->shared); each; each = LIST_NEXT(each, link))
-        if (!storage_announce(each, error))
-            return false;
-    return true;
-}
-
 /* A mapping starts on a page, and is never empty. */
-static size_t mapping_lead(const struct storage *storage) {
-    return storage->file_offset % (size_t)sysconf(_SC_PAGESIZE);
+static size_t mapping_lead(const struct backing *backing) {
+    return backing->file_offset % (size_t)sysconf(_SC_PAGESIZE);
 }
 
-static size_t mapping_size(const struct storage *storage) {
-    return mapping_lead(storage) + (storage->bytes ? storage->bytes : 1);
+static size_t mapping_size(const struct backing *backing) {
+    return mapping_lead(backing) + (backing->bytes ? backing->bytes : 1);
 }
 
-static bool storage_share(struct storage *storage, struct gpufuse_error *error) {
-    struct gpufuse_connection *connection = storage->connection;
-    if (!storage_announce(storage, error))
+static bool backing_share(struct backing *backing, struct gpufuse_error *error) {
+    struct gpufuse_connection *connection = backing->connection;
+    if (!backing_announce(backing, error))
         return false;
-    size_t lead = mapping_lead(storage);
-    char *mapping = mmap(NULL, mapping_size(storage), PROT_READ | PROT_WRITE, MAP_SHARED,
-                         storage->memfd, (off_t)(storage->file_offset - lead));
+    size_t lead = mapping_lead(backing);
+    char *mapping = mmap(NULL, mapping_size(backing), PROT_READ | PROT_WRITE, MAP_SHARED,
+                         backing->memfd, (off_t)(backing->file_offset - lead));
     if (mapping == MAP_FAILED)
         return error_from_errno(error, "cannot map the shared tensor");
-    storage->data = mapping + lead;
+    backing->data = mapping + lead;
     pthread_mutex_lock(&connection->send_lock);
-    LIST_INSERT_HEAD(&connection->shared, storage, link);
+    LIST_INSERT_HEAD(&connection->shared, backing, link);
     pthread_mutex_unlock(&connection->send_lock);
     return true;
 }
 
-static bool storage_allocate(struct storage *storage, struct gpufuse_error *error) {
-    storage->memfd = memfd_create("gpufuse-tensor", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    return (storage->memfd >= 0 && ftruncate(storage->memfd, (off_t)storage->bytes) == 0 &&
-            fcntl(storage->memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0) ||
+static bool backing_allocate(struct backing *backing, struct gpufuse_error *error) {
+    backing->memfd = memfd_create("gpufuse-tensor", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    return (backing->memfd >= 0 && ftruncate(backing->memfd, (off_t)backing->bytes) == 0 &&
+            fcntl(backing->memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0) ||
            error_from_errno(error, "cannot make shared memory");
 }
 
-static bool storage_adopt(struct storage *storage, int memfd, uint64_t offset,
+static bool backing_adopt(struct backing *backing, int memfd, uint64_t offset,
                           struct gpufuse_error *error) {
-    storage->file_offset = offset;
-    storage->memfd = fcntl(memfd, F_DUPFD_CLOEXEC, 0);
-    return storage->memfd >= 0 || error_from_errno(error, "cannot take the descriptor %d", memfd);
+    backing->file_offset = offset;
+    backing->memfd = fcntl(memfd, F_DUPFD_CLOEXEC, 0);
+    return backing->memfd >= 0 || error_from_errno(error, "cannot take the descriptor %d", memfd);
 }
 
-static void storage_release(struct storage *storage) {
-    struct gpufuse_connection *connection = storage->connection;
-    if (atomic_fetch_sub(&storage->references, 1) > 1)
+static void backing_release(struct backing *backing) {
+    struct gpufuse_connection *connection = backing->connection;
+    if (atomic_fetch_sub(&backing->references, 1) > 1)
         return;
-    if (storage->data && connection_is_ours(connection, NULL)) {
+    if (backing->data && connection_is_ours(connection, NULL)) {
         pthread_mutex_lock(&connection->send_lock);
-        LIST_REMOVE(storage, link);
+        LIST_REMOVE(backing, link);
         pthread_mutex_unlock(&connection->send_lock);
     }
-    if (storage->handle.number)
-        handle_release(connection, "tensor_release", "tensor", &storage->handle);
-    if (storage->data)
-        munmap(storage->data - mapping_lead(storage), mapping_size(storage));
-    if (storage->memfd >= 0)
-        close(storage->memfd);
+    if (backing->handle.number)
+        remote_release(connection, "tensor_release", "tensor", &backing->handle);
+    if (backing->data)
+        munmap(backing->data - mapping_lead(backing), mapping_size(backing));
+    if (backing->memfd >= 0)
+        close(backing->memfd);
     connection_release(connection);
-    free(storage);
+    free(backing);
+}
+
+/* Each is held meanwhile, since the program may free tensors when it is asked to interrupt. */
+bool backing_share_all(struct gpufuse_connection *connection, struct gpufuse_error *error) {
+    bool done = true;
+    for (struct backing *each = LIST_FIRST(&connection->shared), *next; each && done; each = next) {
+        bool is_leaving = atomic_fetch_add(&each->references, 1) == 0; /* on another thread */
+        done = is_leaving || backing_announce(each, error);
+        next = LIST_NEXT(each, link);
+        if (!is_leaving)
+            backing_release(each);
+    }
+    return done;
 }
 
 struct gpufuse_tensor *gpufuse_tensor_shared(struct gpufuse_connection *connection,
@@ -136,7 +142,7 @@ struct gpufuse_tensor *gpufuse_tensor_shared(struct gpufuse_connection *connecti
                                              struct gpufuse_error *error) {
     struct gpufuse_tensor *tensor = tensor_new(connection, error);
     bool made = tensor && tensor_describe(tensor, dtype, shape, error) &&
-                storage_allocate(tensor->storage, error) && storage_share(tensor->storage, error);
+                backing_allocate(tensor->backing, error) && backing_share(tensor->backing, error);
     return tensor_keep_if(made, tensor);
 }
 
@@ -146,8 +152,8 @@ struct gpufuse_tensor *gpufuse_tensor_from_memfd(struct gpufuse_connection *conn
                                                  struct gpufuse_error *error) {
     struct gpufuse_tensor *tensor = tensor_new(connection, error);
     bool made = tensor && tensor_describe(tensor, dtype, shape, error) &&
-                storage_adopt(tensor->storage, memfd, offset, error) &&
-                storage_share(tensor->storage, error);
+                backing_adopt(tensor->backing, memfd, offset, error) &&
+                backing_share(tensor->backing, error);
     return tensor_keep_if(made, tensor);
 }
 
@@ -157,36 +163,43 @@ struct gpufuse_tensor *gpufuse_tensor_resident(struct gpufuse_connection *connec
                                                struct gpufuse_error *error) {
     struct gpufuse_tensor *tensor = tensor_new(connection, error);
     bool made = tensor && tensor_describe(tensor, dtype, shape, error) &&
-                storage_announce(tensor->storage, error);
+                backing_announce(tensor->backing, error);
     return tensor_keep_if(made, tensor);
+}
+
+static bool view_derive(const struct gpufuse_tensor *tensor, enum gpufuse_dtype dtype,
+                        int64_t offset, const struct gpufuse_shape *shape, const int64_t *strides,
+                        struct view *view, struct gpufuse_error *error) {
+    /* An offset before the start wraps round to one far past the end, and is refused as that. */
+    *view = (struct view){.dtype = dtype,
+                          .shape = *shape,
+                          .offset = tensor->view.offset + (uint64_t)offset,
+                          .strided = strides != NULL};
+    for (int axis = 0; strides && axis < shape->rank && axis < GPUFUSE_MAX_RANK; axis++)
+        view->strides[axis] = strides[axis];
+    struct extent extent;
+    return view_check(view, tensor->backing->bytes, &extent, error);
 }
 
 struct gpufuse_tensor *gpufuse_tensor_view(struct gpufuse_tensor *tensor, enum gpufuse_dtype dtype,
                                            int64_t offset, const struct gpufuse_shape *shape,
                                            const int64_t *strides, struct gpufuse_error *error) {
-    if (!tensor)
-        return NULL;
-    /* An offset before the start wraps round to one far past the end, and is refused as that. */
-    struct view view = {
-        dtype, *shape, tensor->view.offset + (uint64_t)offset, strides != NULL, {0}};
-    for (int axis = 0; strides && axis < shape->rank && axis < GPUFUSE_MAX_RANK; axis++)
-        view.strides[axis] = strides[axis];
-    struct extent extent;
-    if (!view_check(&view, tensor->storage->bytes, &extent, error))
+    struct view view;
+    if (!tensor || !view_derive(tensor, dtype, offset, shape, strides, &view, error))
         return NULL;
     struct gpufuse_tensor *result = malloc(sizeof *result);
     if (!result) {
         error_out_of_memory(error);
         return NULL;
     }
-    atomic_fetch_add(&tensor->storage->references, 1);
-    *result = (struct gpufuse_tensor){.storage = tensor->storage, .view = view};
+    atomic_fetch_add(&tensor->backing->references, 1);
+    *result = (struct gpufuse_tensor){.backing = tensor->backing, .view = view};
     return result;
 }
 
 void gpufuse_tensor_free(struct gpufuse_tensor *tensor) {
     if (tensor)
-        storage_release(tensor->storage);
+        backing_release(tensor->backing);
     free(tensor);
 }
 
@@ -199,19 +212,31 @@ const struct gpufuse_shape *gpufuse_tensor_shape(const struct gpufuse_tensor *te
 }
 
 void *gpufuse_tensor_data(const struct gpufuse_tensor *tensor) {
-    return tensor && tensor->storage->data ? tensor->storage->data + tensor->view.offset : NULL;
+    return tensor && tensor->backing->data ? tensor->backing->data + tensor->view.offset : NULL;
 }
 
 bool tensor_bind(const struct gpufuse_tensor *tensor, struct gpufuse_connection *connection,
                  const char *key, struct gpufuse_error *error) {
-    const struct storage *storage = tensor->storage;
-    if (storage->connection != connection)
+    const struct backing *backing = tensor->backing;
+    if (backing->connection != connection)
         return error_set(error, GPUFUSE_ERROR_INVALID, "the tensor belongs to another connection");
     if (tensor->whole)
-        writer_unsigned(&connection->request, key, storage->handle.number);
+        writer_unsigned(&connection->request, key, backing->handle.number);
     else
-        view_write(&connection->request, key, storage->handle.number, &tensor->view);
-    return handle_check(connection, storage->handle, "tensor", error);
+        view_write(&connection->request, key, backing->handle.number, &tensor->view);
+    return remote_check(connection, backing->handle, "tensor", error);
+}
+
+bool part_bind(const struct gpufuse_part *part, struct gpufuse_connection *connection,
+               struct gpufuse_error *error) {
+    if (!part->tensor)
+        return false;
+    if (part->shape.rank == GPUFUSE_WHOLE)
+        return tensor_bind(part->tensor, connection, NULL, error);
+    struct gpufuse_tensor passing = {.backing = part->tensor->backing};
+    return view_derive(part->tensor, part->dtype, part->offset, &part->shape, NULL, &passing.view,
+                       error) &&
+           tensor_bind(&passing, connection, NULL, error);
 }
 
 static bool read_ticket(const struct reply *reply, struct gpufuse_ticket *ticket,
@@ -229,10 +254,10 @@ bool gpufuse_tensor_offer(struct gpufuse_tensor *tensor, struct gpufuse_ticket *
                           struct gpufuse_error *error) {
     if (!tensor)
         return false;
-    if (!tensor->whole || tensor->storage->data)
+    if (!tensor->whole || tensor->backing->data)
         return error_set(error, GPUFUSE_ERROR_INVALID,
                          "only a whole resident tensor can be offered, not a view or a shared one");
-    struct gpufuse_connection *connection = tensor->storage->connection;
+    struct gpufuse_connection *connection = tensor->backing->connection;
     if (!request_begin(connection, "tensor_offer", error))
         return false;
     if (!tensor_bind(tensor, connection, "tensor", error)) {
@@ -243,7 +268,7 @@ bool gpufuse_tensor_offer(struct gpufuse_tensor *tensor, struct gpufuse_ticket *
     if (!request_call(connection, -1, &reply, error))
         return false;
     pthread_mutex_lock(&connection->send_lock);
-    tensor->storage->handle = (struct handle){0};
+    tensor->backing->handle = (struct remote){0};
     pthread_mutex_unlock(&connection->send_lock);
     bool done = read_ticket(&reply, ticket, error);
     reply_free(&reply);
@@ -258,7 +283,7 @@ struct gpufuse_tensor *gpufuse_tensor_accept(struct gpufuse_connection *connecti
     if (!request)
         return tensor_keep_if(false, tensor);
     writer_binary(request, "ticket", ticket->bytes, sizeof ticket->bytes);
-    struct handle *handle = &tensor->storage->handle;
+    struct remote *handle = &tensor->backing->handle;
     handle->generation = connection->generation;
     struct reply reply;
     struct view view = {0};

@@ -178,7 +178,7 @@ void gpufuse_workload_free(struct gpufuse_workload *workload) {
     if (!workload)
         return;
     if (workload->handle.number)
-        handle_release(workload->connection, "workload_release", "workload", &workload->handle);
+        remote_release(workload->connection, "workload_release", "workload", &workload->handle);
     free(workload->inputs.list);
     free(workload->outputs.list);
     reply_free(&workload->description);
@@ -226,7 +226,7 @@ struct writer *workload_begin_request(struct gpufuse_workload *workload, const c
     struct writer *request = workload ? request_begin(workload->connection, type, error) : NULL;
     if (!request)
         return NULL;
-    if (!handle_check(workload->connection, workload->handle, "workload", error)) {
+    if (!remote_check(workload->connection, workload->handle, "workload", error)) {
         request_drop(workload->connection);
         return NULL;
     }

@@ -1,7 +1,7 @@
 /* A loaded workload: the daemon's handle, and its description of the ports. */
 #pragma once
 
-#include "client/lib/connection.h"
+#include "client/lib/request.h"
 
 struct ports {
     struct gpufuse_port *list;
@@ -10,7 +10,7 @@ struct ports {
 
 struct gpufuse_workload {
     struct gpufuse_connection *connection;
-    struct handle handle;
+    struct remote handle;
     struct ports inputs, outputs;
     struct reply description; /* its zone holds the ports' names */
 };

@@ -41,6 +41,13 @@ struct gpufuse_connect_options {
     const char *instance; /* else $GPUFUSE_INSTANCE, else "default" */
     const char *label;    /* shown by `gpufusectl top`; else the program's name */
     enum gpufuse_priority priority;
+    uint64_t timeout_ms; /* for the daemon's greeting; 0 means 20 s, and UINT64_MAX no limit */
+    /* No signal ends a wait. But a thread that waits calls this every 0.1 s, one thread at a time,
+     * and if it returns true the call fails with GPUFUSE_ERROR_TIMEOUT. The daemon goes on with the
+     * request. If that was only half sent, or the call was gpufuse_reconnect, the socket is closed.
+     */
+    bool (*interrupted)(void *context);
+    void *context;
 };
 
 GPUFUSE_API struct gpufuse_connection *
@@ -165,6 +172,22 @@ GPUFUSE_API struct gpufuse_job *gpufuse_submit(struct gpufuse_workload *workload
                                                struct gpufuse_tensor *const *outputs,
                                                const struct gpufuse_job_options *options,
                                                struct gpufuse_error *error);
+
+/* A dense view for one job, as gpufuse_tensor_view would make it. */
+struct gpufuse_part {
+    struct gpufuse_tensor *tensor;
+    int64_t offset;
+    enum gpufuse_dtype dtype;
+    struct gpufuse_shape shape; /* a rank of GPUFUSE_WHOLE binds `tensor` as it is */
+};
+
+#define GPUFUSE_WHOLE (-1)
+
+/* For shapes that change from job to job: a part for each input, and then for each output. */
+GPUFUSE_API struct gpufuse_job *gpufuse_submit_parts(struct gpufuse_workload *workload,
+                                                     const struct gpufuse_part *parts,
+                                                     const struct gpufuse_job_options *options,
+                                                     struct gpufuse_error *error);
 /* Submits, and waits. */
 GPUFUSE_API bool gpufuse_run(struct gpufuse_workload *workload,
                              struct gpufuse_tensor *const *inputs,
@@ -182,9 +205,18 @@ GPUFUSE_API struct gpufuse_job *gpufuse_fill(struct gpufuse_tensor *tensor, cons
 /* True once the job has succeeded. GPUFUSE_ERROR_TIMEOUT means that it has not ended yet. */
 GPUFUSE_API bool gpufuse_job_wait(struct gpufuse_job *job, int timeout_ms,
                                   struct gpufuse_error *error);
+/* The same, except that gpufuse_sync still reports the failure if the job is then freed. */
+GPUFUSE_API bool gpufuse_job_peek(struct gpufuse_job *job, int timeout_ms,
+                                  struct gpufuse_error *error);
 /* For an event loop: readable when the job may have ended, and always once it has. Then call
- * gpufuse_job_wait with a timeout of 0. The descriptor belongs to the job. */
+ * gpufuse_job_wait with a timeout of 0. The descriptor belongs to the job. Linux lets epoll watch
+ * 500 of these for one connection. */
 GPUFUSE_API int gpufuse_job_descriptor(struct gpufuse_job *job, struct gpufuse_error *error);
+/* For any number of jobs: returns the connection's one descriptor, which is readable when a watched
+ * job may have ended. Then call gpufuse_job_next_ended until it returns NULL. */
+GPUFUSE_API int gpufuse_job_watch(struct gpufuse_job *job, struct gpufuse_error *error);
+/* A watched job of the same connection as `any` that has ended, and is now no longer watched. */
+GPUFUSE_API struct gpufuse_job *gpufuse_job_next_ended(struct gpufuse_job *any);
 /* A job that has not started ends with GPUFUSE_ERROR_CANCELLED; another may still succeed. */
 GPUFUSE_API bool gpufuse_job_cancel(struct gpufuse_job *job, struct gpufuse_error *error);
 /* An unfinished job runs on. If it fails, the next gpufuse_sync says so. */
@@ -204,6 +236,7 @@ struct gpufuse_request_options {
     /* Called on this thread, with a recent progress report. */
     void (*progress)(void *context, uint64_t done, uint64_t total);
     void *context;
+    uint64_t timeout_ms; /* for the reply; 0 means no limit */
 };
 
 /* Returns the reply, a msgpack map of `*size` bytes, for the caller to free(). */

@@ -1,5 +1,6 @@
 """Element types: between gpufuse's names and numbers, and NumPy's types."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -44,8 +45,32 @@ def resolve(dtype: DTypeLike) -> DType:
     return resolved
 
 
+def arrays_within(items: Sequence[Any]) -> Iterator[Array]:
+    """The arrays in nested lists."""
+    if not {int, float, bool}.issuperset(map(type, items)):
+        for item in items:
+            if isinstance(item, np.ndarray):
+                yield item
+            elif isinstance(item, list | tuple):
+                yield from arrays_within(item)
+
+
+def _check_meaning(array: Array) -> None:
+    """Refuses a subclass whose elements are not all that it means."""
+    kind = type(array)
+    if kind is np.ndarray:
+        return
+    if np.ma.is_masked(array):
+        raise Error("a masked array would lose its mask; pass its .filled(value)", "unsupported")
+    if kind.__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        advice = "pass np.asarray() of it if its bare elements are meant"
+        raise Error(f"a {kind.__name__} has arithmetic of its own; {advice}", "unsupported")
+
+
 def to_array(value: Any, dtype: DType | None = None) -> Array:
     """An array keeps its own type; Python's numbers and lists take `dtype` if they fit it."""
+    for array in arrays_within(value if isinstance(value, list | tuple) else [value]):
+        _check_meaning(array)
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):

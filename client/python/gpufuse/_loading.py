@@ -9,6 +9,7 @@ import msgpack
 import numpy as np
 
 from . import _dtypes, _native
+from ._flights import writers
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | Mapping[str, Any]
 _FORMAT_MSGPACK, _FORMAT_ONNX = 1, 2
@@ -18,6 +19,7 @@ def _encode_other(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray):
+        writers.settle(value)
         array = _dtypes.to_dense(value)
         return {"dtype": _dtypes.NAMES[array.dtype], "shape": array.shape, "data": array.tobytes()}
     if isinstance(value, os.PathLike):

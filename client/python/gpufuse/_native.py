@@ -2,8 +2,10 @@
 
 import ctypes
 import functools
+import math
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Generator, Sequence
 from ctypes import POINTER, c_bool, c_char, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,9 @@ from .errors import Error
 
 MAX_RANK = 8
 TICKET_SIZE = 16
+FOREVER = -1
+_NO_LIMIT = 2**64 - 1
+_Interrupted = ctypes.CFUNCTYPE(c_bool, c_void_p)
 
 
 class Shape(ctypes.Structure):
@@ -40,6 +45,9 @@ class ConnectOptions(ctypes.Structure):
         ("instance", c_char_p),
         ("label", c_char_p),
         ("priority", c_int),
+        ("timeout_ms", c_uint64),
+        ("interrupted", _Interrupted),
+        ("context", c_void_p),
     ]
 
 
@@ -71,7 +79,12 @@ class RequestOptions(ctypes.Structure):
         ("descriptor", c_void_p),
         ("progress", c_void_p),
         ("context", c_void_p),
+        ("timeout_ms", c_uint64),
     ]
+
+
+class Part(ctypes.Structure):
+    _fields_ = [("tensor", c_void_p), ("offset", c_int64), ("dtype", c_int), ("shape", Shape)]
 
 
 class Array(ctypes.Structure):
@@ -108,10 +121,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "tensor_offer": (c_bool, _P, _P, _FAULT),
     "tensor_accept": (_P, _P, _P, _FAULT),
     "submit": (_P, _P, _P, _P, POINTER(JobOptions), _FAULT),
+    "submit_parts": (_P, _P, c_char_p, POINTER(JobOptions), _FAULT),
     "copy": (_P, _P, _P, _FAULT),
     "fill": (_P, _P, _P, _FAULT),
     "job_wait": (c_bool, _P, c_int, _FAULT),
     "job_descriptor": (c_int, _P, _FAULT),
+    "job_peek": (c_bool, _P, c_int, _FAULT),
+    "job_watch": (c_int, _P, _FAULT),
+    "job_next_ended": (_P, _P),
     "job_cancel": (c_bool, _P, _FAULT),
     "job_free": (None, _P),
     "import_file": (_P, c_char_p, _FAULT),
@@ -144,14 +161,59 @@ def function(name: str) -> Any:
     return found
 
 
+_raised: dict[int, BaseException] = {}  # by a signal's handler during a call, for each thread
+
+
+def _watch_signals() -> Generator[bool, Any, None]:
+    """Python runs signal handlers when the library calls back. A function would meet their
+    exception before its first line, where ctypes drops it; a generator resumes inside its `try`."""
+    interrupted = False
+    while True:
+        try:
+            while True:
+                yield interrupted
+                interrupted = False
+        except GeneratorExit:
+            return
+        except BaseException as raised:
+            _raised[threading.get_ident()] = raised
+            interrupted = True
+
+
+def interrupter() -> Any:
+    """A connection's `interrupted`: it ends a wait when a signal's handler raises, as on Ctrl-C."""
+    watcher = _watch_signals()
+    next(watcher)
+    return _Interrupted(watcher.send)
+
+
+def _error(fault: Fault) -> Error:
+    if _raised and threading.get_ident() in _raised:
+        raise _raised.pop(threading.get_ident())
+    code = function("code_name")(fault.code).decode()
+    return Error(fault.message.decode(errors="replace"), code)
+
+
 def call(name: str, *arguments: Any) -> Any:
     """Calls a function whose last parameter is an error, and raises that if it fails."""
     fault = Fault()
     result = function(name)(*arguments, fault)
     if result == -1 or (not result and fault.code):
-        code = function("code_name")(fault.code).decode()
-        raise Error(fault.message.decode(errors="replace"), code)
+        raise _error(fault)
     return result
+
+
+def attempt(name: str, *arguments: Any) -> Error | None:
+    """The same for a function that only succeeds or fails, with its error returned."""
+    fault = Fault()
+    return None if function(name)(*arguments, fault) else _error(fault)
+
+
+def milliseconds(seconds: float | None) -> int:
+    """For an option struct, where 0 would mean the default."""
+    if seconds is None or seconds * 1000 >= _NO_LIMIT:
+        return _NO_LIMIT
+    return max(1, math.ceil(seconds * 1000))
 
 
 def text(value: str | None) -> bytes | None:
@@ -173,10 +235,12 @@ class Handle:
 
     __slots__ = ("_free", "_kind", "_pointer")
 
-    def __init__(self, pointer: int, kind: str, free: str | None = None) -> None:
+    def __init__(
+        self, pointer: int, kind: str, free: str | None = None, owned: bool = True
+    ) -> None:
         self._pointer: c_void_p | None = c_void_p(pointer)
         self._kind = kind
-        self._free = function(free or f"{kind}_free")
+        self._free = function(free or f"{kind}_free") if owned else id
 
     @property
     def pointer(self) -> c_void_p:

@@ -7,17 +7,17 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import msgpack
-import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _dtypes, _loading, _native
-from ._staging import Pool
+from ._flights import writers
+from ._link import Link, settled
 from .errors import Error
 from .model import Model
-from .tensor import Tensor, tensor_under
+from .tensor import Tensor, readable
 
 _PRIORITIES = ("normal", "low", "high")  # in the order of enum gpufuse_priority
+_USUAL_TIMEOUT = 20.0
 
 
 def connect(
@@ -26,26 +26,29 @@ def connect(
     instance: str | None = None,
     label: str | None = None,
     priority: Literal["low", "normal", "high"] = "normal",
+    timeout: float | None = _USUAL_TIMEOUT,
 ) -> Connection:
-    """Connects to `socket`, else to $GPUFUSE_SOCKET, else to the instance's daemon."""
+    """Connects to `socket`, else to $GPUFUSE_SOCKET, else to the instance's daemon.
+
+    The daemon has `timeout` seconds to answer, now and when reconnecting.
+    """
     if priority not in _PRIORITIES:
         raise Error(f"the priority is low, normal or high, not {priority!r}")
+    interrupter = _native.interrupter()
     options = _native.ConnectOptions(
         ctypes.sizeof(_native.ConnectOptions),
         _native.text(None if socket is None else os.fspath(socket)),
         _native.text(instance),
         _native.text(label),
         _PRIORITIES.index(priority),
+        _native.milliseconds(timeout),
+        interrupter,
     )
-    return Connection(_native.call("connect", options))
+    return Connection(_native.call("connect", options), interrupter)
 
 
-class Connection:
+class Connection(Link):
     """Threads may share one. It does not survive a fork: the child connects for itself."""
-
-    def __init__(self, pointer: int) -> None:
-        self._handle = _native.Handle(pointer, "connection", free="disconnect")
-        self._staging = Pool(self)
 
     def __enter__(self) -> Connection:
         return self
@@ -55,12 +58,26 @@ class Connection:
 
     def close(self) -> None:
         """Abandons unfinished jobs. The arrays of shared tensors stay readable."""
+        self._ledger.land_ended()
         self._handle.close()
-        self._staging.clear()
+        self._abandon_jobs()
+
+    def _abandon_jobs(self) -> None:
+        """A daemon that lives on may yet write their slabs."""
+        self._inputs.clear()
+        self._outputs.clear()
+        self._ledger.land_ended()
 
     def reconnect(self) -> None:
         """After a restart of the daemon. Shared tensors stay; models must be loaded again."""
-        _native.call("reconnect", self._handle.pointer)
+        self._ledger.land_ended()
+        self._inputs.clear()
+        self._outputs.clear()
+        try:
+            _native.call("reconnect", self._handle.pointer)
+        finally:
+            self._generation += 1
+            self._abandon_jobs()
 
     def load(
         self,
@@ -74,7 +91,8 @@ class Connection:
         `constants` has an array for each constant that the workload declares without data.
         """
         if not (isinstance(source, str) and source.startswith("@")):
-            return Model(self, _loading.load(self._handle, source, constants or {}, precision))
+            arrays = {name: readable(self, value) for name, value in (constants or {}).items()}
+            return Model(self, _loading.load(self._handle, source, arrays, precision))
         if constants or precision:
             raise Error("a published workload has its constants and its precision already")
         name = _native.text(source[1:])
@@ -97,14 +115,14 @@ class Connection:
 
     def share(self, value: Any) -> Tensor:
         """A shared tensor that holds a copy of an array."""
-        array = _dtypes.to_array(value)
+        array = readable(self, value)
         tensor = self.shared(array.shape, array.dtype)
         tensor.array[...] = array
         return tensor
 
     def upload(self, value: Any) -> Tensor:
         """A resident tensor that holds a copy of an array."""
-        source = value if isinstance(value, Tensor) else _dtypes.to_array(value)
+        source = value if isinstance(value, Tensor) else settled(value)
         tensor = self.resident(source.shape, source.dtype)
         tensor.copy_from(source)
         return tensor
@@ -117,32 +135,10 @@ class Connection:
 
     def sync(self) -> None:
         """Waits for all jobs, and raises the failure of one whose Job was dropped."""
+        self._ledger.land_all()
+        writers.forgive(self._ledger)
         _native.call("sync", self._handle.pointer)
 
-    def status(self) -> dict[str, Any]:
+    def status(self, timeout: float | None = _USUAL_TIMEOUT) -> dict[str, Any]:
         """What `gpufusectl status --json` prints."""
-        return self._request("status", {})
-
-    def _request(
-        self, kind: str, fields: Mapping[str, Any], workload: Any = None, inputs: Any = None
-    ) -> dict[str, Any]:
-        encoded = _loading.encode({key: value for key, value in fields.items() if value})
-        options = _native.RequestOptions(
-            ctypes.sizeof(_native.RequestOptions),
-            encoded,
-            len(encoded),
-            workload,
-            ctypes.cast(inputs, ctypes.c_void_p),
-        )
-        size = ctypes.c_size_t()
-        reply = _native.call("request", self._handle.pointer, kind.encode(), options, size)
-        report = dict(msgpack.unpackb(_native.take_bytes(reply, size.value)))
-        report.pop("id", None)
-        return report
-
-    def _find(self, value: Any) -> Tensor | None:
-        """`value` as a tensor that can be bound with no copy, if it is one."""
-        if isinstance(value, Tensor):
-            return value
-        tensor = tensor_under(value) if isinstance(value, np.ndarray) else None
-        return tensor if tensor and tensor.connection is self else None
+        return self._request("status", {}, timeout=timeout)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from . import _dtypes
 from ._dtypes import Array
+from ._link import settled
 from .errors import Error
 
 # NumPy's functions that mean the same as one of our operators.
@@ -24,6 +26,19 @@ _UFUNCS = {
 }  # fmt: skip
 
 
+def elementwise(value: Any) -> Array:
+    """An argument or a captured array, whose operators must mean what an expression's do."""
+    if isinstance(value, np.matrix):
+        raise Error(
+            "a matrix gives * and ** other meanings; pass np.asarray() of it", "unsupported"
+        )
+    return settled(value)
+
+
+def _identical(a: Array, b: Array) -> bool:
+    return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
+
+
 class Trace:
     """The workload that a function has written so far."""
 
@@ -31,6 +46,7 @@ class Trace:
         self.inputs: list[dict[str, Any]] = []
         self.ops: list[dict[str, Any]] = []
         self.constants: dict[str, Array] = {}
+        self._latest: dict[int, str] = {}  # the constant that an array, by its id, last became
 
     def input(self, name: str, dtype: DTypeLike, rank: int) -> Expression:
         """Every axis is symbolic, so one trace serves all sizes."""
@@ -44,7 +60,9 @@ class Trace:
     ) -> list[Expression]:
         names = [f"{op}.{len(self.ops)}.{index}" for index in range(results)]
         operands = [self._operand(operand) for operand in operands]
-        self.ops.append({"op": op, "in": operands, "out": names, "attrs": attributes})
+        self.ops.append(
+            {"op": op, "in": operands, "out": names, "attrs": copy.deepcopy(attributes)}
+        )
         return [Expression(self, name) for name in names]
 
     def _operand(self, value: Any) -> Any:
@@ -52,11 +70,18 @@ class Trace:
             if value.trace is not self:
                 raise Error("an expression was kept from another traced call")
             return value.name
-        if isinstance(value, np.ndarray) and value.ndim > 0:
-            name = f"constant.{id(value)}"
-            self.constants[name] = value
-            return name
-        return value.item() if isinstance(value, np.ndarray) else value
+        if not isinstance(value, np.ndarray):
+            return copy.deepcopy(value)
+        array = elementwise(value)
+        return self._constant(array, id(value)) if array.ndim > 0 else array.item()
+
+    def _constant(self, array: Array, identity: int) -> str:
+        """A copy of the array as it is at this use, since the function may go on to change it."""
+        name = self._latest.get(identity)
+        if name is None or not _identical(self.constants[name], array):
+            name = self._latest[identity] = f"constant.{len(self.constants)}"
+            self.constants[name] = array.copy()
+        return name
 
     def workload(self, outputs: Sequence[str]) -> dict[str, Any]:
         constants = [

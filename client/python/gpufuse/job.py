@@ -1,52 +1,56 @@
 """Work that has been submitted."""
 
-import asyncio
 import math
-import os
-import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import Any
 
 from . import _native
+from ._flights import Flight
+from ._link import Link
 from .errors import Error
 
-# Python handles signals only between calls, so a long wait is made of short ones.
-_LONGEST_CALL = 0.1
+_LONGEST_CALL_MS = 2**31 - 1
 
 
 class Job:
     """A connection's jobs take effect in order. Dropping a Job does not stop it."""
 
-    def __init__(self, pointer: int, collect: Callable[[], dict[str, Any]] | None = None) -> None:
-        self._handle = _native.Handle(pointer, "job")
-        self._collect = collect
-        self._outputs: dict[str, Any] = {}
-        self._collecting = threading.Lock()
+    def __init__(self, connection: Link, flight: Flight) -> None:
+        self._connection = connection
+        self._flight = flight
+        self._handle = flight.handle
 
     def wait(self, timeout: float | None = None) -> dict[str, Any]:
         """Returns the outputs by name. Raises TimeoutError if `timeout` seconds pass first."""
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while not self._ended_within(min(deadline - time.monotonic(), _LONGEST_CALL)):
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"the job has not ended after {timeout} s")
-        with self._collecting:
-            collect, self._collect = self._collect, None
-            if collect:
-                self._outputs = collect()
-        return self._outputs
+        if timeout is None:
+            self._ended_within(_native.FOREVER)
+            return self._flight.outputs
+        deadline = time.monotonic() + timeout
+        while not self._ended_within(math.ceil(max(0, min(timeout * 1000, _LONGEST_CALL_MS)))):
+            if (now := time.monotonic()) >= deadline:
+                raise TimeoutError("the job has not ended in the time that was given")
+            timeout = deadline - now
+        return self._flight.outputs
 
-    def _ended_within(self, seconds: float) -> bool:
+    def _ended_within(self, milliseconds: int) -> bool:
+        flight = self._flight
+        error = _native.attempt("job_wait", self._handle.pointer, milliseconds)
+        if error is None:
+            if flight.ledger.flights:
+                flight.ledger.land_ended(flight)
+            return True
+        if error.code == "timeout":
+            return False
+        flight.heard.append(True)
+        flight.ledger.land_ended()
         try:
-            _native.call("job_wait", self._handle.pointer, max(0, math.ceil(seconds * 1000)))
-        except Error as error:
-            if error.code == "timeout":
-                return False
-            raise
-        return True
+            raise error
+        finally:
+            del error  # or its traceback would keep this frame, and the job's memory, in a cycle
 
     def done(self) -> bool:
-        """Whether it has ended, well or badly."""
+        """Whether it has ended, well or badly. If well, its outputs have been written."""
         try:
             return self._ended_within(0)
         except Error:
@@ -64,15 +68,12 @@ class Job:
         return self._wait_in_loop().__await__()
 
     async def _wait_in_loop(self) -> dict[str, Any]:
-        loop = asyncio.get_running_loop()
-        readable = asyncio.Event()
-        descriptor = os.dup(self.fileno())  # a loop takes one reader for each descriptor
-        try:
-            loop.add_reader(descriptor, readable.set)
-            while not self.done():
-                await readable.wait()
-                readable.clear()
-        finally:
-            loop.remove_reader(descriptor)
-            os.close(descriptor)
+        if not self.done():
+            await self._connection._waker.until_ended(self._handle)
         return self.wait()
+
+
+def start(connection: Link, function: str, *arguments: Any) -> Job:
+    """Starts a job that has only tensors."""
+    ledger = connection._ledger
+    return Job(connection, ledger.start(Flight(ledger), function, *arguments))

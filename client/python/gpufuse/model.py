@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from . import _dtypes, _native
 from ._dtypes import DType
-from ._staging import Lease
+from ._link import Link
+from ._operands import Operands
+from ._shapes import OutputShapes, Shape
 from .errors import Error
-from .job import Job
-from .tensor import Tensor
-
-if TYPE_CHECKING:
-    from .connection import Connection
-
-Shape = tuple[int, ...]
-_REMEMBERED_SHAPES = 256
+from .job import Job, start
+from .tensor import Tensor, tensor_of
 
 
 @dataclass(frozen=True)
@@ -57,6 +52,12 @@ def _pointers(tensors: Sequence[Tensor]) -> Any:
     return _native.pointers([tensor._handle for tensor in tensors])
 
 
+def _job_options(deadline: float | None) -> _native.JobOptions | None:
+    if deadline is None:
+        return None
+    return _native.JobOptions(ctypes.sizeof(_native.JobOptions), _native.milliseconds(deadline))
+
+
 class Binding:
     """A model with a tensor on every port: the cheapest way to submit one job many times."""
 
@@ -67,17 +68,11 @@ class Binding:
 
     def submit(self, deadline: float | None = None) -> Job:
         """The job fails if it has not started `deadline` seconds from now."""
-        return Job(self._submit(deadline))
+        arguments = self._model._handle.pointer, *self._pointers, _job_options(deadline)
+        return start(self._model.connection, "submit", *arguments)
 
     def run(self) -> None:
         self.submit().wait()
-
-    def _submit(self, deadline: float | None) -> int:
-        options = None
-        if deadline is not None:
-            milliseconds = max(1, math.ceil(deadline * 1000))
-            options = _native.JobOptions(ctypes.sizeof(_native.JobOptions), milliseconds)
-        return int(_native.call("submit", self._model._handle.pointer, *self._pointers, options))
 
 
 class Model:
@@ -87,28 +82,44 @@ class Model:
     any other array, which is copied.
     """
 
-    def __init__(self, connection: Connection, pointer: int) -> None:
+    def __init__(self, connection: Link, pointer: int) -> None:
         self._handle = _native.Handle(pointer, "workload")
-        self._shapes: dict[tuple[Any, ...], list[Shape]] = {}
-        self.connection = connection
+        self._shapes = OutputShapes()
+        self.connection: Any = connection  # a Connection
         self.inputs = tuple(_ports(self._handle, "input"))
         self.outputs = tuple(_ports(self._handle, "output"))
+        self._input_names = dict.fromkeys(port.name for port in self.inputs).keys()
+        self._reads_shapes = any(port.sets_shape for port in self.inputs)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         """Runs one job. Returns the only output as an array, or several in a dict."""
-        inputs = dict(zip((port.name for port in self.inputs), positional))
-        if len(inputs) < len(positional):
-            raise Error(f"{len(positional)} inputs were given, for {len(self.inputs)}")
-        if repeated := inputs.keys() & named.keys():
-            raise Error(f'the input "{min(repeated)}" was given twice')
-        outputs = self.run(inputs | named)
+        if positional:
+            inputs = dict(zip(self._input_names, positional))
+            if len(inputs) < len(positional):
+                raise Error(f"{len(positional)} inputs were given, for {len(self.inputs)}")
+            if named and (repeated := inputs.keys() & named.keys()):
+                raise Error(f'the input "{min(repeated)}" was given twice')
+            named |= inputs
+        outputs = self.run(named)
         return outputs[self.outputs[0].name] if len(outputs) == 1 else outputs
 
     def run(
         self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
         """Submits, and waits."""
-        return self.submit(inputs, outputs).wait()
+        if outputs or self._reads_shapes:
+            return self.submit(inputs, outputs).wait()
+        operands = self._stage(inputs)
+        known = self._shapes.known.get(operands.sizes)
+        if known is None and (guessed := self._shapes.guess(operands.sizes)):
+            try:
+                return self._start(operands, {}, guessed).wait()
+            except Error as error:
+                if error.code not in ("invalid", "limit", "memory"):
+                    raise
+                if (known := self._ask_shapes(operands)) == guessed:
+                    raise
+        return self._start(operands, {}, known or self._ask_shapes(operands)).wait()
 
     def submit(
         self,
@@ -117,70 +128,50 @@ class Model:
         deadline: float | None = None,
     ) -> Job:
         """Starts a job. Its wait() returns every output: those given here, and new arrays."""
-        results = dict(outputs or {})
-        _check_names(results, self.outputs, "output", complete=False)
-        sources, leases = self._stage_inputs(inputs)
-        targets, staged = self._stage_outputs(sources, results)
+        given = outputs or {}
+        if given:
+            _check_names(given, self.outputs, "output", complete=False)
+        operands = self._stage(inputs)
+        shapes: list[Shape] = []
+        if any(given.get(port.name) is None for port in self.outputs):
+            shapes = self._shapes.known.get(operands.sizes) or self._ask_shapes(operands)
+        return self._start(operands, given, shapes, deadline)
 
-        def collect() -> dict[str, Any]:
-            for name, lease in staged.items():
-                results[name][...] = lease.tensor.array
-            for lease in (*leases, *staged.values()):
-                lease.give_back()
-            return {port.name: results[port.name] for port in self.outputs}
+    def _stage(self, inputs: Mapping[str, Any]) -> Operands:
+        if inputs.keys() != self._input_names:
+            _check_names(inputs, self.inputs, "input", complete=True)
+        if self.connection._ledger.flights:  # whose Jobs may have been dropped
+            self.connection._ledger.land_ended()
+        return Operands(self.connection, self.inputs, inputs)
 
-        return Job(Binding(self, sources, targets)._submit(deadline), collect)
+    def _start(
+        self,
+        operands: Operands,
+        given: Mapping[str, Any],
+        shapes: list[Shape],
+        deadline: float | None = None,
+    ) -> Job:
+        flight = operands.with_outputs(self.outputs, given, shapes)
+        parts = b"".join(operands.parts)
+        ledger = flight.ledger
+        ledger.start(flight, "submit_parts", self._handle.pointer, parts, _job_options(deadline))
+        if not operands.is_ordered:
+            ledger.land_through(flight)
+        return Job(self.connection, flight)
 
-    def _stage_inputs(self, inputs: Mapping[str, Any]) -> tuple[list[Tensor], list[Lease]]:
-        _check_names(inputs, self.inputs, "input", complete=True)
-        tensors, leases = [], []
-        for port in self.inputs:
-            value = inputs[port.name]
-            if not isinstance(value, Tensor):
-                value = _dtypes.to_array(value, port.dtype)
-            tensor = self.connection._find(value)
-            if tensor is None:
-                leases.append(self.connection._staging.take_copy(value))
-                tensor = leases[-1].tensor
-            tensors.append(tensor)
-        return tensors, leases
-
-    def _stage_outputs(
-        self, sources: list[Tensor], results: dict[str, Any]
-    ) -> tuple[list[Tensor], dict[str, Lease]]:
-        """Adds a new array to `results` for each output that it lacks."""
-        tensors, staged = [], {}
-        if len(results) < len(self.outputs):
-            for port, shape in zip(self.outputs, self._output_shapes(sources)):
-                if port.name not in results:
-                    results[port.name] = np.empty(shape, port.dtype)
-        for port in self.outputs:
-            value = results[port.name]
-            if not isinstance(value, Tensor | np.ndarray):
-                value = results[port.name] = np.from_dlpack(value)
-            tensor = self.connection._find(value)
-            if tensor is None:
-                dtype = _dtypes.resolve(value.dtype)
-                staged[port.name] = self.connection._staging.take(dtype, value.shape)
-                tensor = staged[port.name].tensor
-            tensors.append(tensor)
-        return tensors, staged
-
-    def _output_shapes(self, sources: list[Tensor]) -> list[Shape]:
-        key = tuple((tensor.dtype, tensor.shape) for tensor in sources)
-        if (known := self._shapes.get(key)) is not None:
-            return known
+    def _ask_shapes(self, operands: Operands) -> list[Shape]:
         found = (_native.Shape * len(self.outputs))()
-        _native.call("workload_output_shapes", self._handle.pointer, _pointers(sources), found)
+        inputs = operands.input_handles()
+        _native.call(
+            "workload_output_shapes", self._handle.pointer, _native.pointers(inputs), found
+        )
         shapes = [shape.to_tuple() for shape in found]
-        if len(self._shapes) >= _REMEMBERED_SHAPES:
-            self._shapes.clear()
-        if not any(port.sets_shape for port in self.inputs):
-            self._shapes[key] = shapes
+        if not self._reads_shapes:
+            self._shapes.learn(operands.sizes, shapes)
         return shapes
 
     def output_shapes(self, inputs: Mapping[str, Any]) -> dict[str, Shape]:
-        shapes = self._output_shapes(self._stage_inputs(inputs)[0])
+        shapes = self._ask_shapes(self._stage(inputs))
         return {port.name: shape for port, shape in zip(self.outputs, shapes)}
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Binding:
@@ -194,7 +185,9 @@ class Model:
         )
 
     def _require_tensor(self, name: str, value: Any) -> Tensor:
-        if tensor := self.connection._find(value):
+        if isinstance(value, np.ndarray):
+            value = _dtypes.to_array(value)
+        if tensor := tensor_of(self.connection, value):
             return tensor
         raise Error(f'"{name}" must be one of this connection\'s tensors, or an array of one')
 
@@ -219,8 +212,9 @@ class Model:
         return list(self._request("tune", inputs, dimensions=dimensions, level=level)["kernels"])
 
     def _request(self, kind: str, inputs: Mapping[str, Any] | None, **fields: Any) -> Any:
-        tensors = None if inputs is None else self._stage_inputs(inputs)[0]
-        pointers = None if tensors is None else _pointers(tensors)
+        operands = None if inputs is None else self._stage(inputs)
+        tensors = operands.input_handles() if operands else []
+        pointers = _native.pointers(tensors) if operands else None
         return self.connection._request(kind, fields, self._handle.pointer, pointers)
 
     def publish(self, name: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -13,11 +13,10 @@ from numpy.typing import DTypeLike
 
 from . import _dtypes, _native
 from ._dtypes import Array
+from ._flights import Flight, bounds_of
+from ._link import Link, settled
 from .errors import Error
-from .job import Job
-
-if TYPE_CHECKING:
-    from .connection import Connection
+from .job import Job, start
 
 _BASIC_INDEX = (int, np.integer, slice, type(None), type(...))
 
@@ -44,16 +43,23 @@ class Tensor:
     """Made by a Connection. Its memory is freed with its last view, array or job."""
 
     def __init__(
-        self, connection: Connection, pointer: int, strides: Sequence[int] | None = None
+        self,
+        connection: Link,
+        pointer: int,
+        strides: Sequence[int] | None = None,
+        whole: Tensor | None = None,
     ) -> None:
         self._handle = _native.Handle(pointer, "tensor")
         self._address: int | None = _native.function("tensor_data")(pointer)
-        self.connection = connection
+        self._whole = whole  # of which this is a view
+        self.connection: Any = connection  # a Connection
         self.dtype = _dtypes.BY_NUMBER[_native.function("tensor_dtype")(pointer)]
         self.shape: tuple[int, ...] = _native.function("tensor_shape")(pointer)[0].to_tuple()
         if strides is None:
             strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
         self.strides = tuple(strides)  # in elements
+        if whole is None and self.is_shared:
+            connection._shared[pointer] = self
 
     def __repr__(self) -> str:
         kind = "shared" if self.is_shared else "resident"
@@ -73,29 +79,37 @@ class Tensor:
 
     def numpy(self) -> Array:
         """A copy of the elements, as the connection's earlier jobs leave them."""
-        staging = self.connection._staging.take(self.dtype, self.shape)
-        staging.tensor._copy(self).wait()
-        result = staging.tensor.array.copy()
-        staging.give_back()
-        return result
+        lease, offset = self.connection._outputs.take(self._bytes)
+        staged = lease.array(offset, self.dtype, self.shape)
+        flight = Flight(self.connection._ledger, [lease], {"copy": None}, [("copy", staged)])
+        copy: Array = self._copy(flight, lease.view(offset, staged), self._handle)["copy"]
+        return copy
+
+    @property
+    def _bytes(self) -> int:
+        return int(math.prod(self.shape) * self.dtype.itemsize)
 
     def copy_from(self, source: Any) -> None:
         """Copies a tensor or an array of the same type and shape, and waits."""
+        link = self.connection
         if not isinstance(source, Tensor):
-            source = _dtypes.to_array(source, self.dtype)
-        if tensor := self.connection._find(source):
-            self._copy(tensor).wait()
+            source = settled(source, self.dtype)
+        if tensor := tensor_of(link, source):
+            self._copy(Flight(link._ledger), self._handle, tensor._handle)
             return
-        staging = self.connection._staging.take_copy(source)
-        self._copy(staging.tensor).wait()
-        staging.give_back()
+        source = readable(link, source)
+        lease, offset = link._inputs.take(source.nbytes)
+        staged = lease.array(offset, _dtypes.resolve(source.dtype), source.shape)
+        staged[...] = source
+        self._copy(Flight(link._ledger, [lease]), self._handle, lease.view(offset, staged))
 
-    def _copy(self, source: Tensor) -> Job:
-        return Job(_native.call("copy", self._handle.pointer, source._handle.pointer))
+    def _copy(self, flight: Flight, to: _native.Handle, source: _native.Handle) -> dict[str, Any]:
+        flight.ledger.start(flight, "copy", to.pointer, source.pointer)
+        return Job(self.connection, flight).wait()
 
     def fill(self, value: float) -> Job:
-        element = _dtypes.to_array(np.asarray(value).item(), self.dtype)
-        return Job(_native.call("fill", self._handle.pointer, element.tobytes()))
+        element = _dtypes.to_array(_dtypes.to_array(value).item(), self.dtype)
+        return start(self.connection, "fill", self._handle.pointer, element.tobytes())
 
     def view(
         self,
@@ -115,7 +129,7 @@ class Tensor:
             _native.Shape.of(shape),
             None if strides is None else _native.Shape.of(strides).dims,
         )
-        return Tensor(self.connection, pointer, strides)
+        return Tensor(self.connection, pointer, strides, self._whole or self)
 
     def __getitem__(self, index: Any) -> Tensor:
         """A view, by NumPy's basic indexing: integers, slices, None and the ellipsis."""
@@ -158,14 +172,45 @@ class Tensor:
         return self.array.__dlpack_device__()
 
 
-def tensor_under(array: Array) -> Tensor | None:
-    """The view of a shared tensor that `array` is, if it is one that a job can bind."""
+def shared_under(link: Link, array: Array) -> Tensor | None:
+    """The shared tensor of this connection in which `array` lies, if there is one."""
     base: Any = array
-    while base is not None and not isinstance(base, _Mapping):
-        base = getattr(base, "base", None)
-    if base is None or not array.dtype.isnative:
+    while isinstance(base, np.ndarray):
+        if base.base is None:
+            return None
+        base = base.base
+    if isinstance(base, _Mapping):
+        return base.tensor if base.tensor.connection is link else None
+    # It came by way of another library, so only its address tells.
+    low, high = bounds_of(array)
+    for reference in link._shared.valuerefs():
+        tensor: Tensor | None = reference()
+        if (
+            tensor
+            and tensor._address
+            and 0 <= low - tensor._address <= tensor._bytes - (high - low)
+        ):
+            return tensor
+    return None
+
+
+def tensor_of(link: Link, value: Any) -> Tensor | None:
+    """`value` as a tensor that can be bound with no copy, if it is one."""
+    if not isinstance(value, np.ndarray):
+        return value if isinstance(value, Tensor) else None
+    tensor = shared_under(link, value)
+    if tensor is None or not value.dtype.isnative:
         return None
-    if any(step % array.itemsize for step in (_address(array), *array.strides)):
+    if any(step % value.itemsize for step in (_address(value), *value.strides)):
         return None
-    tensor: Tensor = base.tensor
-    return tensor._view_like(array, tensor._address or 0, array.dtype)
+    return tensor._view_like(value, tensor._address or 0, value.dtype)
+
+
+def readable(link: Link, value: Any) -> Array:
+    """`value` as an array to copy now, so as the connection's earlier jobs leave it."""
+    if isinstance(value, Tensor):
+        return value.numpy()
+    array = settled(value)
+    if shared_under(link, array):
+        link._request("sync", {})
+    return array

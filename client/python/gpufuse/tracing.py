@@ -13,7 +13,7 @@ import numpy as np
 from . import _dtypes
 from .connection import Connection, connect
 from .errors import Error
-from .expression import Expression, Trace
+from .expression import Expression, Trace, elementwise
 from .model import Model
 from .tensor import Tensor
 
@@ -60,13 +60,14 @@ class Fused:
         key: list[Any] = []
         for name, value in call.arguments.items():
             if _is_input(value):
-                inputs[name] = value if isinstance(value, Tensor) else _dtypes.to_array(value)
+                inputs[name] = value if isinstance(value, Tensor) else elementwise(value)
                 key.append((inputs[name].dtype, len(inputs[name].shape)))
             else:
                 key.append(_static_key(name, value))
         owners = (value.connection for value in inputs.values() if isinstance(value, Tensor))
         connection = self._connection or next(owners, None) or _default_connection(os.getpid())
 
+        key.append(connection._generation)  # a model does not outlive its daemon
         known = self._traces.get((connection, *key))
         if known is None:
             if len(self._traces) >= _REMEMBERED_TRACES:

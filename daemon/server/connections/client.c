@@ -12,7 +12,8 @@
 /* Past any of these, a client is not read until it has caught up. */
 #define MAX_UNSENT_BYTES MIB
 #define MAX_REQUEST_BYTES (16 * MIB)
-#define MAX_ANSWERED_JOBS 1024
+#define MAX_ANSWERED_JOBS                                                                          \
+    1024 /* beyond a full queue of them, so that all of one can be cancelled */
 
 #define LAST_READS 64 /* of 8 KiB or more: as much as a socket holds */
 
@@ -93,8 +94,10 @@ static void client_on_event(uv_poll_t *poll, int status, int events) {
 
 static void client_watch(struct client *client) {
     size_t unsent = channel_unsent_bytes(&client->channel);
+    size_t answered = client->queue.answered_count;
+    uint64_t queued_jobs = client->server->settings.connection[RESOURCE_JOBS];
     bool is_behind = unsent > MAX_UNSENT_BYTES || client->request_bytes > MAX_REQUEST_BYTES ||
-                     client->queue.answered_count > MAX_ANSWERED_JOBS;
+                     (answered > queued_jobs && answered - queued_jobs > MAX_ANSWERED_JOBS);
     int events = (is_behind ? UV_DISCONNECT : UV_READABLE) | (unsent > 0 ? UV_WRITABLE : 0);
     if (events != client->events)
         uv_poll_start(&client->poll, events, client_on_event);
