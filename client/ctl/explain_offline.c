@@ -3,6 +3,7 @@
 #include "client/ctl/workload.h"
 #include "client/import/document.h"
 #include "client/import/import.h"
+#include "daemon/graph/operators/table.h"
 #include "daemon/kernels/explain.h"
 #include "daemon/kernels/targets/targets.h"
 #include "proto/message.h"

@@ -7,7 +7,7 @@
 #include "client/import/onnx.h"
 
 #include "client/import/document.h"
-#include "daemon/graph/workload/operator_names.h"
+#include "daemon/graph/operators/names.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 

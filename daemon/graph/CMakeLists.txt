@@ -10,6 +10,7 @@ add_library(gpufuse-graph STATIC
   operators/resize.c
   operators/shapes.c
   operators/sliding.c
+  operators/table.c
   operators/views.c
   primitives/attend.c
   primitives/compute.c

@@ -1,6 +1,7 @@
 /* Prints the median time, in milliseconds, to validate and plan a msgpack workload for Hopper.
  * It needs no device. The workload's inputs must have fixed shapes. */
 #include "daemon/fusion/plan.h"
+#include "daemon/graph/operators/table.h"
 #include "daemon/kernels/targets/targets.h"
 
 #include <err.h>

@@ -2,6 +2,7 @@
  * The input's length
  * picks the target and the size of every symbolic dimension. */
 #include "client/import/import.h"
+#include "daemon/graph/operators/table.h"
 #include "daemon/kernels/explain.h"
 #include "daemon/kernels/kernel.h"
 #include "daemon/kernels/targets/targets.h"

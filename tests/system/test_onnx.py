@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper, numpy_helper, parser
 from safetensors.numpy import load_file
 
-import gpufuse
 import reference
 from networks import runtime_session
 
@@ -46,19 +45,6 @@ def translate(ctl, tmp_path):
         return json.loads(saved.read_text()), load_file(weights) if weights.exists() else {}
 
     return run
-
-
-def test_corners_are_aligned_by_the_rounded_size_from_opset_19(connection):
-    def resizing(opset, scale):
-        options = 'mode = "linear", coordinate_transformation_mode = "align_corners"'
-        scales = np.array([1, 1, scale, scale], np.float32)
-        return model_of(f"y = Resize <{options}> (x, , s)", opset, s=scales).SerializeToString()
-
-    for model in resizing(19, 0.6), resizing(19, 1.3), resizing(18, 1.5):
-        [expected] = runtime_session(model).run(None, {"x": X})
-        assert_allclose(connection.load(model)(x=X), expected, atol=1e-6)
-    with pytest.raises(gpufuse.Error, match="before opset 19, align_corners is ambiguous"):
-        connection.load(resizing(18, 0.6))(x=X)
 
 
 def test_a_model_runs_from_its_file_and_once_imported(daemon, tmp_path):

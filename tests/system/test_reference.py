@@ -14,11 +14,9 @@ from reference.values import NAMES
 
 pytestmark = pytest.mark.unsanitized
 
-# Random numbers; forms from after opset 23; results that ONNX's text leaves open or contradicts.
+# Random numbers; forms from before opset 23; results that ONNX's text leaves open or contradicts.
 OUT_OF_SCOPE = re.compile(
-    "training_dropout|opset13|padded_kv|nonpad|attention.*window|gemm_(linear|high_rank)"
-    "|spacetodepth_.*mode"
-    "|right_int.*ge_width|mod_float.*fmod_0|pow_types_int.._float|negative_pads"
+    "training_dropout|opset13|mod_float.*fmod_0|pow_types_int.._float|negative_pads"
     "|count_include_pad_is_1_ceil_mode_is_True"
 )
 

@@ -88,16 +88,10 @@ BAD_OPERATORS = {
     "axes out of range": ("ReduceSum", ["real", [-3]]),
     "no groups": ("GroupNormalization", ["picture", [1] * 4, [0] * 4], {"num_groups": 0}),
     "inner lengths differ": ("MatMul", ["real", "wide"]),
-    "not a matrix": ("Gemm", ["picture", "real"]),
+    "not a matrix": ("Gemm", ["real", "picture"]),
     "channels differ": ("Conv", ["picture", "filters"]),
     "stride of 0": ("MaxPool", ["picture"], {"kernel_shape": [2, 2], "strides": [0, 1]}),
     "window of another rank": ("AveragePool", ["picture"], {"kernel_shape": [2]}),
-    "ambiguous count": (
-        "AveragePool",
-        ["picture"],
-        {"kernel_shape": [2, 2], "strides": [3, 3], "dilations": [2, 2]}
-        | {"ceil_mode": 1, "count_include_pad": 1},
-    ),
     "neither scales nor sizes": ("Resize", ["picture"]),
     "negative scale": ("Resize", ["picture", None, [1, 1, -2, 2]]),
     "tables too large": ("Resize", ["picture", None, None, [1, 4, 5, 2**40]]),

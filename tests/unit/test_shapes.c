@@ -1,8 +1,8 @@
 /* The shapes that lowering works out for a job, and what it says when they do not fit. */
 #include "daemon/graph/support/layout.h"
-#include "daemon/graph/workload/graph.h"
 #include "proto/writer.h"
 
+#include "daemon/graph/operators/table.h"
 #include "unit.h"
 
 #include <string.h>

@@ -75,43 +75,17 @@ static struct tensor convolve_packed(const struct sliding *sliding, struct tenso
     return convolve(sliding, x, split_groups(weights, 0, 1));
 }
 
-static struct tensor convolution(struct builder *builder, struct tensor x, struct tensor weights) {
+void lower_convolution(struct builder *builder) {
+    struct tensor x = builder->in[0], weights = builder->in[1];
     struct sliding sliding = sliding_fit(x, read_taps(builder, x, weights), false);
     int64_t groups = attribute_integer(builder, "group");
     REQUIRE(builder, DIM(x, 1) / groups == DIM(weights, 1),
             "the input %s has %" PRId64 " channels in a group, but the weights %s expect %" PRId64,
             SHAPE_TEXT(x), DIM(x, 1) / groups, SHAPE_TEXT(weights), DIM(weights, 1));
-    if (groups == 1 && builder->packs_channels)
-        return convolve_packed(&sliding, x, weights);
-    return convolve(&sliding, x, split_groups(weights, 0, groups));
-}
-
-void lower_convolution(struct builder *builder) {
-    builder->out[0] =
-        add_bias(convolution(builder, builder->in[0], builder->in[1]), builder->in[2]);
-}
-
-bool convolution_absorb(struct builder *builder, struct tensor scale, struct tensor shift) {
-    const struct operation *user = builder->operation, *producer = user->inputs[0]->producer;
-    if (builder->stores_all || !producer || producer->rule->lower != lower_convolution ||
-        user->inputs[0]->uses > 1)
-        return false;
-    struct tensor x = builder->tensors[producer->inputs[0]->id];
-    struct tensor weights = builder->tensors[producer->inputs[1]->id];
-    if (!node_is_fixed(weights.node) || scale.node->varying)
-        return false;
-
-    if (producer->input_count > 2 && producer->inputs[2]) {
-        struct tensor bias = tensor_along(builder->tensors[producer->inputs[2]->id], 1, RANK(x));
-        shift = POINTWISE("a * b + c", bias, scale, shift);
-    }
-    weights = tensor_keep(APPLY(MULTIPLY, weights, tensor_along(scale, 0, RANK(x))),
-                          tensor_dtype(weights));
-    builder->operation = producer;
-    struct tensor y = convolution(builder, x, weights);
-    builder->operation = user;
-    builder->out[0] = APPLY(ADD, y, shift);
-    return true;
+    struct tensor y = groups == 1 && builder->packs_channels
+                          ? convolve_packed(&sliding, x, weights)
+                          : convolve(&sliding, x, split_groups(weights, 0, groups));
+    builder->out[0] = add_bias(y, builder->in[2]);
 }
 
 /* Puts stride - 1 zeros after each element, along each spatial axis. */
@@ -153,7 +127,7 @@ static void transpose_sliding(struct builder *builder, struct sliding *sliding) 
         REQUIRE(builder, size > 0 && size <= MAX_ELEMENTS,
                 "axis %d of the result would have size %" PRId64, i + 2, size);
         if (asked.rank > 0 || same) {
-            int64_t padding = full - size, half = (padding - (padding < 0)) / 2;
+            int64_t padding = MAX(full - size, 0), half = padding / 2;
             cut = mode == AUTO_PAD_SAME_UPPER ? half : padding - half;
         }
         sliding->before.dims[i] = sliding_span(sliding, i) - 1 - cut;

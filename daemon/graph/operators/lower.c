@@ -1,12 +1,13 @@
 #include "daemon/graph/operators/lower.h"
 
 #include "daemon/graph/operators/operands.h"
+#include "daemon/graph/operators/table.h"
 #include "daemon/graph/workload/dimensions.h"
 
 #include <assert.h>
 
 /* No signature has more letters on either side, so a lowering may look at any of its operands. */
-#define SIGNATURE_LETTERS 6
+#define SIGNATURE_LETTERS 7
 #define MAX_SHAPING_PORT 65536
 
 static struct tensor lower_port(struct builder *builder, const struct graph_value *value,
@@ -14,8 +15,10 @@ static struct tensor lower_port(struct builder *builder, const struct graph_valu
     struct shape shape = shape_from_public(dims);
     int64_t count = builder_count(builder, shape);
     if (!value->sets_shape || count == 0) {
-        struct node draft = {value->origin == VALUE_INPUT ? NODE_INPUT : NODE_CONSTANT,
-                             value->dtype, .count = count, .port = value->port};
+        struct node draft = {.primitive = value->origin == VALUE_INPUT ? NODE_INPUT : NODE_CONSTANT,
+                             .dtype = value->dtype,
+                             .count = count,
+                             .port = value->port};
         return tensor_of(node_make(builder, draft), shape);
     }
     if (count > MAX_SHAPING_PORT)
@@ -122,7 +125,10 @@ static void answer_query(void *context) {
 bool graph_output_shapes(const struct graph *graph, const struct binding *inputs,
                          const void *const *constants, struct gpufuse_shape *shapes,
                          struct gpufuse_error *error) {
-    struct shape_query query = {{arena_new(error), graph}, inputs, constants, shapes};
+    struct shape_query query = {.builder = {.arena = arena_new(error), .graph = graph},
+                                .inputs = inputs,
+                                .constants = constants,
+                                .shapes = shapes};
     if (!query.builder.arena)
         return false;
     bool done = arena_run(query.builder.arena, answer_query, &query, error);

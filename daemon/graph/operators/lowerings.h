@@ -8,7 +8,7 @@
 typedef void lowering(struct builder *builder);
 
 /* pointwise.c */
-lowering lower_power, lower_modulo, lower_variadic, lower_mean, lower_clip, lower_gelu,
+lowering lower_reals, lower_power, lower_modulo, lower_variadic, lower_mean, lower_clip, lower_gelu,
     lower_comparison, lower_is_infinite, lower_shift, lower_cast, lower_dropout, lower_fill,
     lower_quantize, lower_dequantize;
 
@@ -32,9 +32,6 @@ lowering lower_matmul, lower_gemm, lower_attention;
 
 /* convolution.c */
 lowering lower_convolution, lower_transposed_convolution;
-/* If the first operand comes from a Conv that can be lowered again with its weights times `scale`,
- * sets the result to that, plus `shift`. Both have an element for each channel. */
-bool convolution_absorb(struct builder *builder, struct tensor scale, struct tensor shift);
 
 /* pooling.c and resize.c */
 lowering lower_max_pool, lower_average_pool, lower_global_pool, lower_resize;

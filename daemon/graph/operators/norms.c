@@ -87,7 +87,8 @@ void lower_batch_norm(struct builder *builder) {
             "running statistics are outputs only in training_mode");
     scale = POINTWISE("a / sqrt(b + epsilon)", scale, variance);
     struct tensor shift = POINTWISE("a - b * c", bias, mean, scale);
-    if (!convolution_absorb(builder, scale, shift))
-        builder->out[0] =
-            tensor_reshape(POINTWISE("a * b + c", x, scale, shift), tensor_shape(builder->in[0]));
+    /* After a Conv this joins its kernel. Its weights stay as they are: times the scale, they might
+     * be more or less than a half type can hold. */
+    builder->out[0] =
+        tensor_reshape(POINTWISE("a * b + c", x, scale, shift), tensor_shape(builder->in[0]));
 }

@@ -106,10 +106,10 @@ struct shape axes_resolve(struct builder *builder, struct shape axes, int rank) 
     return axes;
 }
 
-axis_set axes_as_set(struct shape axes) {
+axis_set axes_as_set(struct builder *builder, struct shape axes, int rank) {
     axis_set set = 0;
     for (int i = 0; i < axes.rank; i++)
-        set |= 1U << axes.dims[i];
+        set |= 1U << axis_resolve(builder, axes.dims[i], rank);
     return set;
 }
 

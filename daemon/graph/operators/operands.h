@@ -40,7 +40,8 @@ struct tensor operand_like(struct tensor x, struct tensor other);
 /* Negative axes count from the end. Refuses those out of range, and repeats. */
 int axis_resolve(struct builder *builder, int64_t axis, int rank);
 struct shape axes_resolve(struct builder *builder, struct shape axes, int rank);
-axis_set axes_as_set(struct shape axes);
+/* Here an axis may be listed twice. */
+axis_set axes_as_set(struct builder *builder, struct shape axes, int rank);
 struct shape shape_without(struct shape shape, axis_set axes);
 /* A place between 0 and `length`, where a negative one counts from the end. */
 int64_t position_resolve(int64_t position, int64_t length);

@@ -1,6 +1,16 @@
 /* The pointwise operators that need more than a formula. */
 #include "daemon/graph/operators/lowerings.h"
 
+/* Integers go through the formula in f32, and are truncated. */
+void lower_reals(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    const char *formula = builder->operation->rule->formula;
+    builder->out[0] =
+        dtype_is_float(tensor_dtype(x))
+            ? POINTWISE(formula, x)
+            : tensor_cast(POINTWISE(formula, tensor_cast(x, GPUFUSE_F32)), tensor_dtype(x));
+}
+
 /* The exponent is never narrowed, and the power wraps just as it would in the base's type. */
 static struct tensor integer_power(struct tensor base, struct tensor exponent) {
     enum gpufuse_dtype dtype = tensor_dtype(base), wide = dtype;
@@ -36,10 +46,14 @@ void lower_power(struct builder *builder) {
 }
 
 void lower_modulo(struct builder *builder) {
-    const char *like_divisor =
-        "r = fmod(a, b); where(and(not(equal(r, 0)), xor(r < 0, b < 0)), r + b, r)";
-    builder->out[0] = POINTWISE(attribute_integer(builder, "fmod") ? "fmod(a, b)" : like_divisor,
-                                builder->in[0], builder->in[1]);
+    struct tensor divisor = builder->in[1], rest = POINTWISE("fmod(a, b)", builder->in[0], divisor);
+    if (!attribute_integer(builder, "fmod")) {
+        rest =
+            POINTWISE("where(and(not(equal(a, 0)), xor(a < 0, b < 0)), a + b, a)", rest, divisor);
+        if (dtype_is_float(tensor_dtype(rest))) /* a zero has the divisor's sign too */
+            rest = POINTWISE("where(b < 0, -abs(a), abs(a))", rest, divisor);
+    }
+    builder->out[0] = rest;
 }
 
 /* In pairs, so that a long sum stays accurate. */
@@ -93,9 +107,23 @@ void lower_is_infinite(struct builder *builder) {
     builder->out[0] = POINTWISE(formulas[negative][positive], tensor_round(builder->in[0]));
 }
 
+/* Signed values are shifted as unsigned ones, where a negative count is too large. To shift ones in
+ * from the left is to shift zeros into the complement. */
 void lower_shift(struct builder *builder) {
-    bool right = attribute_integer(builder, "direction");
-    builder->out[0] = tensor_apply(right ? SCALAR_SHIFT_RIGHT : SCALAR_SHIFT_LEFT, builder->in);
+    static const enum gpufuse_dtype by_size[] = {
+        [1] = GPUFUSE_U8, [2] = GPUFUSE_U16, [4] = GPUFUSE_U32, [8] = GPUFUSE_U64};
+    struct tensor x = builder->in[0];
+    enum gpufuse_dtype dtype = tensor_dtype(x), plain = by_size[dtype_size(dtype)];
+    struct tensor bits = tensor_cast(x, plain), count = tensor_cast(builder->in[1], plain), y;
+    if (!attribute_integer(builder, "direction"))
+        y = APPLY(SHIFT_LEFT, bits, count);
+    else if (dtype == plain)
+        y = APPLY(SHIFT_RIGHT, bits, count);
+    else
+        y = APPLY(WHERE, POINTWISE("a < 0", x),
+                  APPLY(NOT, APPLY(SHIFT_RIGHT, APPLY(NOT, bits), count)),
+                  APPLY(SHIFT_RIGHT, bits, count));
+    builder->out[0] = tensor_cast(y, dtype);
 }
 
 void lower_cast(struct builder *builder) {

@@ -72,9 +72,6 @@ static struct tensor tap_counts(struct builder *builder, const struct sliding *s
     if (count_taps(sliding, axis, 0, with_pads) == taps &&
         count_taps(sliding, axis, steps - 1, with_pads) == taps)
         return tensor_parameter(builder, dtype, (double)taps);
-    REQUIRE(builder, !with_pads || sliding->dilations.dims[axis] == 1,
-            "count_include_pad is ambiguous where ceil_mode takes a dilated window past the "
-            "padding; widen the pads instead");
     union element *counts = builder_table(builder, steps);
     for (int64_t step = 0; step < steps; step++)
         counts[step] = element_of(dtype, (double)count_taps(sliding, axis, step, with_pads));

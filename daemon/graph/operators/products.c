@@ -27,21 +27,24 @@ static struct tensor multiply(struct tensor a, struct tensor b) {
     return tensor_reshape(tensor_contract(a, b, false), shape_join(batch, SHAPE(m, n)));
 }
 
-void lower_matmul(struct builder *builder) {
-    struct tensor a = builder->in[0], b = builder->in[1];
-    operand_require_rank(a, "the left side", 1, GPUFUSE_MAX_RANK);
-    operand_require_rank(b, "the right side", 1, GPUFUSE_MAX_RANK);
+/* Either side may be a vector, which leaves no axis in the result. */
+static struct tensor multiply_any(struct tensor a, struct tensor b) {
     bool is_row = RANK(a) == 1, is_column = RANK(b) == 1;
     struct tensor y =
         multiply(is_row ? tensor_along(a, 1, 2) : a, is_column ? tensor_along(b, 0, 2) : b);
     axis_set added = (axis_set)is_row << (RANK(y) - 2) | (axis_set)is_column << (RANK(y) - 1);
-    builder->out[0] = tensor_reshape(y, shape_without(tensor_shape(y), added));
+    return tensor_reshape(y, shape_without(tensor_shape(y), added));
 }
 
-static struct tensor matrix(struct builder *builder, struct tensor x, const char *what,
-                            const char *transposed) {
-    operand_require_rank(x, what, 2, 2);
-    return attribute_integer(builder, transposed) ? tensor_permute(x, SHAPE(1, 0)) : x;
+void lower_matmul(struct builder *builder) {
+    operand_require_rank(builder->in[0], "the left side", 1, GPUFUSE_MAX_RANK);
+    operand_require_rank(builder->in[1], "the right side", 1, GPUFUSE_MAX_RANK);
+    builder->out[0] = multiply_any(builder->in[0], builder->in[1]);
+}
+
+static struct tensor transposed(struct builder *builder, struct tensor x, const char *flag) {
+    bool turns = attribute_integer(builder, flag) && RANK(x) > 1;
+    return turns ? tensor_move_axis(x, RANK(x) - 1, RANK(x) - 2) : x;
 }
 
 static struct tensor scaled(struct builder *builder, struct tensor x, const char *name) {
@@ -55,9 +58,12 @@ static struct tensor scaled(struct builder *builder, struct tensor x, const char
 }
 
 void lower_gemm(struct builder *builder) {
-    struct tensor a = matrix(builder, builder->in[0], "A", "transA");
-    struct tensor b = matrix(builder, builder->in[1], "B", "transB"), c = builder->in[2];
-    struct tensor y = scaled(builder, multiply(a, b), "alpha");
+    struct tensor a = builder->in[0], b = builder->in[1], c = builder->in[2];
+    operand_require_rank(a, "A", 1, GPUFUSE_MAX_RANK);
+    operand_require_rank(b, "B", 2, 2);
+    struct tensor y =
+        multiply_any(transposed(builder, a, "transA"), transposed(builder, b, "transB"));
+    y = scaled(builder, y, "alpha");
     if (c.node && attribute_real(builder, "beta") != 0)
         y = APPLY(ADD, y, tensor_expand(scaled(builder, c, "beta"), tensor_shape(y)));
     builder->out[0] = y;
@@ -114,10 +120,53 @@ static struct tensor read_mask(struct tensor mask, struct tensor scores) {
     return mask;
 }
 
-/* With a mask, `alive` tells the queries that see any key; without one it gets no node. */
+/* `seen` may have no node, which stands for all. */
+static struct tensor both(struct tensor seen, struct tensor condition) {
+    return seen.node ? APPLY(AND, seen, condition) : condition;
+}
+
+static int64_t read_window(struct builder *builder, const char *name) {
+    int64_t size = attribute_integer(builder, name);
+    REQUIRE(builder, size >= -1, "'%s' must be 0 or more, or -1 for no bound", name);
+    return size;
+}
+
+/* The keys that each query may see for their places alone. No node if that is all of them. */
+static struct tensor keys_in_reach(struct builder *builder, struct shape scores) {
+    struct tensor past = builder->in[4], lengths = builder->in[6], seen = {0};
+    int64_t left = read_window(builder, "left_window_size");
+    int64_t right = read_window(builder, "right_window_size");
+    bool is_causal = attribute_integer(builder, "is_causal");
+    if (!lengths.node && !is_causal && left < 0 && right < 0)
+        return seen;
+
+    struct tensor query = tensor_coordinate(builder, scores, 2);
+    struct tensor key = tensor_coordinate(builder, scores, 3);
+    if (lengths.node) {
+        operand_vector(lengths, "the list of key counts", scores.dims[0]);
+        lengths = tensor_along(tensor_cast(lengths, GPUFUSE_I64), 0, 4);
+        seen = APPLY(LESS, key, lengths);
+    }
+    if (past.node)
+        query = APPLY(ADD, query, tensor_parameter(builder, GPUFUSE_I64, (double)DIM(past, 2)));
+    else if (lengths.node)
+        query = POINTWISE("a + (b - c)", query, lengths,
+                          tensor_parameter(builder, GPUFUSE_I64, (double)scores.dims[2]));
+    if (is_causal)
+        seen = both(seen, APPLY(AT_MOST, key, query));
+    else if (right >= 0)
+        seen = both(seen, POINTWISE("at_most(a - b, c)", key, query,
+                                    tensor_parameter(builder, GPUFUSE_I64, (double)right)));
+    if (left >= 0)
+        seen = both(seen, POINTWISE("at_most(a - b, c)", query, key,
+                                    tensor_parameter(builder, GPUFUSE_I64, (double)left)));
+    return seen;
+}
+
+/* `alive` tells the queries that see any key. It gets no node if they all must. */
 static struct tensor apply_masks(struct builder *builder, struct tensor scores,
                                  struct tensor *alive) {
-    struct tensor mask = builder->in[3], past = builder->in[4];
+    struct tensor mask = builder->in[3];
     struct tensor hidden = tensor_number(builder, tensor_dtype(scores), -INFINITY), seen = {0};
     if (mask.node) {
         seen = mask = read_mask(mask, scores);
@@ -128,17 +177,13 @@ static struct tensor apply_masks(struct builder *builder, struct tensor scores,
             seen = POINTWISE("not(equal(a, b))", mask, hidden);
         }
     }
-    if (attribute_integer(builder, "is_causal")) {
-        struct tensor query = tensor_coordinate(builder, tensor_shape(scores), 2);
-        struct tensor key = tensor_coordinate(builder, tensor_shape(scores), 3);
-        if (past.node)
-            query = APPLY(ADD, query, tensor_parameter(builder, GPUFUSE_I64, (double)DIM(past, 2)));
-        struct tensor earlier = APPLY(AT_MOST, key, query);
-        scores = APPLY(WHERE, earlier, scores, hidden);
-        if (mask.node)
-            seen = APPLY(AND, seen, earlier);
+    struct tensor in_reach = keys_in_reach(builder, tensor_shape(scores));
+    if (in_reach.node) {
+        scores = APPLY(WHERE, in_reach, scores, hidden);
+        if (mask.node || builder->in[6].node || read_window(builder, "left_window_size") >= 0)
+            seen = both(seen, in_reach);
     }
-    *alive = mask.node
+    *alive = seen.node
                  ? tensor_reduce(seen, SCALAR_MAX, 1U << axis_resolve(builder, -1, RANK(seen)))
                  : seen;
     return scores;

@@ -9,7 +9,7 @@ static struct tensor drop_reduced(struct builder *builder, struct tensor x, axis
 
 static struct tensor reduce(struct builder *builder, struct tensor x) {
     struct shape listed = operand_list(builder->in[1], "the axes", (struct shape){0});
-    axis_set axes = axes_as_set(axes_resolve(builder, listed, RANK(x)));
+    axis_set axes = axes_as_set(builder, listed, RANK(x));
     if (listed.rank == 0 && !attribute_integer(builder, "noop_with_empty_axes"))
         axes = AXES_BETWEEN(0, RANK(x));
     return drop_reduced(builder, FORMULA(axes, builder->operation->rule->formula, x), axes);

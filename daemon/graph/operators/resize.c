@@ -2,15 +2,16 @@
  * elements each result reads, and with what weights. The device only gathers and adds. */
 #include "daemon/graph/operators/lowerings.h"
 
+#include <float.h>
 #include <math.h>
 
 /* Axes share one window while it has at most so many taps; past that they take a pass each. */
 #define MAX_JOINT_TAPS 16
 
 /* The choices, as operators.def lists them. */
-enum transformation { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, CROP };
+enum transformation { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, CROP, TENSORFLOW };
 enum interpolation { NEAREST, LINEAR, CUBIC };
-enum rounding { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL };
+enum rounding { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, CEIL_IF_SHRINKING };
 enum aspect_policy { STRETCH, NOT_LARGER, NOT_SMALLER };
 
 /* The scale is a fraction, so that a coordinate that should be whole, or half, is exactly that. */
@@ -20,6 +21,33 @@ struct resizing {
     double numerator, denominator;
     double start, end; /* of the crop, as shares of the axis */
 };
+
+struct fraction {
+    double numerator, denominator;
+};
+
+/* What the writer of an f32 meant by it: the first convergent of its continued fraction that rounds
+ * to it. 0.33333334 is 1/3, so that result 1 lies at 3 and not just before. */
+static struct fraction fraction_meant(double number) {
+    struct fraction older = {.denominator = 1}, newer = {.numerator = 1};
+    for (double dividend = fabs(number), divisor = 1; divisor > 0;) {
+        double rest = fmod(dividend, divisor), times = round((dividend - rest) / divisor);
+        struct fraction next = {.numerator = times * newer.numerator + older.numerator,
+                                .denominator = times * newer.denominator + older.denominator};
+        older = newer;
+        newer = next;
+        dividend = divisor;
+        divisor = (float)(newer.numerator / newer.denominator) == fabs(number) ? 0 : rest;
+    }
+    newer.numerator = copysign(newer.numerator, number);
+    return newer;
+}
+
+/* Takes the error of f64 arithmetic out of a coordinate that should be whole, or half. */
+static double snap(double at) {
+    double half = round(2 * at) / 2;
+    return fabs(at - half) < 1e-12 * (1 + fabs(at)) ? half : at;
+}
 
 /* Where in the input result `i` lies. */
 static double locate(const struct resizing *axis, int64_t i) {
@@ -33,8 +61,10 @@ static double locate(const struct resizing *axis, int64_t i) {
         return last / 2 + (at + (1 - size) / 2) * axis->denominator / axis->numerator;
     case CROP:
         if (axis->size == 1)
-            return last * (axis->start + axis->end) / 2;
-        return last * (axis->start * (size - 1) + (axis->end - axis->start) * at) / (size - 1);
+            return snap(last * (axis->start + axis->end) / 2);
+        return snap(last * (axis->start + (axis->end - axis->start) * at / (size - 1)));
+    case TENSORFLOW:
+        return (at + 0.5) * axis->denominator / axis->numerator;
     default:
         if (axis->transformation == PYTORCH && axis->size == 1)
             return 0;
@@ -52,17 +82,14 @@ static void read_scales(struct tensor scales, struct shape listed, struct resizi
     operand_vector(scales, "the list of scales", listed.rank);
     for (int i = 0; i < listed.rank; i++) {
         struct resizing *axis = &axes[listed.dims[i]];
-        axis->numerator = operand_real(scales, "the scales", i);
-        double size = axis->numerator * (double)axis->length;
-        REQUIRE(builder, axis->numerator > 0 && size <= MAX_ELEMENTS,
-                "the scale %g must be above 0, and give a size of at most 2^56", axis->numerator);
+        double scale = operand_real(scales, "the scales", i), size = scale * (double)axis->length;
+        REQUIRE(builder, scale > 0 && scale <= MAX_ELEMENTS && size <= MAX_ELEMENTS,
+                "the scale %g must be above 0, and give a size of at most 2^56", scale);
         /* As in ONNX's shape inference, the product is an f32: 10 times 0.7 is 7. */
         axis->size = (int64_t)(size < 0x1p23 ? (float)size : size);
-        bool is_whole = size - (double)axis->size < 1e-6 * size || axis->size <= 1;
-        REQUIRE(builder, is_whole || !attribute_integer(builder, "whole_sizes"),
-                "before opset 19, align_corners is ambiguous where a scale gives a size of %g: "
-                "give sizes instead, or export with a later opset",
-                size);
+        struct fraction meant = fraction_meant(scale);
+        axis->numerator = meant.numerator;
+        axis->denominator = meant.denominator;
     }
 }
 
@@ -90,16 +117,21 @@ static void read_sizes(struct tensor given, struct shape listed, struct resizing
     }
 }
 
+static double read_edge(struct tensor box, int64_t position) {
+    double edge = operand_real(box, "the region of interest", position);
+    REQUIRE(box.node->builder, fabs(edge) <= FLT_MAX, "the region of interest must be finite");
+    struct fraction meant = fraction_meant(edge);
+    return tensor_dtype(box) == GPUFUSE_F32 ? meant.numerator / meant.denominator : edge;
+}
+
 static void read_crop(struct builder *builder, struct shape listed, struct resizing *axes) {
     struct tensor box = builder->in[1];
     REQUIRE(builder, box.node, "tf_crop_and_resize needs a region of interest");
     operand_vector(box, "the region of interest", 2 * listed.rank);
     for (int i = 0; i < listed.rank; i++) {
         struct resizing *axis = &axes[listed.dims[i]];
-        axis->start = operand_real(box, "the region of interest", i);
-        axis->end = operand_real(box, "the region of interest", listed.rank + i);
-        REQUIRE(builder, isfinite(axis->end - axis->start),
-                "the region of interest must be finite");
+        axis->start = read_edge(box, i);
+        axis->end = read_edge(box, listed.rank + i);
     }
 }
 
@@ -109,7 +141,12 @@ static struct shape read_axes(struct builder *builder, struct resizing *axes) {
     enum transformation transformation =
         attribute_integer(builder, "coordinate_transformation_mode");
     for (int i = 0; i < RANK(x); i++)
-        axes[i] = (struct resizing){transformation, DIM(x, i), DIM(x, i), 1, 1, 0, 1};
+        axes[i] = (struct resizing){.transformation = transformation,
+                                    .length = DIM(x, i),
+                                    .size = DIM(x, i),
+                                    .numerator = 1,
+                                    .denominator = 1,
+                                    .end = 1};
     struct shape listed =
         axes_resolve(builder, attribute_list(builder, "axes", shape_of_axes(RANK(x))), RANK(x));
     bool has_scales = scales.node && tensor_count(scales) > 0;
@@ -155,6 +192,8 @@ static struct tensor take(struct tensor x, int axis, const union element *indice
 static struct tensor take_nearest(struct tensor x, int place, const struct resizing *axis) {
     struct builder *builder = x.node->builder;
     enum rounding rounding = attribute_integer(builder, "nearest_mode");
+    if (rounding == CEIL_IF_SHRINKING)
+        rounding = axis->numerator < axis->denominator ? CEIL : FLOOR;
     union element *indices = builder_table(builder, axis->size);
     for (int64_t i = 0; i < axis->size; i++) {
         double at = locate(axis, i);
@@ -176,9 +215,10 @@ struct filter {
 };
 
 static struct filter read_filter(struct builder *builder, const struct resizing *axis) {
-    struct filter filter = {attribute_integer(builder, "mode") == CUBIC,
-                            attribute_integer(builder, "exclude_outside"),
-                            attribute_real(builder, "cubic_coeff_a"), 1};
+    struct filter filter = {.is_cubic = attribute_integer(builder, "mode") == CUBIC,
+                            .excludes_outside = attribute_integer(builder, "exclude_outside"),
+                            .coefficient = attribute_real(builder, "cubic_coeff_a"),
+                            .stretch = 1};
     if (attribute_integer(builder, "antialias"))
         filter.stretch = fmax(axis->denominator / axis->numerator, 1);
     filter.radius = (filter.is_cubic ? 2 : 1) * filter.stretch;
@@ -206,7 +246,7 @@ static struct pending_sum take_sum(struct pending_sum sum) {
     if (sum.axes > 0)
         sum.elements =
             tensor_window(APPLY(MULTIPLY, sum.elements, sum.weights), SCALAR_ADD, sum.axes, -1);
-    return (struct pending_sum){sum.elements, .taps = 1};
+    return (struct pending_sum){.elements = sum.elements, .taps = 1};
 }
 
 static struct tensor append_axis(struct tensor x, int64_t size) {
@@ -269,7 +309,8 @@ static struct pending_sum add_taps(struct pending_sum sum, int place, const stru
     struct tensor shares = lay_table(builder, dtype, weights, sizes, place, RANK(x));
     if (sum.axes > 0)
         shares = APPLY(MULTIPLY, append_axis(sum.weights, 1), shares);
-    return (struct pending_sum){x, shares, sum.axes + 1, sum.taps * filter.taps};
+    return (struct pending_sum){
+        .elements = x, .weights = shares, .axes = sum.axes + 1, .taps = sum.taps * filter.taps};
 }
 
 static bool holds_bytes(const struct node *node) {
@@ -302,12 +343,17 @@ void lower_resize(struct builder *builder) {
     }
     REQUIRE(builder, tensor_count(x) > 0, "the empty input %s has nothing to enlarge",
             SHAPE_TEXT(x));
+    /* Scales too near 1 to change any size change nothing, as in PyTorch and ONNX Runtime. */
+    if (shape_equal(shape, tensor_shape(x)) && axes[0].transformation != CROP) {
+        builder->out[0] = x;
+        return;
+    }
 
     bool nearest = attribute_integer(builder, "mode") == NEAREST;
     bool rounds = !nearest && !dtype_is_float(dtype);
     struct shape order = tensor_leading_order(&x, 1);
-    struct pending_sum sum = {tensor_permute(rounds ? tensor_cast(x, GPUFUSE_F32) : x, order),
-                              .taps = 1};
+    struct pending_sum sum = {
+        .elements = tensor_permute(rounds ? tensor_cast(x, GPUFUSE_F32) : x, order), .taps = 1};
     for (int place = 0; place < order.rank; place++) {
         const struct resizing *axis = &axes[order.dims[place]];
         if (is_unchanged(axis))

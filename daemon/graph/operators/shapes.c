@@ -118,12 +118,11 @@ void lower_squeeze(struct builder *builder) {
     for (int i = 0; i < RANK(x); i++)
         if (DIM(x, i) == 1)
             ones.dims[ones.rank++] = i;
-    struct shape axes =
-        axes_resolve(builder, operand_list(builder->in[1], "the axes", ones), RANK(x));
-    for (int i = 0; i < axes.rank; i++)
-        REQUIRE(builder, DIM(x, axes.dims[i]) == 1, "axis %d of %s does not have size 1",
-                (int)axes.dims[i], SHAPE_TEXT(x));
-    builder->out[0] = tensor_reshape(x, shape_without(tensor_shape(x), axes_as_set(axes)));
+    axis_set axes = axes_as_set(builder, operand_list(builder->in[1], "the axes", ones), RANK(x));
+    for (int i = 0; i < RANK(x); i++)
+        REQUIRE(builder, !(axes >> i & 1) || DIM(x, i) == 1, "axis %d of %s does not have size 1",
+                i, SHAPE_TEXT(x));
+    builder->out[0] = tensor_reshape(x, shape_without(tensor_shape(x), axes));
 }
 
 void lower_unsqueeze(struct builder *builder) {
@@ -132,7 +131,8 @@ void lower_unsqueeze(struct builder *builder) {
     struct shape shape = {.rank = RANK(x) + axes.rank};
     REQUIRE(builder, shape.rank <= GPUFUSE_MAX_RANK, "the result has rank %d; the most is %d",
             (int)shape.rank, GPUFUSE_MAX_RANK);
-    axis_set added = axes_as_set(axes_resolve(builder, axes, (int)shape.rank));
+    axes = axes_resolve(builder, axes, (int)shape.rank);
+    axis_set added = axes_as_set(builder, axes, (int)shape.rank);
     for (int i = 0, next = 0; i < shape.rank; i++)
         shape.dims[i] = added >> i & 1 ? 1 : DIM(x, next++);
     builder->out[0] = tensor_reshape(x, shape);

@@ -20,7 +20,7 @@ static struct shape read_sizes(struct builder *builder, const char *name, int co
 struct sliding sliding_read(struct tensor x, struct shape taps) {
     struct builder *builder = x.node->builder;
     int rank = RANK(x) - 2;
-    struct sliding sliding = {rank, shape_part(tensor_shape(x), 2, RANK(x))};
+    struct sliding sliding = {.rank = rank, .lengths = shape_part(tensor_shape(x), 2, RANK(x))};
     sliding.taps = checked(builder, "kernel_shape", taps, 1);
     sliding.strides = read_sizes(builder, "strides", rank, 1);
     sliding.dilations = read_sizes(builder, "dilations", rank, 1);

@@ -60,6 +60,8 @@ void lower_space_to_depth(struct builder *builder) {
     REQUIRE(builder, DIM(x, 2) % block == 0 && DIM(x, 3) % block == 0,
             "the height and width of %s must be multiples of 'blocksize'", SHAPE_TEXT(x));
     x = tensor_permute(tensor_reshape(x, SHAPE(n, c, h, block, w, block)), SHAPE(0, 3, 5, 1, 2, 4));
+    if (attribute_integer(builder, "mode"))
+        x = tensor_move_axis(x, 3, 1);
     builder->out[0] = tensor_reshape(x, SHAPE(n, c * block * block, h, w));
 }
 

@@ -39,7 +39,7 @@ static struct node *find_guarded(struct node *weights) {
     return kept == tested && is_number(operand_of(weights, SCALAR_WHERE, 1), 0) ? kept : NULL;
 }
 
-struct search {
+struct score_search {
     const struct contraction *sizes;
     struct node *product;
     int steps;
@@ -54,7 +54,7 @@ static bool gives_scores(const struct node *node, const struct contraction *size
 
 /* `node`, with NODE_PRODUCTS in place of the first suitable product that it is pointwise work on.
  */
-static struct node *rebuild(struct search *search, struct node *node) {
+static struct node *rebuild(struct score_search *search, struct node *node) {
     if (search->product ? node == search->product : gives_scores(node, search->sizes)) {
         search->product = node;
         return node_make(node->builder,
@@ -75,7 +75,7 @@ struct node *node_attend(struct node *weights, struct node *values, struct contr
     if (!scores || !scores->varying || builder->stores_all || sizes.batch_inside ||
         sizes.n > MAX_HEAD_SIZE || dtype_widened(weights->dtype) != GPUFUSE_F32)
         return NULL;
-    struct search search = {.sizes = &sizes};
+    struct score_search search = {.sizes = &sizes};
     scores = rebuild(&search, scores);
     if (!search.product)
         return NULL;

@@ -81,7 +81,7 @@ static void read_attribute(struct arena *arena, struct attribute *attribute,
 void attributes_load(struct loader *loader, struct operation *operation,
                      const msgpack_object *given) {
     struct arena *arena = loader->arena;
-    struct attribute_rules **parsed = &loader->parsed[operation->rule - operator_rules];
+    struct attribute_rules **parsed = &loader->parsed[operation->rule - loader->table->rules];
     if (!*parsed)
         *parsed = parse_rules(arena, operation->rule->attributes);
     const struct attribute_rules *rules = *parsed;

@@ -49,7 +49,7 @@ void dimensions_check(struct arena *arena, const struct graph *graph,
             const char *symbol = port->symbols[axis];
             if (!symbol)
                 continue;
-            struct setting setting = {inputs[i].shape.dims[axis], port->name};
+            struct setting setting = {.size = inputs[i].shape.dims[axis], .input = port->name};
             void **slot = map_slot(arena, &settings, symbol, strlen(symbol));
             const struct setting *first =
                 *slot ? *slot : (*slot = arena_copy(arena, &setting, sizeof setting));

@@ -246,11 +246,13 @@ const void *document_data(struct arena *arena, const msgpack_object *value,
 struct inline_tensor document_numbers(struct arena *arena, const msgpack_object *value,
                                       const char *what, enum gpufuse_dtype dtype) {
     if (value->type != MSGPACK_OBJECT_ARRAY)
-        return (struct inline_tensor){dtype, {0}, pack_numbers(arena, value, 1, what, dtype)};
+        return (struct inline_tensor){.dtype = dtype,
+                                      .data = pack_numbers(arena, value, 1, what, dtype)};
     msgpack_object_array list = value->via.array;
     what = arena_print(arena, "an element of %s", what);
-    return (struct inline_tensor){
-        dtype, {1, {list.size}}, pack_numbers(arena, list.ptr, list.size, what, dtype)};
+    return (struct inline_tensor){.dtype = dtype,
+                                  .shape = {.rank = 1, .dims = {list.size}},
+                                  .data = pack_numbers(arena, list.ptr, list.size, what, dtype)};
 }
 
 struct inline_tensor document_tensor(struct arena *arena, const msgpack_object *value) {

@@ -38,9 +38,11 @@ struct graph {
     struct graph_value **results; /* one for each output */
 };
 
-/* Copies what it keeps, so `workload` may be freed afterwards. NULL on failure. */
-struct graph *graph_load(const msgpack_object *workload, size_t max_operations,
-                         struct gpufuse_error *error);
+struct operator_table;
+
+/* graph_load, for the operators of `table`, whose rules must outlive the graph. */
+struct graph *graph_read(const msgpack_object *workload, const struct operator_table *table,
+                         size_t max_operations, struct gpufuse_error *error);
 void graph_free(struct graph *graph);
 
 struct graph_dimension {
@@ -63,9 +65,3 @@ struct binding {
     bool unaligned;                    /* the first element is not on a 16-byte boundary */
     const void *elements;              /* dense, on the host; read only if the port sets_shape */
 };
-
-/* The shape of every output, given each input's type and shape. `constants` holds the host elements
- * of each constant that sets_shape and has no data of its own; it may be NULL if there is none. */
-bool graph_output_shapes(const struct graph *graph, const struct binding *inputs,
-                         const void *const *constants, struct gpufuse_shape *shapes,
-                         struct gpufuse_error *error);

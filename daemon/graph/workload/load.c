@@ -1,6 +1,5 @@
 #include "daemon/graph/workload/load.h"
 
-#include "daemon/graph/workload/operator_names.h"
 #include "proto/error.h"
 #include "proto/message.h"
 
@@ -17,7 +16,8 @@ struct graph_value *loader_define(struct loader *loader, const char *name, enum 
                                   enum value_origin origin) {
     struct graph *graph = loader->graph;
     struct graph_value *value = NEW(loader->arena, struct graph_value);
-    *value = (struct graph_value){graph->value_count, name, dtype, origin, .uses = 0};
+    *value = (struct graph_value){
+        .id = graph->value_count, .name = name, .dtype = dtype, .origin = origin};
     APPEND(loader->arena, graph->values, graph->value_count, value);
     graph->uses_f64 |= dtype == GPUFUSE_F64;
     if (name) {
@@ -43,7 +43,6 @@ struct graph_value *loader_use(struct loader *loader, const msgpack_object *name
     struct graph_value *value = *name_slot(loader, text);
     if (!value)
         refuse_unknown_tensor(loader, text);
-    value->uses++;
     return value;
 }
 
@@ -81,11 +80,12 @@ static struct graph_port *load_ports(struct loader *loader, const char *key,
     return ports;
 }
 
-static const struct operator_rule *find_rule(struct arena *arena, const char *name) {
-    for (size_t i = 0; i < operator_rule_count; i++)
-        if (*operator_rules[i].name == *name && strcmp(operator_rules[i].name, name) == 0)
-            return &operator_rules[i];
-    document_refuse_unknown(arena, "operator", name, operator_names, OPERATOR_COUNT);
+static const struct operator_rule *find_rule(struct loader *loader, const char *name) {
+    const struct operator_table *table = loader->table;
+    for (size_t i = 0; i < table->count; i++)
+        if (*table->names[i] == *name && strcmp(table->names[i], name) == 0)
+            return &table->rules[i];
+    document_refuse_unknown(loader->arena, "operator", name, table->names, table->count);
 }
 
 static void load_operation(struct loader *loader, const msgpack_object *entry,
@@ -94,7 +94,7 @@ static void load_operation(struct loader *loader, const msgpack_object *entry,
     loader->operation = operation;
     document_check_keys(arena, entry, "key", FIELDS("op", "in", "out", "attrs", "name"));
     operation->rule =
-        find_rule(arena, document_text(arena, document_require(arena, entry, "op"), "'op'"));
+        find_rule(loader, document_text(arena, document_require(arena, entry, "op"), "'op'"));
     const msgpack_object *name = message_find(entry, "name");
     if (name && !message_text_is(name, ""))
         operation->name = document_text(arena, name, "the name");
@@ -189,7 +189,7 @@ static void load(void *context) {
     struct loader *loader = context;
     struct graph *graph = loader->graph = NEW(loader->arena, struct graph);
     graph->arena = loader->arena;
-    loader->parsed = NEW_ARRAY(loader->arena, struct attribute_rules *, operator_rule_count);
+    loader->parsed = NEW_ARRAY(loader->arena, struct attribute_rules *, loader->table->count);
     load_settings(loader->arena, loader->workload, graph);
     graph->inputs = load_ports(loader, "inputs", VALUE_INPUT, &graph->input_count);
     graph->constants = load_ports(loader, "constants", VALUE_CONSTANT, &graph->constant_count);
@@ -198,9 +198,11 @@ static void load(void *context) {
     mark_shape_setters(graph);
 }
 
-struct graph *graph_load(const msgpack_object *workload, size_t max_operations,
-                         struct gpufuse_error *error) {
-    struct loader loader = {arena_new(error), .workload = workload,
+struct graph *graph_read(const msgpack_object *workload, const struct operator_table *table,
+                         size_t max_operations, struct gpufuse_error *error) {
+    struct loader loader = {.arena = arena_new(error),
+                            .workload = workload,
+                            .table = table,
                             .max_operations = max_operations};
     if (!loader.arena)
         return NULL;

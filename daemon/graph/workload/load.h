@@ -1,4 +1,4 @@
-/* The parts of graph_load: load.c reads the workload's outline, attributes.c an operation's
+/* The parts of graph_read: load.c reads the workload's outline, attributes.c an operation's
  * attributes, and signature.c its operands and their types. */
 #pragma once
 
@@ -9,6 +9,7 @@ struct loader {
     struct arena *arena;
     struct graph *graph;
     const msgpack_object *workload;
+    const struct operator_table *table;
     size_t max_operations;
     struct map names;                /* to values */
     struct attribute_rules **parsed; /* for each operator, once it has been met */

@@ -1,26 +1,9 @@
 #include "daemon/graph/workload/operation.h"
 
-#include "daemon/graph/operators/lowerings.h"
-#include "daemon/graph/primitives/formula.h"
 #include "proto/error.h"
 
 #include <ctype.h>
 #include <string.h>
-
-#define ONLY(dtype) (1U << GPUFUSE_##dtype)
-#define UNSIGNED (ONLY(U8) | ONLY(U16) | ONLY(U32) | ONLY(U64))
-#define INTEGERS (UNSIGNED | ONLY(I8) | ONLY(I16) | ONLY(I32) | ONLY(I64))
-#define FLOATS (ONLY(F16) | ONLY(BF16) | ONLY(F32) | ONLY(F64))
-#define NUMBERS (INTEGERS | FLOATS)
-#define ANY (NUMBERS | ONLY(BOOL))
-
-const struct operator_rule operator_rules[] = {
-#define OPERATOR(name, ...) {#name, __VA_ARGS__},
-#include "daemon/graph/operators/operators.def"
-#undef OPERATOR
-};
-
-const size_t operator_rule_count = sizeof operator_rules / sizeof *operator_rules;
 
 char operation_input_letter(const struct operation *operation, size_t input) {
     const char *letters = operation->rule->signature;

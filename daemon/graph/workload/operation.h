@@ -17,8 +17,11 @@ struct operator_rule {
     const char *formula;
 };
 
-extern const struct operator_rule operator_rules[];
-extern const size_t operator_rule_count;
+struct operator_table {
+    const struct operator_rule *rules;
+    const char *const *names; /* of the rules, in their order */
+    size_t count;
+};
 
 /* A tensor written in the workload. */
 struct inline_tensor {
@@ -37,7 +40,6 @@ struct graph_value {
     size_t port;                      /* of an input or a constant */
     struct inline_tensor contents;    /* if inline; f32 where a number stands beside a half type */
     const struct operation *producer; /* of a result */
-    size_t uses;
     bool sets_shape;
 };
 

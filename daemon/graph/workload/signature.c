@@ -166,7 +166,7 @@ static struct graph_value *define_numbers(struct loader *loader, const struct op
 /* Operands that have a type come first, so that the bare numbers can take theirs. */
 static struct types load_inputs(struct loader *loader, struct operation *operation,
                                 msgpack_object_array given) {
-    struct types types = {UNKNOWN, UNKNOWN};
+    struct types types = {.main = UNKNOWN, .second = UNKNOWN};
     operation->inputs = NEW_ARRAY(loader->arena, struct graph_value *, given.size);
     operation->input_count = given.size;
     for (size_t i = 0; i < given.size; i++) {

@@ -1,6 +1,7 @@
 #include "daemon/runtime/models/model.h"
 
 #include "daemon/base/allocate.h"
+#include "daemon/graph/operators/table.h"
 #include "proto/message.h"
 #include "proto/view.h"
 

@@ -1,6 +1,7 @@
 #include "daemon/server/objects/workload.h"
 
 #include "daemon/base/allocate.h"
+#include "daemon/graph/operators/table.h"
 #include "daemon/server/connections/handles.h"
 #include "daemon/server/objects/constants.h"
 #include "proto/dtype.h"

@@ -1,6 +1,7 @@
 #include "daemon/server/requests/inquiries.h"
 
 #include "daemon/base/allocate.h"
+#include "daemon/graph/operators/table.h"
 #include "daemon/kernels/explain.h"
 #include "daemon/runtime/tune/tuner.h"
 #include "daemon/server/connections/handles.h"

@@ -89,9 +89,7 @@ def pool(g, x):
     kernel, options = geometry(g, x)
     options |= {"kernel_shape": kernel} | (g.options(ceil_mode=[1]) if "pads" in options else {})
     if g.chance(0.5):
-        counting = g.options(count_include_pad=[1])
-        ambiguous = "ceil_mode" in options and "dilations" in options
-        return g.AveragePool(x, **options, **({} if ambiguous else counting))
+        return g.AveragePool(x, **options, **g.options(count_include_pad=[1]))
     if g.chance(0.2):
         return g.MaxPool(x, results=2, **options)[0]
     return g.MaxPool(x, **options)

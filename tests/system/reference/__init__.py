@@ -28,6 +28,7 @@ PLACES |= {
     "Pad": (None, "i64", None, "i64"),
     "Resize": (None, "f32", "f32", "i64"),
     "Where": ("bool",),
+    "Attention": (*[None] * 6, "i64"),
 }
 
 

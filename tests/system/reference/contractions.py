@@ -1,14 +1,13 @@
 """Matrix products, convolutions and attention."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from .pointwise import LIBRARY, where
 from .reductions import per_channel, softmax
-from .values import HALVES, Value, contracted, epsilon, moved, reshaped, step
+from .values import Value, contracted, epsilon, moved, reshaped, step
 from .windows import patches, slides_of, sliding
 
 
@@ -31,20 +30,17 @@ def with_addend(product, addend, terms):
 
 
 def gemm(a, b, c=None, alpha=1.0, beta=1.0, transA=0, transB=0):
-    a, b = transposed(a) if transA else a, transposed(b) if transB else b
+    a = moved(lambda data: data.mT, a) if transA and a.rank > 1 else a
+    b = transposed(b) if transB else b
     product = step(np.multiply, matmul(a, b), alpha).as_type(a.dtype)
-    return with_addend(product, c and step(np.multiply, c, beta), a.shape[1])
+    return with_addend(product, c and step(np.multiply, c, beta), a.shape[-1])
 
 
 def filtered(function, x, weights, bias, terms):
     product = contracted(function, x, weights, terms)
     # Whether padding is a zero that an infinite weight multiplies is left open.
     product = product.doubting(not np.isfinite(weights.data).all())
-    result = with_addend(product, bias and per_channel(bias, x), terms)
-    if x.dtype not in HALVES:
-        return result
-    # Weights that a later scale is folded into are rounded once more.
-    return replace(result, latent=epsilon(x.dtype) / 2 * function(x.size, weights.size))
+    return with_addend(product, bias and per_channel(bias, x), terms)
 
 
 def conv(x, weights, bias=None, group=1, kernel_shape=None, **geometry):
@@ -78,9 +74,9 @@ def conv_transpose(
     for axis, s in enumerate(slides):
         full = (s.length - 1) * s.stride + s.span + (output_padding[axis] if output_padding else 0)
         if output_shape:
-            padding = full - output_shape[axis]
+            padding = max(full - output_shape[axis], 0)
             s.before = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
-            s.after = padding - s.before
+            s.after = full - output_shape[axis] - s.before
         s.steps, s.length = s.length, full - s.before - s.after  # as the convolution that it undoes
     sizes, (channels, filters) = [s.length for s in slides], weights.shape[:2]
     assert min(sizes) > 0
@@ -118,7 +114,10 @@ def attention(
     mask=None,
     past_key=None,
     past_value=None,
+    lengths=None,
     is_causal=0,
+    left_window_size=-1,
+    right_window_size=-1,
     q_num_heads=None,
     kv_num_heads=None,
     qk_matmul_output_mode=0,
@@ -143,11 +142,17 @@ def attention(
     bias = Value.exactly(np.zeros(scores.shape), dtype)
     if mask:
         bias = masked(bias, mask).as_type(dtype)
-    if is_causal:
-        seen = np.tri(*scores.shape[2:], past_key.shape[2] if past_key else 0, bool)
-        bias = where(Value.exactly(seen), bias, Value.exactly(-np.inf, dtype))
+    queries, keys = np.ogrid[: q.shape[2], : k.shape[2]]
+    counts = lengths.data.reshape(-1, 1, 1, 1) if lengths else k.shape[2]
+    ahead = (
+        keys - queries - (past_key.shape[2] if past_key else counts - q.shape[2] if lengths else 0)
+    )
+    right = 0 if is_causal else right_window_size
+    seen = (keys < counts) & ((right < 0) | (ahead <= right))
+    seen &= (left_window_size < 0) | (-ahead <= left_window_size)
+    bias = where(Value.exactly(seen), bias, Value.exactly(-np.inf, dtype))
     hidden = bias.data == -np.inf
-    scores = step(np.add, stages[1], bias) if mask or is_causal else stages[1]
+    scores = step(np.add, stages[1], bias) if mask or not seen.all() else stages[1]
     stages.append(scores.doubting(hidden & ~np.isfinite(stages[1].data)).settled(dtype))
     alive = Value.exactly(~hidden.all(-1, keepdims=True))
     weights = where(alive, softmax(stages[2]), Value.exactly(0, dtype)).as_type(dtype)

@@ -150,7 +150,7 @@ def is_inf(x, detect_negative=1, detect_positive=1):
 
 def bit_shift(x, count, direction):
     shift = np.left_shift if direction == "LEFT" else np.right_shift
-    return mapped(lambda x, count: np.where(count >= 8 * x.itemsize, 0, shift(x, count)), x, count)
+    return mapped(shift, x, count)  # NumPy too leaves only the sign where the count is out of range
 
 
 def saturated(dtype, data):
@@ -166,6 +166,17 @@ def cast(x, to, saturate=1):
     if to in FLOATS:
         return mapped(lambda x: round_once(to, x.astype(np.longdouble)), x, dtype=to)
     return mapped(partial(saturated, to) if x.is_float else np.asarray, x, dtype=to)
+
+
+def of_reals(function):
+    """Integers go through f32."""
+
+    def apply(x, **attributes):
+        if x.is_float:
+            return function(x, **attributes)
+        return cast(function(cast(x, "f32"), **attributes), x.dtype)
+
+    return apply
 
 
 def spread(parameter, x, axis, block_size):
@@ -218,7 +229,7 @@ OPERATORS = {
     "Reciprocal": lambda x: div(Value.exactly(1, x.dtype), x),
     "Exp": exp,
     "Log": library(np.log),
-    "Erf": library(erf),
+    "Erf": of_reals(library(erf)),
     "Sin": library(np.sin, bend=1),
     "Cos": library(np.cos, bend=1),
     "Tan": tan,
@@ -252,7 +263,7 @@ OPERATORS = {
     "Gelu": gelu,
     "Swish": swish,
     "Mish": mish,
-    "Shrink": shrink,
+    "Shrink": of_reals(shrink),
     "Equal": equal,
     "Less": partial(compare, np.less),
     "LessOrEqual": partial(compare, np.less_equal),

@@ -19,6 +19,12 @@ NEAREST = {
 }
 
 
+def meant(number):
+    """The fraction of few digits that an f32 stands for, if there is one."""
+    simple = Fraction(number).limit_denominator(1000)
+    return simple if np.float32(float(simple)) == number else Fraction(number)
+
+
 def coordinates(transformation, length, scale, size, start, end):
     """Where in the input each of `size` results lies."""
 
@@ -26,6 +32,8 @@ def coordinates(transformation, length, scale, size, start, end):
         match transformation:
             case "asymmetric":
                 return i / scale
+            case "tf_half_pixel_for_nn":
+                return (i + HALF) / scale
             case "align_corners":
                 return i * (length - 1) / Fraction(max(size - 1, 1))
             case "pytorch_half_pixel" if size == 1:
@@ -83,8 +91,7 @@ def interpolate(x, axis, places, profile, reach, stretch, exclude_outside):
 def geometry(lengths, scales, sizes, policy):
     """Each axis's scale and new size."""
     if scales and scales.data.size:
-        factors = [Fraction(scale) for scale in scales.tolist()]
-        return [(factor, int(np.float32(factor * n))) for factor, n in zip(factors, lengths)]
+        return [(meant(s), int(np.float32(s * n))) for s, n in zip(scales.tolist(), lengths)]
     factors = [Fraction(size, length) for size, length in zip(sizes.tolist(), lengths)]
     if policy != "stretch":
         factors = [(min if policy == "not_larger" else max)(factors)] * len(factors)
@@ -105,21 +112,24 @@ def resize(
     extrapolation_value=0.0,
     keep_aspect_ratio_policy="stretch",
     nearest_mode="round_prefer_floor",
-    whole_sizes=0,  # it only refuses
+    whole_sizes=0,  # it has no effect
 ):
     axes = [axis % x.rank for axis in axes or range(x.rank)]
     crop = coordinate_transformation_mode == "tf_crop_and_resize"
-    box = [Fraction(edge) for edge in roi.tolist()] if crop else [0] * len(axes) + [1] * len(axes)
+    box = [meant(edge) for edge in roi.tolist()] if crop else [0] * len(axes) + [1] * len(axes)
     steps = geometry([x.shape[axis] for axis in axes], scales, sizes, keep_aspect_ratio_policy)
+    if not crop and [size for _, size in steps] == [x.shape[axis] for axis in axes]:
+        return x
     outside = np.zeros((), bool)
     for axis, (scale, size), start, end in zip(axes, steps, box, box[len(axes) :]):
         length = x.shape[axis]
         places = coordinates(coordinate_transformation_mode, length, scale, size, start, end)
         stretch = float(max(1 / scale, 1)) if antialias else 1
-        if places == list(range(length)):
+        if (scale, start, end) == (1, 0, 1) or places == list(range(length)):
             continue
         if mode == "nearest":
-            x = sample(x, axis, places, nearest_mode)
+            either = "ceil" if scale < 1 else "floor"
+            x = sample(x, axis, places, nearest_mode if nearest_mode in NEAREST else either)
         elif mode == "linear":
             x = interpolate(
                 x, axis, places, lambda d: np.maximum(1 - d, 0), 1, stretch, exclude_outside

@@ -81,10 +81,11 @@ def depth_to_space(x, blocksize, mode="DCR"):
     return moved(lambda data: data.reshape(parts).transpose(order).reshape(n, c, h * b, w * b), x)
 
 
-def space_to_depth(x, blocksize):
+def space_to_depth(x, blocksize, mode="DCR"):
     (n, c, h, w), b = x.shape, blocksize
     blocks = reshaped(x, (n, c, h // b, b, w // b, b))
-    turned = moved(lambda data: data.transpose(0, 3, 5, 1, 2, 4), blocks)
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    turned = moved(lambda data: data.transpose(order), blocks)
     return reshaped(turned, (n, c * b * b, h // b, w // b))
 
 

@@ -1,0 +1,65 @@
+"""An f32 scale means the fraction that its writer had in mind. Inline data is resized while
+planning, so these tests build next to no kernels."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from graphs.graph import Graph, tensor
+from reference.resize import NEAREST, coordinates
+
+SCALES = [
+    Fraction(text)
+    for text in ["1/3", "0.1", "0.2", "0.4", "0.8", "1.2", "0.6", "0.7", "1.3", "2/3", "5/3", "3/7"]
+]
+
+
+def resized(connection, rows):
+    """The joined results of Resize on 0, 1, 2..., for each length, region, scale and options."""
+    ops = [
+        {
+            "op": "Resize",
+            "in": [tensor("f32", np.arange(length)), region, [float(scale)]],
+            "out": [f"part{i}"],
+            "attrs": options,
+        }
+        for i, (length, region, scale, options) in enumerate(rows)
+    ]
+    join = {"op": "Concat", "in": [op["out"][0] for op in ops], "out": ["y"], "attrs": {"axis": 0}}
+    return connection.load({"version": 1, "ops": [*ops, join], "outputs": ["y"]}).run({})["y"]
+
+
+def test_every_third_pixel(check):
+    g = Graph()
+    x = g.input("f32", np.arange(900).reshape(30, 30))
+    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    y = g.Resize(x, None, [1 / 3, 1 / 3], **options)
+    assert_array_equal(check(g)[y], g.arrays[x][::3, ::3])
+
+
+@pytest.mark.parametrize(
+    "transformation", ["asymmetric", "half_pixel", "half_pixel_symmetric", "tf_half_pixel_for_nn"]
+)
+def test_ties_fall_as_the_text_says(connection, transformation):
+    for mode, rounded in NEAREST.items():
+        options = {"coordinate_transformation_mode": transformation, "nearest_mode": mode}
+        expected = [
+            rounded(place)
+            for scale in SCALES
+            for place in coordinates(transformation, 30, scale, math.floor(30 * scale), 0, 1)
+        ]
+        actual = resized(connection, [(30, None, scale, options) for scale in SCALES])
+        assert_array_equal(actual, np.clip(expected, 0, 29), mode)
+
+
+def test_a_region_is_read_likewise(connection):
+    options = {"coordinate_transformation_mode": "tf_crop_and_resize", "nearest_mode": "floor"}
+    actual = resized(connection, [(11, [0.1, 0.7], 7 / 11, options)])
+    assert actual.tolist() == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_a_scale_that_changes_no_size_changes_nothing(connection):
+    assert resized(connection, [(5, None, 1.1, {"mode": "linear"})]).tolist() == [0, 1, 2, 3, 4]
