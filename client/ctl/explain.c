@@ -9,6 +9,8 @@ static json_t *explain_by_daemon(struct session *session, const char *path) {
     struct workload workload = workload_load(session, path, UNBOUND_ZEROS);
     workload_bind(session, &workload);
     json_t *fields = json_pack("{sb}", "source", session_option(session, OPTION_SOURCE) != NULL);
+    if (session_option(session, OPTION_PASSES)) /* an older daemon refuses the field */
+        json_object_set_new(fields, "passes", json_true());
     json_t *reply = workload_request(session, &workload, "explain", fields,
                                      (struct gpufuse_request_options){0});
     return json_object_get(reply, "plan");
@@ -40,7 +42,19 @@ static void print_kernel(const json_t *kernel, size_t index) {
         printf("\n%s", field_text(kernel, "source"));
 }
 
+static void print_passes(const json_t *passes) {
+    const char *before = NULL;
+    for (size_t i = 0; i < json_array_size(passes); i++) {
+        const json_t *pass = json_array_get(passes, i);
+        const char *text = field_text(pass, "text");
+        printf("=== after %s ===\n%s\n", field_text(pass, "name"),
+               before && strcmp(before, text) == 0 ? "(no change)\n" : text);
+        before = text;
+    }
+}
+
 static void print_plan(const json_t *plan) {
+    print_passes(json_object_get(plan, "passes"));
     const json_t *kernels = json_object_get(plan, "kernels");
     const json_t *outputs = json_object_get(plan, "outputs");
     double operators = (double)json_array_size(json_object_get(plan, "operators"));
@@ -82,7 +96,7 @@ const struct command command_explain = {
         "Shows each kernel with its operators, stage, bytes moved and arguments, and why its\n"
         "group ended. Nothing is compiled or run.",
     .example = "explain colour_grade.json --dim height=1080 --dim width=1920 --source",
-    .options = TAKES_WORKLOAD | TAKES(DIM) | TAKES(TARGET) | TAKES(SOURCE) | TAKES(DOT) |
-               TAKES(JSON) | TAKES_DAEMON,
+    .options = TAKES_WORKLOAD | TAKES(DIM) | TAKES(TARGET) | TAKES(SOURCE) | TAKES(PASSES) |
+               TAKES(DOT) | TAKES(JSON) | TAKES_DAEMON,
     .run = explain,
 };

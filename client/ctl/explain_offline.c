@@ -81,7 +81,8 @@ json_t *explain_offline(struct session *session, const char *path, const char *t
                      graph_load(&workload.import->tree, MAX_OPERATIONS, &session->error));
     struct plan_request request = {.target = &target,
                                    .inputs = bind_inputs(session, &workload, graph),
-                                   .constants = bind_constants(session, &workload, graph)};
+                                   .constants = bind_constants(session, &workload, graph),
+                                   .dumps_passes = session_option(session, OPTION_PASSES) != NULL};
     return describe_plan(session, own_compiled(session, &workload, (void (*)(void *))plan_free,
                                                plan_build(graph, &request, &session->error)));
 }

@@ -1,10 +1,17 @@
 add_library(gpufuse-fusion STATIC
   anchors.c
   buffers.c
+  dump.c
+  invariants.c
   lifetimes.c
+  lowering.c
   overlaps.c
   plan.c
   siblings.c
   storage.c
-  traversal.c)
+  traits.c
+  traversal.c
+  units.c)
+set_source_files_properties(plan.c PROPERTIES
+  COMPILE_DEFINITIONS GPUFUSE_CHECK_PASSES=$<BOOL:${GPUFUSE_CHECK_PASSES}>)
 target_link_libraries(gpufuse-fusion PUBLIC gpufuse-graph)

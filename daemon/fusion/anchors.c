@@ -9,34 +9,22 @@
 #define LOAD_COST 2
 #define MAX_COST (1 << 20)
 
-static bool is_anchor(const struct node *node) {
-    return node->primitive >= NODE_REDUCE && node->primitive <= NODE_ATTENTION;
-}
-
 /* An anchor's group has rank 2 for the first, 4 for the second; maps take the ranks between. */
 static struct group *latest_group(const struct planner *planner,
                                   const struct placement *placement) {
     return placement->latest ? planner->groups[placement->latest / 2 - 1] : NULL;
 }
 
-static void count_users(struct planner *planner) {
-    for (size_t id = planner->builder.node_count; id-- > 0;) {
-        const struct node *node = planner->builder.nodes[id];
-        planner->placements[id].users += planner->placements[id].output_count;
-        for (int i = 0; i < node->operand_count && planner->placements[id].users; i++)
-            placement_of(planner, node->operands[i])->users++;
-    }
-}
-
 static void inherit(struct planner *planner, const struct node *node) {
     struct placement *placement = placement_of(planner, node);
+    const struct traits *traits = traits_of_anchor(node);
     int64_t cost = node->primitive == NODE_SCALAR ? scalar_rules[node->scalar].cost : 0;
     for (int i = 0; i < node->operand_count; i++) {
         const struct node *operand = node->operands[i];
         const struct placement *source = placement_of(planner, operand);
         if (operand->varying == node->varying)
             placement->latest = MAX(placement->latest, source->latest);
-        placement->pinned |= source->pinned && node->primitive != NODE_ATTENTION;
+        placement->pinned |= source->pinned && !(traits && traits->consumes_pinned);
         bool loaded = source->home || operand->primitive <= NODE_TABLE ||
                       operand->primitive == NODE_STORE || (node->varying && node_is_fixed(operand));
         cost += loaded ? LOAD_COST : source->cost;
@@ -48,22 +36,23 @@ static void inherit(struct planner *planner, const struct node *node) {
 
 /* Whether `node` reads its operands at the positions where the group has them. */
 static bool is_aligned(const struct group *group, const struct node *node) {
-    bool reduces = group->anchor->primitive == NODE_REDUCE;
-    const struct reduction *reduction = group->anchor->reduction;
-    if (node->primitive == NODE_REDUCE)
-        return reduces && node->reduction == reduction;
+    const struct node *anchor = group->anchor;
+    if (node->primitive == NODE_SCALAR || node->primitive == NODE_STORE)
+        return true;
+    if (!traits_of(group->kind)->shares_rows)
+        return false;
     if (node->primitive == NODE_VIEW)
-        return reduces && node->operands[0]->count == reduction->row_count &&
-               node->layout == INTERN(node->builder, reduction->broadcast);
-    return node->primitive == NODE_SCALAR || node->primitive == NODE_STORE;
+        return node->operands[0]->count == anchor->reduction->row_count &&
+               node->layout == INTERN(node->builder, anchor->reduction->broadcast);
+    return node->primitive == anchor->primitive && node->reduction == anchor->reduction;
 }
 
 /* NULL if there is none. */
 static const char *find_obstacle(const struct planner *planner, const struct group *group,
                                  const struct node *node) {
     if (!is_aligned(group, node))
-        return is_anchor(node) ? "the next operator needs a kernel of another shape"
-                               : "its result is read at other positions";
+        return traits_of_anchor(node) ? "the next operator needs a kernel of another shape"
+                                      : "its result is read at other positions";
     for (int i = 0; i < node->operand_count; i++) {
         const struct node *operand = node->operands[i];
         const struct placement *source = placement_of(planner, operand);
@@ -97,14 +86,15 @@ static void join(struct planner *planner, struct group *group, const struct node
 
 /* The node that a chain of pointwise work starts from. */
 static const struct node *stem_of(const struct node *node) {
-    for (int steps = 0; steps < MAX_MEMBERS && node->primitive == NODE_SCALAR; steps++)
+    for (int depth = 0; depth < MAX_MEMBERS && node->primitive == NODE_SCALAR; depth++)
         node = node->operands[node->operand_count > 1 && node->operands[0]->count == 1];
     return node;
 }
 
 /* Reductions of one tensor, such as its sum and its sum of squares, share a pass over it. */
 static struct group *find_sibling(const struct planner *planner, const struct node *node) {
-    if (node->primitive != NODE_REDUCE || planner->group_count == 0 || planner->builder.stores_all)
+    const struct traits *traits = traits_of_anchor(node);
+    if (!traits || !traits->shares_rows || planner->group_count == 0 || planner->builder.stores_all)
         return NULL;
     struct group *last = planner->groups[planner->group_count - 1];
     bool related = last->anchor->varying == node->varying &&
@@ -113,20 +103,17 @@ static struct group *find_sibling(const struct planner *planner, const struct no
 }
 
 static struct group *start_group(struct planner *planner, const struct node *anchor) {
-    enum unit_kind kind = anchor->primitive == NODE_CONTRACTION ? UNIT_CONTRACTION
-                          : anchor->primitive == NODE_ATTENTION ? UNIT_ATTENTION
-                                                                : UNIT_REDUCE;
+    enum unit_kind kind = traits_kind(traits_of_anchor(anchor));
     struct group *group = planner_add_group(planner, kind, anchor, 2 * (planner->group_count + 1));
     group->anchor = anchor;
     return group;
 }
 
 void anchors_grow(struct planner *planner) {
-    count_users(planner);
     for (size_t id = 0; id < planner->builder.node_count; id++) {
         const struct node *node = planner->builder.nodes[id];
         const struct placement *placement = &planner->placements[id];
-        if (!placement->users)
+        if (!placement->needed)
             continue;
         inherit(planner, node);
 
@@ -138,7 +125,7 @@ void anchors_grow(struct planner *planner) {
         }
         if (!group)
             group = find_sibling(planner, node);
-        if (!group && is_anchor(node))
+        if (!group && traits_of_anchor(node))
             group = start_group(planner, node);
         if (group)
             join(planner, group, node);

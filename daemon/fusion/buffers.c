@@ -3,8 +3,8 @@
 
 size_t planner_add_buffer(struct planner *planner, enum buffer_role role, const struct node *node) {
     struct plan *plan = planner->plan;
-    struct plan_buffer buffer = {role, node->dtype, .count = node->count,
-                                 .highest = node->count - 1};
+    struct plan_buffer buffer = {
+        .role = role, .dtype = node->dtype, .count = node->count, .highest = node->count - 1};
     return APPEND(planner->arena, plan->buffers, plan->buffer_count, buffer);
 }
 

@@ -6,8 +6,7 @@
  * *inlined*: each kernel that needs it computes it on the spot. */
 #pragma once
 
-#include "daemon/fusion/plan.h"
-#include "daemon/graph/primitives/node.h"
+#include "daemon/fusion/traits.h"
 
 #define NO_BUFFER SIZE_MAX
 
@@ -37,6 +36,7 @@ struct axis {
 };
 
 struct group {
+    size_t id;
     enum unit_kind kind;
     enum stage stage;
     size_t rank;               /* groups read only from those of a lower rank */
@@ -69,6 +69,7 @@ struct placement {
     size_t buffer;
 
     /* Working state. */
+    bool needed;   /* by some output */
     size_t users;  /* those that have not joined its home */
     size_t latest; /* the rank of the last anchor that it depends on, in its own stage */
     int cost;      /* of computing one element inline, in additions */

@@ -27,16 +27,20 @@ static bool reads_only_its_own(const struct group *group, const struct overlap *
 static void defer(struct planner *planner, struct sink *sink) {
     struct node *waiting = NEW(planner->arena, struct node);
     size_t port = planner->plan->buffers[sink->buffer].port;
-    *waiting = (struct node){NODE_STORE, sink->node->dtype, .count = sink->node->count,
-                             .id = planner->builder.node_count + port, .varying = true};
+    *waiting = (struct node){.primitive = NODE_STORE,
+                             .dtype = sink->node->dtype,
+                             .count = sink->node->count,
+                             .id = planner->builder.node_count + port,
+                             .varying = true};
 
     struct group *copy = planner_add_group(planner, UNIT_MAP, waiting, SIZE_MAX);
     copy->ended = "it copies out a result that shares memory with an input";
     struct route *route = NEW(planner->arena, struct route);
     route->count = waiting->count;
-    APPEND(planner->arena, copy->loads, copy->load_count, ((struct reach){waiting, route}));
+    APPEND(planner->arena, copy->loads, copy->load_count,
+           ((struct reach){.node = waiting, .route = route}));
     APPEND(planner->arena, copy->sinks, copy->sink_count,
-           ((struct sink){waiting, sink->buffer, NULL}));
+           ((struct sink){.node = waiting, .buffer = sink->buffer}));
     sink->buffer = planner_add_buffer(planner, BUFFER_AUXILIARY, waiting);
     placement_of(planner, waiting)->buffer = sink->buffer;
 }

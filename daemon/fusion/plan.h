@@ -22,6 +22,7 @@ struct plan_request {
     const void *const *constants;  /* as for graph_output_shapes */
     const struct overlap *overlaps;
     size_t overlap_count;
+    bool dumps_passes;
 };
 
 /* Every buffer but an input or an output is dense and must start on a 16-byte boundary. */
@@ -51,7 +52,8 @@ struct plan_buffer {
     bool aliased;
 };
 
-enum unit_kind { UNIT_MAP, UNIT_REDUCE, UNIT_CONTRACTION, UNIT_WINDOW, UNIT_ATTENTION };
+/* Each has a row in traits.c. */
+enum unit_kind { UNIT_MAP, UNIT_REDUCE, UNIT_SCAN, UNIT_CONTRACTION, UNIT_WINDOW, UNIT_ATTENTION };
 
 /* Prepare units come first in a plan. They read only constants, tables and prepared buffers, and
  * write only prepared ones, so they run once; equal kernels, arguments and sources of data give
@@ -74,6 +76,11 @@ struct unit {
     struct group *group; /* private to the compiler */
 };
 
+/* The state of planning after a pass, for people to read. */
+struct pass_dump {
+    const char *pass, *text;
+};
+
 struct plan {
     const struct graph *graph;
     struct target target;
@@ -84,6 +91,8 @@ struct plan {
     uint64_t arena_bytes;
     /* Some kernel checks indices: see ARGUMENT_FAULT. Only run units do. */
     bool may_fault;
+    struct pass_dump *dumps; /* if the request asked for them */
+    size_t dump_count;
 
     struct arena *arena; /* private to the compiler */
 };
@@ -99,4 +108,5 @@ size_t plan_host_bytes(const struct plan *plan);
 /* Turns a job's non-zero fault word into a GPUFUSE_ERROR_INDEX that names the operator. */
 void plan_describe_fault(const struct plan *plan, uint32_t fault, struct gpufuse_error *error);
 
+/* As reports and the cache have it. */
 const char *unit_kind_name(enum unit_kind kind);

@@ -3,6 +3,8 @@
 
 #include "daemon/fusion/group.h"
 
+#define BUFFER_ARGUMENT_BYTES 16 /* a pointer and an offset */
+
 struct planner {
     struct arena *arena;
     struct plan *plan;
@@ -11,7 +13,8 @@ struct planner {
     struct placement *placements;
     struct group **groups;
     size_t group_count;
-    int max_buffers; /* of one kernel */
+    const char *pass; /* the current one */
+    int max_buffers;  /* of one kernel */
 };
 
 static inline struct placement *placement_of(const struct planner *planner,
@@ -27,15 +30,31 @@ size_t planner_add_buffer(struct planner *planner, enum buffer_role role, const 
 size_t planner_add_source(struct planner *planner, const struct node *leaf);
 size_t planner_add_output(struct planner *planner, size_t port, const struct node *node);
 
+/* The passes, in their order. */
+
+/* Makes the nodes, and finds those that the outputs need. */
+void nodes_lower(struct planner *planner);
 /* Forwards: gives each anchor a group, and grows it over the work on its result. */
 void anchors_grow(struct planner *planner);
 /* Backwards: decides what is stored and what is inlined, and makes groups for the former. */
-void demands_settle(struct planner *planner);
+void storage_choose(struct planner *planner);
+void groups_order(struct planner *planner);
 /* With the groups in order: makes outputs wait where they would overwrite an input too soon. */
 void overlaps_resolve(struct planner *planner);
 /* Then: lets products of the same left factor share a kernel. */
 void siblings_merge(struct planner *planner);
-/* Finds the directions in which a group's operands lie in memory. */
-void traversal_choose(struct planner *planner, struct group *group);
+void units_make(struct planner *planner);
 /* Lets auxiliary buffers whose lives do not meet share the job's arena. */
 void lifetimes_pack(struct planner *planner);
+
+/* Finds the directions in which a group's operands lie in memory. */
+void traversal_choose(struct planner *planner, struct group *group);
+/* For each buffer, the last unit that touches it. */
+size_t *lifetimes_last_units(const struct planner *planner);
+
+const char *planner_dump(struct planner *planner);
+void invariants_of_nodes(const struct planner *planner);
+void invariants_of_anchors(const struct planner *planner);
+void invariants_of_groups(const struct planner *planner);
+void invariants_of_units(const struct planner *planner);
+void invariants_of_arena(const struct planner *planner);

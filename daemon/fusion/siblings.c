@@ -15,7 +15,7 @@ static size_t count_loads(const struct group *group, const struct node *node) {
 
 /* The kernel switches between weights by their pointer, and writes its results sooner. */
 static bool may_have_siblings(const struct planner *planner, const struct group *group) {
-    if (group->kind != UNIT_CONTRACTION || group->stage != STAGE_RUN)
+    if (!traits_of(group->kind)->has_siblings || group->stage != STAGE_RUN)
         return false;
     const struct node *weights = group_weights(group);
     bool may = node_is_fixed(weights) && count_loads(group, weights) == 1;

@@ -25,57 +25,58 @@ struct use {
     struct use *next;
 };
 
-struct demands {
+struct storage {
     struct planner *planner;
     struct map routes, known;
     struct group *last; /* it computes the outputs that no other group does */
 };
 
-static const struct route *route_of(struct demands *demands, struct route route) {
-    return map_intern(demands->planner->arena, &demands->routes, &route, sizeof route);
+static const struct route *route_of(struct storage *storage, struct route route) {
+    return map_intern(storage->planner->arena, &storage->routes, &route, sizeof route);
 }
 
 /* A use at the positions of the group itself. */
-static struct use direct_use(struct demands *demands, struct group *group, int64_t count) {
-    return (struct use){group, route_of(demands, (struct route){.count = count}), (double)count,
+static struct use direct_use(struct storage *storage, struct group *group, int64_t count) {
+    return (struct use){.group = group,
+                        .route = route_of(storage, (struct route){.count = count}),
+                        .evaluations = (double)count,
                         .copies = group->anchor ? ANCHOR_COPIES : 1};
 }
 
-static bool is_new(struct demands *demands, const void *a, const void *b, const void *c) {
+static bool is_new(struct storage *storage, const void *a, const void *b, const void *c) {
     const void *key[] = {a, b, c};
-    void **slot = map_slot(demands->planner->arena, &demands->known, key, sizeof key);
+    void **slot = map_slot(storage->planner->arena, &storage->known, key, sizeof key);
     bool unseen = !*slot;
-    *slot = demands;
+    *slot = storage;
     return unseen;
 }
 
 /* True if the group had no use of the node before. Until the node is settled, it might be a buffer.
  */
-static bool demand(struct demands *demands, const struct node *node, struct use use) {
-    struct placement *placement = placement_of(demands->planner, node);
-    if (node->primitive == NODE_LITERAL || !is_new(demands, node, use.group, use.route))
+static bool demand(struct storage *storage, const struct node *node, struct use use) {
+    struct placement *placement = placement_of(storage->planner, node);
+    if (node->primitive == NODE_LITERAL || !is_new(storage, node, use.group, use.route))
         return false;
     use.next = placement->uses;
-    placement->uses = arena_copy(demands->planner->arena, &use, sizeof use);
+    placement->uses = arena_copy(storage->planner->arena, &use, sizeof use);
     placement->use_count++;
-    return is_new(demands, node, use.group, NULL);
+    return is_new(storage, node, use.group, NULL);
 }
 
-static struct use operand_use(struct demands *demands, const struct node *node, int operand,
+static struct use operand_use(struct storage *storage, const struct node *node, int operand,
                               struct use use) {
     const struct node *source = node->operands[operand];
+    const struct traits *traits = traits_of_anchor(node);
+    if (traits && traits->factor_count == 0)
+        return direct_use(storage, use.group, source->count);
+    if (traits) {
+        use.factor = operand < traits->factor_count;
+        use.evaluations = (double)source->count;
+    }
     switch (node->primitive) {
     case NODE_SCALAR:
     case NODE_STORE:
         return use;
-    case NODE_REDUCE:
-    case NODE_SCAN:
-        return direct_use(demands, use.group, source->count);
-    case NODE_CONTRACTION:
-    case NODE_ATTENTION:
-        use.factor = operand < 3;
-        use.evaluations = (double)source->count;
-        break;
     case NODE_WINDOW:
         use.evaluations *= (double)node->window->taps;
         use.copies *= (int)node->window->taps;
@@ -86,58 +87,57 @@ static struct use operand_use(struct demands *demands, const struct node *node, 
     default:
         break;
     }
-    use.route = route_of(demands, (struct route){use.route, node, operand});
+    use.route =
+        route_of(storage, (struct route){.from = use.route, .node = node, .count = operand});
     return use;
 }
 
 static double work_of(const struct node *node, const struct use *use) {
-    if (node->primitive == NODE_CONTRACTION || node->primitive == NODE_ATTENTION) {
-        const struct contraction *sizes = node->contraction;
-        return 2.0 * (double)sizes->batch * (double)sizes->m * (double)sizes->k *
-               (double)(sizes->n + sizes->depth);
-    }
+    const struct traits *traits = traits_of_anchor(node);
+    if (traits)
+        return traits->work(node);
     if (node->primitive == NODE_SCALAR)
         return use->evaluations * scalar_rules[node->scalar].cost;
-    return node->primitive >= NODE_WINDOW && node->operand_count ? (double)node->operands[0]->count
-                                                                 : 0;
+    return node->primitive == NODE_WINDOW ? (double)node->operands[0]->count : 0;
 }
 
 /* Has the group of `use` compute the node. Returns how many operands are new to that group. */
-static int compute(struct demands *demands, const struct node *node, const struct use *use) {
-    struct arena *arena = demands->planner->arena;
+static int compute(struct storage *storage, const struct node *node, const struct use *use) {
+    struct arena *arena = storage->planner->arena;
     struct group *group = use->group;
     if (group->node_count == 0 || group->nodes[group->node_count - 1] != node)
         APPEND(arena, group->nodes, group->node_count, node);
     if (node->primitive == NODE_WINDOW)
-        APPEND(arena, group->windows, group->window_count, ((struct reach){node, use->route}));
+        APPEND(arena, group->windows, group->window_count,
+               ((struct reach){.node = node, .route = use->route}));
     group->work += work_of(node, use);
 
     int added = 0;
     for (int i = 0; i < node->operand_count; i++)
-        added += demand(demands, node->operands[i], operand_use(demands, node, i, *use));
+        added += demand(storage, node->operands[i], operand_use(storage, node, i, *use));
     return added;
 }
 
-static void add_sink(struct demands *demands, struct group *group, struct sink sink) {
-    APPEND(demands->planner->arena, group->sinks, group->sink_count, sink);
+static void add_sink(struct storage *storage, struct group *group, struct sink sink) {
+    APPEND(storage->planner->arena, group->sinks, group->sink_count, sink);
     group->buffers++;
 }
 
-static bool has_room(const struct demands *demands, const struct group *group) {
+static bool has_room(const struct storage *storage, const struct group *group) {
     return group->stage == STAGE_RUN && group->size < MAX_SIZE &&
-           group->buffers + MAX_OPERANDS < demands->planner->max_buffers;
+           group->buffers + MAX_OPERANDS < storage->planner->max_buffers;
 }
 
 /* An output goes to a group that has the value at hand anyway, or else to the last one. */
-static void place_output(struct demands *demands, const struct node *node, size_t port) {
-    struct planner *planner = demands->planner;
+static void place_output(struct storage *storage, const struct node *node, size_t port) {
+    struct planner *planner = storage->planner;
     const struct placement *placement = placement_of(planner, node);
-    struct sink sink = {node, planner_add_output(planner, port, node), NULL};
+    struct sink sink = {.node = node, .buffer = planner_add_output(planner, port, node)};
     struct group *group = placement->home;
     if (!group && node->primitive == NODE_VIEW) {
         const struct node *source = node->operands[0];
         group = placement_of(planner, source)->home;
-        if (group && has_room(demands, group) &&
+        if (group && has_room(storage, group) &&
             layout_is_permutation(node->layout, source->count)) {
             struct layout inverse = layout_invert(node->layout);
             sink.node = source;
@@ -147,17 +147,17 @@ static void place_output(struct demands *demands, const struct node *node, size_
         }
     }
     for (const struct use *use = placement->uses; use && !group; use = use->next)
-        if (!use->route->from && use->route->count == node->count && has_room(demands, use->group))
+        if (!use->route->from && use->route->count == node->count && has_room(storage, use->group))
             group = use->group;
-    if (!group || !has_room(demands, group)) {
-        if (!demands->last || !has_room(demands, demands->last)) {
-            demands->last = planner_add_group(planner, UNIT_MAP, node, LAST_RANK);
-            demands->last->stage = STAGE_RUN;
+    if (!group || !has_room(storage, group)) {
+        if (!storage->last || !has_room(storage, storage->last)) {
+            storage->last = planner_add_group(planner, UNIT_MAP, node, LAST_RANK);
+            storage->last->stage = STAGE_RUN;
         }
-        group = demands->last;
+        group = storage->last;
     }
-    add_sink(demands, group, sink);
-    group->buffers += demand(demands, sink.node, direct_use(demands, group, node->count));
+    add_sink(storage, group, sink);
+    group->buffers += demand(storage, sink.node, direct_use(storage, group, node->count));
 }
 
 static bool only_moves(const struct node *node) {
@@ -166,8 +166,8 @@ static bool only_moves(const struct node *node) {
 }
 
 /* NULL if the node is better inlined. */
-static const char *reason_to_store(const struct demands *demands, const struct node *node) {
-    const struct placement *placement = placement_of(demands->planner, node);
+static const char *reason_to_store(const struct storage *storage, const struct node *node) {
+    const struct placement *placement = placement_of(storage->planner, node);
     if (placement->pinned || node_is_leaf(node))
         return NULL;
     if (node->primitive == NODE_STORE)
@@ -186,7 +186,7 @@ static const char *reason_to_store(const struct demands *demands, const struct n
         int size = use->copies * (node->primitive == NODE_WINDOW ? (int)node->window->taps : 1);
         if (group->size + size > (node->primitive == NODE_VIEW ? 2 * MAX_SIZE : MAX_SIZE))
             return "its user is as large as one kernel may be";
-        if (group->buffers + node->operand_count - 1 > demands->planner->max_buffers)
+        if (group->buffers + node->operand_count - 1 > storage->planner->max_buffers)
             return "its user has as many arguments as the device allows";
     }
     if (placement->use_count > MAX_USES && node->primitive != NODE_VIEW)
@@ -196,23 +196,23 @@ static const char *reason_to_store(const struct demands *demands, const struct n
     return dear ? "its result is cheaper to store than to compute again" : NULL;
 }
 
-static void inline_in_users(struct demands *demands, const struct node *node) {
-    for (const struct use *use = placement_of(demands->planner, node)->uses; use; use = use->next) {
+static void inline_in_users(struct storage *storage, const struct node *node) {
+    for (const struct use *use = placement_of(storage->planner, node)->uses; use; use = use->next) {
         struct group *group = use->group;
         if (group_owns(group, node))
             continue;
         bool again = group->node_count > 0 && group->nodes[group->node_count - 1] == node;
         group->size += use->copies;
-        group->buffers += compute(demands, node, use) - !again;
+        group->buffers += compute(storage, node, use) - !again;
     }
 }
 
 /* Other kernels may read an output, if it is laid out as any other buffer and stays unchanged. */
-static size_t find_readable_output(const struct demands *demands, const struct group *group,
+static size_t find_readable_output(const struct storage *storage, const struct group *group,
                                    const struct node *node) {
     for (size_t i = 0; i < group->sink_count; i++) {
         const struct sink *sink = &group->sinks[i];
-        const struct plan_buffer *buffer = &demands->planner->plan->buffers[sink->buffer];
+        const struct plan_buffer *buffer = &storage->planner->plan->buffers[sink->buffer];
         if (sink->node == node && !sink->scatter && !buffer->layout && !buffer->unaligned &&
             !buffer->aliased)
             return sink->buffer;
@@ -220,66 +220,67 @@ static size_t find_readable_output(const struct demands *demands, const struct g
     return NO_BUFFER;
 }
 
-static void load_in_users(struct demands *demands, const struct node *node) {
-    struct planner *planner = demands->planner;
+static void load_in_users(struct storage *storage, const struct node *node) {
+    struct planner *planner = storage->planner;
     struct placement *placement = placement_of(planner, node);
     struct group *home = placement->home;
     for (const struct use *use = placement->uses; use; use = use->next) {
         struct group *group = use->group;
         if (group == home)
             continue;
-        APPEND(planner->arena, group->loads, group->load_count, ((struct reach){node, use->route}));
+        APPEND(planner->arena, group->loads, group->load_count,
+               ((struct reach){.node = node, .route = use->route}));
         if (placement->buffer == NO_BUFFER)
-            placement->buffer = home ? find_readable_output(demands, home, node)
+            placement->buffer = home ? find_readable_output(storage, home, node)
                                      : planner_add_source(planner, node);
         if (home && placement->buffer == NO_BUFFER) {
             enum buffer_role role = home->stage == STAGE_RUN ? BUFFER_AUXILIARY : BUFFER_PREPARED;
             placement->buffer = planner_add_buffer(planner, role, node);
             APPEND(planner->arena, home->sinks, home->sink_count,
-                   ((struct sink){node, placement->buffer, NULL}));
+                   ((struct sink){.node = node, .buffer = placement->buffer}));
         }
     }
 }
 
 /* A member that is a view spreads each row's result over the row. Others do that for themselves. */
-static void settle_member(struct demands *demands, const struct node *node) {
-    const struct placement *placement = placement_of(demands->planner, node);
+static void settle_member(struct storage *storage, const struct node *node) {
+    const struct placement *placement = placement_of(storage->planner, node);
     struct group *home = placement->home;
-    struct use use = direct_use(demands, home, node->count);
-    int added = compute(demands, node, &use);
+    struct use use = direct_use(storage, home, node->count);
+    int added = compute(storage, node, &use);
     if (!home->anchor)
         home->buffers += added;
     if (home->anchor && node->primitive == NODE_VIEW)
-        inline_in_users(demands, node);
+        inline_in_users(storage, node);
     else
-        load_in_users(demands, node);
+        load_in_users(storage, node);
 }
 
-static void settle(struct demands *demands, const struct node *node) {
-    struct planner *planner = demands->planner;
+static void settle(struct storage *storage, const struct node *node) {
+    struct planner *planner = storage->planner;
     struct placement *placement = placement_of(planner, node);
     bool undecided = !placement->home && (placement->uses || node->primitive == NODE_STORE);
-    const char *reason = undecided && placement->users ? reason_to_store(demands, node) : NULL;
+    const char *reason = undecided && placement->needed ? reason_to_store(storage, node) : NULL;
     if (reason) {
         placement->home = planner_add_group(planner, UNIT_MAP, node, placement->latest + 1);
         placement->home->ended = reason;
         placement->home->buffers = 1;
     }
     for (size_t i = 0; i < placement->output_count; i++)
-        place_output(demands, node, placement->outputs[i]);
+        place_output(storage, node, placement->outputs[i]);
 
     if (!placement->uses)
         return;
     if (placement->home)
-        settle_member(demands, node);
+        settle_member(storage, node);
     else if (node->primitive <= NODE_TABLE)
-        load_in_users(demands, node);
+        load_in_users(storage, node);
     else
-        inline_in_users(demands, node);
+        inline_in_users(storage, node);
 }
 
-void demands_settle(struct planner *planner) {
-    struct demands demands = {.planner = planner};
+void storage_choose(struct planner *planner) {
+    struct storage storage = {.planner = planner};
     for (size_t id = planner->builder.node_count; id-- > 0;)
-        settle(&demands, planner->builder.nodes[id]);
+        settle(&storage, planner->builder.nodes[id]);
 }

@@ -20,8 +20,7 @@ static const struct layout *first_layout(const struct route *route, const struct
     return route->from ? first_layout(route->from, route->node->layout) : last;
 }
 
-/* The axis of the group along which a step moves `distance` in the node; its extent is 0 if none.
- */
+/* The axis of the group whose neighbours are `distance` apart in the node; of extent 0 if none. */
 static struct axis find_axis(const struct route *route, const struct layout *last,
                              int64_t distance) {
     const struct layout *first = first_layout(route, last);
@@ -30,7 +29,7 @@ static struct axis find_axis(const struct route *route, const struct layout *las
         int64_t from = follow(route, 0), to = follow(route, own.strides[i]);
         if (llabs(last ? layout_locate(last, to) - layout_locate(last, from) : to - from) ==
             distance)
-            return (struct axis){own.strides[i], own.shape.dims[i]};
+            return (struct axis){.stride = own.strides[i], .extent = own.shape.dims[i]};
     }
     return (struct axis){0};
 }
@@ -38,7 +37,7 @@ static struct axis find_axis(const struct route *route, const struct layout *las
 static void find_slide(struct group *group, const struct reach *reach) {
     const struct window *window = reach->node->window;
     if (!reach->route->from) {
-        group->down = (struct axis){window->slide_stride, window->slide_extent};
+        group->down = (struct axis){.stride = window->slide_stride, .extent = window->slide_extent};
         return;
     }
     struct axis channels = find_axis(reach->route, NULL, 1);
@@ -87,26 +86,23 @@ static int64_t find_place(const struct planner *planner, const struct node *node
     return position;
 }
 
-static bool steps_are_shorter(const struct planner *planner, const struct node *factor,
-                              int64_t step, int64_t other_step) {
+static bool is_depth_fast(const struct planner *planner, const struct node *factor,
+                          struct factor_strides strides) {
     int64_t start = find_place(planner, factor, 0);
-    int64_t distance = llabs(find_place(planner, factor, step) - start);
-    int64_t other = llabs(find_place(planner, factor, other_step) - start);
+    int64_t distance = llabs(find_place(planner, factor, strides.depth) - start);
+    int64_t other = llabs(find_place(planner, factor, strides.other) - start);
     return distance > 0 && (other == 0 || distance <= other);
 }
 
 void traversal_choose(struct planner *planner, struct group *group) {
+    const struct traits *traits = traits_of(group->kind);
     const struct node *anchor = group->anchor;
-    if (!anchor && !group->in_place)
-        choose_down(planner, group);
-    if (!anchor || group->kind == UNIT_REDUCE)
+    if (!anchor) {
+        if (!group->in_place)
+            choose_down(planner, group);
         return;
-    const struct contraction *sizes = anchor->contraction;
-    bool attends = group->kind == UNIT_ATTENTION;
-    struct node *const *factors = anchor->operands;
-    group->depth_is_fast[0] =
-        steps_are_shorter(planner, factors[0], 1, attends ? sizes->depth : sizes->k);
-    group->depth_is_fast[1] =
-        steps_are_shorter(planner, factors[1], attends ? sizes->k : sizes->n, 1);
-    group->depth_is_fast[2] = attends && steps_are_shorter(planner, factors[2], sizes->n, 1);
+    }
+    for (int i = 0; i < traits->factor_count; i++)
+        group->depth_is_fast[i] =
+            is_depth_fast(planner, anchor->operands[i], traits->factor_strides(anchor, i));
 }

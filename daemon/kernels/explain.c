@@ -182,6 +182,17 @@ static void write_graph(struct writer *writer, const struct plan *plan) {
     writer_end(writer);
 }
 
+static void write_passes(struct writer *writer, const struct plan *plan) {
+    writer_array(writer, "passes");
+    for (size_t i = 0; i < plan->dump_count; i++) {
+        writer_map(writer, NULL);
+        writer_text(writer, "name", plan->dumps[i].pass);
+        writer_text(writer, "text", plan->dumps[i].text);
+        writer_end(writer);
+    }
+    writer_end(writer);
+}
+
 bool plan_explain(const struct plan *plan, bool with_source, msgpack_packer *packer,
                   struct gpufuse_error *error) {
     struct writer writer = {0};
@@ -189,6 +200,8 @@ bool plan_explain(const struct plan *plan, bool with_source, msgpack_packer *pac
     bool done = write_kernels(&writer, plan, with_source, error);
     write_graph(&writer, plan);
     writer_unsigned(&writer, "arena_bytes", plan->arena_bytes);
+    if (plan->dump_count > 0)
+        write_passes(&writer, plan);
     done = done && writer_finish(&writer, error);
     if (done && msgpack_pack_str_body(packer, writer.bytes.data, writer.bytes.size) != 0)
         done = error_out_of_memory(error);

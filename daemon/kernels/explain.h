@@ -9,7 +9,8 @@
  *                   "source"}],                 on request
  *      "operators": [{"op", "in": ["name", ...], "out": ["name", ...]}],
  *      "outputs": [{"name", "dtype", "shape"}],
- *      "arena_bytes"}
+ *      "arena_bytes",
+ *      "passes": [{"name", "text"}]}            if the plan has dumps
  */
 #pragma once
 

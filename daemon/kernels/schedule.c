@@ -22,7 +22,9 @@ static const struct {
 static const struct kind *portable_kind_of(const struct group *group) {
     switch (group->kind) {
     case UNIT_REDUCE:
-        return group->anchor->primitive == NODE_SCAN ? &scan_kind : &reduce_kind;
+        return &reduce_kind;
+    case UNIT_SCAN:
+        return &scan_kind;
     case UNIT_CONTRACTION:
         return &product_kind;
     case UNIT_ATTENTION:

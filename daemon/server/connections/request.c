@@ -47,7 +47,7 @@ static const struct request_type {
     TYPE(unpublish, "name"),
     TYPE(workload_release, "workload"),
     TYPE(shapes, "workload", "inputs"),
-    TYPE(explain, "workload", "dimensions", "inputs", "source"),
+    TYPE(explain, "workload", "dimensions", "inputs", "source", "passes"),
     TYPE(tune, "workload", "dimensions", "inputs", "level"),
     TYPE(status, NULL),
     TYPE(trace, "duration_ms"),

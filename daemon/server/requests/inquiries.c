@@ -14,7 +14,7 @@ struct inquiry {
     struct gate *gate;
     struct workload *workload;
     struct binding *inputs;
-    bool with_source;
+    bool with_source, with_passes;
 
     /* For tuning. */
     enum effort effort;
@@ -51,8 +51,10 @@ static bool shapes_work(struct deferral *deferral, struct gpufuse_error *error) 
 }
 
 static struct plan *inquiry_plan(const struct inquiry *inquiry, struct gpufuse_error *error) {
-    return model_plan(inquiry->workload->model, (struct plan_request){.inputs = inquiry->inputs},
-                      error);
+    return model_plan(
+        inquiry->workload->model,
+        (struct plan_request){.inputs = inquiry->inputs, .dumps_passes = inquiry->with_passes},
+        error);
 }
 
 static bool explain_work(struct deferral *deferral, struct gpufuse_error *error) {
@@ -209,6 +211,7 @@ static bool inquiry_start(struct call *call, const struct deferral_hooks *hooks,
         return false;
     inquiry->gate = options->gate;
     inquiry->with_source = options->with_source;
+    inquiry->with_passes = options->with_passes;
     inquiry->effort = options->effort;
     inquiry->workload = handle->object;
     inquiry->workload->references++;
@@ -234,6 +237,7 @@ bool handle_explain(struct call *call, struct gpufuse_error *error) {
     static const struct deferral_hooks hooks = {explain_work, .dispose = inquiry_dispose};
     struct inquiry options = {.gate = &call->client->user->planning};
     return message_bool(call->fields, "source", FIELD_OPTIONAL, &options.with_source, error) &&
+           message_bool(call->fields, "passes", FIELD_OPTIONAL, &options.with_passes, error) &&
            inquiry_start(call, &hooks, &options, error);
 }
 

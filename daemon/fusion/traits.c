@@ -1,0 +1,72 @@
+#include "daemon/fusion/traits.h"
+
+static double row_work(const struct node *anchor) {
+    return (double)anchor->operands[0]->count;
+}
+
+static double product_work(const struct node *anchor) {
+    const struct contraction *sizes = anchor->contraction;
+    return 2.0 * (double)sizes->batch * (double)sizes->m * (double)sizes->k *
+           (double)(sizes->n + sizes->depth);
+}
+
+static struct factor_strides product_strides(const struct node *anchor, int factor) {
+    const struct contraction *sizes = anchor->contraction;
+    return factor == 0 ? (struct factor_strides){.depth = 1, .other = sizes->k}
+                       : (struct factor_strides){.depth = sizes->n, .other = 1};
+}
+
+static struct factor_strides attention_strides(const struct node *anchor, int factor) {
+    const struct contraction *sizes = anchor->contraction;
+    if (factor == 0)
+        return (struct factor_strides){.depth = 1, .other = sizes->depth};
+    return (struct factor_strides){.depth = factor == 1 ? sizes->k : sizes->n, .other = 1};
+}
+
+static const struct traits kinds[] = {
+    [UNIT_MAP] = {.name = "map"},
+    [UNIT_WINDOW] = {.name = "window"},
+    [UNIT_REDUCE] = {.name = "reduce",
+                     .anchored = true,
+                     .anchor = NODE_REDUCE,
+                     .shares_rows = true,
+                     .work = row_work},
+    [UNIT_SCAN] = {.name = "scan",
+                   .public_name = "reduce",
+                   .anchored = true,
+                   .anchor = NODE_SCAN,
+                   .work = row_work},
+    [UNIT_CONTRACTION] = {.name = "contraction",
+                          .anchored = true,
+                          .anchor = NODE_CONTRACTION,
+                          .has_siblings = true,
+                          .factor_count = 2,
+                          .factor_strides = product_strides,
+                          .work = product_work},
+    [UNIT_ATTENTION] = {.name = "attention",
+                        .anchored = true,
+                        .anchor = NODE_ATTENTION,
+                        .consumes_pinned = true,
+                        .factor_count = 3,
+                        .factor_strides = attention_strides,
+                        .work = product_work},
+};
+
+const struct traits *traits_of(enum unit_kind kind) {
+    return &kinds[kind];
+}
+
+const struct traits *traits_of_anchor(const struct node *node) {
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (kinds[i].anchored && kinds[i].anchor == node->primitive)
+            return &kinds[i];
+    return NULL;
+}
+
+enum unit_kind traits_kind(const struct traits *traits) {
+    return (enum unit_kind)(traits - kinds);
+}
+
+const char *unit_kind_name(enum unit_kind kind) {
+    return kinds[kind].public_name ? kinds[kind].public_name : kinds[kind].name;
+}

@@ -1,0 +1,72 @@
+/* Puts the groups in the order that they run, and makes a unit of each. */
+#include "daemon/fusion/planner.h"
+
+#include <stdlib.h>
+
+static int compare_groups(const void *left, const void *right) {
+    const struct group *a = *(struct group *const *)left, *b = *(struct group *const *)right;
+    if (a->stage != b->stage)
+        return a->stage == STAGE_PREPARE ? -1 : 1;
+    if (a->rank != b->rank)
+        return a->rank < b->rank ? -1 : 1;
+    size_t a_id = a->sinks[0].node->id, b_id = b->sinks[0].node->id;
+    if (a_id != b_id)
+        return a_id < b_id ? -1 : 1;
+    return a->sinks[0].buffer < b->sinks[0].buffer ? -1 : 1;
+}
+
+void groups_order(struct planner *planner) {
+    if (planner->group_count > 1)
+        qsort(planner->groups, planner->group_count, sizeof *planner->groups, compare_groups);
+}
+
+static void add_access(struct planner *planner, struct unit *unit, struct unit_access access) {
+    for (size_t i = 0; i < unit->access_count; i++)
+        if (unit->accesses[i].buffer == access.buffer)
+            return;
+    const struct plan_buffer *buffer = &planner->plan->buffers[access.buffer];
+    unit->bytes_moved += (uint64_t)buffer->count * dtype_size(buffer->dtype);
+    APPEND(planner->arena, unit->accesses, unit->access_count, access);
+}
+
+static void add_work(struct planner *planner, struct unit *unit, const struct group *group) {
+    unit->work += (uint64_t)MIN(group->work, 1e18);
+    for (size_t i = group->load_count; i-- > 0;)
+        add_access(
+            planner, unit,
+            (struct unit_access){.buffer = placement_of(planner, group->loads[i].node)->buffer});
+    for (size_t i = 0; i < group->sink_count; i++)
+        add_access(planner, unit,
+                   (struct unit_access){.buffer = group->sinks[i].buffer, .writes = true});
+    for (size_t i = 0; i < group->node_count; i++)
+        planner->plan->may_fault |=
+            group->nodes[i]->primitive == NODE_GATHER && group->nodes[i]->gathering->checked;
+}
+
+static const char *reason_to_end(const struct planner *planner, const struct group *group) {
+    if (group->stage == STAGE_PREPARE)
+        return "its result depends on constants alone";
+    for (size_t i = 0; i < group->sink_count; i++)
+        if (planner->plan->buffers[group->sinks[i].buffer].role == BUFFER_OUTPUT)
+            return "it reached the outputs";
+    return "the work on its result goes with a later kernel";
+}
+
+static void add_unit(struct planner *planner, struct group *group) {
+    struct plan *plan = planner->plan;
+    if (!group->anchor && group->window_count > 0)
+        group->kind = UNIT_WINDOW;
+    if (!group->ended)
+        group->ended = reason_to_end(planner, group);
+    traversal_choose(planner, group);
+
+    struct unit unit = {.kind = group->kind, .stage = group->stage, .group = group};
+    for (const struct group *each = group; each; each = each->sibling)
+        add_work(planner, &unit, each);
+    APPEND(planner->arena, plan->units, plan->unit_count, unit);
+}
+
+void units_make(struct planner *planner) {
+    for (size_t i = 0; i < planner->group_count; i++)
+        add_unit(planner, planner->groups[i]);
+}
