@@ -56,7 +56,6 @@ struct group {
 
     /* What traversal.c found. Work-items gain by going along `down`, if its extent is not 0. */
     struct axis down;
-    bool down_channels;   /* `down` is a few channels, which a window reads side by side */
     struct reach *turned; /* the loads that are contiguous along `down` */
     size_t turned_count;
     bool depth_is_fast[3]; /* for each factor: in memory, the axis that is summed over is fastest */

@@ -41,10 +41,9 @@ static void find_slide(struct group *group, const struct reach *reach) {
         return;
     }
     struct axis channels = find_axis(reach->route, NULL, 1);
-    group->down_channels =
+    bool interleaved =
         channels.stride > 1 && channels.extent > 1 && channels.extent <= FEW_CHANNELS;
-    group->down =
-        group->down_channels ? channels : find_axis(reach->route, NULL, window->slide_stride);
+    group->down = interleaved ? channels : find_axis(reach->route, NULL, window->slide_stride);
 }
 
 static void find_turned_loads(struct planner *planner, struct group *group) {

@@ -13,10 +13,12 @@ void emit_work_item(struct code *code) {
                "const int item = get_local_id(0);");
 }
 
-/* A kernel is written with 32-bit indices, and again with 64 if any of them might not fit. */
+/* A kernel is written with 32-bit indices, and again with 64 if any of them might not fit. It is
+ * also written again if its census pays. */
 static struct outline write_phase(struct commission *commission, int phase) {
     const struct subject *subject = &commission->subject;
-    for (bool wide = false;; wide = true) {
+    struct census census = {0};
+    for (bool wide = false;; census.taken = true) {
         struct code code = {.arena = commission->arena,
                             .plan = subject->plan,
                             .target = subject->target,
@@ -24,12 +26,15 @@ static struct outline write_phase(struct commission *commission, int phase) {
                             .group = subject->group,
                             .schedule = *commission->schedule,
                             .tier = commission->tier,
-                            .wide = wide};
+                            .wide = wide,
+                            .census = &census};
         code_start(&code, subject->unit);
         struct outline outline = kind_of(subject)->write(&code, phase);
         const char *name = PRINT(&code, "%s_kernel", unit_kind_name(subject->unit->kind));
         struct kernel kernel = code_finish(&code, name, outline.work_groups);
-        if (wide || !code.overflowed) {
+        if (code.overflowed && !wide) {
+            wide = true;
+        } else if (census.taken || !census.pays) {
             APPEND(commission->arena, commission->set->kernels, commission->set->count, kernel);
             return outline;
         }

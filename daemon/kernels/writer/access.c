@@ -1,5 +1,8 @@
 #include "daemon/kernels/writer/access.h"
 
+#define FETCHED_BYTES 8
+#define LEAST_SERVED 5 /* loads, to pay for three words and the shifts */
+
 const struct index *buffer_place(struct code *code, size_t buffer, const struct index *position) {
     const struct layout *layout = code->plan->buffers[buffer].layout;
     return layout ? index_locate(code, layout, position) : position;
@@ -85,17 +88,28 @@ static struct array array_of(struct code *code, size_t buffer, bool writes) {
                           .unaligned = details->unaligned};
 }
 
-/* Whether the work-item goes through the channels of pixels, and so wants bytes that lie together.
- */
-static bool reads_pixels(const struct code *code, size_t buffer) {
+static bool may_fetch_words(const struct code *code, size_t buffer) {
     const struct plan_buffer *details = &code->plan->buffers[buffer];
-    return details->dtype == GPUFUSE_U8 && !details->unaligned && !details->layout &&
-           code->group->down_channels && code->schedule.repeat > 1 &&
-           !code->family->unaligned_vectors;
+    return dtype_size(details->dtype) == 1 && !details->unaligned && !details->layout &&
+           !code->group->in_place && !code->family->unaligned_vectors;
+}
+
+/* Counts a load for the earlier one whose words would hold it, or else for itself. */
+static void count_byte_load(struct code *code, size_t buffer, const struct index *place) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    struct census *census = code->census;
+    const size_t *first = code_recall(code, details, place);
+    if (!first) {
+        first = arena_copy(code->arena, &census->count, sizeof census->count);
+        for (int byte = 0; byte < FETCHED_BYTES; byte++)
+            code_remember(code, details, index_offset(code, place, byte), first);
+    }
+    APPEND(code->arena, census->served, census->count, 0);
+    census->pays |= ++census->served[*first] >= LEAST_SERVED;
 }
 
 /* Brings the eight bytes from `place` on, in the three aligned words around them. */
-static void fetch_pixels(struct code *code, size_t buffer, const struct index *place) {
+static void fetch_words(struct code *code, size_t buffer, const struct index *place) {
     const struct plan_buffer *details = &code->plan->buffers[buffer];
     const char *pointer =
         PRINT(code, "((global const uint *)%s)", code_buffer(code, buffer, false));
@@ -123,19 +137,30 @@ static void fetch_pixels(struct code *code, size_t buffer, const struct index *p
     }
 }
 
-static struct value load_channel(struct code *code, size_t buffer, const struct index *place) {
+/* The text of a byte as a part of a word, or NULL if it is to be loaded by itself. Both writings
+ * of a kernel make the same loads in the same order, so a load's number finds it in the census. */
+static const char *byte_from_words(struct code *code, size_t buffer, const struct index *place) {
     const struct plan_buffer *details = &code->plan->buffers[buffer];
-    if (!code_recall(code, details, place))
-        fetch_pixels(code, buffer, place);
-    const char *bits = code_recall(code, details, place);
-    return value_define(code, GPUFUSE_U8, (int)place->lanes, "%s", bits);
+    const struct census *census = code->census;
+    size_t number = code->byte_load_count++;
+    if (!census->taken) {
+        count_byte_load(code, buffer, place);
+        return NULL;
+    }
+    if (number < census->count && census->served[number] >= LEAST_SERVED)
+        fetch_words(code, buffer, place);
+    return code_recall(code, details, place);
 }
 
 struct value buffer_load(struct code *code, size_t buffer, const struct index *position) {
     struct array array = array_of(code, buffer, false);
     const struct index *place = buffer_place(code, buffer, position);
-    if (reads_pixels(code, buffer) && access_lanes(code, array, place) == 1)
-        return load_channel(code, buffer, place);
+    const char *byte = may_fetch_words(code, buffer) && access_lanes(code, array, place) == 1
+                           ? byte_from_words(code, buffer, place)
+                           : NULL;
+    if (byte)
+        return value_cast(code, value_define(code, GPUFUSE_U8, (int)place->lanes, "%s", byte),
+                          array.dtype);
     return value_decode(code, read_bits(code, array, place), array.dtype, (int)place->lanes);
 }
 

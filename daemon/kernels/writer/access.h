@@ -1,5 +1,6 @@
 /* Loads and stores. Lanes that are neighbours in memory move together, 16 aligned bytes at a time
- * where the index proves that possible; others move one by one. */
+ * where the index proves that possible; others move one by one. Single bytes that lie close
+ * together, such as the channels and taps of a picture, are cut from a few words. */
 #pragma once
 
 #include "daemon/kernels/writer/index.h"

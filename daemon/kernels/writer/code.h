@@ -18,6 +18,13 @@ struct value {
     int lanes;
 };
 
+/* What the first writing of a kernel finds out for a second: see access.c. */
+struct census {
+    int *served; /* for each load of single bytes, how many the eight from there on would serve */
+    size_t count;
+    bool taken, pays;
+};
+
 struct code {
     struct arena *arena;
     const struct plan *plan;
@@ -28,6 +35,8 @@ struct code {
     enum tier tier;
     bool wide, overflowed; /* indices have 64 bits; they have 32, and need more */
 
+    struct census *census;
+
     /* What the kind of kernel tells evaluate.c. */
     const struct index *row; /* of the reduction, at the position being written */
     struct value products;   /* of attention */
@@ -35,7 +44,7 @@ struct code {
     /* Private. */
     struct text definitions, functions, parameters, prologue, body;
     struct argument *arguments;
-    size_t argument_count;
+    size_t argument_count, byte_load_count;
     int spare_arguments, serial;
     struct scope *scope;
     struct map memos, counters, indices, atoms;
