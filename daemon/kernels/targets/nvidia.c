@@ -63,16 +63,18 @@ static void combine_in_warp(struct code *code, enum scalar scalar, struct value 
 
 /* Each warp combines its own values in registers, and then those of all the team's warps. */
 static bool combine_by_shuffles(struct code *code, enum scalar scalar, struct value accumulator) {
-    if (dtype_size(accumulator.dtype) > 4)
+    if (dtype_size(accumulator.dtype) > 4 || code->schedule.work_group < WARP)
         return false;
+    combine_in_warp(code, scalar, accumulator, "team");
+    if (code->tier == TIER_SPECIALISED && code->schedule.team <= WARP)
+        return true;
     const char *warps = code_name(code, "warps");
     emit_first(code, "local %s %s[GROUP / 32];", type_name(code, accumulator.dtype, 1), warps);
-    combine_in_warp(code, scalar, accumulator, "team");
     emit(code,
-         "if (team > 32) {\n"
-         "if (item %% 32 == 0)\n"
+         "if (team > 32 && item %% 32 == 0)\n"
          "    %s[item / 32] = %s;\n"
          "barrier(CLK_LOCAL_MEM_FENCE);\n"
+         "if (team > 32) {\n"
          "%s = %s[(item - member) / 32 + (item & (team / 32 - 1))];",
          warps, accumulator.text, accumulator.text, warps);
     combine_in_warp(code, scalar, accumulator, "team / 32");

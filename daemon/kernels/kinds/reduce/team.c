@@ -120,7 +120,6 @@ static void combine_in_tree(struct code *code, enum scalar scalar, struct value 
  */
 static void add_in_subgroups(struct code *code, struct value accumulator) {
     const char *shared = team_exchange(code, accumulator);
-    emit(code, "if (team == GROUP) {");
     struct value part =
         value_define(code, accumulator.dtype, 1, "sub_group_reduce_add(%s)", accumulator.text);
     emit(code,
@@ -131,9 +130,7 @@ static void add_in_subgroups(struct code *code, struct value accumulator) {
          "for (uint other = 1; other < get_num_sub_groups(); other++) {",
          shared, part.text, accumulator.text, shared);
     team_combine_into(code, SCALAR_ADD, accumulator, PRINT(code, "%s[other]", shared));
-    emit(code, "}\nbarrier(CLK_LOCAL_MEM_FENCE);\n} else {");
-    combine_in_tree(code, SCALAR_ADD, accumulator);
-    emit(code, "}");
+    emit(code, "}\nbarrier(CLK_LOCAL_MEM_FENCE);");
 }
 
 struct value team_fold_lanes(struct code *code, const struct team *team, enum scalar scalar,
@@ -147,6 +144,8 @@ struct value team_fold_lanes(struct code *code, const struct team *team, enum sc
     return value;
 }
 
+/* The way is chosen here and not in the kernel: a barrier under a condition, even one that all
+ * work-items agree on, crashes Intel's compiler. */
 struct value team_combine(struct code *code, const struct team *team, enum scalar scalar,
                           struct value value) {
     value = team_fold_lanes(code, team, scalar, value);
@@ -156,7 +155,8 @@ struct value team_combine(struct code *code, const struct team *team, enum scala
     if (!team->across && code->family->combine_team &&
         code->family->combine_team(code, scalar, accumulator))
         return accumulator;
-    if (code->target->has_subgroups && !team->across && scalar == SCALAR_ADD &&
+    if (code->target->has_subgroups && !team->across &&
+        code->schedule.team == code->schedule.work_group && scalar == SCALAR_ADD &&
         dtype_is_float(value.dtype)) /* their maximum might drop a NaN */
         add_in_subgroups(code, accumulator);
     else
