@@ -25,5 +25,6 @@ struct target {
     size_t argument_bytes;
     uint64_t max_buffer_bytes;
     bool has_f64;
-    bool has_subgroups; /* cl_khr_subgroups, and kernels are built as OpenCL C 2.0 or later */
+    bool emulates_fma;  /* for f32: it does not report CL_FP_FMA */
+    bool has_subgroups; /* cl_khr_subgroups or cl_intel_subgroups, in the language that is built */
 };

@@ -1,11 +1,10 @@
 #include "daemon/kernels/kinds/kind.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define MAX_FIELD (1 << 20)
 
 static const struct {
     const char *name;
@@ -70,10 +69,45 @@ int subject_work_group(const struct subject *subject, int wanted) {
     return wanted;
 }
 
+int parts_for_work(double work, double most, int64_t results) {
+    int64_t room = MIN(MAX_SCRATCH_BYTES / 8 / results, MAX_FIELD);
+    return (int)fmax(fmin(ceil(work / most), (double)room), 1);
+}
+
+static struct schedule bounded(const struct subject *subject, const struct kind *kind,
+                               struct schedule schedule) {
+    if (kind->bound)
+        kind->bound(subject, &schedule);
+    return schedule;
+}
+
+static struct schedule guess(const struct subject *subject, const struct kind *kind) {
+    const struct family *family = subject->family;
+    return bounded(subject, kind,
+                   family->guess ? family->guess(subject, kind) : kind->guess(subject));
+}
+
 struct schedule schedule_default(const struct plan *plan, const struct unit *unit) {
     struct subject subject = subject_of(plan, unit);
+    return guess(&subject, kind_of(&subject));
+}
+
+/* The kind is that of the plan's own target, which will write the kernel. */
+bool schedule_shrink(const struct plan *plan, const struct unit *unit, int most,
+                     struct schedule *schedule) {
+    struct subject subject = subject_of(plan, unit);
     const struct kind *kind = kind_of(&subject);
-    return subject.family->guess ? subject.family->guess(&subject, kind) : kind->guess(&subject);
+    struct target smaller = plan->target;
+    smaller.max_work_group = MAX(MIN(most, smaller.max_work_group), 1);
+    subject.target = &smaller;
+    *schedule = guess(&subject, kind);
+    return schedule->work_group <= most;
+}
+
+static bool kind_takes(const struct subject *subject, const struct schedule *schedule) {
+    return schedule->work_group > 0 && schedule->work_group <= subject->target->max_work_group &&
+           is_power_of_two(schedule->lanes) && schedule->lanes <= MAX_LANES &&
+           kind_of(subject)->fits(subject, schedule);
 }
 
 /* No schedule changes the arithmetic of a map or a window. Any other might change its order. */
@@ -83,15 +117,17 @@ bool schedule_fits(const struct plan *plan, const struct unit *unit,
     struct schedule first = schedule_default(plan, unit);
     if (memcmp(schedule, &first, sizeof first) == 0)
         return true;
-    if (plan->graph->reproducible && unit->group->anchor)
+    if ((plan->graph->reproducible && unit->group->anchor) || !kind_takes(&subject, schedule))
         return false;
-    return schedule->work_group > 0 && schedule->work_group <= plan->target.max_work_group &&
-           is_power_of_two(schedule->lanes) && schedule->lanes <= MAX_LANES &&
-           kind_of(&subject)->fits(&subject, schedule);
+    struct schedule safe = bounded(&subject, kind_of(&subject), *schedule);
+    return memcmp(schedule, &safe, sizeof safe) == 0;
 }
 
 void offer(struct candidates *candidates, struct schedule schedule) {
     const struct subject *subject = candidates->subject;
+    if (!kind_takes(subject, &schedule))
+        return;
+    schedule = bounded(subject, kind_of(subject), schedule);
     bool known = memcmp(&schedule, &candidates->first, sizeof schedule) == 0;
     for (size_t i = 0; i < candidates->count; i++)
         known |= memcmp(&schedule, &candidates->schedules[i], sizeof schedule) == 0;

@@ -24,6 +24,11 @@ enum effort { EFFORT_RAPID, EFFORT_NORMAL, EFFORT_EXHAUSTIVE };
 /* A good guess, which always fits. */
 struct schedule schedule_default(const struct plan *plan, const struct unit *unit);
 
+/* The same for work-groups of at most `most`, which a kernel's build may turn out to need. False
+ * if its kind has none so small. */
+bool schedule_shrink(const struct plan *plan, const struct unit *unit, int most,
+                     struct schedule *schedule);
+
 /* Schedules worth timing, the likeliest first; the default is not among them. Returns how many. */
 size_t schedule_candidates(const struct plan *plan, const struct unit *unit, enum effort effort,
                            struct schedule candidates[MAX_CANDIDATES]);

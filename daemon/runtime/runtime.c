@@ -52,7 +52,7 @@ struct proving {
 
 static void proving_run(struct task *task) {
     struct proving *proving = CONTAINER_OF(task, struct proving, task);
-    matrix_self_test_run(&proving->runtime->engine, &proving->runtime->device.target.matrix);
+    matrix_self_test_run(&proving->runtime->engine, &proving->runtime->device.target);
     programs_reset_counts(proving->runtime->engine.programs);
     sem_post(&proving->done);
 }

@@ -25,6 +25,8 @@ struct controls {
     _Atomic int64_t largest_group;
     _Atomic int64_t idle_builds; /* kernels that are compiled now do nothing */
     _Atomic int64_t other_driver, nvidia_sm;
+    _Atomic int64_t local_bytes, no_fma; /* what the device reports */
+    _Atomic int64_t largest_tiles;       /* in bytes; a kernel for tensor cores with more fails */
 };
 
 static struct controls *controls;
@@ -119,6 +121,12 @@ WRAP(cl_mem, clCreateBuffer, cl_context context, cl_mem_flags flags, size_t size
     return CREATE(objects, clCreateBuffer, context, flags, size, host);
 }
 
+static bool has_too_large_tiles(const char *source) {
+    const char *tiles = strstr(source, "local uint4 memory[");
+    return controls->largest_tiles && tiles &&
+           16 * strtol(strchr(tiles, '[') + 1, NULL, 10) > controls->largest_tiles;
+}
+
 static char *source_made_idle(const char *source) {
     const char *body = strchr(strstr(source, "kernel "), '{') + 1;
     char *idle = __real_malloc(strlen(source) + sizeof "return;");
@@ -129,7 +137,8 @@ static char *source_made_idle(const char *source) {
 
 WRAP(cl_program, clCreateProgramWithSource, cl_context context, cl_uint count, const char **sources,
      const size_t *sizes, cl_int *status) {
-    char *idle = controls->idle_builds ? source_made_idle(*sources) : NULL;
+    char *idle =
+        controls->idle_builds || has_too_large_tiles(*sources) ? source_made_idle(*sources) : NULL;
     cl_program program = CREATE(programs, clCreateProgramWithSource, context, count,
                                 idle ? (const char **)&idle : sources, sizes);
     free(idle);
@@ -272,6 +281,10 @@ WRAP(cl_int, clGetDeviceInfo, cl_device_id device, cl_device_info what, QUERY) {
     cl_int status = __real_clGetDeviceInfo(device, what, size, value, written);
     if (what == CL_DRIVER_VERSION && controls->other_driver)
         stpcpy(value, "another");
+    if (what == CL_DEVICE_LOCAL_MEM_SIZE && controls->local_bytes)
+        *(cl_ulong *)value = (cl_ulong)controls->local_bytes;
+    if (what == CL_DEVICE_SINGLE_FP_CONFIG && controls->no_fma)
+        *(cl_device_fp_config *)value &= ~(cl_device_fp_config)CL_FP_FMA;
     if (!controls->nvidia_sm)
         return status;
     device_imitate_nvidia(what, value, written);

@@ -162,6 +162,7 @@ class Faults(ctypes.Structure):
             *("failing_allocation", "failing_call", "stalled", "lost"),
             *("hang_in_build", "hang_in_launch", "crash_in_build", "crash_in_launch"),
             *("largest_group", "idle_builds", "other_driver", "nvidia_sm"),
+            *("local_bytes", "no_fma", "largest_tiles"),
         )
     ]
 

@@ -3,6 +3,9 @@
 
 #include "daemon/kernels/writer/evaluate.h"
 
+#define MAX_FIELD (1 << 20) /* of a schedule */
+#define MAX_SCRATCH_BYTES (1 << 28)
+
 /* The unit being scheduled. */
 struct subject {
     const struct plan *plan;
@@ -27,10 +30,14 @@ struct outline {
 };
 
 struct kind {
+    /* Within the limits of the subject's target, down to one work-item and 1 KB of local memory. */
     struct schedule (*guess)(const struct subject *subject);
     /* The work-group size has been checked against the device's, and lanes is a power of two. */
     bool (*fits)(const struct subject *subject, const struct schedule *schedule);
     void (*propose)(struct candidates *candidates);
+    /* A launch is sliced between work-groups, so none may have unbounded work. If one could, this
+     * raises `parts` as far as needed. It is applied to every schedule that fits otherwise. */
+    void (*bound)(const struct subject *subject, struct schedule *schedule);
     /* Writes one kernel of the unit; `phase` counts them. */
     struct outline (*write)(struct code *code, int phase);
 };
@@ -43,6 +50,10 @@ const struct kind *kind_of(const struct subject *subject);
 
 /* Adds a candidate, if it fits and is new. */
 void offer(struct candidates *candidates, struct schedule schedule);
+
+/* Into how many parts `work` must be cut, for none to exceed `most`; but no more than the scratch
+ * memory has room for, if each leaves so many results there. */
+int parts_for_work(double work, double most, int64_t results);
 
 /* The lanes that make the narrowest accesses to its large buffers 16 bytes wide. */
 int subject_lanes(const struct subject *subject);

@@ -21,10 +21,18 @@ static const struct schedule shapes[] = {
 #undef TILES
 };
 
+static bool has_room(const struct subject *subject, const struct schedule *shape) {
+    size_t elements = (size_t)shape->tile_k * (shape->tile_m + shape->tile_n) +
+                      (size_t)shape->tile_m * shape->tile_n;
+    return elements * dtype_size(dtype_computed(subject->group->anchor->dtype)) <=
+           subject->target->local_bytes;
+}
+
 static const struct repertoire repertoire = {
     .shapes = shapes,
     .count = sizeof shapes / sizeof *shapes,
     .usual = 1,
+    .has_room = has_room,
     .speed = {.products_per_cycle = 14, .elements_per_cycle = 1}};
 
 static void pack_block(struct code *code, struct factor_block *block, const char *extent,
@@ -95,12 +103,8 @@ static struct outline write_product(struct code *code, int phase) {
     return product.outline;
 }
 
-static bool product_fits(const struct subject *subject, const struct schedule *schedule) {
-    size_t elements = (size_t)schedule->tile_k * (schedule->tile_m + schedule->tile_n) +
-                      (size_t)schedule->tile_m * schedule->tile_n;
-    return repertoire_has(&repertoire, schedule) && product_parts_fit(subject, schedule) &&
-           elements * dtype_size(dtype_computed(subject->group->anchor->dtype)) <=
-               subject->target->local_bytes;
+static bool fits_product(const struct subject *subject, const struct schedule *schedule) {
+    return product_fits(subject, &repertoire, schedule);
 }
 
 static struct schedule guess_product(const struct subject *subject) {
@@ -112,13 +116,13 @@ static void propose_product(struct candidates *candidates) {
 }
 
 static const struct kind packed_product_kind = {.guess = guess_product,
-                                                .fits = product_fits,
+                                                .fits = fits_product,
                                                 .propose = propose_product,
                                                 .write = write_product};
 
 static const struct kind *choose_kind(const struct subject *subject, const struct kind *portable) {
-    (void)subject;
-    return portable == &product_kind ? &packed_product_kind : portable;
+    bool packs = portable == &product_kind && repertoire_suits(subject, &repertoire);
+    return packs ? &packed_product_kind : portable;
 }
 
 /* Default schedules. */
@@ -149,7 +153,7 @@ static struct schedule guess(const struct subject *subject, const struct kind *k
     if (kind == &reduce_kind)
         return guess_reduce(subject);
     if (kind == &attention_kind)
-        return attention_schedule(1, subject->group->anchor->contraction->m >= 16 ? 16 : 1, 8);
+        return attention_guess(subject, 1, subject->group->anchor->contraction->m >= 16 ? 16 : 1);
     return kind->guess(subject);
 }
 

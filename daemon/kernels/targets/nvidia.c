@@ -83,9 +83,9 @@ static bool combine_by_shuffles(struct code *code, enum scalar scalar, struct va
 }
 
 static const struct kind *choose_kind(const struct subject *subject, const struct kind *portable) {
-    if (portable == &product_kind && tensor_cores_suit(subject))
+    if (portable == &product_kind && tensor_cores_take_product(subject))
         return &tensor_core_product_kind;
-    if (portable == &attention_kind && tensor_cores_suit(subject))
+    if (portable == &attention_kind && tensor_cores_take_attention(subject))
         return &tensor_core_attention_kind;
     return portable;
 }
@@ -103,7 +103,7 @@ static bool claims_recent(const struct identity *identity, const struct target *
 static void choose_matrix_step(struct target *target) {
     int sm = target->generation;
     target->matrix = sm == 90 ? MATRIX_WGMMA : MATRIX_MMA;
-    target->tile_bytes = (sm == 90 ? 226 : sm == 80 ? 162 : 98) << 10;
+    target->tile_bytes = (sm == 90 ? 227 : sm == 80 ? 163 : 99) << 10;
 }
 
 #define LIMITS(sm, units)                                                                          \

@@ -8,6 +8,12 @@
 #define MAX_ARGUMENTS 250
 #define ARGUMENT_BYTES 8
 
+/* Intel's extension has the same functions, and needs no enabling. */
+static const char enable_subgroups[] = //
+    "#ifdef cl_khr_subgroups\n"
+    "#pragma OPENCL EXTENSION cl_khr_subgroups : enable\n"
+    "#endif\n";
+
 struct scope {
     struct scope *outer;
     int depth;
@@ -27,10 +33,15 @@ static void open_scope(struct code *code) {
     code->scope = scope;
 }
 
+/* No kernel may rely on the single rounding of fma, which costs up to 30 times as much where it is
+ * emulated. mad will not do in its place: OpenCL C 1.2 promises nothing of its accuracy. */
 void code_start(struct code *code, const struct unit *unit) {
     size_t arguments = MIN(code->target->argument_bytes / ARGUMENT_BYTES, MAX_ARGUMENTS + 2);
     code->spare_arguments = (int)arguments - 2 * (int)unit->access_count - 2;
     open_scope(code);
+    if (code->target->emulates_fma)
+        text_print(code->arena, &code->definitions,
+                   "#undef fma\n#define fma(a, b, c) ((a) * (b) + (c))\n");
     code_define(code, "GROUP", code->schedule.work_group);
 }
 
@@ -45,10 +56,9 @@ struct kernel code_finish(struct code *code, const char *name, int64_t work_grou
         "__attribute__((reqd_work_group_size(GROUP, 1, 1)))\n"
         "kernel void %s(%s) {\n%s%s}\n",
         code->plan->graph->uses_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
-        code->target->has_subgroups ? "#pragma OPENCL EXTENSION cl_khr_subgroups : enable\n" : "",
-        text_string(&code->definitions), code->wide ? "long" : "int", text_string(&code->functions),
-        name, text_string(&code->parameters), text_string(&code->prologue),
-        text_string(&code->body));
+        code->target->has_subgroups ? enable_subgroups : "", text_string(&code->definitions),
+        code->wide ? "long" : "int", text_string(&code->functions), name,
+        text_string(&code->parameters), text_string(&code->prologue), text_string(&code->body));
     return (struct kernel){.name = name,
                            .source = source,
                            .arguments = code->arguments,

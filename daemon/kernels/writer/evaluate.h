@@ -9,7 +9,7 @@ struct value evaluate(struct code *code, const struct node *node, const struct i
 void supply(struct code *code, const struct node *node, const struct index *position,
             struct value value);
 
-/* `accumulator` combined with the node's value. A product is added with one rounding. */
+/* `accumulator` combined with the node's value. A product is added by fma. */
 struct value accumulate(struct code *code, enum scalar scalar, struct value accumulator,
                         const struct node *node, const struct index *position);
 

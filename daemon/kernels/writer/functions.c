@@ -2,7 +2,8 @@
 
 /* The polynomials are near-minimax fits. docs/performance.md states their errors. */
 
-/* x = n ln 2 + r. The power of two is applied in two halves, to reach both ends of the range. */
+/* x = n ln 2 + r. The power of two is applied in two halves, to reach both ends of the range.
+ * The first part of ln 2 has so few bits that its product with n is exact, with or without fma. */
 static const char exp_f32[] = //
     "$T exp_$T($T x) {\n"
     "x = x < -105.0f ? ($T)-105.0f : x > 89.0f ? ($T)89.0f : x;\n"

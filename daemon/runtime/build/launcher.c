@@ -59,15 +59,17 @@ static size_t argument_place(const struct argument *argument) {
     return argument->kind == ARGUMENT_FAULT ? PLACE_FAULT : PLACE_BUFFERS + argument->buffer;
 }
 
-static bool launch_fits(const struct launch *launch, const struct device *device,
+static bool launch_fits(struct launcher *launcher, const struct launch *launch,
                         struct gpufuse_error *error) {
+    const struct device *device = programs_device(launcher->programs);
     size_t most;
     if (device->target.family->understates_work_groups ||
         clGetKernelWorkGroupInfo(launch->kernel, device->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof most,
-                                 &most, NULL) != CL_SUCCESS)
+                                 &most, NULL) != CL_SUCCESS ||
+        launch->local_size <= most)
         return true;
-    return launch->local_size <= most ||
-           error_set(error, GPUFUSE_ERROR_LIMIT,
+    launcher->work_group_limit = (int)most;
+    return error_set(error, GPUFUSE_ERROR_LIMIT,
                      "%s has work-groups of %zu, but the device can run it with %zu at most",
                      launch->program->name, launch->local_size, most);
 }
@@ -93,7 +95,7 @@ static bool launch_finish(struct launch *launch, const struct kernel *kernel,
 bool launcher_finish(struct launcher *launcher, struct gpufuse_error *error) {
     for (size_t i = 0; i < launcher->launch_count; i++)
         if (!launch_finish(&launcher->launches[i], &launcher->set->kernels[i], error) ||
-            !launch_fits(&launcher->launches[i], programs_device(launcher->programs), error))
+            !launch_fits(launcher, &launcher->launches[i], error))
             return false;
     kernel_set_free(launcher->set);
     launcher->set = NULL;
@@ -117,15 +119,17 @@ bool launcher_finish_or_replace(struct launcher **launcher, const struct plan *p
                                 const struct unit *unit, struct gpufuse_error *error) {
     if (launcher_finish(*launcher, error))
         return true;
-    struct schedule usual = schedule_default(plan, unit), others[MAX_CANDIDATES];
+    struct schedule schedule = schedule_default(plan, unit);
     if ((*launcher)->tier == TIER_SPECIALISED &&
-        launcher_replace(launcher, plan, unit, &usual, error))
+        launcher_replace(launcher, plan, unit, &schedule, error))
         return true;
-    size_t count = schedule_candidates(plan, unit, EFFORT_EXHAUSTIVE, others);
-    for (size_t i = 0; i < count && error->code == GPUFUSE_ERROR_LIMIT; i++)
-        if (others[i].work_group < (*launcher)->schedule.work_group &&
-            launcher_replace(launcher, plan, unit, &others[i], error))
+    /* The smaller kernel is another, and may have a lower limit still. */
+    for (int most; (most = (*launcher)->work_group_limit) > 0;) {
+        (*launcher)->work_group_limit = 0;
+        if (schedule_shrink(plan, unit, most, &schedule) &&
+            launcher_replace(launcher, plan, unit, &schedule, error))
             return true;
+    }
     return false;
 }
 

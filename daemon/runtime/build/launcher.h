@@ -45,6 +45,7 @@ struct launcher {
     struct kernel_set *set; /* until launcher_finish */
     uint64_t scratch_bytes;
     size_t launch_count;
+    int work_group_limit; /* if launcher_finish found a kernel that allows too few; else 0 */
     struct programs *programs;
     enum urgency urgency;
     struct origin origin;
@@ -61,7 +62,7 @@ struct launcher *launcher_start(struct programs *programs, const struct plan *pl
 bool launcher_finish(struct launcher *launcher, struct gpufuse_error *error);
 
 /* As launcher_finish, but a launcher that will not do is replaced: a specialised one by the general
- * kernel, and one whose work-groups are too large for its kernel by the first candidate that fits.
+ * kernel, and one whose work-groups are too large for its kernel by one with smaller.
  */
 bool launcher_finish_or_replace(struct launcher **launcher, const struct plan *plan,
                                 const struct unit *unit, struct gpufuse_error *error);

@@ -62,6 +62,7 @@ static void device_read_target(struct device *device) {
         .local_bytes = device_number(id, CL_DEVICE_LOCAL_MEM_SIZE),
         .argument_bytes = device_number(id, CL_DEVICE_MAX_PARAMETER_SIZE),
         .max_buffer_bytes = device_number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+        .emulates_fma = !(device_number(id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_FMA),
         .has_f64 = device_has_extension(id, "cl_khr_fp64"),
         .has_subgroups = device_has_extension(id, "cl_khr_subgroups"),
     };
@@ -90,6 +91,7 @@ static bool device_imitate(struct device *device, const char *name, struct gpufu
     AT_MOST(named.matrix, own->matrix);
     named.max_buffer_bytes = own->max_buffer_bytes;
     named.has_f64 = own->has_f64;
+    named.emulates_fma = own->emulates_fma;
     named.has_subgroups = own->has_subgroups;
     *own = named;
     return true;

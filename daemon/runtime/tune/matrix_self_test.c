@@ -144,10 +144,29 @@ static bool matrix_self_test_step(const struct engine *engine, enum matrix_step 
     return passed;
 }
 
-void matrix_self_test_run(const struct engine *engine, enum matrix_step *best) {
+/* Tiles beyond the local memory that the driver reports are a liberty, which it may refuse. */
+static bool small_tiles_pass(const struct engine *engine, struct target *target,
+                             const struct gpufuse_error *refusal) {
+    size_t large = target->tile_bytes;
+    struct gpufuse_error error;
+    if (large <= target->local_bytes)
+        return false;
+    target->tile_bytes = target->local_bytes;
+    if (!matrix_self_test_step(engine, MATRIX_MMA, &error)) {
+        target->tile_bytes = large;
+        return false;
+    }
+    log_write(LOG_WARNING, "large tiles failed their self-test, so tiles of %zu KB are used: %s",
+              target->tile_bytes >> 10, refusal->message);
+    return true;
+}
+
+void matrix_self_test_run(const struct engine *engine, struct target *target) {
+    enum matrix_step *best = &target->matrix;
     struct gpufuse_error error;
     for (enum matrix_step step = MATRIX_MMA; step <= MATRIX_WGMMA && step <= *best; step++) {
-        if (matrix_self_test_step(engine, step, &error))
+        if (matrix_self_test_step(engine, step, &error) ||
+            (step == MATRIX_MMA && small_tiles_pass(engine, target, &error)))
             continue;
         *best = step - 1;
         log_write(LOG_WARNING, "the matrix step %s failed its self-test, so %s is used: %s",

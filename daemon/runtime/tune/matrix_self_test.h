@@ -8,6 +8,7 @@
 const char *matrix_step_name(enum matrix_step step);
 bool matrix_step_parse(const char *name, enum matrix_step *step);
 
-/* Blocks. Lowers `best`, the target's step, to the highest that passes, along with those before it.
- * Nothing else may be using the engine. */
-void matrix_self_test_run(const struct engine *engine, enum matrix_step *best);
+/* Blocks. Lowers the step of `target`, the device's own, to the highest that passes, along with
+ * those before it; and its tiles to the local memory that is reported, if only those pass. Nothing
+ * else may be using the engine. */
+void matrix_self_test_run(const struct engine *engine, struct target *target);

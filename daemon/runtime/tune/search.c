@@ -62,7 +62,7 @@ static void search_enter(struct search *search, const struct schedule *schedule)
 static void search_gather(struct search *search, const struct key *family) {
     const struct search_request *request = &search->request;
     struct schedule nearest, candidates[MAX_CANDIDATES];
-    search_enter(search, &search->general.schedule);
+    search_enter(search, &search->general.launcher->schedule);
     if (cache_nearest_schedule(request->engine->cache, family, request->unit->bytes_moved,
                                &nearest) &&
         schedule_fits(request->plan, request->unit, &nearest))

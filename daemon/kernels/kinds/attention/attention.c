@@ -2,7 +2,39 @@
 
 #include "daemon/kernels/writer/functions.h"
 
-#define DEPTH_MULTIPLE 8
+#define MAX_WORK 0x1p28 /* products and nodes, in one work-group */
+
+static int64_t keys_per_part(const struct contraction *sizes, int keys, int parts) {
+    return divide_up(divide_up(sizes->k, keys), parts) * keys;
+}
+
+/* No part is empty, and `parts` is 0 if there is one. */
+void attention_bound(const struct subject *subject, struct schedule *schedule) {
+    const struct group *group = subject->group;
+    const struct contraction *sizes = group->anchor->contraction;
+    double work =
+        (double)sizes->k * schedule->tile_m * (double)(sizes->depth + sizes->n + group->size);
+    int parts = parts_for_work(work, MAX_WORK, group->anchor->count);
+    parts = (int)divide_up(sizes->k, keys_per_part(sizes, schedule->tile_k, parts));
+    schedule->parts = parts > 1 ? parts : 0;
+}
+
+/* Where each part's results are in scratch memory, in bytes. The sums come first. */
+struct regions {
+    int64_t tops, weights, end;
+};
+
+static struct regions regions_of(const struct code *code) {
+    const struct node *anchor = code->group->anchor;
+    int64_t sums = anchor->count * code->schedule.parts, rows = sums / anchor->contraction->n;
+    int64_t tops = divide_up(sums, 4) * ACCESS_BYTES, plane = divide_up(rows, 4) * ACCESS_BYTES;
+    return (struct regions){.tops = tops, .weights = tops + plane, .end = tops + 2 * plane};
+}
+
+static const struct index *in_part(struct code *code, int64_t count, const struct index *position) {
+    return index_scale_add(code, index_variable(code, "part", code->schedule.parts, 1), count,
+                           position);
+}
 
 struct attention attention_declare(struct code *code) {
     const struct contraction *sizes = code->group->anchor->contraction;
@@ -12,13 +44,31 @@ struct attention attention_declare(struct code *code) {
     code_declare_size(code, "keys", sizes->k);
     code_declare_size(code, "width", sizes->n);
     emit_work_item(code);
-    emit(code,
-         "const index tiles_high = (queries + QUERIES - 1) / QUERIES;\n"
-         "const index batch = group / tiles_high, first_query = group %% tiles_high * QUERIES;");
-    return (struct attention){
+    struct attention attention = {
         .sizes = sizes,
         .batch = index_variable(code, "batch", sizes->batch, 1),
+        .begin = "0",
+        .end = "keys",
         .outline = {.work_groups = sizes->batch * divide_up(sizes->m, code->schedule.tile_m)}};
+    const char *tile = "group";
+    int parts = code->schedule.parts;
+    if (parts > 1) {
+        code_declare_size(code, "parts", parts);
+        code_declare_size(code, "span", keys_per_part(sizes, code->schedule.tile_k, parts));
+        emit(code, "const index tile = group / parts, part = group %% parts;\n"
+                   "const index begin = part * span, end = min(begin + span, keys);");
+        tile = "tile";
+        attention.begin = "begin";
+        attention.end = "end";
+        attention.outline = (struct outline){.work_groups = attention.outline.work_groups * parts,
+                                             .more = true,
+                                             .scratch_bytes = regions_of(code).end};
+    }
+    emit(code,
+         "const index tiles_high = (queries + QUERIES - 1) / QUERIES;\n"
+         "const index batch = %s / tiles_high, first_query = %s %% tiles_high * QUERIES;",
+         tile, tile);
+    return attention;
 }
 
 static const struct index *position_in_row(struct code *code, const struct attention *attention,
@@ -36,159 +86,68 @@ struct value attention_score(struct code *code, const struct attention *attentio
                     position_in_row(code, attention, query, attention->sizes->k, key));
 }
 
-void attention_finish(struct code *code, const struct attention *attention,
-                      const struct index *query, const struct index *column, struct value sums,
-                      struct value weight) {
+static void store_results(struct code *code, const struct index *position, struct value sums,
+                          struct value weight) {
     const struct node *anchor = code->group->anchor;
     struct value zero = value_number(code, GPUFUSE_F32, 0),
                  one = value_number(code, GPUFUSE_F32, 1);
     struct value result = COMPUTE(code, MULTIPLY, sums, COMPUTE(code, DIVIDE, one, weight));
-    if (attention->sizes->guarded) {
+    if (anchor->contraction->guarded) {
         result = COMPUTE(code, WHERE, COMPUTE(code, EQUAL, weight, zero), sums, result);
         result = COMPUTE(code, WHERE, COMPUTE(code, IS_NAN, weight), zero, result);
     }
-    const struct index *position =
-        position_in_row(code, attention, query, attention->sizes->n, column);
     supply(code, anchor, position, result);
     sinks_store(code, anchor->count, position);
 }
 
-/* The portable form: a work-item has one query in each lane, and keeps it in registers. */
-
-static void stage_block(struct code *code, struct factor_block block, const char *element) {
-    block.lanes = factor_lanes(&block.factor, 4);
-    block_open(code, &block, NULL);
-    block_put(code, &block, element, block_value(code, &block, block_fetch(code, &block)));
+void attention_finish(struct code *code, const struct attention *attention,
+                      const struct index *query, const struct index *column, struct value sums,
+                      struct value top, struct value weight) {
+    const struct contraction *sizes = attention->sizes;
+    const struct index *position = position_in_row(code, attention, query, sizes->n, column);
+    if (!attention->outline.more) {
+        store_results(code, position, sums, weight);
+        return;
+    }
+    scratch_store(code, 0, in_part(code, code->group->anchor->count, position), sums);
+    const struct index *row = in_part(code, sizes->batch * sizes->m,
+                                      index_scale_add(code, attention->batch, sizes->m, query));
+    emit(code, "if (%s == 0) {", value_part(code, index_value(code, column), 0, 1).text);
+    scratch_store(code, regions_of(code).tops, row, top);
+    scratch_store(code, regions_of(code).weights, row, weight);
     emit(code, "}");
 }
 
-static void load_query(struct code *code, const struct attention *attention,
-                       const struct index *query, const char *unrolling) {
-    struct factor factor = factor_of(code->group, 0);
-    code_declare_size(code, "query_depth", factor.depth);
-    emit(code, "%sfor (int i = 0; i < DEPTH; i++) {", unrolling);
-    const struct index *depth =
-        index_declare(code, "depth", factor.depth, "min((index)i, query_depth - 1)");
-    struct value value =
-        evaluate(code, factor.node, factor_position(code, &factor, attention->batch, query, depth));
-    emit(code, "query[i] = i < query_depth ? %s : 0.0f;\n}", value.text);
-}
-
-static void weigh_block(struct code *code, const struct attention *attention,
-                        const struct index *query, const char *unrolling) {
-    int lanes = code->schedule.lanes;
+/* A work-item has one element of the result. */
+struct outline attention_join_parts(struct code *code) {
+    const struct node *anchor = code->group->anchor;
+    const struct contraction *sizes = anchor->contraction;
+    struct regions regions = regions_of(code);
+    code_declare_size(code, "parts", code->schedule.parts);
+    code_declare_size(code, "count", anchor->count);
+    emit(code, "const index id = get_global_id(0);\n"
+               "if (id >= count)\n"
+               "    return;\n"
+               "float top = -INFINITY, weight = 0, sum = 0;");
+    const struct index *position = index_variable(code, "id", anchor->count, 1);
+    const struct index *row =
+        in_part(code, sizes->batch * sizes->m, index_divide(code, position, sizes->n).quotient);
+    emit(code, "for (index part = 0; part < parts; part++) {");
+    emit(code, "top = fmax(top, %s);\n}", scratch_load(code, regions.tops, GPUFUSE_F32, row).text);
+    emit(code, "const float level = top == -INFINITY ? 0.0f : top;\n"
+               "for (index part = 0; part < parts; part++) {");
+    struct value its_top = scratch_load(code, regions.tops, GPUFUSE_F32, row);
+    struct value its_weight = scratch_load(code, regions.weights, GPUFUSE_F32, row);
+    struct value its_sum =
+        scratch_load(code, 0, GPUFUSE_F32, in_part(code, anchor->count, position));
     emit(code,
-         "real scores[KEYS] = {(real)0}, next_top = top;\n"
-         "%sfor (int i = 0; i < DEPTH; i++) {\n"
-         "#pragma unroll\n"
-         "for (int j = 0; j < KEYS; j++)\n"
-         "    scores[j] = fma(query[i], (real)key_block[j][i], scores[j]);\n"
-         "}\n"
-         "%sfor (int j = 0; j < KEYS; j++) {",
-         unrolling, unrolling);
-    const struct index *key =
-        index_declare(code, "key", attention->sizes->k, "min(first_key + j, keys - 1)");
-    struct value score = attention_score(code, attention, query, key,
-                                         value_define(code, GPUFUSE_F32, lanes, "scores[j]"));
-    const char *exp = function_of(code, SCALAR_EXP, GPUFUSE_F32, lanes);
-    emit(code,
-         "scores[j] = first_key + j < keys ? %s : -INFINITY;\n"
-         "next_top = scores[j] > next_top ? scores[j] : next_top;\n"
-         "}\n"
-         "const real level = next_top == -INFINITY ? (real)0 : next_top, fade = %s(top - level);\n"
-         "real added = 0;\n"
-         "#pragma unroll\n"
-         "for (int j = 0; j < KEYS; j++)\n"
-         "    added += scores[j] = %s(scores[j] - level);\n"
-         "top = next_top;\n"
-         "weight = fma(weight, fade, added);\n"
-         "%sfor (int i = 0; i < WIDTH; i++) {\n"
-         "real sum = 0;\n"
-         "#pragma unroll\n"
-         "for (int j = 0; j < KEYS; j++)\n"
-         "    sum = fma(scores[j], (real)value_block[j][i], sum);\n"
-         "sums[i] = fma(sums[i], fade, sum);\n"
+         "const float fade = %s(%s - level);\n"
+         "weight = fma(%s, fade, weight);\n"
+         "sum = fma(%s, fade, sum);\n"
          "}",
-         score.text, exp, exp, unrolling);
+         function_of(code, SCALAR_EXP, GPUFUSE_F32, 1), its_top.text, its_weight.text,
+         its_sum.text);
+    store_results(code, position, (struct value){.text = "sum", .dtype = GPUFUSE_F32, .lanes = 1},
+                  (struct value){.text = "weight", .dtype = GPUFUSE_F32, .lanes = 1});
+    return (struct outline){.work_groups = divide_up(anchor->count, code->schedule.work_group)};
 }
-
-/* The last work-items repeat the last queries, and store the same bits again. */
-static struct outline write_attention(struct code *code, int phase) {
-    (void)phase;
-    struct attention attention = attention_declare(code);
-    const struct contraction *sizes = attention.sizes;
-    int lanes = code->schedule.lanes, keys = code->schedule.tile_k;
-    int depth = DEPTH_MULTIPLE * (int)divide_up(sizes->depth, DEPTH_MULTIPLE);
-    int width = DEPTH_MULTIPLE * (int)divide_up(sizes->n, DEPTH_MULTIPLE);
-    const char *unrolling = code->family->prefers_loops ? "" : "#pragma unroll\n";
-    code_define(code, "DEPTH", depth);
-    code_define(code, "WIDTH", width);
-    emit_first(code, "typedef %s real;", type_name(code, GPUFUSE_F32, lanes));
-    emit_first(code, "local float key_block[KEYS][DEPTH], value_block[KEYS][WIDTH];");
-
-    const char *first = PRINT(code, "min(first_query + item * %d, queries - %d)", lanes, lanes);
-    const struct index *query =
-        index_scale_add(code, index_declare(code, "row", sizes->m - lanes + 1, first), 1,
-                        index_lanes(code, index_constant(code, 0), lanes));
-    emit(code, "real query[DEPTH], sums[WIDTH] = {(real)0}, top = -INFINITY, weight = 0;");
-    load_query(code, &attention, query, unrolling);
-    emit(code, "for (index first_key = 0; first_key < keys; first_key += KEYS) {");
-    stage_block(code,
-                (struct factor_block){.factor = factor_of(code->group, 1),
-                                      .outer = keys,
-                                      .depth = depth,
-                                      .lanes = 1,
-                                      .batch = attention.batch,
-                                      .first_outer = "first_key",
-                                      .first_depth = "0"},
-                "key_block[$a][$b]");
-    stage_block(code,
-                (struct factor_block){.factor = factor_of(code->group, 2),
-                                      .outer = width,
-                                      .depth = keys,
-                                      .lanes = 1,
-                                      .batch = attention.batch,
-                                      .first_outer = "0",
-                                      .first_depth = "first_key"},
-                "value_block[$b][$a]");
-    emit(code, "barrier(CLK_LOCAL_MEM_FENCE);");
-    weigh_block(code, &attention, query, unrolling);
-    emit(code,
-         "barrier(CLK_LOCAL_MEM_FENCE);\n}\n%sfor (int i = 0; i < WIDTH; i++) {\nif (i < width) {",
-         unrolling);
-    attention_finish(code, &attention, query, index_declare(code, "column", sizes->n, "i"),
-                     value_define(code, GPUFUSE_F32, lanes, "sums[i]"),
-                     (struct value){.text = "weight", .dtype = GPUFUSE_F32, .lanes = lanes});
-    emit(code, "}\n}");
-    return attention.outline;
-}
-
-struct schedule attention_schedule(int work_group, int lanes, int keys) {
-    return (struct schedule){
-        .work_group = work_group, .lanes = lanes, .tile_m = work_group * lanes, .tile_k = keys};
-}
-
-static bool attention_fits(const struct subject *subject, const struct schedule *schedule) {
-    return schedule->lanes <= subject->group->anchor->contraction->m &&
-           schedule->tile_m == schedule->work_group * schedule->lanes &&
-           (schedule->tile_k == 8 || schedule->tile_k == 16);
-}
-
-static struct schedule guess_attention(const struct subject *subject) {
-    return attention_schedule(subject_work_group(subject, 64), 1, 8);
-}
-
-static void propose_attention(struct candidates *candidates) {
-    struct schedule first = candidates->first;
-    for (int keys = 16; keys >= 8; keys /= 2) {
-        offer(candidates, attention_schedule(first.work_group, first.lanes, keys));
-        offer(candidates, attention_schedule(2 * first.work_group, first.lanes, keys));
-        offer(candidates, attention_schedule(first.work_group, first.lanes / 2, keys));
-        offer(candidates, attention_schedule(first.work_group / 2, first.lanes, keys));
-    }
-}
-
-const struct kind attention_kind = {.guess = guess_attention,
-                                    .fits = attention_fits,
-                                    .propose = propose_attention,
-                                    .write = write_attention};

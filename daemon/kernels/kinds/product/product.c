@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_PARTS 256
-#define MAX_SCRATCH_BYTES (1 << 28)
+#define USUAL_PARTS 256 /* at most, unless MAX_WORK calls for more */
+#define MAX_WORK 0x1p31 /* products in one work-group */
 #define LONGEST_PLAIN_SUM 16384
 #define MAX_SHAPES 32
 
@@ -189,7 +189,7 @@ struct outline product_add_parts(struct code *code) {
     return (struct outline){.work_groups = work_groups};
 }
 
-bool repertoire_has(const struct repertoire *repertoire, const struct schedule *schedule) {
+static bool repertoire_has(const struct repertoire *repertoire, const struct schedule *schedule) {
     struct schedule shape = *schedule;
     shape.parts = 0;
     for (int i = 0; i < repertoire->count; i++)
@@ -198,13 +198,38 @@ bool repertoire_has(const struct repertoire *repertoire, const struct schedule *
     return false;
 }
 
-bool product_parts_fit(const struct subject *subject, const struct schedule *schedule) {
-    const struct node *anchor = subject->group->anchor;
-    if (schedule->parts <= 1)
-        return schedule->parts == 1;
-    int64_t span = steps_per_part(anchor->contraction, schedule) * schedule->tile_k;
-    return schedule->parts <= MAX_PARTS && (schedule->parts - 1) * span < anchor->contraction->k &&
+static bool shape_fits(const struct subject *subject, const struct repertoire *repertoire,
+                       const struct schedule *shape) {
+    return shape->work_group <= subject->target->max_work_group &&
+           repertoire->has_room(subject, shape);
+}
+
+bool repertoire_suits(const struct subject *subject, const struct repertoire *repertoire) {
+    return shape_fits(subject, repertoire, &repertoire->shapes[repertoire->count - 1]);
+}
+
+/* No part is empty. A small tile counts as 32 by 32, since fetching takes most of its time. */
+static int least_parts(const struct subject *subject, const struct schedule *shape) {
+    int64_t k = subject->group->anchor->contraction->k, steps = divide_up(k, shape->tile_k);
+    double work = (double)k * MAX(shape->tile_m * shape->tile_n, 32 * 32);
+    int parts = parts_for_work(work, MAX_WORK, sum_count(subject->group));
+    return parts == 1 ? 1 : (int)divide_up(steps, divide_up(steps, parts));
+}
+
+static bool parts_fit(const struct subject *subject, const struct schedule *schedule) {
+    const struct contraction *sizes = subject->group->anchor->contraction;
+    int least = least_parts(subject, schedule);
+    if (schedule->parts <= least)
+        return schedule->parts == least;
+    int64_t span = steps_per_part(sizes, schedule) * schedule->tile_k;
+    return schedule->parts <= USUAL_PARTS && (schedule->parts - 1) * span < sizes->k &&
            sum_count(subject->group) <= MAX_SCRATCH_BYTES / 8 / schedule->parts;
+}
+
+bool product_fits(const struct subject *subject, const struct repertoire *repertoire,
+                  const struct schedule *schedule) {
+    return repertoire_has(repertoire, schedule) && shape_fits(subject, repertoire, schedule) &&
+           parts_fit(subject, schedule);
 }
 
 struct estimate {
@@ -245,11 +270,11 @@ static size_t rank_shapes(const struct subject *subject, const struct repertoire
         struct schedule schedule = repertoire->shapes[i];
         struct estimate splits[16];
         size_t split_count = 0;
-        for (schedule.parts = 1; schedule.parts <= MAX_PARTS;
+        int least = least_parts(subject, &schedule);
+        for (schedule.parts = least; schedule.parts <= MAX(USUAL_PARTS, least);
              schedule.parts +=
              schedule.parts < 4 ? 1 : (int)power_of_two_from(schedule.parts + 1) / 4)
-            if (schedule.work_group <= subject->target->max_work_group &&
-                kind_of(subject)->fits(subject, &schedule))
+            if (product_fits(subject, repertoire, &schedule))
                 splits[split_count++] = (struct estimate){
                     .schedule = schedule,
                     .cycles = estimate_cycles(subject, &repertoire->speed, &schedule) *
@@ -263,21 +288,23 @@ static size_t rank_shapes(const struct subject *subject, const struct repertoire
     return found;
 }
 
-/* The last shape is small enough for any device. */
 struct schedule product_guess(const struct subject *subject, const struct repertoire *repertoire) {
     struct estimate ranked[2 * MAX_SHAPES];
-    bool is_long = subject->group->anchor->contraction->k > LONGEST_PLAIN_SUM;
-    if (rank_shapes(subject, repertoire, repertoire->usual, is_long ? 1 : SPLIT_CAUTION, ranked) >
-        0)
+    double caution = subject->group->anchor->contraction->k > LONGEST_PLAIN_SUM ? 1 : SPLIT_CAUTION;
+    if (rank_shapes(subject, repertoire, repertoire->usual, caution, ranked) > 0 ||
+        rank_shapes(subject, repertoire, repertoire->count - repertoire->spare, caution, ranked) >
+            0 ||
+        rank_shapes(subject, repertoire, repertoire->count, caution, ranked) > 0)
         return ranked[0].schedule;
-    struct schedule smallest = repertoire->shapes[repertoire->count - 1];
-    smallest.parts = 1;
-    return smallest;
+    struct schedule last = repertoire->shapes[repertoire->count - 1];
+    last.parts = least_parts(subject, &last);
+    return last;
 }
 
 void product_propose(struct candidates *candidates, const struct repertoire *repertoire) {
     struct estimate ranked[2 * MAX_SHAPES];
-    size_t count = rank_shapes(candidates->subject, repertoire, repertoire->count, 1, ranked);
+    size_t count = rank_shapes(candidates->subject, repertoire,
+                               repertoire->count - repertoire->spare, 1, ranked);
     for (size_t i = 0; i < count; i++)
         offer(candidates, ranked[i].schedule);
 }

@@ -28,14 +28,20 @@ struct step_speed {
     double elements_per_cycle; /* that it can fetch */
 };
 
-/* Schedules to choose among, without their `parts`. The default is one of the first `usual`. */
+/* Schedules to choose among, without their `parts`. The default is one of the first `usual`.
+ * The last `spare` are only for a device that has no room for any other, and the very last must fit
+ * any device that the kind is chosen for. */
 struct repertoire {
     const struct schedule *shapes;
-    int count, usual;
+    int count, usual, spare;
     struct step_speed speed;
+    /* Whether the device has the local memory and the registers for a shape. */
+    bool (*has_room)(const struct subject *subject, const struct schedule *shape);
 };
 
-bool repertoire_has(const struct repertoire *repertoire, const struct schedule *schedule);
-bool product_parts_fit(const struct subject *subject, const struct schedule *schedule);
+/* Whether the device has room for the last shape. */
+bool repertoire_suits(const struct subject *subject, const struct repertoire *repertoire);
+bool product_fits(const struct subject *subject, const struct repertoire *repertoire,
+                  const struct schedule *schedule);
 struct schedule product_guess(const struct subject *subject, const struct repertoire *repertoire);
 void product_propose(struct candidates *candidates, const struct repertoire *repertoire);

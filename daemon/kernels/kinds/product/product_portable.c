@@ -16,13 +16,23 @@ static const struct schedule shapes[] = {
     TILES(256, 128, 8, 16, 8), TILES(128, 128, 16, 8, 16), TILES(128, 64, 16, 8, 8),
     TILES(64, 128, 16, 8, 8),  TILES(64, 64, 16, 8, 4),    TILES(128, 32, 16, 4, 4),
     TILES(32, 128, 16, 4, 4),  TILES(32, 32, 32, 4, 4),    TILES(16, 32, 8, 4, 4),
+    TILES(16, 16, 8, 4, 4),    TILES(8, 16, 4, 4, 4),      TILES(8, 8, 4, 4, 4),
+    TILES(4, 8, 4, 4, 4),      TILES(4, 4, 4, 4, 4),
 #undef TILES
 };
+
+static bool has_room(const struct subject *subject, const struct schedule *shape) {
+    size_t element = dtype_size(dtype_computed(subject->group->anchor->dtype));
+    size_t bytes = 2 * element * shape->tile_k * (shape->tile_m + shape->tile_n + 8);
+    return bytes <= subject->target->local_bytes && element * shape->repeat * shape->lanes <= 512;
+}
 
 static const struct repertoire repertoire = {
     .shapes = shapes,
     .count = sizeof shapes / sizeof *shapes,
     .usual = 3,
+    .spare = 5,
+    .has_room = has_room,
     .speed = {.products_per_cycle = 100, .elements_per_cycle = 1.5}};
 
 static void fetch_block(struct code *code, const struct factor_block *block, const char *name) {
@@ -115,9 +125,12 @@ static struct outline write_product(struct code *code, int phase) {
     emit_first(code, "local %s right[2][TILE_K][TILE_N + 4] __attribute__((aligned(32)));", type);
 
     /* 32 neighbours cover 4 by 8 squares, which asks the least of local memory. */
+    if (schedule->work_group >= 32)
+        emit(code, "const int top = item / COLUMN_STEP * 16 + item %% 32 / 8 * 4;\n"
+                   "const int edge = item %% COLUMN_STEP / 32 * 32 + item %% 8 * 4;");
+    else
+        emit(code, "const int top = item * 4 / COLUMN_STEP * 4, edge = item * 4 %% COLUMN_STEP;");
     emit(code,
-         "const int top = item / COLUMN_STEP * 16 + item %% 32 / 8 * 4;\n"
-         "const int edge = item %% COLUMN_STEP / 32 * 32 + item %% 8 * 4;\n"
          "%s4 sums[ROWS][COLUMNS / 4] = {{(%s4)0}};\n"
          "%s next_left[%d];\n"
          "%s next_right[%d];",
@@ -137,12 +150,8 @@ static struct outline write_product(struct code *code, int phase) {
     return product.outline;
 }
 
-static bool product_fits(const struct subject *subject, const struct schedule *schedule) {
-    size_t element = dtype_size(dtype_computed(subject->group->anchor->dtype));
-    size_t bytes = 2 * element * schedule->tile_k * (schedule->tile_m + schedule->tile_n + 8);
-    return repertoire_has(&repertoire, schedule) && bytes <= subject->target->local_bytes &&
-           element * schedule->repeat * schedule->lanes <= 512 &&
-           product_parts_fit(subject, schedule);
+static bool fits_product(const struct subject *subject, const struct schedule *schedule) {
+    return product_fits(subject, &repertoire, schedule);
 }
 
 static struct schedule guess_product(const struct subject *subject) {
@@ -154,6 +163,6 @@ static void propose_product(struct candidates *candidates) {
 }
 
 const struct kind product_kind = {.guess = guess_product,
-                                  .fits = product_fits,
+                                  .fits = fits_product,
                                   .propose = propose_product,
                                   .write = write_product};

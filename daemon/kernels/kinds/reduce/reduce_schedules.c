@@ -3,8 +3,8 @@
 
 #define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
 #define MAX_PARTS 2048
-#define MAX_SCRATCH_BYTES (1 << 28)
-#define LONG_ROW 64 /* vectors */
+#define MAX_WORK 0x1p26 /* nodes computed by one work-group */
+#define LONG_ROW 64     /* vectors */
 
 /* Whether a row is one run in memory, and longer than this. */
 static bool rows_run_past(const struct group *group, int64_t length) {
@@ -26,6 +26,21 @@ static int most_parts(const struct group *group) {
     return (int)MAX(MIN(MAX_SCRATCH_BYTES / 8 / group->anchor->count, MAX_PARTS), 1);
 }
 
+/* A team past the last row repeats that row, unless it is alone. */
+static int least_parts(const struct subject *subject, const struct schedule *schedule) {
+    const struct group *group = subject->group;
+    struct team team = team_measure(group, schedule);
+    int64_t teams = schedule->work_group / schedule->team;
+    if (subject->family->lone_teams)
+        teams = MIN(teams, team.row_vectors);
+    double work = (double)teams * (double)team.length * schedule->lanes * group->size;
+    return parts_for_work(work, MAX_WORK, group->anchor->count);
+}
+
+static void bound_reduce(const struct subject *subject, struct schedule *schedule) {
+    schedule->parts = MAX(schedule->parts, least_parts(subject, schedule));
+}
+
 static int most_repeats(const struct group *group) {
     return MAX(MIN(MAX_WRITTEN_SIZE / group->size, MAX_CHUNKS), 1);
 }
@@ -33,7 +48,7 @@ static int most_repeats(const struct group *group) {
 static bool reduce_fits(const struct subject *subject, const struct schedule *schedule) {
     return team_fits(subject, schedule) && lanes_fit(subject, schedule) && schedule->repeat > 0 &&
            schedule->repeat <= most_repeats(subject->group) && schedule->parts > 0 &&
-           schedule->parts <= most_parts(subject->group);
+           schedule->parts <= MAX(most_parts(subject->group), least_parts(subject, schedule));
 }
 
 struct schedule reduce_split_for(const struct subject *subject, struct schedule schedule,
@@ -54,13 +69,13 @@ static int guess_lanes(const struct subject *subject) {
     if (subject->family->unaligned_vectors)
         return rows_run_past(subject->group, lanes) ? lanes : 1;
     bool peels = rows_run_past(subject->group, LONG_ROW * lanes) &&
-                 subject->target->max_work_group >= 2 * lanes;
+                 team_work_group(subject, lanes, 256) >= 2 * lanes;
     return peels ? lanes : 1;
 }
 
 struct schedule reduce_guess_alone(const struct subject *subject) {
     int lanes = guess_lanes(subject);
-    return (struct schedule){.work_group = subject_work_group(subject, 256),
+    return (struct schedule){.work_group = team_work_group(subject, lanes, 256),
                              .lanes = lanes,
                              .repeat = MIN(lanes > 1 ? 4 : 8, most_repeats(subject->group)),
                              .team = 1,
@@ -117,5 +132,8 @@ static void propose_reduce(struct candidates *candidates) {
                 propose_team(candidates, items, lanes, MAX(first.team << 2 >> (2 - shifts[i]), 1));
 }
 
-const struct kind reduce_kind = {
-    .guess = guess_reduce, .fits = reduce_fits, .propose = propose_reduce, .write = reduce_write};
+const struct kind reduce_kind = {.guess = guess_reduce,
+                                 .fits = reduce_fits,
+                                 .propose = propose_reduce,
+                                 .bound = bound_reduce,
+                                 .write = reduce_write};

@@ -1,7 +1,5 @@
 #include "daemon/kernels/kinds/reduce/team.h"
 
-#define LEAST_WORK_GROUP 32 /* that is worth timing */
-
 static bool goes_across(const struct reduction *reduction) {
     return reduction->columns.strides[reduction->columns.shape.rank - 1] != 1;
 }
@@ -26,13 +24,20 @@ struct team team_measure(const struct group *group, const struct schedule *sched
     return team;
 }
 
+int team_work_group(const struct subject *subject, int lanes, int wanted) {
+    size_t each = (goes_across(subject->group->anchor->reduction) ? lanes : 1) * sizeof(uint64_t);
+    while (!subject->family->lone_teams && wanted > 1 &&
+           wanted * each > subject->target->local_bytes)
+        wanted /= 2;
+    return subject_work_group(subject, wanted);
+}
+
 bool team_fits(const struct subject *subject, const struct schedule *schedule) {
-    size_t lanes = goes_across(subject->group->anchor->reduction) ? schedule->lanes : 1;
     if (subject->family->lone_teams)
         return schedule->team == 1;
     return is_power_of_two(schedule->work_group) && is_power_of_two(schedule->team) &&
-           schedule->team <= schedule->work_group && schedule->work_group >= LEAST_WORK_GROUP &&
-           schedule->work_group * lanes * sizeof(uint64_t) <= subject->target->local_bytes;
+           schedule->team <= schedule->work_group &&
+           team_work_group(subject, schedule->lanes, schedule->work_group) == schedule->work_group;
 }
 
 struct team team_declare(struct code *code) {

@@ -19,6 +19,8 @@ struct team {
 struct team team_measure(const struct group *group, const struct schedule *schedule);
 /* The extent of the axis that lanes lie along. */
 int64_t team_lane_extent(const struct group *group);
+/* As subject_work_group, and with room in local memory for its teams to combine their values. */
+int team_work_group(const struct subject *subject, int lanes, int wanted);
 bool team_fits(const struct subject *subject, const struct schedule *schedule);
 
 /* Declares `team`, its size; `member` and `part`; `apart`, the distance between members in the

@@ -14,12 +14,13 @@
 static const struct schedule shapes[] = {
 #define TILES(queries, keys, items)                                                                \
     { .work_group = (items), .lanes = 2, .tile_m = (queries), .tile_k = (keys), .stages = 2 }
-    TILES(64, 64, 128),  TILES(128, 64, 128), TILES(128, 128, 256),
-    TILES(128, 64, 256), TILES(64, 128, 128), TILES(192, 128, 384),
+    TILES(64, 64, 128),  TILES(128, 64, 128),  TILES(128, 128, 256), TILES(128, 64, 256),
+    TILES(64, 128, 128), TILES(192, 128, 384), TILES(64, 32, 128),   TILES(64, 16, 128),
 #undef TILES
 };
 
 #define SHAPE_COUNT (sizeof shapes / sizeof *shapes)
+#define SPARE_SHAPES 2 /* the last, for a device that has room for no other */
 
 struct tiles {
     struct local_tile queries, keys, values;
@@ -146,12 +147,14 @@ static void finish_rows(struct code *code, const struct attention *attention,
         index_declare(code, "column", sizes->n / lanes, PRINT(code, "column >> %d", lanes - 1));
     attention_finish(code, attention, index_variable(code, "query", sizes->m, 1),
                      index_lanes(code, column, lanes), own,
+                     (struct value){.text = "tops[row]", .dtype = GPUFUSE_F32, .lanes = 1},
                      (struct value){.text = "totals[row]", .dtype = GPUFUSE_F32, .lanes = 1});
     emit(code, "}\n}");
 }
 
 static struct outline write_attention(struct code *code, int phase) {
-    (void)phase;
+    if (phase > 0)
+        return attention_join_parts(code);
     const struct schedule *schedule = &code->schedule;
     struct attention attention = attention_declare(code);
     struct tiles tiles = tiles_of(code->group, schedule);
@@ -165,17 +168,19 @@ static struct outline write_attention(struct code *code, int phase) {
     tiles.queries.offset = "2 * STAGE_BYTES";
     tile_aim(&tiles.queries, attention.batch, "first_query", "0");
     tile_fill(code, &tiles.queries);
-    fill_stage(code, &attention, &tiles, "0", "0");
+    fill_stage(code, &attention, &tiles, "0", attention.begin);
     sums_declare(code, &sums);
-    emit(code, "float tops[ROWS], totals[ROWS] = {0};\n"
-               "#pragma unroll\n"
-               "for (int row = 0; row < ROWS; row++)\n"
-               "    tops[row] = -INFINITY;\n"
-               "uint reading = 0;\n"
-               "#pragma unroll 1\n"
-               "for (index first_key = 0; first_key < keys; first_key += KEYS) {");
+    emit(code,
+         "float tops[ROWS], totals[ROWS] = {0};\n"
+         "#pragma unroll\n"
+         "for (int row = 0; row < ROWS; row++)\n"
+         "    tops[row] = -INFINITY;\n"
+         "uint reading = 0;\n"
+         "#pragma unroll 1\n"
+         "for (index first_key = %s; first_key < %s; first_key += KEYS) {",
+         attention.begin, attention.end);
     tiles_await(code, 0);
-    emit(code, "if (first_key + KEYS < keys) {");
+    emit(code, "if (first_key + KEYS < %s) {", attention.end);
     fill_stage(code, &attention, &tiles, "(reading ^ STAGE_BYTES)", "first_key + KEYS");
     emit(code, "}");
 
@@ -192,24 +197,38 @@ static struct outline write_attention(struct code *code, int phase) {
     return attention.outline;
 }
 
+static bool has_room(const struct subject *subject, const struct schedule *shape) {
+    return shape->work_group <= subject->target->max_work_group &&
+           tiles_fit(subject->target, tiles_of(subject->group, shape).bytes);
+}
+
+bool tensor_cores_take_attention(const struct subject *subject) {
+    return tensor_cores_suit(subject) && has_room(subject, &shapes[SHAPE_COUNT - 1]);
+}
+
 static bool attention_fits(const struct subject *subject, const struct schedule *schedule) {
+    struct schedule shape = *schedule;
+    shape.parts = 0;
     for (size_t i = 0; i < SHAPE_COUNT; i++)
-        if (memcmp(schedule, &shapes[i], sizeof *schedule) == 0)
-            return (size_t)tiles_of(subject->group, schedule).bytes <= subject->target->tile_bytes;
+        if (memcmp(&shape, &shapes[i], sizeof shape) == 0)
+            return has_room(subject, &shape);
     return false;
 }
 
 static struct schedule guess_attention(const struct subject *subject) {
-    (void)subject;
-    return shapes[0];
+    size_t first = 0;
+    while (first + 1 < SHAPE_COUNT && !has_room(subject, &shapes[first]))
+        first++;
+    return shapes[first];
 }
 
 static void propose_attention(struct candidates *candidates) {
-    for (size_t i = 0; i < SHAPE_COUNT; i++)
+    for (size_t i = 0; i < SHAPE_COUNT - SPARE_SHAPES; i++)
         offer(candidates, shapes[i]);
 }
 
 const struct kind tensor_core_attention_kind = {.guess = guess_attention,
                                                 .fits = attention_fits,
                                                 .propose = propose_attention,
+                                                .bound = attention_bound,
                                                 .write = write_attention};

@@ -29,24 +29,6 @@ static const struct schedule wgmma_shapes[] = {
 
 static const struct schedule mma_shapes[] = {MMA_SHAPES(64)}, tf32_shapes[] = {MMA_SHAPES(32)};
 
-static struct repertoire repertoire_of(const struct subject *subject) {
-    int count = sizeof mma_shapes / sizeof *mma_shapes;
-    if (uses_wgmma(subject->target, subject->group))
-        return (struct repertoire){.shapes = wgmma_shapes,
-                                   .count = sizeof wgmma_shapes / sizeof *wgmma_shapes,
-                                   .usual = 4,
-                                   .speed = {.products_per_cycle = 2000, .elements_per_cycle = 18}};
-    if (dtype_is_half(subject->group->anchor->operands[0]->dtype))
-        return (struct repertoire){.shapes = mma_shapes,
-                                   .count = count,
-                                   .usual = 2,
-                                   .speed = {.products_per_cycle = 1000, .elements_per_cycle = 18}};
-    return (struct repertoire){.shapes = tf32_shapes,
-                               .count = count,
-                               .usual = 2,
-                               .speed = {.products_per_cycle = 500, .elements_per_cycle = 9}};
-}
-
 struct ring {
     struct local_tile left, right;
     int stage_bytes, bytes;
@@ -59,6 +41,36 @@ static struct ring ring_of(const struct group *group, const struct schedule *sch
     ring.stage_bytes = tile_bytes(&ring.left) + tile_bytes(&ring.right);
     ring.bytes = MAX(schedule->stages * ring.stage_bytes, sum_bytes);
     return ring;
+}
+
+static bool has_room(const struct subject *subject, const struct schedule *shape) {
+    return tiles_fit(subject->target, ring_of(subject->group, shape).bytes);
+}
+
+static struct repertoire repertoire_of(const struct subject *subject) {
+    int count = sizeof mma_shapes / sizeof *mma_shapes;
+    if (uses_wgmma(subject->target, subject->group))
+        return (struct repertoire){.shapes = wgmma_shapes,
+                                   .count = sizeof wgmma_shapes / sizeof *wgmma_shapes,
+                                   .usual = 4,
+                                   .has_room = has_room,
+                                   .speed = {.products_per_cycle = 2000, .elements_per_cycle = 18}};
+    if (dtype_is_half(subject->group->anchor->operands[0]->dtype))
+        return (struct repertoire){.shapes = mma_shapes,
+                                   .count = count,
+                                   .usual = 2,
+                                   .has_room = has_room,
+                                   .speed = {.products_per_cycle = 1000, .elements_per_cycle = 18}};
+    return (struct repertoire){.shapes = tf32_shapes,
+                               .count = count,
+                               .usual = 2,
+                               .has_room = has_room,
+                               .speed = {.products_per_cycle = 500, .elements_per_cycle = 9}};
+}
+
+bool tensor_cores_take_product(const struct subject *subject) {
+    struct repertoire repertoire = repertoire_of(subject);
+    return tensor_cores_suit(subject) && repertoire_suits(subject, &repertoire);
 }
 
 static void turn_to(struct code *code, struct ring *ring, const char *stage) {
@@ -150,10 +162,9 @@ static struct outline write_product(struct code *code, int phase) {
     return product.outline;
 }
 
-static bool product_fits(const struct subject *subject, const struct schedule *schedule) {
+static bool fits_product(const struct subject *subject, const struct schedule *schedule) {
     struct repertoire repertoire = repertoire_of(subject);
-    return repertoire_has(&repertoire, schedule) && product_parts_fit(subject, schedule) &&
-           (size_t)ring_of(subject->group, schedule).bytes <= subject->target->tile_bytes;
+    return product_fits(subject, &repertoire, schedule);
 }
 
 static struct schedule guess_product(const struct subject *subject) {
@@ -167,6 +178,6 @@ static void propose_product(struct candidates *candidates) {
 }
 
 const struct kind tensor_core_product_kind = {.guess = guess_product,
-                                              .fits = product_fits,
+                                              .fits = fits_product,
                                               .propose = propose_product,
                                               .write = write_product};

@@ -14,6 +14,10 @@
 
 extern const struct kind tensor_core_product_kind, tensor_core_attention_kind;
 
+/* Whether the factors suit that kind, and the device has room for its smallest tiles. */
+bool tensor_cores_take_product(const struct subject *subject);
+bool tensor_cores_take_attention(const struct subject *subject);
+
 /* A function (x, bit) that gives the x of the work-item whose number differs by that bit. */
 const char *function_of_swap(struct code *code);
 
@@ -32,6 +36,8 @@ void tile_aim(struct local_tile *tile, const struct index *batch, const char *fi
               const char *first_depth);
 int tile_bytes(const struct local_tile *tile);
 
+/* Whether a kernel may have so many bytes of tiles, with what it takes to align them. */
+bool tiles_fit(const struct target *target, int bytes);
 /* Declares `tiles`, the local memory; `base`, its address in PTX; and `warp` and `lane`, which
  * is PTX's word for a work-item's place in its warp. */
 void tiles_declare(struct code *code, int bytes);

@@ -43,6 +43,10 @@ int tile_bytes(const struct local_tile *tile) {
     return (int)panels * (block->outer * block->depth / fast) * LINE_BYTES;
 }
 
+bool tiles_fit(const struct target *target, int bytes) {
+    return (size_t)bytes + TILE_ALIGNMENT <= target->tile_bytes;
+}
+
 void tiles_declare(struct code *code, int bytes) {
     code_add_function(code, "uint chunk_offset(uint line, uint chunk, uint lines) {\n"
                             "return (chunk / 8 * lines + line) * 128 + ((chunk ^ line) & 7) * 16;\n"

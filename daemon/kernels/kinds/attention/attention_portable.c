@@ -1,0 +1,166 @@
+/* The portable form of attention: a work-item has one query in each lane, and keeps it in
+ * registers. */
+#include "daemon/kernels/kinds/attention/attention.h"
+#include "daemon/kernels/writer/functions.h"
+
+#define MAX_KEYS 16 /* in a block */
+
+static int padded(int64_t size) {
+    return 8 * (int)divide_up(size, 8);
+}
+
+static void stage_block(struct code *code, struct factor_block block, const char *element) {
+    block.lanes = factor_lanes(&block.factor, MIN(code->schedule.tile_k, 4));
+    block_open(code, &block, NULL);
+    block_put(code, &block, element, block_value(code, &block, block_fetch(code, &block)));
+    emit(code, "}");
+}
+
+static void load_query(struct code *code, const struct attention *attention,
+                       const struct index *query, const char *unrolling) {
+    struct factor factor = factor_of(code->group, 0);
+    code_declare_size(code, "query_depth", factor.depth);
+    emit(code, "%sfor (int i = 0; i < DEPTH; i++) {", unrolling);
+    const struct index *depth =
+        index_declare(code, "depth", factor.depth, "min((index)i, query_depth - 1)");
+    struct value value =
+        evaluate(code, factor.node, factor_position(code, &factor, attention->batch, query, depth));
+    emit(code, "query[i] = i < query_depth ? %s : 0.0f;\n}", value.text);
+}
+
+static void weigh_block(struct code *code, const struct attention *attention,
+                        const struct index *query, const char *unrolling) {
+    int lanes = code->schedule.lanes;
+    emit(code,
+         "real scores[KEYS] = {(real)0}, next_top = top;\n"
+         "%sfor (int i = 0; i < DEPTH; i++) {\n"
+         "#pragma unroll\n"
+         "for (int j = 0; j < KEYS; j++)\n"
+         "    scores[j] = fma(query[i], (real)key_block[j][i], scores[j]);\n"
+         "}\n"
+         "%sfor (int j = 0; j < KEYS; j++) {",
+         unrolling, unrolling);
+    const struct index *key =
+        index_declare(code, "key", attention->sizes->k, "min(first_key + j, keys - 1)");
+    struct value score = attention_score(code, attention, query, key,
+                                         value_define(code, GPUFUSE_F32, lanes, "scores[j]"));
+    const char *exp = function_of(code, SCALAR_EXP, GPUFUSE_F32, lanes);
+    emit(code,
+         "scores[j] = first_key + j < keys ? %s : -INFINITY;\n"
+         "next_top = scores[j] > next_top ? scores[j] : next_top;\n"
+         "}\n"
+         "const real level = next_top == -INFINITY ? (real)0 : next_top, fade = %s(top - level);\n"
+         "real added = 0;\n"
+         "#pragma unroll\n"
+         "for (int j = 0; j < KEYS; j++)\n"
+         "    added += scores[j] = %s(scores[j] - level);\n"
+         "top = next_top;\n"
+         "weight = fma(weight, fade, added);\n"
+         "%sfor (int i = 0; i < WIDTH; i++) {\n"
+         "real sum = 0;\n"
+         "#pragma unroll\n"
+         "for (int j = 0; j < KEYS; j++)\n"
+         "    sum = fma(scores[j], (real)value_block[j][i], sum);\n"
+         "sums[i] = fma(sums[i], fade, sum);\n"
+         "}",
+         score.text, exp, exp, unrolling);
+}
+
+/* The last work-items repeat the last queries, and store the same bits again. */
+static struct outline write_attention(struct code *code, int phase) {
+    if (phase > 0)
+        return attention_join_parts(code);
+    struct attention attention = attention_declare(code);
+    const struct contraction *sizes = attention.sizes;
+    int lanes = code->schedule.lanes, keys = code->schedule.tile_k;
+    int depth = padded(sizes->depth);
+    int width = padded(sizes->n);
+    const char *unrolling = code->family->prefers_loops ? "" : "#pragma unroll\n";
+    code_define(code, "DEPTH", depth);
+    code_define(code, "WIDTH", width);
+    emit_first(code, "typedef %s real;", type_name(code, GPUFUSE_F32, lanes));
+    emit_first(code, "local float key_block[KEYS][DEPTH], value_block[KEYS][WIDTH];");
+
+    const char *first = PRINT(code, "min(first_query + item * %d, queries - %d)", lanes, lanes);
+    const struct index *query =
+        index_scale_add(code, index_declare(code, "row", sizes->m - lanes + 1, first), 1,
+                        index_lanes(code, index_constant(code, 0), lanes));
+    emit(code, "real query[DEPTH], sums[WIDTH] = {(real)0}, top = -INFINITY, weight = 0;");
+    load_query(code, &attention, query, unrolling);
+    emit(code, "for (index first_key = %s; first_key < %s; first_key += KEYS) {", attention.begin,
+         attention.end);
+    stage_block(code,
+                (struct factor_block){.factor = factor_of(code->group, 1),
+                                      .outer = keys,
+                                      .depth = depth,
+                                      .lanes = 1,
+                                      .batch = attention.batch,
+                                      .first_outer = "first_key",
+                                      .first_depth = "0"},
+                "key_block[$a][$b]");
+    stage_block(code,
+                (struct factor_block){.factor = factor_of(code->group, 2),
+                                      .outer = width,
+                                      .depth = keys,
+                                      .lanes = 1,
+                                      .batch = attention.batch,
+                                      .first_outer = "0",
+                                      .first_depth = "first_key"},
+                "value_block[$b][$a]");
+    emit(code, "barrier(CLK_LOCAL_MEM_FENCE);");
+    weigh_block(code, &attention, query, unrolling);
+    emit(code,
+         "barrier(CLK_LOCAL_MEM_FENCE);\n}\n%sfor (int i = 0; i < WIDTH; i++) {\nif (i < width) {",
+         unrolling);
+    attention_finish(code, &attention, query, index_declare(code, "column", sizes->n, "i"),
+                     value_define(code, GPUFUSE_F32, lanes, "sums[i]"),
+                     (struct value){.text = "top", .dtype = GPUFUSE_F32, .lanes = lanes},
+                     (struct value){.text = "weight", .dtype = GPUFUSE_F32, .lanes = lanes});
+    emit(code, "}\n}");
+    return attention.outline;
+}
+
+static struct schedule schedule_of(int work_group, int lanes, int keys) {
+    return (struct schedule){
+        .work_group = work_group, .lanes = lanes, .tile_m = work_group * lanes, .tile_k = keys};
+}
+
+static bool has_room(const struct subject *subject, int keys) {
+    const struct contraction *sizes = subject->group->anchor->contraction;
+    return sizeof(float) * keys * (padded(sizes->depth) + padded(sizes->n)) <=
+           subject->target->local_bytes;
+}
+
+static bool attention_fits(const struct subject *subject, const struct schedule *schedule) {
+    return schedule->lanes <= subject->group->anchor->contraction->m &&
+           schedule->tile_m == schedule->work_group * schedule->lanes &&
+           is_power_of_two(schedule->tile_k) && schedule->tile_k <= MAX_KEYS &&
+           has_room(subject, schedule->tile_k);
+}
+
+struct schedule attention_guess(const struct subject *subject, int work_group, int lanes) {
+    int keys = 8;
+    while (keys > 1 && !has_room(subject, keys))
+        keys /= 2;
+    return schedule_of(subject_work_group(subject, work_group), lanes, keys);
+}
+
+static struct schedule guess_attention(const struct subject *subject) {
+    return attention_guess(subject, 64, 1);
+}
+
+static void propose_attention(struct candidates *candidates) {
+    struct schedule first = candidates->first;
+    for (int keys = MAX_KEYS; keys >= 8; keys /= 2) {
+        offer(candidates, schedule_of(first.work_group, first.lanes, keys));
+        offer(candidates, schedule_of(2 * first.work_group, first.lanes, keys));
+        offer(candidates, schedule_of(first.work_group, first.lanes / 2, keys));
+        offer(candidates, schedule_of(first.work_group / 2, first.lanes, keys));
+    }
+}
+
+const struct kind attention_kind = {.guess = guess_attention,
+                                    .fits = attention_fits,
+                                    .propose = propose_attention,
+                                    .bound = attention_bound,
+                                    .write = write_attention};
