@@ -64,7 +64,8 @@ static void device_read_target(struct device *device) {
         .max_buffer_bytes = device_number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         .emulates_fma = !(device_number(id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_FMA),
         .has_f64 = device_has_extension(id, "cl_khr_fp64"),
-        .has_subgroups = device_has_extension(id, "cl_khr_subgroups"),
+        .has_subgroups = device_has_extension(id, "cl_khr_subgroups") ||
+                         device_has_extension(id, "cl_intel_subgroups"),
     };
     if (device_has_extension(id, "cl_nv_device_attribute_query"))
         target->generation = (int)(10 * device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
