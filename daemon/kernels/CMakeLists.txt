@@ -1,8 +1,8 @@
 add_library(gpufuse-compiler STATIC
   explain.c
-  kernel.c
   kinds/attention/attention.c
   kinds/attention/attention_portable.c
+  kinds/kernel.c
   kinds/map/map.c
   kinds/product/factor.c
   kinds/product/product.c
@@ -12,7 +12,7 @@ add_library(gpufuse-compiler STATIC
   kinds/reduce/reduce_schedules.c
   kinds/reduce/team.c
   kinds/scan/scan.c
-  schedule.c
+  kinds/schedule.c
   targets/cpu.c
   targets/nvidia.c
   targets/portable.c
