@@ -27,6 +27,7 @@ add_library(gpufuse-daemon STATIC
   runtime/dispatch/device_queue.c
   runtime/dispatch/fair_shares.c
   runtime/dispatch/scheduler.c
+  runtime/dispatch/staging.c
   runtime/models/executable.c
   runtime/models/model.c
   runtime/models/weights.c

@@ -1,5 +1,7 @@
 #include "daemon/runtime/dispatch/command.h"
 
+#include "daemon/runtime/dispatch/staging.h"
+
 #include <math.h>
 
 /* Slices are whole multiples of these, so that each fills the device or moves whole pages. */
@@ -15,8 +17,8 @@ static size_t job_launch_count(const struct job *job) {
 }
 
 size_t job_command_count(const struct job *job) {
-    return job->before_count + job_launch_count(job) + job->after_count +
-           (job_fault_memory(job) ? 2 : 0);
+    return job->before_count + job->upload_count + job_launch_count(job) + job->download_count +
+           job->after_count + (job_fault_memory(job) ? 2 : 0);
 }
 
 bool job_is_empty(const struct job *job) {
@@ -30,9 +32,16 @@ struct command job_command(const struct job *job, size_t index) {
     if (index < job->before_count)
         return (struct command){.transfer = job->before[index]};
     index -= job->before_count;
+    if (index < job->upload_count)
+        return (struct command){.transfer = parcel_transfer(&job->parcels[index], TRANSFER_UPLOAD)};
+    index -= job->upload_count;
     if (index < job_launch_count(job))
         return (struct command){.launch = job->routine->launches[index]};
     index -= job_launch_count(job);
+    if (index < job->download_count)
+        return (struct command){.transfer =
+                                    parcel_transfer(&job_downloads(job)[index], TRANSFER_DOWNLOAD)};
+    index -= job->download_count;
     if (index < job->after_count)
         return (struct command){.transfer = job->after[index]};
     return (struct command){.transfer = {TRANSFER_DOWNLOAD, fault, .bytes = sizeof job->fault},

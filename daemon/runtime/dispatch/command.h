@@ -4,8 +4,8 @@
 
 #include "daemon/runtime/dispatch/job.h"
 
-/* One of a job's commands, in order: clearing the fault word, the transfers before, the launches,
- * the transfers after, and reading the fault word. */
+/* One of a job's commands, in order: clearing the fault word, the transfers before, the uploads,
+ * the launches, the downloads, the transfers after, and reading the fault word. */
 struct command {
     struct launch *launch; /* NULL for a transfer */
     struct transfer transfer;

@@ -1,16 +1,13 @@
 #include "daemon/runtime/dispatch/convoy.h"
 
 #include "daemon/base/allocate.h"
-
-#include <string.h>
+#include "daemon/runtime/dispatch/staging.h"
 
 #define JOB_BYTES (64 * KIB) /* each way; more would take longer to copy than the calls save */
 #define HALF_BYTES (CONVOY_JOBS * JOB_BYTES)
 #define HATCH_BYTES (64 * KIB)         /* both ways together */
 #define LONGEST_TIME (1 * MILLISECOND) /* that others may have to wait for one convoy */
-#define ALIGNMENT 256
-#define CACHE_LINE 64
-#define SERIAL (UINT64_C(1) << 62) /* which the allocator never reaches */
+#define SERIAL (UINT64_C(1) << 62)     /* which the allocator never reaches */
 
 bool convoy_open(struct convoy *convoy, struct device_queue *queue, struct gpufuse_error *error) {
     const struct device *device = queue->context->device;
@@ -34,23 +31,10 @@ void convoy_close(struct convoy *convoy) {
     clReleaseMemObject(convoy->memory.handle);
 }
 
-/* A transfer keeps its offset, and so its alignment. */
-static uint64_t transfer_room(const struct transfer *transfer) {
-    return (transfer->offset + transfer->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-}
-
-static uint64_t transfers_room(const struct transfer *transfers, size_t count) {
-    uint64_t room = 0;
-    for (size_t i = 0; i < count; i++)
-        room += transfer_room(&transfers[i]);
-    return room;
-}
-
 /* Each read of the hatch crosses the bus. A small map makes few, and all at once. */
 static bool job_suits_hatch(const struct job *job) {
     const struct routine *routine = job->routine;
-    uint64_t room = transfers_room(job->before, job->before_count) +
-                    transfers_room(job->after, job->after_count);
+    uint64_t room = job_upload_room(job) + job_download_room(job);
     return room > 0 && room <= HATCH_BYTES && routine->launcher_count == 1 &&
            routine->launchers[0]->kind == UNIT_MAP &&
            routine->launchers[0]->bytes_moved <= 2 * HATCH_BYTES;
@@ -63,11 +47,11 @@ bool convoy_accepts(const struct convoy *convoy, const struct job *job) {
     const atomic_bool *abandoned = job->stream->abandoned;
     if (convoy->count == CONVOY_JOBS || convoy->estimate >= LONGEST_TIME)
         return false;
-    if (!job->movable || job_is_empty(job) || job->places[PLACE_FAULT].memory || job->command > 0 ||
+    if (job->stream->kind != STREAM_CLIENT || job->timed || !job_suits_holds(job) ||
+        job_is_empty(job) || job->places[PLACE_FAULT].memory || job->command > 0 ||
         job->progress > 0 || job->error.code != GPUFUSE_OK || (abandoned && *abandoned) ||
-        context->trace->active || (job->before_count > 0 && job->stream->packet_count > 0) ||
-        transfers_room(job->before, job->before_count) > JOB_BYTES ||
-        transfers_room(job->after, job->after_count) > JOB_BYTES)
+        context->trace->active || (job->upload_count > 0 && job->stream->packet_count > 0) ||
+        job_upload_room(job) > JOB_BYTES || job_download_room(job) > JOB_BYTES)
         return false;
     for (size_t i = 0; i < job->routine->launch_count; i++)
         if (!job->routine->launches[i]->proven)
@@ -83,32 +67,6 @@ int64_t convoy_add(struct convoy *convoy, struct job *job) {
     convoy->estimates[convoy->count++] = estimate;
     convoy->estimate += estimate;
     return estimate;
-}
-
-/* Gives the transfers room at the end of `whole`, and points the kernels there. */
-static void transfers_stow(const struct transfer *transfers, size_t count, struct transfer *whole) {
-    for (const struct transfer *each = transfers; each < transfers + count; each++) {
-        if (each->kind == TRANSFER_UPLOAD)
-            memcpy((char *)whole->host + whole->bytes + each->offset, each->host, each->bytes);
-        if (each->place) {
-            each->place->memory = whole->memory;
-            each->place->offset += (int64_t)((whole->offset + whole->bytes) / each->element_size);
-        }
-        whole->bytes += transfer_room(each);
-    }
-}
-
-/* What a failed job has not written is someone else's, so it gets nothing. */
-static void convoy_unload(const struct convoy *convoy, const char *from) {
-    for (size_t i = 0; i < convoy->count; i++) {
-        const struct job *job = convoy->jobs[i];
-        for (const struct transfer *each = job->after; each < job->after + job->after_count;
-             each++) {
-            if (job->error.code == GPUFUSE_OK)
-                memcpy(each->host, from + each->offset, each->bytes);
-            from += transfer_room(each);
-        }
-    }
 }
 
 static cl_int convoy_enqueue(const struct convoy *convoy, struct command command,
@@ -137,49 +95,45 @@ static void convoy_await(const struct convoy *convoy, cl_int status) {
         device_queue_fail(convoy->queue, convoy->jobs[i], status, "running a kernel or copy");
 }
 
+/* Waits for the outputs to reach `pin`, and hands them out. What a failed job has not written is
+ * someone else's, so it gets nothing. */
+static void convoy_unload(const struct convoy *convoy, const struct pin *pin, cl_int status) {
+    for (size_t i = 0; i < convoy->count; i++)
+        job_claim_outputs(convoy->jobs[i]);
+    convoy_await(convoy, status);
+    for (size_t i = 0; i < convoy->count; i++)
+        if (convoy->jobs[i]->error.code == GPUFUSE_OK)
+            job_unload(convoy->jobs[i], pin->pointer);
+}
+
+static cl_int convoy_move(const struct convoy *convoy, const struct hold *hold,
+                          enum transfer_kind kind) {
+    return convoy_enqueue(convoy, (struct command){.transfer = hold_transfer(hold, kind)}, NULL);
+}
+
 static void convoy_drive_together(struct convoy *convoy) {
-    char *host = convoy->pin.pointer;
-    struct transfer up = {TRANSFER_UPLOAD, &convoy->memory, .host = host};
-    struct transfer down = {TRANSFER_DOWNLOAD, &convoy->memory, HALF_BYTES,
-                            .host = host + HALF_BYTES};
-    for (size_t i = 0; i < convoy->count; i++) {
-        transfers_stow(convoy->jobs[i]->before, convoy->jobs[i]->before_count, &up);
-        transfers_stow(convoy->jobs[i]->after, convoy->jobs[i]->after_count, &down);
-    }
-    cl_int status = convoy_enqueue(convoy, (struct command){.transfer = up}, NULL);
+    struct hold up = {.memory = &convoy->memory, .host = convoy->pin.pointer}, down = up;
+    down.begin = HALF_BYTES;
+    for (size_t i = 0; i < convoy->count; i++)
+        job_stage_in_holds(convoy->jobs[i], &up, &down);
+    cl_int status = convoy_move(convoy, &up, TRANSFER_UPLOAD);
     for (size_t i = 0; i < convoy->count && status == CL_SUCCESS; i++)
         convoy_enqueue_job(convoy, convoy->jobs[i], false);
     if (status == CL_SUCCESS)
-        status = convoy_enqueue(convoy, (struct command){.transfer = down}, NULL);
-    convoy_await(convoy, status);
-    convoy_unload(convoy, down.host);
-}
-
-/* Rewrites a byte of each line as it is. That takes the lines from the client's cache now, while
- * the kernel runs, and not when the results come. */
-static void job_claim_outputs(const struct job *job) {
-    for (const struct transfer *each = job->after; each < job->after + job->after_count; each++) {
-        volatile char *bytes = each->host;
-        for (uint64_t i = 0; i < each->bytes; i += CACHE_LINE)
-            bytes[i] = bytes[i];
-    }
+        status = convoy_move(convoy, &down, TRANSFER_DOWNLOAD);
+    convoy_unload(convoy, &convoy->pin, status);
 }
 
 static void convoy_drive_through_hatch(struct convoy *convoy, struct job *job) {
     cl_command_queue queue = convoy->queue->handle;
-    struct transfer whole = {.memory = &convoy->hatch_memory, .host = convoy->hatch.pointer};
-    transfers_stow(job->before, job->before_count, &whole);
-    uint64_t outputs = whole.bytes;
-    transfers_stow(job->after, job->after_count, &whole);
+    struct hold hatch = {.memory = &convoy->hatch_memory, .host = convoy->hatch.pointer};
+    job_stage_in_holds(job, &hatch, &hatch);
     cl_int status = pin_unmap(queue, &convoy->hatch);
     if (status == CL_SUCCESS) {
         convoy_enqueue_job(convoy, job, false);
         status = pin_map(queue, &convoy->hatch);
-        job_claim_outputs(job);
     }
-    convoy_await(convoy, status);
-    if (status == CL_SUCCESS)
-        convoy_unload(convoy, (char *)convoy->hatch.pointer + outputs);
+    convoy_unload(convoy, &convoy->hatch, status);
 }
 
 /* A hatch that the driver has once refused to map stays shut. */
@@ -190,6 +144,7 @@ static void convoy_drive(struct convoy *convoy) {
     } else if (convoy->hatch.pointer && job_suits_hatch(first)) {
         convoy_drive_through_hatch(convoy, first);
     } else {
+        job_stage_alone(first);
         convoy_enqueue_job(convoy, first, true);
         convoy_await(convoy, CL_SUCCESS);
     }

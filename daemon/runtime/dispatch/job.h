@@ -1,5 +1,6 @@
-/* What the device thread is asked to do. A job is some transfers, a routine, and more transfers; a
- * stream is jobs that take effect in order. A job borrows everything that it points to. */
+/* What the device thread is asked to do. A job is some transfers, a routine with the parcels
+ * that it needs, and more transfers; a stream is jobs that take effect in order. A job borrows
+ * everything that it points to. */
 #pragma once
 
 #include "daemon/runtime/build/launcher.h"
@@ -53,8 +54,17 @@ struct transfer {
     bool pinned;
     struct memory *source; /* of a copy */
     uint64_t source_offset;
-    struct place *place; /* where a `movable` job's kernels find these bytes; NULL if they do not */
-    size_t element_size; /* of that place */
+};
+
+/* An operand that lies in the host's memory, out of the kernels' reach: see staging.h. */
+struct parcel {
+    void *host;
+    uint64_t bytes; /* never none */
+    bool pinned;
+    struct memory *memory; /* the job's own, until it is staged elsewhere */
+    uint64_t offset;
+    struct place *place;                  /* that staging fills in; NULL if no kernel uses it */
+    uint64_t first_element, element_size; /* in bytes, the former from `host` */
 };
 
 enum job_state { JOB_WAITING, JOB_STARTED, JOB_WITHDRAWN };
@@ -63,9 +73,10 @@ struct job {
     struct stream *stream;
     const struct transfer *before, *after;
     size_t before_count, after_count;
+    struct parcel *parcels; /* the first go up and the last come down; some may do both */
+    size_t parcel_count, upload_count, download_count;
     struct routine *routine;    /* may be NULL */
     const struct place *places; /* if PLACE_FAULT has memory, the word is cleared and read back */
-    bool movable;               /* its transfers could as well go through other memory */
     bool timed;                 /* by the device's clock; its stream must have no other job */
     void (*finish)(struct job *job); /* called on the device thread, in the stream's order */
     _Atomic enum job_state state;

@@ -4,6 +4,7 @@
 #include "daemon/base/clock.h"
 #include "daemon/runtime/dispatch/convoy.h"
 #include "daemon/runtime/dispatch/fair_shares.h"
+#include "daemon/runtime/dispatch/staging.h"
 
 #include <semaphore.h>
 
@@ -160,6 +161,7 @@ static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream
     const struct dispatch_context *context = &scheduler->context;
     struct job *job = stream->next;
     if (job_begin(job)) {
+        job_stage_alone(job);
         job->is_short = job_estimate(job, context->device) < SHORT_JOB;
         trace_record(context->trace, stream->origin, "queue", "waiting", job->submitted, now);
     }

@@ -17,8 +17,9 @@ struct operand {
     uint64_t offers;  /* the tensor's, when it was bound */
     bool is_returned; /* to the client, before the job's end */
 
-    size_t slot;       /* 0: it needs no staging */
-    uint64_t position; /* of the first element, in the tensor's memory or the slot */
+    size_t slot;           /* 0: it needs no staging */
+    uint64_t position;     /* of the first element, in the tensor's memory or the slot */
+    struct parcel *parcel; /* if it has a slot, once the job is written */
 };
 
 struct slot_use {

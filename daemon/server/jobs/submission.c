@@ -24,7 +24,7 @@ struct submission *submission_create(struct client *client, enum submission_kind
                                       .kind = kind,
                                       .operands = submission->operands,
                                       .deadline = INT64_MAX,
-                                      .staging = submission->staging,
+                                      .tables = submission->tables,
                                       .job = {.stream = &client->stream, .submitted = clock_now()}};
     list_init(&submission->request.link);
     client->references++;
@@ -36,7 +36,7 @@ struct submission *submission_create(struct client *client, enum submission_kind
 
 static void submission_destroy(struct submission *submission) {
     operands_free(&submission->operands);
-    buffer_free(&submission->staging);
+    buffer_free(&submission->tables);
     free(submission);
 }
 
@@ -48,7 +48,7 @@ void submission_free(struct submission *submission) {
     routine_release(submission->job.routine);
     executable_release(submission->executable);
     workload_release(submission->workload);
-    size_t bytes = submission->operands.block.capacity + submission->staging.capacity;
+    size_t bytes = submission->operands.block.capacity + submission->tables.capacity;
     if (server->spare_count == MAX_SPARE || bytes > MAX_SPARE_BYTES) {
         submission_destroy(submission);
         return;
@@ -267,7 +267,7 @@ bool submission_prepare(struct submission *submission) {
             break;
         case AT_START:
             workspace_keep(queue, &submission->operands);
-            submission_stage(submission, error);
+            submission_write_job(submission, error);
             return true;
         }
     }

@@ -44,7 +44,8 @@ struct submission {
     struct receipt build;
     struct key plan_key;
     struct executable *executable;
-    struct buffer staging; /* its transfers and places */
+    struct buffer tables;     /* its job's parcels and places */
+    struct transfer transfer; /* of a copy or a clearing */
     struct task ending;
     struct job job;
 };
