@@ -36,28 +36,28 @@ add_library(gpufuse-daemon STATIC
   runtime/tune/search.c
   runtime/tune/trial.c
   runtime/tune/tuner.c
-  server/configuration.c
   server/connections/client.c
   server/connections/handles.c
-  server/connections/listener.c
-  server/connections/mailbox.c
-  server/connections/request.c
+  server/jobs/job_writing.c
   server/jobs/operands.c
   server/jobs/queue.c
-  server/jobs/staging.c
   server/jobs/submission.c
-  server/objects/constants.c
+  server/loop/mailbox.c
   server/objects/damage.c
   server/objects/geometry.c
   server/objects/plans.c
-  server/objects/publishing.c
   server/objects/tensor.c
   server/objects/workload.c
+  server/requests/call.c
+  server/requests/constants.c
   server/requests/inquiries.c
   server/requests/jobs.c
+  server/requests/publishing.c
   server/requests/reports.c
   server/requests/upkeep.c
-  server/server.c)
+  server/server.c
+  server/setup/configuration.c
+  server/setup/listener.c)
 target_link_libraries(gpufuse-daemon PUBLIC gpufuse-compiler PkgConfig::DAEMON Threads::Threads)
 
 add_executable(gpufused main.c)

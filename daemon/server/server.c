@@ -5,7 +5,7 @@
 #include "daemon/base/log.h"
 #include "daemon/runtime/dispatch/scheduler.h"
 #include "daemon/server/jobs/submission.h"
-#include "daemon/server/objects/publishing.h"
+#include "daemon/server/requests/publishing.h"
 #include "daemon/server/requests/reports.h"
 
 #include <inttypes.h>

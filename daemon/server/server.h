@@ -7,10 +7,10 @@
 
 #include "daemon/base/table.h"
 #include "daemon/runtime/runtime.h"
-#include "daemon/server/configuration.h"
-#include "daemon/server/connections/listener.h"
-#include "daemon/server/connections/mailbox.h"
+#include "daemon/server/loop/mailbox.h"
 #include "daemon/server/objects/plans.h"
+#include "daemon/server/setup/configuration.h"
+#include "daemon/server/setup/listener.h"
 #include "proto/writer.h"
 
 struct server_options {

@@ -194,7 +194,7 @@ def test_a_bad_file_is_refused_by_line(tmp_path, contents, words):
 
 def test_the_manual_has_every_setting_and_its_example_loads(start_daemon, tmp_path):
     manual = (harness.ROOT / "docs/configuration.md").read_text()
-    source = (harness.ROOT / "daemon/server/configuration.c").read_text()
+    source = (harness.ROOT / "daemon/server/setup/configuration.c").read_text()
     known = re.findall(r'(?:QUOTA\(|\{"(?:daemon|user)", )"(\w+)"', source)
     assert set(known) == set(re.findall(r"^\| `([a-z_]+)` \|", manual, re.M))
     (tmp_path / "conf").write_text(re.search(r"```ini\n(.*?)\[publish\]", manual, re.S)[1])

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "daemon/server/connections/request.h"
+#include "daemon/server/requests/call.h"
 
 enum handle_kind { HANDLE_TENSOR, HANDLE_WORKLOAD, HANDLE_OFFER };
 

@@ -3,7 +3,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/server/jobs/staging.h"
+#include "daemon/server/jobs/job_writing.h"
 
 #include <string.h>
 

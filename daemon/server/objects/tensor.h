@@ -6,8 +6,8 @@
 #pragma once
 
 #include "daemon/runtime/device/pin.h"
-#include "daemon/server/connections/request.h"
 #include "daemon/server/objects/damage.h"
+#include "daemon/server/requests/call.h"
 
 /* Where bytes are, whichever tensor names them: one memfd may be shared many times. */
 struct storage {

@@ -3,7 +3,7 @@
 #include "daemon/base/allocate.h"
 #include "daemon/graph/operators/table.h"
 #include "daemon/server/connections/handles.h"
-#include "daemon/server/objects/constants.h"
+#include "daemon/server/requests/constants.h"
 #include "proto/dtype.h"
 
 /* Blocks. */

@@ -2,7 +2,7 @@
  * contents, so a user's processes that load the same one share its graph, weights and plans. */
 #pragma once
 
-#include "daemon/server/connections/request.h"
+#include "daemon/server/requests/call.h"
 
 struct workload {
     struct table_entry entry;

@@ -3,6 +3,6 @@
  */
 #pragma once
 
-#include "daemon/server/connections/request.h"
+#include "daemon/server/requests/call.h"
 
 handler handle_shapes, handle_explain, handle_tune;

@@ -3,7 +3,7 @@
 #include "daemon/base/clock.h"
 #include "daemon/cache/cache.h"
 #include "daemon/runtime/tune/matrix_self_test.h"
-#include "daemon/server/objects/publishing.h"
+#include "daemon/server/requests/publishing.h"
 #include "proto/error.h"
 
 #define MAX_TRACE_MS 3600000

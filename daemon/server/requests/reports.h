@@ -1,7 +1,7 @@
 /* `status` and `trace`. The daemon's own user and root see every connection; others, their own. */
 #pragma once
 
-#include "daemon/server/connections/request.h"
+#include "daemon/server/requests/call.h"
 
 const char *priority_name(enum priority priority);
 

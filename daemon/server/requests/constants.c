@@ -1,4 +1,4 @@
-#include "daemon/server/objects/constants.h"
+#include "daemon/server/requests/constants.h"
 
 #include "daemon/base/allocate.h"
 #include "proto/dtype.h"

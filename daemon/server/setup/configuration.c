@@ -1,4 +1,4 @@
-#include "daemon/server/configuration.h"
+#include "daemon/server/setup/configuration.h"
 
 #include "daemon/base/allocate.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/server/objects/publishing.h"
+#include "daemon/server/requests/publishing.h"
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"

@@ -1,4 +1,4 @@
-#include "daemon/server/connections/mailbox.h"
+#include "daemon/server/loop/mailbox.h"
 
 int mailbox_open(struct mailbox *mailbox, uv_loop_t *loop) {
     pthread_mutexattr_t adaptive;

@@ -1,4 +1,4 @@
-#include "daemon/server/jobs/staging.h"
+#include "daemon/server/jobs/job_writing.h"
 
 #include "daemon/runtime/dispatch/staging.h"
 #include "daemon/server/objects/geometry.h"

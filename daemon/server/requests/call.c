@@ -1,10 +1,10 @@
-#include "daemon/server/connections/request.h"
+#include "daemon/server/requests/call.h"
 
 #include "daemon/base/allocate.h"
-#include "daemon/server/objects/publishing.h"
 #include "daemon/server/objects/tensor.h"
 #include "daemon/server/requests/inquiries.h"
 #include "daemon/server/requests/jobs.h"
+#include "daemon/server/requests/publishing.h"
 #include "daemon/server/requests/reports.h"
 #include "daemon/server/requests/upkeep.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/server/connections/listener.h"
+#include "daemon/server/setup/listener.h"
 
 #include "proto/error.h"
 

@@ -2,7 +2,7 @@
  * then what is uploaded. All zeros is none. */
 #pragma once
 
-#include "daemon/server/connections/request.h"
+#include "daemon/server/requests/call.h"
 #include "proto/view.h"
 
 struct constants {
