@@ -47,6 +47,7 @@ add_library(gpufuse-daemon STATIC
   server/objects/geometry.c
   server/objects/plans.c
   server/objects/tensor.c
+  server/objects/user.c
   server/objects/workload.c
   server/requests/call.c
   server/requests/constants.c
@@ -54,7 +55,10 @@ add_library(gpufuse-daemon STATIC
   server/requests/jobs.c
   server/requests/publishing.c
   server/requests/reports.c
+  server/requests/session.c
+  server/requests/tensors.c
   server/requests/upkeep.c
+  server/requests/workloads.c
   server/server.c
   server/setup/configuration.c
   server/setup/listener.c)

@@ -4,6 +4,8 @@
 #include "daemon/runtime/device/catalogue.h"
 #include "daemon/runtime/tune/matrix_self_test.h"
 #include "daemon/server/server.h"
+#include "daemon/server/setup/configuration.h"
+#include "daemon/server/setup/listener.h"
 #include "proto/address.h"
 #include "proto/error.h"
 
@@ -13,6 +15,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
+#include <uv.h>
 
 #define EXIT_USAGE 2
 #define CARRY_ON (-1)

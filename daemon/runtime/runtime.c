@@ -88,7 +88,7 @@ bool runtime_open(struct runtime *runtime, const struct runtime_options *options
     if (device->target.matrix > options->matrix)
         device->target.matrix = options->matrix;
     cl_int status;
-    runtime->pinning = clCreateCommandQueue(device->context, device->id, 0, &status);
+    runtime->engine.pinning = clCreateCommandQueue(device->context, device->id, 0, &status);
     bool opened = driver_check(status, "creating a queue", error) &&
                   runtime_start_workers(runtime, error) &&
                   (runtime->watchdog = watchdog_create(options->cache_path, options->settings,
@@ -111,8 +111,8 @@ void runtime_close(struct runtime *runtime) {
     allocator_free(runtime->engine.allocator);
     cache_close(runtime->engine.cache);
     watchdog_free(runtime->watchdog);
-    if (runtime->pinning)
-        clReleaseCommandQueue(runtime->pinning);
+    if (runtime->engine.pinning)
+        clReleaseCommandQueue(runtime->engine.pinning);
     device_close(&runtime->device);
     free(runtime->helper_setup.environment);
 }

@@ -17,7 +17,6 @@ struct runtime_options {
 struct runtime {
     struct device device;
     struct helper_setup helper_setup;
-    cl_command_queue pinning;
     struct trace trace;
     struct watchdog *watchdog;
     struct engine engine;

@@ -3,10 +3,11 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
-#include "daemon/runtime/dispatch/scheduler.h"
 #include "daemon/server/jobs/submission.h"
 #include "daemon/server/requests/publishing.h"
 #include "daemon/server/requests/reports.h"
+#include "daemon/server/requests/session.h"
+#include "daemon/server/setup/listener.h"
 
 #include <inttypes.h>
 #include <sys/signalfd.h>
@@ -15,32 +16,22 @@
 
 #define ACCEPTS_EACH_TURN 32
 
-/* How many of a pool's threads one user can have. */
-#define USER_ERRANDS 4
-#define USER_PLANNERS 16
+struct server {
+    const struct server_options *options;
+    struct settings settings;
+    struct runtime runtime;
+    struct services services;
+    struct listener listener;
+    int signals; /* a signalfd */
 
-struct user *server_user(struct server *server, uid_t uid, struct gpufuse_error *error) {
-    LIST_EACH(link, &server->users)
-    if (CONTAINER_OF(link, struct account, link)->user == uid)
-        return CONTAINER_OF(link, struct user, account.link);
-    struct user *user = allocate(1, sizeof *user, error);
-    struct quota *quota =
-        user ? quota_create(server->quota, "user", server->settings.user, error) : NULL;
-    if (!quota) {
-        free(user);
-        return NULL;
-    }
-    user->account = (struct account){.user = uid, .quota = quota};
-    user->account.chores =
-        (struct stream){STREAM_CHORES, PRIORITY_HIGH, &user->account.share, .origin.user = uid};
-    gate_init(&user->errands, server->runtime.engine.errands, &server->mailbox, USER_ERRANDS);
-    gate_init(&user->planning, server->runtime.planners, &server->mailbox, USER_PLANNERS);
-    gate_init(&user->tuning, server->runtime.tuner, &server->mailbox, 1);
-    gate_init(&user->upkeep, server->runtime.planners, &server->mailbox, 1);
-    list_init(&user->publications);
-    list_append(&server->users, &user->account.link);
-    return user;
-}
+    uv_loop_t loop;
+    uv_poll_t listener_poll, signal_poll;
+    uv_timer_t housekeeping, heartbeat;
+    struct mailbox mailbox;
+    int64_t last_activity, next_expiry;
+    bool is_busy; /* housekeeping comes each second */
+    struct detour expiry;
+};
 
 /* Timers */
 
@@ -60,38 +51,25 @@ static void server_keep_house(uv_timer_t *timer) {
     int64_t now = clock_now(), period = (int64_t)server->settings.idle_seconds * SECOND / 8;
     watchdog_tick(runtime->watchdog);
     server->is_busy = now < server->last_activity + SECOND || runtime_has_tasks(runtime) ||
-                      server->quota->used[RESOURCE_JOBS] > 0;
+                      server->services.users.quota->used[RESOURCE_JOBS] > 0;
     bool keeps_memory = runtime_keeps_memory(runtime);
-    if (keeps_memory && now >= server->next_expiry && !server->expiry.gate && !server->stopping) {
+    if (keeps_memory && now >= server->next_expiry && !server->expiry.gate &&
+        !server->services.stopping) {
         server->next_expiry = now + period;
-        detour_start(&server->expiry, &server->own_user->errands, expiry_work, expiry_resume);
+        detour_start(&server->expiry, &server->services.users.own->errands, expiry_work,
+                     expiry_resume);
     }
     if (server->is_busy || keeps_memory)
         uv_timer_start(timer, server_keep_house,
                        1000 + (server->is_busy ? 0 : (uint64_t)(period / MILLISECOND)), 0);
 }
 
-void server_note_activity(struct server *server) {
+/* Says that there is work, which the watchdog should keep an eye on. */
+static void server_note_activity(struct server *server) {
     server->last_activity = clock_now();
     if (!server->is_busy)
         uv_timer_start(&server->housekeeping, server_keep_house, 1000, 0);
     server->is_busy = true;
-}
-
-static void server_on_deadline(uv_timer_t *timer) {
-    struct server *server = timer->loop->data;
-    server->next_deadline = INT64_MAX;
-    LIST_EACH(link, &server->clients)
-    queue_expire(CONTAINER_OF(link, struct client, link), clock_now());
-}
-
-void server_expect_deadline(struct server *server, int64_t time) {
-    if (time >= server->next_deadline)
-        return;
-    int64_t wait = time - clock_now();
-    server->next_deadline = time;
-    uv_timer_start(&server->deadlines, server_on_deadline,
-                   wait > 0 ? (uint64_t)(wait / MILLISECOND) + 1 : 1, 0);
 }
 
 static void server_on_heartbeat(uv_timer_t *timer) {
@@ -118,7 +96,7 @@ static void server_reload(struct server *server) {
     struct gpufuse_error error;
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now() / MICROSECOND);
     if (server_configure(server, &configuration, &error)) {
-        publishers_start(server, &configuration);
+        publishers_start(&server->services.publishing, &configuration);
         server->next_expiry = 0;
         server_note_activity(server);
         log_write(LOG_INFO, "reloaded the configuration");
@@ -131,22 +109,22 @@ static void server_reload(struct server *server) {
 
 /* The first time, what has been asked is still done. The second time, it is abandoned. */
 static void server_stop(struct server *server) {
-    LIST_EACH(link, &server->clients) {
+    LIST_EACH(link, &server->services.clients.all) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (server->stopping)
+        if (server->services.stopping)
             client_close(client);
         else
             client_wind_down(client);
     }
-    if (server->stopping)
+    if (server->services.stopping)
         return;
     sd_notify(0, "STOPPING=1");
-    server->stopping = true;
+    server->services.stopping = true;
     server->runtime.background_tuner.stopping = true;
     uv_close((uv_handle_t *)&server->listener_poll, NULL);
     listener_close(&server->listener);
-    publishers_stop(server);
-    traces_end(server, NULL);
+    publishers_stop(&server->services.publishing);
+    traces_end(&server->services.traces, NULL);
 }
 
 static void server_on_signal(uv_poll_t *poll, int status, int events) {
@@ -157,7 +135,7 @@ static void server_on_signal(uv_poll_t *poll, int status, int events) {
         return;
     if (signal.ssi_signo != SIGHUP)
         server_stop(server);
-    else if (!server->stopping)
+    else if (!server->services.stopping)
         server_reload(server);
 }
 
@@ -186,7 +164,7 @@ static void server_on_connection(uv_poll_t *poll, int status, int events) {
         int socket = listener_accept(&server->listener, &is_surplus);
         if (socket < 0)
             return;
-        client_accept(server, socket, is_surplus);
+        session_accept(&server->services, socket, is_surplus);
     }
 }
 
@@ -199,7 +177,7 @@ static void server_on_alarm(void *context) {
 static _Noreturn void server_give_up(struct server *server, const struct gpufuse_error *verdict) {
     log_write(LOG_ERR, "%s; exiting, to be restarted", verdict->message);
     listener_close(&server->listener);
-    LIST_EACH(link, &server->clients)
+    LIST_EACH(link, &server->services.clients.all)
     client_fail_all(CONTAINER_OF(link, struct client, link), verdict);
     _exit(EXIT_FAILURE);
 }
@@ -215,15 +193,15 @@ static void server_turn(struct server *server) {
     if (verdict)
         server_give_up(server, verdict);
     mailbox_deliver(&server->mailbox);
-    if (!list_is_empty(&server->stirred))
+    if (!list_is_empty(&server->services.clients.stirred))
         server_note_activity(server);
-    for (struct list *link; (link = list_take(&server->stirred));)
-        client_attend(CONTAINER_OF(link, struct client, stirred));
+    for (struct list *link; (link = list_take(&server->services.clients.stirred));)
+        session_attend(CONTAINER_OF(link, struct client, stirred));
 }
 
 static bool server_is_done(struct server *server) {
-    return server->stopping && list_is_empty(&server->clients) &&
-           list_is_empty(&server->publishers) && !server->expiry.gate;
+    return server->services.stopping && list_is_empty(&server->services.clients.all) &&
+           list_is_empty(&server->services.publishing.publishers) && !server->expiry.gate;
 }
 
 /* Starting and ending */
@@ -242,11 +220,21 @@ static bool server_listen(struct server *server, struct gpufuse_error *error) {
     uv_poll_start(&server->signal_poll, UV_READABLE, server_on_signal);
     uv_poll_start(&server->listener_poll, UV_READABLE, server_on_connection);
     uv_timer_init(loop, &server->housekeeping);
-    uv_timer_init(loop, &server->deadlines);
     uv_timer_init(loop, &server->heartbeat);
     uint64_t microseconds;
     if (sd_watchdog_enabled(0, &microseconds) > 0)
         uv_timer_start(&server->heartbeat, server_on_heartbeat, 0, microseconds / 4000 + 1);
+    return true;
+}
+
+static bool server_open_users(struct server *server, struct gpufuse_error *error) {
+    struct users *users = &server->services.users;
+    users->errands = server->runtime.engine.errands;
+    users->planners = server->runtime.planners;
+    users->tuner = server->runtime.tuner;
+    if (!users_open(users, error))
+        return false;
+    server->services.workloads.own_account = &users->own->account;
     return true;
 }
 
@@ -259,12 +247,10 @@ static bool server_open(struct server *server, struct gpufuse_error *error) {
     bool opened = server_configure(server, &configuration, error) &&
                   loop_check(mailbox_open(&server->mailbox, &server->loop), error) &&
                   runtime_open(&server->runtime, &options, error) &&
-                  (server->quota = quota_create(NULL, "daemon", NULL, error)) &&
-                  (server->own_user = server_user(server, geteuid(), error)) &&
-                  server_listen(server, error);
+                  server_open_users(server, error) && server_listen(server, error);
     if (opened) {
         const char *device = server->runtime.device.name;
-        publishers_start(server, &configuration);
+        publishers_start(&server->services.publishing, &configuration);
         server_note_activity(server);
         log_write(LOG_INFO, "serving %s at %s", device, server->listener.address.sun_path);
         sd_notifyf(0, "READY=1\nSTATUS=Serving %s", device);
@@ -280,51 +266,66 @@ static void close_handle(uv_handle_t *handle, void *context) {
 }
 
 static void server_close(struct server *server) {
-    publications_clear(&server->publications);
-    LIST_EACH(link, &server->users)
+    struct services *services = &server->services;
+    publications_clear(&services->publishing.publications);
+    LIST_EACH(link, &services->users.all)
     publications_clear(&CONTAINER_OF(link, struct user, account.link)->publications);
-    copiers_free(server);
-    submissions_free_spare(server);
+    workloads_close(&services->workloads);
+    submissions_free_spare(&services->queues);
     runtime_close(&server->runtime);
     uv_walk(&server->loop, close_handle, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
     listener_close(&server->listener);
-    for (struct list *link; (link = list_take(&server->users));) {
-        struct user *user = CONTAINER_OF(link, struct user, account.link);
-        quota_release(user->account.quota);
-        free(user);
-    }
-    quota_release(server->quota);
-    table_free(&server->workloads);
-    table_free(&server->tickets);
-    table_free(&server->plans.table);
-    writer_free(&server->reply);
+    users_close(&services->users);
+    table_free(&services->clients.tickets);
+    writer_free(&services->clients.reply);
+}
+
+static void server_init_services(struct server *server) {
+    struct services *services = &server->services;
+    const struct settings *settings = &server->settings;
+    struct runtime *runtime = &server->runtime;
+    *services = (struct services){
+        .settings = settings,
+        .runtime = runtime,
+        .cache_path = server->options->runtime.cache_path,
+        .started_at = clock_now(),
+        .users = {.settings = settings, .mailbox = &server->mailbox},
+        .clients = {.settings = settings, .loop = &server->loop, .dispatch = session_dispatch},
+        .workloads = {.engine = &runtime->engine,
+                      .plans = {.settings = settings, .tuner = &runtime->background_tuner}},
+        .publishing = {.loop = &server->loop, .socket = server->listener.address.sun_path},
+    };
+    struct list *lists[] = {&services->users.all,
+                            &services->clients.all,
+                            &services->clients.stirred,
+                            &services->publishing.publications,
+                            &services->publishing.publishers,
+                            &services->publishing.parked_opens,
+                            &services->traces,
+                            &services->workloads.plans.by_use};
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+        list_init(lists[i]);
+    queues_open(&services->queues, &runtime->engine, &server->mailbox, &server->loop);
+    /* Below 2^52, so that a language whose only numbers are doubles can hold a handle. */
+    randombytes_buf(&services->clients.last_handle, sizeof services->clients.last_handle);
+    services->clients.last_handle >>= 12;
 }
 
 bool server_run(const struct server_options *options, struct gpufuse_error *error) {
-    struct server server = {.options = options,
-                            .listener = {.socket = -1, .spare = -1},
-                            .signals = signals_open(),
-                            .started_at = clock_now(),
-                            .next_deadline = INT64_MAX};
-    struct list *lists[] = {&server.users,        &server.clients,      &server.stirred,
-                            &server.publications, &server.publishers,   &server.parked_opens,
-                            &server.traces,       &server.plans.by_use, &server.spare_submissions};
-    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
-        list_init(lists[i]);
-    /* Below 2^52, so that a language whose only numbers are doubles can hold a handle. */
-    randombytes_buf(&server.last_handle, sizeof server.last_handle);
-    server.last_handle >>= 12;
+    struct server server = {
+        .options = options, .listener = {.socket = -1, .spare = -1}, .signals = signals_open()};
     if (!loop_check(uv_loop_init(&server.loop), error))
         return false;
     server.loop.data = &server;
-    if (!msgpack_zone_init(&server.zone, 64 * KIB))
+    server_init_services(&server);
+    if (!msgpack_zone_init(&server.services.zone, 64 * KIB))
         return error_out_of_memory(error);
     bool opened = server_open(&server, error);
     while (opened && !server_is_done(&server))
         server_turn(&server);
     server_close(&server);
-    msgpack_zone_destroy(&server.zone);
+    msgpack_zone_destroy(&server.services.zone);
     return opened;
 }

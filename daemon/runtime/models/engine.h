@@ -8,6 +8,7 @@
 
 struct engine {
     const struct device *device;
+    cl_command_queue pinning; /* for page-locking, which would hold up a device queue */
     struct cache *cache;
     struct allocator *allocator;
     struct programs *programs;

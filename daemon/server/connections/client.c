@@ -1,10 +1,6 @@
 #include "daemon/server/connections/client.h"
 
 #include "daemon/base/allocate.h"
-#include "daemon/runtime/dispatch/scheduler.h"
-#include "daemon/server/connections/handles.h"
-#include "daemon/server/jobs/submission.h"
-#include "daemon/server/requests/reports.h"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -17,13 +13,16 @@
 
 #define LAST_READS 64 /* of 8 KiB or more: as much as a socket holds */
 
-bool client_is_operator(const struct client *client) {
-    return client->user == client->server->own_user || client->user->account.user == 0;
-}
-
 void client_stir(struct client *client) {
     if (list_is_empty(&client->stirred))
-        list_append(&client->server->stirred, &client->stirred);
+        list_append(&client->clients->stirred, &client->stirred);
+}
+
+struct writer *reply_start(struct writer *writer, uint64_t id) {
+    writer_reset(writer);
+    writer_map(writer, NULL);
+    writer_unsigned(writer, "id", id);
+    return writer;
 }
 
 static bool channel_queue_message(struct channel *channel, struct writer *message) {
@@ -37,14 +36,14 @@ void client_send(struct client *client, struct writer *message) {
     client_stir(client);
 }
 
-static struct writer *server_write_error(struct server *server, uint64_t id,
-                                         const struct gpufuse_error *error) {
-    writer_error(reply_start(&server->reply, id), "error", error);
-    return &server->reply;
+static struct writer *clients_write_error(struct clients *clients, uint64_t id,
+                                          const struct gpufuse_error *error) {
+    writer_error(reply_start(&clients->reply, id), "error", error);
+    return &clients->reply;
 }
 
 void client_send_error(struct client *client, uint64_t id, const struct gpufuse_error *error) {
-    client_send(client, server_write_error(client->server, id, error));
+    client_send(client, clients_write_error(client->clients, id, error));
 }
 
 static void client_on_closed(uv_handle_t *handle) {
@@ -61,7 +60,6 @@ void client_close(struct client *client) {
     client->closed = client->stop_tuning = true;
     uv_close((uv_handle_t *)&client->poll, client_on_closed);
     receipt_refund(&client->receipt);
-    scheduler_wake(client->server->runtime.engine.scheduler);
     client_stir(client);
 }
 
@@ -69,13 +67,13 @@ void client_close(struct client *client) {
 static bool client_read(struct client *client) {
     struct gpufuse_error error;
     struct frame frame;
-    client->channel.max_body_bytes = client->server->settings.message_size;
+    client->channel.max_body_bytes = client->clients->settings->message_size;
     enum channel_status status = channel_receive(&client->channel, false, &error);
     if (status == CHANNEL_AGAIN)
         return false;
     while (status == CHANNEL_DONE && !client->closed &&
            (status = channel_next(&client->channel, &frame, &error)) == CHANNEL_DONE)
-        request_dispatch(client, &frame);
+        client->clients->dispatch(client, &frame);
     if (status == CHANNEL_FAILED)
         client_send_error(client, 0, &error);
     if (status != CHANNEL_AGAIN)
@@ -94,8 +92,8 @@ static void client_on_event(uv_poll_t *poll, int status, int events) {
 
 static void client_watch(struct client *client) {
     size_t unsent = channel_unsent_bytes(&client->channel);
-    size_t answered = client->queue.answered_count;
-    uint64_t queued_jobs = client->server->settings.connection[RESOURCE_JOBS];
+    size_t answered = client->answered_jobs;
+    uint64_t queued_jobs = client->clients->settings->connection[RESOURCE_JOBS];
     bool is_behind = unsent > MAX_UNSENT_BYTES || client->request_bytes > MAX_REQUEST_BYTES ||
                      (answered > queued_jobs && answered - queued_jobs > MAX_ANSWERED_JOBS);
     int events = (is_behind ? UV_DISCONNECT : UV_READABLE) | (unsent > 0 ? UV_WRITABLE : 0);
@@ -104,27 +102,9 @@ static void client_watch(struct client *client) {
     client->events = events;
 }
 
-static void client_free(struct client *client) {
-    list_remove(&client->link);
-    list_remove(&client->stirred);
-    receipt_refund(&client->receipt);
-    quota_release(client->quota);
-    buffer_free(&client->queue.workspace);
-    free(client);
-}
-
-void client_attend(struct client *client) {
-    queue_advance(client);
-    if (client->closed) {
-        traces_end(client->server, client);
-        handles_clear(client);
-        if (client->references == 0)
-            client_free(client);
-        return;
-    }
+void client_flush(struct client *client) {
     enum channel_status status = channel_flush(&client->channel, NULL);
-    if (status == CHANNEL_CLOSED || status == CHANNEL_FAILED ||
-        (client->server->stopping && list_is_empty(&client->requests)))
+    if (status == CHANNEL_CLOSED || status == CHANNEL_FAILED)
         client_close(client);
     else
         client_watch(client);
@@ -145,55 +125,72 @@ void client_fail_all(struct client *client, const struct gpufuse_error *error) {
         channel_flush(&client->channel, NULL);
 }
 
-static struct client *client_create(struct server *server, int socket,
-                                    struct gpufuse_error *error) {
+void request_put_off(struct request *request, struct client *client, uint64_t id) {
+    *request = (struct request){.client = client, .id = id};
+    list_append(&client->requests, &request->link);
+}
+
+bool request_is_answered(const struct request *request) {
+    return list_is_empty(&request->link);
+}
+
+void request_answer(struct request *request, struct writer *reply,
+                    const struct gpufuse_error *error) {
+    struct client *client = request->client;
+    list_remove(&request->link);
+    if (error->code != GPUFUSE_OK)
+        client_send_error(client, request->id, error);
+    else
+        client_send(client, reply ? reply : reply_start(&client->clients->reply, request->id));
+}
+
+void client_dispose(struct client *client) {
+    list_remove(&client->link);
+    list_remove(&client->stirred);
+    receipt_refund(&client->receipt);
+    quota_release(client->quota);
+}
+
+bool client_open(struct client *client, struct clients *clients, struct users *users, int socket,
+                 struct gpufuse_error *error) {
     struct ucred peer;
     socklen_t size = sizeof peer;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
-        error_from_errno(error, "cannot tell who is connecting");
-        return NULL;
-    }
-    struct user *user = server_user(server, peer.uid, error);
-    struct client *client = user ? allocate(1, sizeof *client, error) : NULL;
-    if (!client)
-        return NULL;
-    *client = (struct client){.server = server,
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+        return error_from_errno(error, "cannot tell who is connecting");
+    struct user *user = users_find(users, peer.uid, error);
+    if (!user)
+        return false;
+    *client = (struct client){.clients = clients,
                               .user = user,
-                              .id = ++server->last_client,
+                              .id = ++clients->last_id,
                               .pid = peer.pid,
-                              .references = 1, /* the socket's */
-                              .queue.next_deadline = INT64_MAX};
-    client->stream = (struct stream){STREAM_CLIENT, PRIORITY_NORMAL, &user->account.share,
-                                     .origin = {peer.uid, client->id}, &client->closed};
-    list_append(&server->clients, &client->link);
+                              .references = 1}; /* the socket's */
+    client->stream = (struct stream){.kind = STREAM_CLIENT,
+                                     .priority = PRIORITY_NORMAL,
+                                     .share = &user->account.share,
+                                     .origin = {.user = peer.uid, .connection = client->id},
+                                     .abandoned = &client->closed};
+    list_append(&clients->all, &client->link);
     list_init(&client->stirred);
     list_init(&client->handle_list);
     list_init(&client->requests);
-    list_init(&client->queue.waiting);
-    list_init(&client->queue.running);
     struct quota *above = user->account.quota;
-    if (quota_charge(above, RESOURCE_CONNECTIONS, 1, &client->receipt, error) &&
-        (client->quota = quota_create(above, "connection", server->settings.connection, error)) &&
-        (uv_poll_init(&server->loop, &client->poll, socket) == 0 || error_out_of_memory(error)))
-        return client;
-    client_free(client);
-    return NULL;
+    if (!quota_charge(above, RESOURCE_CONNECTIONS, 1, &client->receipt, error) ||
+        !(client->quota =
+              quota_create(above, "connection", clients->settings->connection, error)) ||
+        (uv_poll_init(clients->loop, &client->poll, socket) != 0 && !error_out_of_memory(error))) {
+        client_dispose(client);
+        return false;
+    }
+    channel_open(&client->channel, socket, clients->settings->message_size);
+    client_watch(client);
+    return true;
 }
 
-void client_accept(struct server *server, int socket, bool is_surplus) {
-    struct gpufuse_error error;
+void clients_refuse(struct clients *clients, int socket, const struct gpufuse_error *error) {
     struct channel channel;
-    channel_open(&channel, socket, server->settings.message_size);
-    if (is_surplus)
-        error_set(&error, GPUFUSE_ERROR_LIMIT,
-                  "the daemon has no descriptor left for a connection");
-    struct client *client = is_surplus ? NULL : client_create(server, socket, &error);
-    if (client) {
-        client->channel = channel;
-        client_watch(client);
-        return;
-    }
-    if (channel_queue_message(&channel, server_write_error(server, 0, &error)))
+    channel_open(&channel, socket, 0);
+    if (channel_queue_message(&channel, clients_write_error(clients, 0, error)))
         channel_flush(&channel, NULL);
     channel_close(&channel);
 }

@@ -2,21 +2,28 @@
  * from the device or a pool, so that whatever works for it may keep a plain pointer. */
 #pragma once
 
-#include "daemon/server/server.h"
+#include "daemon/base/table.h"
+#include "daemon/server/objects/user.h"
 #include "proto/channel.h"
+#include "proto/writer.h"
 
-/* The connection's jobs, in order: see submission.h. */
-struct queue {
-    struct list waiting, running;
-    size_t running_count;
-    size_t answered_count; /* of those that failed early, and only keep their place */
-    int64_t next_deadline;
-    struct buffer workspace; /* a struct memory pointer, or NULL, for each slot */
+struct client;
+
+/* What all connections have in common. */
+struct clients {
+    const struct settings *settings;
+    uv_loop_t *loop;
+    void (*dispatch)(struct client *client, const struct frame *frame);
+
+    struct list all, stirred;
+    uint64_t last_id, last_handle;
+    struct table tickets;
+    struct writer reply; /* kept from one to the next, so that a job allocates nothing */
 };
 
 struct client {
     struct list link, stirred;
-    struct server *server;
+    struct clients *clients;
     struct user *user;
     uint64_t id;
     pid_t pid;
@@ -35,25 +42,36 @@ struct client {
     struct list handle_list;
     struct list requests; /* unanswered */
     size_t request_bytes; /* that they hold copies of */
+    size_t answered_jobs; /* that failed early, and only keep their place in the queue */
 
     struct stream stream;
-    struct queue queue;
     uint64_t jobs;
     int64_t device_time;
 };
 
-/* Takes the socket. A surplus one is only told so. */
-void client_accept(struct server *server, int socket, bool is_surplus);
+/* Takes the socket, unless it fails. Then `client` holds nothing. */
+bool client_open(struct client *client, struct clients *clients, struct users *users, int socket,
+                 struct gpufuse_error *error);
+/* Once it is closed, and has no references. The memory is the caller's to free. */
+void client_dispose(struct client *client);
 
-/* Has client_attend called at the end of this turn of the loop. That may free the client. */
+/* Tells a connection why it cannot be served, and closes the socket. */
+void clients_refuse(struct clients *clients, int socket, const struct gpufuse_error *error);
+
+/* Has it attended to at the end of this turn of the loop. That may free it. */
 void client_stir(struct client *client);
-void client_attend(struct client *client);
+
+/* Sends what is queued, and waits for whatever it needs next. That may close it. */
+void client_flush(struct client *client);
+
+/* Empties the writer, and opens a reply's map. Returns `writer`. */
+struct writer *reply_start(struct writer *writer, uint64_t id);
 
 /* Queues a frame; the writer need not be finished. A client that cannot be told is closed. */
 void client_send(struct client *client, struct writer *message);
 void client_send_error(struct client *client, uint64_t id, const struct gpufuse_error *error);
 
-/* Abandons its jobs and releases its handles. */
+/* Its jobs are then abandoned, and its handles released. */
 void client_close(struct client *client);
 
 /* The daemon is stopping: takes in what the client has sent so far. */
@@ -62,5 +80,16 @@ void client_wind_down(struct client *client);
 /* The daemon is about to exit: answers every request with `error`. */
 void client_fail_all(struct client *client, const struct gpufuse_error *error);
 
-/* Whether it is of the daemon's own user, or root. */
-bool client_is_operator(const struct client *client);
+/* A request that is answered later. */
+struct request {
+    struct list link;
+    struct client *client;
+    uint64_t id;
+};
+
+void request_put_off(struct request *request, struct client *client, uint64_t id);
+bool request_is_answered(const struct request *request);
+
+/* Sends `error` if it has a code; else `reply`, or a bare reply if that is NULL. */
+void request_answer(struct request *request, struct writer *reply,
+                    const struct gpufuse_error *error);

@@ -24,7 +24,7 @@ struct handle *handle_create(struct client *client, enum handle_kind kind, void 
         free(handle);
         return NULL;
     }
-    uint64_t number = ++client->server->last_handle;
+    uint64_t number = ++client->clients->last_handle;
     handle->entry.key = key_from(&number, sizeof number);
     handle->client = client;
     handle->kind = kind;
@@ -41,7 +41,7 @@ struct handle *handle_create(struct client *client, enum handle_kind kind, void 
 
 void handle_free(struct handle *handle) {
     struct client *client = handle->client;
-    table_remove(handle->kind == HANDLE_OFFER ? &client->server->tickets : &client->handles,
+    table_remove(handle->kind == HANDLE_OFFER ? &client->clients->tickets : &client->handles,
                  &handle->entry);
     list_remove(&handle->link);
     receipt_refund(&handle->receipt);
@@ -69,12 +69,12 @@ struct handle *handle_find(struct client *client, enum handle_kind kind, uint64_
     return NULL;
 }
 
-struct handle *call_handle_of(const struct call *call, enum handle_kind kind,
-                              struct gpufuse_error *error) {
+struct handle *handle_read(struct client *client, const msgpack_object *fields,
+                           enum handle_kind kind, struct gpufuse_error *error) {
     uint64_t number;
-    if (!message_unsigned(call->fields, kind_name(kind), FIELD_REQUIRED, &number, error))
+    if (!message_unsigned(fields, kind_name(kind), FIELD_REQUIRED, &number, error))
         return NULL;
-    return handle_find(call->client, kind, number, error);
+    return handle_find(client, kind, number, error);
 }
 
 void handle_offer(struct handle *handle, unsigned char ticket[TICKET_BYTES]) {
@@ -82,7 +82,7 @@ void handle_offer(struct handle *handle, unsigned char ticket[TICKET_BYTES]) {
     table_remove(&handle->client->handles, &handle->entry);
     handle->kind = HANDLE_OFFER;
     handle->entry.key = key_from(ticket, TICKET_BYTES);
-    table_insert(&handle->client->server->tickets, &handle->entry);
+    table_insert(&handle->client->clients->tickets, &handle->entry);
 }
 
 struct handle *offer_find(const struct client *client, msgpack_object_bin ticket,
@@ -92,7 +92,7 @@ struct handle *offer_find(const struct client *client, msgpack_object_bin ticket
         return NULL;
     }
     struct key key = key_from(ticket.ptr, TICKET_BYTES);
-    struct table_entry *entry = table_find(&client->server->tickets, &key);
+    struct table_entry *entry = table_find(&client->clients->tickets, &key);
     struct handle *offer = entry ? CONTAINER_OF(entry, struct handle, entry) : NULL;
     if (offer && offer->client->user == client->user)
         return offer;

@@ -2,12 +2,13 @@
  */
 #pragma once
 
-#include "daemon/server/requests/call.h"
+#include "daemon/server/connections/client.h"
+#include "proto/message.h"
 
 enum handle_kind { HANDLE_TENSOR, HANDLE_WORKLOAD, HANDLE_OFFER };
 
 struct handle {
-    struct table_entry entry; /* in the client's table; an offer, in the server's by its ticket */
+    struct table_entry entry; /* in the client's table; an offer, in `tickets` by its ticket */
     struct list link;
     struct client *client;
     enum handle_kind kind;
@@ -24,9 +25,9 @@ void handles_clear(struct client *client);
 struct handle *handle_find(struct client *client, enum handle_kind kind, uint64_t number,
                            struct gpufuse_error *error);
 
-/* The one in the call's field "tensor" or "workload". */
-struct handle *call_handle_of(const struct call *call, enum handle_kind kind,
-                              struct gpufuse_error *error);
+/* The one in the field "tensor" or "workload". */
+struct handle *handle_read(struct client *client, const msgpack_object *fields,
+                           enum handle_kind kind, struct gpufuse_error *error);
 
 #define TICKET_BYTES 16
 

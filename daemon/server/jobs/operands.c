@@ -278,7 +278,7 @@ static void *operand_read(const struct operand *operand, struct stream *chores,
     struct transfer download = {TRANSFER_DOWNLOAD, tensor->memory, begin, span, .host = copy};
     if (tensor->is_shared) {
         memcpy(copy, tensor->host + begin, span);
-    } else if (!scheduler_transfer(tensor->runtime->engine.scheduler, chores, &download, error)) {
+    } else if (!scheduler_transfer(tensor->engine->scheduler, chores, &download, error)) {
         free(elements);
         return NULL;
     }

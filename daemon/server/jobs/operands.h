@@ -5,6 +5,7 @@
  * connection's workspace, so its members overlap there just as they do on the host. */
 #pragma once
 
+#include "daemon/server/connections/client.h"
 #include "daemon/server/objects/tensor.h"
 
 /* The slots of a workspace. Those for staging come after these. */

@@ -1,5 +1,6 @@
-/* A connection's queue: starting its submissions, withdrawing them, and ending them in order. */
-#include "daemon/runtime/dispatch/scheduler.h"
+#include "daemon/server/jobs/queue.h"
+
+#include "daemon/base/clock.h"
 #include "daemon/server/jobs/submission.h"
 #include "proto/error.h"
 
@@ -12,11 +13,11 @@ static void withdrawal_describe(enum gpufuse_code code, struct gpufuse_error *er
 }
 
 static void submission_answer(struct submission *submission, const struct gpufuse_error *error) {
-    struct client *client = submission->client;
+    struct client *client = submission->queue->client;
     if (submission->kind != SUBMISSION_BARRIER) {
         client->jobs++;
-        client->server->jobs++;
-        client->server->failed_jobs += error->code != GPUFUSE_OK;
+        submission->queue->queues->jobs++;
+        submission->queue->queues->failed_jobs += error->code != GPUFUSE_OK;
     }
     request_answer(&submission->request, NULL, error);
 }
@@ -24,7 +25,7 @@ static void submission_answer(struct submission *submission, const struct gpufus
 static void submission_answer_early(struct submission *submission,
                                     const struct gpufuse_error *error) {
     submission->is_answered_early = true;
-    submission->client->queue.answered_count++;
+    submission->queue->client->answered_jobs++;
     receipt_refund(&submission->receipt);
     operands_return(&submission->operands, error);
     submission_answer(submission, error);
@@ -70,11 +71,11 @@ static void submission_judge(struct submission *submission) {
 }
 
 static void submission_end(struct submission *submission) {
-    struct client *client = submission->client;
+    struct client *client = submission->queue->client;
     list_remove(&submission->link);
     submission_judge(submission);
     client->device_time += submission->job.device_time;
-    client->queue.answered_count -= submission->is_answered_early;
+    client->answered_jobs -= submission->is_answered_early;
     if (submission->then)
         submission->then(submission);
     if (!request_is_answered(&submission->request))
@@ -85,17 +86,19 @@ static void submission_end(struct submission *submission) {
 
 static void submission_come_back(struct task *task) {
     struct submission *submission = CONTAINER_OF(task, struct submission, ending);
-    submission->client->queue.running_count--;
+    submission->queue->running_count--;
     submission_end(submission);
 }
 
 static void submission_on_finish(struct job *job) {
     struct submission *submission = CONTAINER_OF(job, struct submission, job);
-    mailbox_post(&submission->client->server->mailbox, &submission->ending, submission_come_back);
+    mailbox_post(submission->queue->queues->mailbox, &submission->ending, submission_come_back);
 }
 
-void queue_advance(struct client *client) {
-    struct queue *queue = &client->queue;
+void queue_advance(struct queue *queue) {
+    struct scheduler *scheduler = queue->queues->engine->scheduler;
+    if (queue->client->closed && queue->running_count > 0)
+        scheduler_wake(scheduler);
     LIST_EACH(link, &queue->waiting) {
         struct submission *submission = CONTAINER_OF(link, struct submission, link);
         if (queue->running_count == MAX_RUNNING || !submission_prepare(submission))
@@ -110,32 +113,39 @@ void queue_advance(struct client *client) {
         list_append(&queue->running, link);
         queue->running_count++;
         submission->job.finish = submission_on_finish;
-        scheduler_submit(client->server->runtime.engine.scheduler, &submission->job);
+        scheduler_submit(scheduler, &submission->job);
     }
     if (queue->running_count == 0)
         workspace_clear(queue);
 }
 
-static void queue_expect(struct client *client, int64_t deadline) {
-    if (deadline < client->queue.next_deadline)
-        client->queue.next_deadline = deadline;
-    server_expect_deadline(client->server, client->queue.next_deadline);
+static void queues_on_deadline(uv_timer_t *timer);
+
+static void queue_expect(struct queue *queue, int64_t deadline) {
+    struct queues *queues = queue->queues;
+    if (deadline < queue->next_deadline)
+        queue->next_deadline = deadline;
+    if (deadline >= queues->next_deadline)
+        return;
+    int64_t wait = deadline - clock_now();
+    queues->next_deadline = deadline;
+    uv_timer_start(&queues->timer, queues_on_deadline,
+                   wait > 0 ? (uint64_t)(wait / MILLISECOND) + 1 : 1, 0);
 }
 
-void queue_add(struct submission *submission, struct call *call) {
-    struct client *client = submission->client;
+void queue_add(struct submission *submission) {
+    struct queue *queue = submission->queue;
     struct gpufuse_error *error = &submission->job.error;
-    list_append(&client->queue.waiting, &submission->link);
-    client_stir(client);
-    if (!call)
+    list_append(&queue->waiting, &submission->link);
+    client_stir(queue->client);
+    if (request_is_answered(&submission->request))
         return;
-    request_put_off(&submission->request, call);
     if (error->code == GPUFUSE_OK)
-        quota_charge(client->quota, RESOURCE_JOBS, 1, &submission->receipt, error);
+        quota_charge(queue->client->quota, RESOURCE_JOBS, 1, &submission->receipt, error);
     if (error->code != GPUFUSE_OK)
         submission_answer_early(submission, error);
     else
-        queue_expect(client, submission->deadline);
+        queue_expect(queue, submission->deadline);
 }
 
 static void submission_withdraw(struct submission *submission, enum gpufuse_code code) {
@@ -146,11 +156,11 @@ static void submission_withdraw(struct submission *submission, enum gpufuse_code
     submission->withdrawal = code;
     withdrawal_describe(code, &error);
     submission_answer_early(submission, &error);
-    scheduler_wake(submission->client->server->runtime.engine.scheduler);
+    scheduler_wake(submission->queue->queues->engine->scheduler);
 }
 
-void queue_cancel(struct client *client, uint64_t id) {
-    struct list *lists[] = {&client->queue.running, &client->queue.waiting};
+void queue_cancel(struct queue *queue, uint64_t id) {
+    struct list *lists[] = {&queue->running, &queue->waiting};
     for (size_t i = 0; i < 2; i++) {
         LIST_EACH(link, lists[i]) {
             struct submission *submission = CONTAINER_OF(link, struct submission, link);
@@ -162,11 +172,12 @@ void queue_cancel(struct client *client, uint64_t id) {
     }
 }
 
-void queue_expire(struct client *client, int64_t now) {
-    struct list *lists[] = {&client->queue.running, &client->queue.waiting};
-    int64_t next = client->queue.next_deadline;
+/* Fails the jobs whose deadline has passed, and expects the next. */
+static void queue_expire(struct queue *queue, int64_t now) {
+    struct list *lists[] = {&queue->running, &queue->waiting};
+    int64_t next = queue->next_deadline;
     if (next <= now) {
-        next = client->queue.next_deadline = INT64_MAX;
+        next = queue->next_deadline = INT64_MAX;
         for (size_t i = 0; i < 2; i++) {
             LIST_EACH(link, lists[i]) {
                 struct submission *submission = CONTAINER_OF(link, struct submission, link);
@@ -177,5 +188,32 @@ void queue_expire(struct client *client, int64_t now) {
             }
         }
     }
-    queue_expect(client, next);
+    queue_expect(queue, next);
+}
+
+static void queues_on_deadline(uv_timer_t *timer) {
+    struct queues *queues = CONTAINER_OF(timer, struct queues, timer);
+    queues->next_deadline = INT64_MAX;
+    LIST_EACH(link, &queues->all)
+    queue_expire(CONTAINER_OF(link, struct queue, link), clock_now());
+}
+
+void queues_open(struct queues *queues, const struct engine *engine, struct mailbox *mailbox,
+                 uv_loop_t *loop) {
+    *queues = (struct queues){.engine = engine, .mailbox = mailbox, .next_deadline = INT64_MAX};
+    list_init(&queues->all);
+    list_init(&queues->spare);
+    uv_timer_init(loop, &queues->timer);
+}
+
+void queue_open(struct queue *queue, struct queues *queues, struct client *client) {
+    *queue = (struct queue){.queues = queues, .client = client, .next_deadline = INT64_MAX};
+    list_append(&queues->all, &queue->link);
+    list_init(&queue->waiting);
+    list_init(&queue->running);
+}
+
+void queue_close(struct queue *queue) {
+    list_remove(&queue->link);
+    buffer_free(&queue->workspace);
 }

@@ -10,24 +10,25 @@
 #define MAX_SPARE 512
 #define MAX_SPARE_BYTES (128 * KIB)
 
-struct submission *submission_create(struct client *client, enum submission_kind kind,
+struct submission *submission_create(struct queue *queue, enum submission_kind kind,
                                      size_t input_count, size_t output_count,
                                      struct gpufuse_error *error) {
-    struct server *server = client->server;
-    struct list *spare = list_take(&server->spare_submissions);
+    struct queues *queues = queue->queues;
+    struct list *spare = list_take(&queues->spare);
     struct submission *submission = spare ? CONTAINER_OF(spare, struct submission, link)
                                           : allocate(1, sizeof *submission, error);
     if (!submission)
         return NULL;
-    server->spare_count -= spare != NULL;
-    *submission = (struct submission){.client = client,
-                                      .kind = kind,
-                                      .operands = submission->operands,
-                                      .deadline = INT64_MAX,
-                                      .tables = submission->tables,
-                                      .job = {.stream = &client->stream, .submitted = clock_now()}};
+    queues->spare_count -= spare != NULL;
+    *submission =
+        (struct submission){.queue = queue,
+                            .kind = kind,
+                            .operands = submission->operands,
+                            .deadline = INT64_MAX,
+                            .tables = submission->tables,
+                            .job = {.stream = &queue->client->stream, .submitted = clock_now()}};
     list_init(&submission->request.link);
-    client->references++;
+    queue->client->references++;
     if (operands_reserve(&submission->operands, input_count, output_count, error))
         return submission;
     submission_free(submission);
@@ -41,24 +42,24 @@ static void submission_destroy(struct submission *submission) {
 }
 
 void submission_free(struct submission *submission) {
-    struct server *server = submission->client->server;
-    submission->client->references--;
+    struct queues *queues = submission->queue->queues;
+    submission->queue->client->references--;
     receipt_refund(&submission->receipt);
     operands_clear(&submission->operands);
     routine_release(submission->job.routine);
     executable_release(submission->executable);
     workload_release(submission->workload);
     size_t bytes = submission->operands.block.capacity + submission->tables.capacity;
-    if (server->spare_count == MAX_SPARE || bytes > MAX_SPARE_BYTES) {
+    if (queues->spare_count == MAX_SPARE || bytes > MAX_SPARE_BYTES) {
         submission_destroy(submission);
         return;
     }
-    list_append(server->spare_submissions.next, &submission->link); /* at the front */
-    server->spare_count++;
+    list_append(queues->spare.next, &submission->link); /* at the front */
+    queues->spare_count++;
 }
 
-void submissions_free_spare(struct server *server) {
-    for (struct list *link; (link = list_take(&server->spare_submissions));)
+void submissions_free_spare(struct queues *queues) {
+    for (struct list *link; (link = list_take(&queues->spare));)
         submission_destroy(CONTAINER_OF(link, struct submission, link));
 }
 
@@ -68,7 +69,7 @@ static struct submission *submission_of(struct detour *detour) {
 
 static void submission_return(struct detour *detour) {
     submission_of(detour)->is_away = false;
-    client_stir(submission_of(detour)->client);
+    client_stir(submission_of(detour)->queue->client);
 }
 
 static void submission_leave(struct submission *submission, struct gate *gate,
@@ -82,12 +83,12 @@ static void submission_leave(struct submission *submission, struct gate *gate,
 static void shapes_read(struct detour *detour) {
     struct submission *submission = submission_of(detour);
     operands_read_shapes(&submission->operands, submission->workload->model->graph,
-                         &submission->client->user->account.chores, &submission->job.error);
+                         &submission->queue->client->user->account.chores, &submission->job.error);
 }
 
 static void submission_read_shapes(struct submission *submission) {
     if (operands_have_resident_shapes(&submission->operands, submission->workload->model->graph))
-        submission_leave(submission, &submission->client->user->errands, shapes_read,
+        submission_leave(submission, &submission->queue->client->user->errands, shapes_read,
                          submission_return);
     else
         shapes_read(&submission->detour);
@@ -133,7 +134,7 @@ static bool outputs_suit(const struct plan_request *request, const struct plan *
 
 /* Outputs that do not suit the plan go to the planner, which says what is wrong with them. */
 static void submission_find_plan(struct submission *submission) {
-    struct client *client = submission->client;
+    struct client *client = submission->queue->client;
     struct plan_request request = operands_plan_request(&submission->operands);
     submission->plan_key = plans_key(submission->workload, &request);
     struct executable *executable = plans_find(submission->workload, &submission->plan_key);
@@ -173,11 +174,11 @@ static void workspace_keep(struct queue *queue, const struct operands *operands)
 
 static void workspace_allocate(struct detour *detour) {
     struct submission *submission = submission_of(detour);
-    struct client *client = submission->client;
+    struct client *client = submission->queue->client;
     struct slot_use *slots = submission->operands.slots;
     for (struct slot_use *slot = slots; slot < slots + submission->operands.slot_count; slot++)
         if (slot->bytes > 0 && !slot->memory &&
-            !(slot->memory = memory_allocate(client->server->runtime.engine.allocator,
+            !(slot->memory = memory_allocate(submission->queue->queues->engine->allocator,
                                              client->quota, slot->bytes, &submission->job.error)))
             return;
 }
@@ -191,7 +192,7 @@ static void workspace_resume(struct detour *detour) {
         submission->job.error.code = GPUFUSE_OK;
         submission->wants_solitude = true;
         submission->stage = AT_WORKSPACE;
-        workspace_clear(&submission->client->queue);
+        workspace_clear(submission->queue);
         for (size_t i = 0; i < operands->slot_count; i++) {
             memory_release(operands->slots[i].memory);
             operands->slots[i].memory = NULL;
@@ -201,7 +202,7 @@ static void workspace_resume(struct detour *detour) {
 }
 
 static void submission_gather_workspace(struct submission *submission) {
-    struct client *client = submission->client;
+    struct client *client = submission->queue->client;
     struct slot_use *slots = submission->operands.slots;
     if (submission->executable && !submission->job.routine) {
         const struct plan *plan = submission->executable->plan;
@@ -211,8 +212,8 @@ static void submission_gather_workspace(struct submission *submission) {
         slots[SLOT_FAULT].bytes = plan->may_fault ? sizeof submission->job.fault : 0;
         plans_count_job(submission->workload, &submission->plan_key, submission->executable);
     }
-    struct memory **kept = (struct memory **)client->queue.workspace.data;
-    size_t kept_count = client->queue.workspace.size / sizeof *kept;
+    struct memory **kept = (struct memory **)submission->queue->workspace.data;
+    size_t kept_count = submission->queue->workspace.size / sizeof *kept;
     bool whole = true;
     for (size_t i = 0; i < submission->operands.slot_count; i++) {
         if (slots[i].bytes == 0)
@@ -220,7 +221,7 @@ static void submission_gather_workspace(struct submission *submission) {
         if (i < kept_count && kept[i] && kept[i]->bytes >= slots[i].bytes)
             slots[i].memory = memory_retain(kept[i]);
         else
-            slots[i].memory = memory_from_pool(client->server->runtime.engine.allocator,
+            slots[i].memory = memory_from_pool(submission->queue->queues->engine->allocator,
                                                client->quota, slots[i].bytes);
         whole &= slots[i].memory != NULL;
     }
@@ -238,12 +239,13 @@ static bool submission_awaits_fence(const struct submission *submission) {
 }
 
 bool submission_prepare(struct submission *submission) {
-    struct queue *queue = &submission->client->queue;
+    struct queue *queue = submission->queue;
     struct gpufuse_error *error = &submission->job.error;
     if (submission_awaits_fence(submission))
         return false;
     while (!submission->is_away) {
-        if (error->code == GPUFUSE_OK && (submission->withdrawal || submission->client->closed))
+        if (error->code == GPUFUSE_OK &&
+            (submission->withdrawal || submission->queue->client->closed))
             error_set(error, GPUFUSE_ERROR_CANCELLED, "the job was cancelled");
         if (error->code != GPUFUSE_OK)
             return true;

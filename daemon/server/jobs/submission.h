@@ -10,6 +10,7 @@
 #pragma once
 
 #include "daemon/server/jobs/operands.h"
+#include "daemon/server/jobs/queue.h"
 #include "daemon/server/objects/workload.h"
 
 enum submission_kind {
@@ -23,7 +24,7 @@ enum submission_stage { AT_SHAPES, AT_PLAN, AT_WORKSPACE, AT_START };
 
 struct submission {
     struct list link;
-    struct client *client;
+    struct queue *queue;
     struct request request;
     struct receipt receipt;
     enum submission_kind kind;
@@ -51,22 +52,14 @@ struct submission {
 };
 
 /* It must then be given to queue_add. A fault found meanwhile goes in `job.error`. */
-struct submission *submission_create(struct client *client, enum submission_kind kind,
+struct submission *submission_create(struct queue *queue, enum submission_kind kind,
                                      size_t input_count, size_t output_count,
                                      struct gpufuse_error *error);
 void submission_free(struct submission *submission);
-void submissions_free_spare(struct server *server);
+void submissions_free_spare(struct queues *queues);
 
 /* Takes it through as many stages as it can. True: it is ready for the device, or has failed. */
 bool submission_prepare(struct submission *submission);
 
 /* Gives the workspace back. */
 void workspace_clear(struct queue *queue);
-
-/* `call` is to be answered when the submission ends, and may be NULL. */
-void queue_add(struct submission *submission, struct call *call);
-void queue_advance(struct client *client);
-void queue_cancel(struct client *client, uint64_t id);
-
-/* Fails the jobs whose deadline has passed, and has the server expect the next. */
-void queue_expire(struct client *client, int64_t now);

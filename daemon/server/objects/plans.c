@@ -1,7 +1,6 @@
 #include "daemon/server/objects/plans.h"
 
 #include "daemon/base/allocate.h"
-#include "daemon/runtime/tune/tuner.h"
 #include "daemon/server/objects/workload.h"
 #include "proto/view.h"
 
@@ -61,7 +60,7 @@ static void plans_drop(struct plans *plans, struct kept_plan *kept) {
 }
 
 struct executable *plans_find(struct workload *workload, const struct key *key) {
-    struct plans *plans = &workload->server->plans;
+    struct plans *plans = &workload->workloads->plans;
     struct table_entry *entry = table_find(&plans->table, key);
     if (!entry)
         return NULL;
@@ -73,7 +72,7 @@ struct executable *plans_find(struct workload *workload, const struct key *key) 
 }
 
 void plans_add(struct workload *workload, const struct key *key, struct executable *executable) {
-    struct plans *plans = &workload->server->plans;
+    struct plans *plans = &workload->workloads->plans;
     struct kept_plan *kept = allocate(1, sizeof *kept, NULL);
     if (!kept)
         return;
@@ -86,7 +85,7 @@ void plans_add(struct workload *workload, const struct key *key, struct executab
     list_append(&plans->by_use, &kept->by_use);
     list_append(&workload->plans, &kept->by_workload);
     plans->host_bytes += plan_host_bytes(executable->plan);
-    uint64_t limit = workload->server->settings.plans;
+    uint64_t limit = plans->settings->plans;
     LIST_EACH(link, &plans->by_use) {
         bool fits = plans->table.count <= limit && plans->host_bytes / HOST_BYTES_EACH <= limit;
         if (fits || link == &kept->by_use)
@@ -97,20 +96,20 @@ void plans_add(struct workload *workload, const struct key *key, struct executab
 
 void plans_count_job(struct workload *workload, const struct key *key,
                      struct executable *executable) {
-    const struct settings *settings = &workload->server->settings;
+    struct plans *plans = &workload->workloads->plans;
+    const struct settings *settings = plans->settings;
     enum tune_mode mode = (enum tune_mode)settings->tune;
     if (mode == TUNE_OFF || executable->is_promoted)
         return;
     uint32_t words[2];
     memcpy(words, key->bytes, sizeof words);
-    struct heat *heat = &workload->server->plans.heat[words[0] % HEAT_SLOTS];
+    struct heat *heat = &plans->heat[words[0] % HEAT_SLOTS];
     *heat = (struct heat){words[1], heat->tag == words[1] ? heat->jobs + 1 : 1};
     if (heat->jobs >= settings->hot_jobs)
-        tuner_promote(&workload->server->runtime.background_tuner, executable,
-                      (enum effort)(mode - TUNE_RAPID));
+        tuner_promote(plans->tuner, executable, (enum effort)(mode - TUNE_RAPID));
 }
 
 void plans_forget(struct workload *workload) {
     LIST_EACH(link, &workload->plans)
-    plans_drop(&workload->server->plans, CONTAINER_OF(link, struct kept_plan, by_workload));
+    plans_drop(&workload->workloads->plans, CONTAINER_OF(link, struct kept_plan, by_workload));
 }

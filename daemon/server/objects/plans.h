@@ -4,13 +4,15 @@
  * apart from the plans, so that it builds up over clients that each run one job and leave. */
 #pragma once
 
-#include "daemon/runtime/models/executable.h"
+#include "daemon/runtime/tune/tuner.h"
 
 #define HEAT_SLOTS 2048
 
 struct workload;
 
 struct plans {
+    const struct settings *settings;
+    struct background_tuner *tuner;
     struct table table;
     struct list by_use;
     size_t host_bytes;

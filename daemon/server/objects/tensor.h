@@ -1,4 +1,4 @@
-/* Tensors, and the requests that make and end them.
+/* The tensors that clients hold.
  *
  * A resident tensor is device memory. A shared one is a mapping of the client's memfd: a device
  * that works in the host's memory uses that as it is, and any other has it page-locked, and copied
@@ -6,8 +6,8 @@
 #pragma once
 
 #include "daemon/runtime/device/pin.h"
+#include "daemon/runtime/models/engine.h"
 #include "daemon/server/objects/damage.h"
-#include "daemon/server/requests/call.h"
 
 /* Where bytes are, whichever tensor names them: one memfd may be shared many times. */
 struct storage {
@@ -16,7 +16,7 @@ struct storage {
 
 struct client_tensor {
     size_t references;
-    struct runtime *runtime;
+    const struct engine *engine;
     struct view whole;
     uint64_t bytes;
     struct storage storage;
@@ -38,7 +38,13 @@ struct client_tensor {
     uint64_t offers, fences; /* times it was offered, and how many of those have taken effect */
 };
 
+/* It has no memory until one of the next two, which block, gives it some. An empty one needs none.
+ */
+struct client_tensor *client_tensor_create(const struct engine *engine, const struct view *whole,
+                                           struct gpufuse_error *error);
+bool client_tensor_map(struct client_tensor *tensor, int descriptor, struct gpufuse_error *error);
+bool client_tensor_allocate(struct client_tensor *tensor, struct quota *quota,
+                            struct stream *chores, struct gpufuse_error *error);
+
 /* Accepts NULL. */
 void client_tensor_release(struct client_tensor *tensor);
-
-handler handle_tensor_share, handle_tensor_create, handle_tensor_release, handle_tensor_accept;

@@ -1,40 +1,9 @@
 #include "daemon/server/objects/workload.h"
 
 #include "daemon/base/allocate.h"
-#include "daemon/graph/operators/table.h"
-#include "daemon/server/connections/handles.h"
-#include "daemon/server/requests/constants.h"
 #include "proto/dtype.h"
 
-/* Blocks. */
-static struct model *model_load(struct server *server, struct user *user, const struct buffer *text,
-                                struct constants *constants, struct gpufuse_error *error) {
-    msgpack_zone zone;
-    msgpack_object map;
-    struct graph *graph = NULL;
-    if (!msgpack_zone_init(&zone, MSGPACK_ZONE_CHUNK_SIZE)) {
-        error_out_of_memory(error);
-        return NULL;
-    }
-    if (request_parse(&server->settings, text->data, text->size, &zone, &map, error))
-        graph = graph_load(&map, server->settings.operators, error);
-    else
-        error_prefix(error, "the workload");
-    msgpack_zone_destroy(&zone);
-    if (!graph)
-        return NULL;
-    const void **contents = constants_bind(constants, graph, error);
-    if (!contents) {
-        graph_free(graph);
-        return NULL;
-    }
-    struct model *model =
-        model_create(&server->runtime.engine, &user->account, graph, contents, error);
-    free(contents);
-    return model;
-}
-
-static struct key model_key(const struct model *model, const struct buffer *text) {
+struct key workload_key(const struct model *model, const struct buffer *text) {
     struct hasher hasher;
     hasher_start(&hasher, "workload");
     hasher_add_number(&hasher, model->owner->user);
@@ -45,22 +14,21 @@ static struct key model_key(const struct model *model, const struct buffer *text
     return hasher_finish(&hasher);
 }
 
-/* A reference to the workload of that key, which is made of `model` if there is none. */
-static struct workload *workload_intern(struct server *server, const struct key *key,
-                                        struct model *model, struct gpufuse_error *error) {
-    struct table_entry *entry = table_find(&server->workloads, key);
+struct workload *workload_intern(struct workloads *workloads, const struct key *key,
+                                 struct model *model, struct gpufuse_error *error) {
+    struct table_entry *entry = table_find(&workloads->table, key);
     struct workload *workload =
         entry ? CONTAINER_OF(entry, struct workload, entry) : allocate(1, sizeof *workload, error);
     if (!workload || workload->references++ > 0)
         return workload;
     model->references++;
     workload->entry.key = *key;
-    workload->server = server;
+    workload->workloads = workloads;
     workload->model = model;
     for (size_t i = 0; i < model->graph->input_count; i++)
         workload->has_shape_inputs |= model->graph->inputs[i].sets_shape;
     list_init(&workload->plans);
-    table_insert(&server->workloads, &workload->entry);
+    table_insert(&workloads->table, &workload->entry);
     return workload;
 }
 
@@ -68,125 +36,30 @@ void workload_release(struct workload *workload) {
     if (!workload || --workload->references > 0)
         return;
     plans_forget(workload);
-    table_remove(&workload->server->workloads, &workload->entry);
+    table_remove(&workload->workloads->table, &workload->entry);
     model_release(workload->model);
     free(workload);
 }
 
-static void ports_write(struct writer *reply, const char *key, const struct graph_port *ports,
-                        size_t count, bool are_inputs) {
-    writer_array(reply, key);
-    for (const struct graph_port *port = ports; port < ports + count; port++) {
-        writer_map(reply, NULL);
-        writer_text(reply, "name", port->name);
-        writer_dtype(reply, "dtype", port->dtype);
-        if (are_inputs) {
-            writer_shape(reply, "shape", &port->shape, port->symbols);
-            writer_bool(reply, "sets_shape", port->sets_shape);
-        }
-        writer_end(reply);
-    }
-    writer_end(reply);
-}
-
-bool workload_hand_out(struct workload *workload, struct client *client, struct writer *reply,
-                       struct gpufuse_error *error) {
-    const struct graph *graph = workload->model->graph;
-    ports_write(reply, "inputs", graph->inputs, graph->input_count, true);
-    ports_write(reply, "outputs", graph->outputs, graph->output_count, false);
-    return handle_create(client, HANDLE_WORKLOAD, workload, reply, error);
-}
-
-bool handle_workload_release(struct call *call, struct gpufuse_error *error) {
-    struct handle *handle = call_handle_of(call, HANDLE_WORKLOAD, error);
-    if (handle)
-        handle_free(handle);
-    return handle != NULL;
-}
-
-/* Loading */
-
-struct loading {
-    struct deferral deferral;
-    struct buffer text;
-    struct constants constants;
-    struct model *model;
-    struct key key;
-};
-
-static bool loading_work(struct deferral *deferral, struct gpufuse_error *error) {
-    struct loading *loading = (struct loading *)deferral;
-    struct client *client = deferral->request.client;
-    if (constants_map(&loading->constants, deferral->descriptor, error))
-        loading->model =
-            model_load(client->server, client->user, &loading->text, &loading->constants, error);
-    constants_free(&loading->constants);
-    if (loading->model)
-        loading->key = model_key(loading->model, &loading->text);
-    return loading->model != NULL;
-}
-
-static bool loading_conclude(struct deferral *deferral, struct gpufuse_error *error) {
-    struct loading *loading = (struct loading *)deferral;
-    struct client *client = deferral->request.client;
-    struct workload *workload =
-        workload_intern(client->server, &loading->key, loading->model, error);
-    bool loaded = workload && workload_hand_out(workload, client, &deferral->reply, error);
-    workload_release(workload);
-    return loaded;
-}
-
-static void loading_dispose(struct deferral *deferral) {
-    struct loading *loading = (struct loading *)deferral;
-    deferral->request.client->request_bytes -= loading->text.size;
-    buffer_free(&loading->text);
-    constants_free(&loading->constants);
-    model_release(loading->model);
-}
-
-bool handle_load(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_hooks hooks = {loading_work, loading_conclude, loading_dispose};
-    msgpack_object_bin text;
-    struct constants constants = {0};
-    struct loading *loading = NULL;
-    if (message_binary(call->fields, "workload", FIELD_REQUIRED, &text, error) &&
-        constants_read(&constants, call, error))
-        loading = deferral_create(call, sizeof *loading, &hooks, RESOURCE_BUILDS, error);
-    if (!loading) {
-        constants_free(&constants);
-        return false;
-    }
-    loading->constants = constants;
-    if (buffer_append(&loading->text, text.ptr, text.size)) {
-        call->client->request_bytes += text.size;
-        deferral_start(&loading->deferral, &call->client->user->planning);
-    } else {
-        error_out_of_memory(&loading->deferral.error);
-        deferral_end(&loading->deferral);
-    }
-    return true;
-}
-
-/* Copiers */
-
-struct workload *copier_find(struct server *server, enum gpufuse_dtype dtype, int rank,
+struct workload *copier_find(struct workloads *workloads, enum gpufuse_dtype dtype, int rank,
                              struct gpufuse_error *error) {
-    struct workload **copier = &server->copiers[__builtin_ctzl(dtype_size(dtype))][rank];
+    struct workload **copier = &workloads->copiers[__builtin_ctzl(dtype_size(dtype))][rank];
     if (*copier)
         return *copier;
     struct graph *graph = graph_of_operator("Identity", 1, dtype, rank, error);
-    struct model *model = graph ? model_create(&server->runtime.engine, &server->own_user->account,
-                                               graph, NULL, error)
-                                : NULL;
+    struct model *model =
+        graph ? model_create(workloads->engine, workloads->own_account, graph, NULL, error) : NULL;
     struct key key = {{dtype, (unsigned char)rank}}; /* no hash comes out like this */
     if (model)
-        *copier = workload_intern(server, &key, model, error);
+        *copier = workload_intern(workloads, &key, model, error);
     model_release(model);
     return *copier;
 }
 
-void copiers_free(struct server *server) {
+void workloads_close(struct workloads *workloads) {
     for (int size = 0; size < ELEMENT_SIZE_COUNT; size++)
         for (int rank = 0; rank <= GPUFUSE_MAX_RANK; rank++)
-            workload_release(server->copiers[size][rank]);
+            workload_release(workloads->copiers[size][rank]);
+    table_free(&workloads->table);
+    table_free(&workloads->plans.table);
 }

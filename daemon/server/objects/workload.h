@@ -2,27 +2,40 @@
  * contents, so a user's processes that load the same one share its graph, weights and plans. */
 #pragma once
 
-#include "daemon/server/requests/call.h"
+#include "daemon/server/objects/plans.h"
+
+enum { ELEMENT_SIZE_COUNT = 4 };
+
+struct workloads {
+    const struct engine *engine;
+    struct account *own_account; /* of the copiers */
+    struct table table;
+    struct plans plans;
+    struct workload *copiers[ELEMENT_SIZE_COUNT][GPUFUSE_MAX_RANK + 1];
+};
 
 struct workload {
     struct table_entry entry;
     size_t references;
-    struct server *server;
+    struct workloads *workloads;
     struct model *model;
     struct list plans;
     bool has_shape_inputs;
 };
 
+/* For any thread. `text` is the document that the model was loaded from. */
+struct key workload_key(const struct model *model, const struct buffer *text);
+
+/* A reference to the workload of that key, which is made of `model` if there is none. */
+struct workload *workload_intern(struct workloads *workloads, const struct key *key,
+                                 struct model *model, struct gpufuse_error *error);
+
 /* Accepts NULL. */
 void workload_release(struct workload *workload);
 
-/* Gives the client a handle, and writes the reply to `load` or `open`. */
-bool workload_hand_out(struct workload *workload, struct client *client, struct writer *reply,
-                       struct gpufuse_error *error);
-
-/* The daemon's own workload that copies a view, whatever its strides. The server keeps it. */
-struct workload *copier_find(struct server *server, enum gpufuse_dtype dtype, int rank,
+/* The daemon's own workload that copies a view, whatever its strides. It is not a reference. */
+struct workload *copier_find(struct workloads *workloads, enum gpufuse_dtype dtype, int rank,
                              struct gpufuse_error *error);
-void copiers_free(struct server *server);
 
-handler handle_load, handle_workload_release;
+/* Only the copiers may be left. */
+void workloads_close(struct workloads *workloads);

@@ -1,13 +1,15 @@
-/* From a frame to its handler, and from the handler's result to a reply. Every request is answered
- * exactly once: by the dispatcher when the handler returns, unless the handler has put it off. */
+/* What a handler is given, and how it can answer later. Every request is answered
+ * exactly once: by the session when the handler returns, unless the handler has put it off. */
 #pragma once
 
-#include "daemon/server/connections/client.h"
-#include "proto/message.h"
+#include "daemon/server/connections/handles.h"
+#include "daemon/server/requests/services.h"
 
-/* What a handler is given. None of it lasts beyond the call. */
+/* None of it lasts beyond the call. */
 struct call {
+    struct services *services;
     struct client *client;
+    struct queue *queue;
     uint64_t id;
     const msgpack_object *fields; /* only ones that the request's type has */
     int descriptor;               /* closed afterwards, unless the handler takes it and leaves -1 */
@@ -17,11 +19,6 @@ struct call {
 
 typedef bool handler(struct call *call, struct gpufuse_error *error);
 
-void request_dispatch(struct client *client, const struct frame *frame);
-
-/* Empties the writer, and opens the reply's map. Returns `writer`. */
-struct writer *reply_start(struct writer *writer, uint64_t id);
-
 /* Parses msgpack, within the configured nesting. For any thread. */
 bool request_parse(const struct settings *settings, const void *data, size_t size,
                    msgpack_zone *zone, msgpack_object *value, struct gpufuse_error *error);
@@ -30,23 +27,17 @@ bool request_parse(const struct settings *settings, const void *data, size_t siz
 bool call_check_memfd(const struct call *call, int seals, uint64_t *size,
                       struct gpufuse_error *error);
 
-/* A request that is answered later. */
-struct request {
-    struct list link;
-    struct client *client;
-    uint64_t id;
-};
+/* The handle in the call's field "tensor" or "workload". */
+struct handle *call_handle_of(const struct call *call, enum handle_kind kind,
+                              struct gpufuse_error *error);
 
-void request_put_off(struct request *request, struct call *call);
-bool request_is_answered(const struct request *request);
-
-/* Sends `error` if it has a code; else `reply`, or a bare reply if that is NULL. */
-void request_answer(struct request *request, struct writer *reply,
-                    const struct gpufuse_error *error);
+/* The call is to be answered through `request`. */
+void call_put_off(struct call *call, struct request *request);
 
 /* A request that takes one detour. It is the first member of what its handler allocates. */
 struct deferral {
     struct request request;
+    struct services *services;
     const struct deferral_hooks *hooks;
     struct detour detour;
     struct receipt receipt;

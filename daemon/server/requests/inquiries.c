@@ -6,6 +6,7 @@
 #include "daemon/runtime/tune/tuner.h"
 #include "daemon/server/connections/handles.h"
 #include "daemon/server/requests/jobs.h"
+#include "daemon/server/setup/configuration.h"
 
 #include <string.h>
 
@@ -71,7 +72,7 @@ static bool explain_work(struct deferral *deferral, struct gpufuse_error *error)
 static void tune_report(struct task *task) {
     struct inquiry *inquiry = CONTAINER_OF(task, struct inquiry, reporting);
     struct client *client = inquiry->deferral.request.client;
-    struct writer *message = reply_start(&client->server->reply, inquiry->deferral.request.id);
+    struct writer *message = reply_start(&client->clients->reply, inquiry->deferral.request.id);
     inquiry->is_reporting = false;
     writer_map(message, "progress");
     writer_unsigned(message, "done", inquiry->done);
@@ -149,7 +150,7 @@ static void inquiry_bind_inputs(struct inquiry *inquiry, const struct call *call
     submission->context = inquiry;
     submission->then = inquiry_take_inputs;
     if (submission->job.error.code == GPUFUSE_OK && inquiry->workload->has_shape_inputs) {
-        queue_add(submission, NULL);
+        queue_add(submission);
         return;
     }
     inquiry_take_inputs(submission);
@@ -187,7 +188,7 @@ static bool inquiry_size_inputs(struct inquiry *inquiry, const struct call *call
     struct graph_dimension *dimensions = allocate(map.size, sizeof *dimensions, error);
     struct gpufuse_shape *shapes = allocate(graph->input_count, sizeof *shapes, error);
     bool sized = dimensions && shapes &&
-                 dimensions_read(map, &call->client->server->zone, dimensions, error) &&
+                 dimensions_read(map, &call->services->zone, dimensions, error) &&
                  graph_input_shapes(graph, dimensions, map.size, shapes, error);
     for (size_t i = 0; sized && i < graph->input_count; i++)
         inquiry->inputs[i] = (struct binding){graph->inputs[i].dtype, .shape = shapes[i]};
@@ -243,7 +244,7 @@ bool handle_explain(struct call *call, struct gpufuse_error *error) {
 
 bool handle_tune(struct call *call, struct gpufuse_error *error) {
     static const struct deferral_hooks hooks = {tune_work, tune_conclude, inquiry_dispose};
-    enum tune_mode mode = (enum tune_mode)call->client->server->settings.tune;
+    enum tune_mode mode = (enum tune_mode)call->services->settings->tune;
     char level[32] = "";
     if (!message_text(call->fields, "level", FIELD_OPTIONAL, level, sizeof level, error))
         return false;

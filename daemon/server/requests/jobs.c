@@ -16,7 +16,7 @@ static void submission_bind(struct submission *submission, size_t index,
                             const msgpack_object *binding, const char *role, const char *name) {
     struct gpufuse_error *error = &submission->job.error;
     bool is_first = error->code == GPUFUSE_OK;
-    if (!operand_bind(&submission->operands.list[index], submission->client, binding,
+    if (!operand_bind(&submission->operands.list[index], submission->queue->client, binding,
                       is_first ? error : NULL) &&
         is_first)
         error_prefix(error, "%s \"%s\"", role, name);
@@ -47,7 +47,7 @@ struct submission *submission_read(const struct call *call, enum submission_kind
         return NULL;
     }
     struct submission *submission =
-        submission_create(call->client, kind, inputs.size, outputs.size, error);
+        submission_create(call->queue, kind, inputs.size, outputs.size, error);
     if (!submission)
         return NULL;
     const struct graph *graph = &no_graph;
@@ -65,6 +65,11 @@ struct submission *submission_read(const struct call *call, enum submission_kind
     return submission;
 }
 
+static void call_queue(struct call *call, struct submission *submission) {
+    call_put_off(call, &submission->request);
+    queue_add(submission);
+}
+
 bool handle_submit(struct call *call, struct gpufuse_error *error) {
     struct submission *submission = submission_read(call, SUBMISSION_RUN, error);
     if (!submission)
@@ -73,7 +78,7 @@ bool handle_submit(struct call *call, struct gpufuse_error *error) {
     message_unsigned(call->fields, "deadline_ms", FIELD_OPTIONAL, &wait, &submission->job.error);
     if (wait < LONGEST_DEADLINE_MS)
         submission->deadline = submission->job.submitted + (int64_t)wait * MILLISECOND;
-    queue_add(submission, call);
+    call_queue(call, submission);
     return true;
 }
 
@@ -81,8 +86,8 @@ bool handle_submit(struct call *call, struct gpufuse_error *error) {
 
 /* Has a copier do the job. It moves bits, so only the size of the type matters; and views that have
  * no order to keep become rows, which all share one kernel. */
-static bool submission_use_copier(struct submission *submission, bool flatten,
-                                  struct gpufuse_error *error) {
+static bool submission_use_copier(struct submission *submission, struct workloads *workloads,
+                                  bool flatten, struct gpufuse_error *error) {
     static const enum gpufuse_dtype by_size[] = {
         [1] = GPUFUSE_U8, [2] = GPUFUSE_U16, [4] = GPUFUSE_U32, [8] = GPUFUSE_U64};
     struct binding *bindings = submission->operands.bindings;
@@ -93,14 +98,14 @@ static bool submission_use_copier(struct submission *submission, bool flatten,
             bindings[i].shape = (struct gpufuse_shape){1, {count}};
     }
     submission->kind = SUBMISSION_RUN;
-    submission->workload =
-        copier_find(submission->client->server, bindings->dtype, bindings->shape.rank, error);
+    submission->workload = copier_find(workloads, bindings->dtype, bindings->shape.rank, error);
     if (submission->workload)
         submission->workload->references++;
     return submission->workload != NULL;
 }
 
-static bool copy_arrange(struct submission *submission, struct gpufuse_error *error) {
+static bool copy_arrange(struct submission *submission, const struct call *call,
+                         struct gpufuse_error *error) {
     struct operands *operands = &submission->operands;
     struct operand *source = &operands->list[0], *target = &operands->list[1];
     struct view a = {source->view.dtype, .shape = source->view.shape};
@@ -112,7 +117,7 @@ static bool copy_arrange(struct submission *submission, struct gpufuse_error *er
         return false;
     bool dense = !source->view.strided && !target->view.strided;
     if (!dense || operands->overlaps.size > 0)
-        return submission_use_copier(submission, dense, error);
+        return submission_use_copier(submission, &call->services->workloads, dense, error);
     /* With one end on the device, the other needs no staging; with neither, one slot will do. */
     struct operand *direct = source->slot ? source : target;
     operands->slots[direct->slot].bytes = 0;
@@ -123,26 +128,26 @@ static bool copy_arrange(struct submission *submission, struct gpufuse_error *er
 }
 
 bool handle_copy(struct call *call, struct gpufuse_error *error) {
-    struct submission *submission = submission_create(call->client, SUBMISSION_COPY, 1, 1, error);
+    struct submission *submission = submission_create(call->queue, SUBMISSION_COPY, 1, 1, error);
     if (!submission)
         return false;
     submission_bind(submission, 0, message_find(call->fields, "source"), "copy's", "source");
     submission_bind(submission, 1, message_find(call->fields, "destination"), "copy's",
                     "destination");
     if (submission->job.error.code == GPUFUSE_OK)
-        copy_arrange(submission, &submission->job.error);
-    queue_add(submission, call);
+        copy_arrange(submission, call, &submission->job.error);
+    call_queue(call, submission);
     return true;
 }
 
 /* A fill is a copy from a view of one element, with strides of zero. */
-static bool fill_arrange(struct submission *submission, const msgpack_object *fields,
+static bool fill_arrange(struct submission *submission, const struct call *call,
                          struct gpufuse_error *error) {
     struct operands *operands = &submission->operands;
     struct operand *source = &operands->list[0], *target = &operands->list[1];
     msgpack_object_bin value;
     size_t size = dtype_size(target->view.dtype);
-    if (!message_binary(fields, "value", FIELD_REQUIRED, &value, error))
+    if (!message_binary(call->fields, "value", FIELD_REQUIRED, &value, error))
         return false;
     if (value.size != size)
         return error_set(error, GPUFUSE_ERROR_INVALID, "a value of %s has %zu bytes, not %u",
@@ -156,28 +161,28 @@ static bool fill_arrange(struct submission *submission, const msgpack_object *fi
         return true;
     source->slot = operands->slot_count++;
     operands->slots[source->slot].bytes = sizeof submission->value;
-    return submission_use_copier(submission, !target->view.strided, error);
+    return submission_use_copier(submission, &call->services->workloads, !target->view.strided,
+                                 error);
 }
 
 bool handle_fill(struct call *call, struct gpufuse_error *error) {
-    struct submission *submission = submission_create(call->client, SUBMISSION_CLEAR, 1, 1, error);
+    struct submission *submission = submission_create(call->queue, SUBMISSION_CLEAR, 1, 1, error);
     if (!submission)
         return false;
     submission_bind(submission, 1, message_find(call->fields, "destination"), "fill's",
                     "destination");
     if (submission->job.error.code == GPUFUSE_OK)
-        fill_arrange(submission, call->fields, &submission->job.error);
-    queue_add(submission, call);
+        fill_arrange(submission, call, &submission->job.error);
+    call_queue(call, submission);
     return true;
 }
 
 /* Order */
 
 bool handle_sync(struct call *call, struct gpufuse_error *error) {
-    struct submission *submission =
-        submission_create(call->client, SUBMISSION_BARRIER, 0, 0, error);
+    struct submission *submission = submission_create(call->queue, SUBMISSION_BARRIER, 0, 0, error);
     if (submission)
-        queue_add(submission, call);
+        call_queue(call, submission);
     return submission != NULL;
 }
 
@@ -185,14 +190,14 @@ bool handle_cancel(struct call *call, struct gpufuse_error *error) {
     uint64_t id;
     if (!message_unsigned(call->fields, "job", FIELD_REQUIRED, &id, error))
         return false;
-    queue_cancel(call->client, id);
+    queue_cancel(call->queue, id);
     reply_start(call->reply, call->id); /* the job's own reply went through the same writer */
     return true;
 }
 
 static void fence_pass(struct submission *fence) {
     fence->operands.list->tensor->fences++;
-    LIST_EACH(link, &fence->client->server->clients)
+    LIST_EACH(link, &fence->queue->client->clients->all)
     client_stir(CONTAINER_OF(link, struct client, link));
 }
 
@@ -205,7 +210,7 @@ bool handle_tensor_offer(struct call *call, struct gpufuse_error *error) {
         return error_set(
             error, GPUFUSE_ERROR_INVALID,
             "only a resident tensor can be offered; pass a shared one's memfd instead");
-    struct submission *fence = submission_create(call->client, SUBMISSION_BARRIER, 1, 0, error);
+    struct submission *fence = submission_create(call->queue, SUBMISSION_BARRIER, 1, 0, error);
     if (!fence)
         return false;
     if (!quota_charge(call->client->quota, RESOURCE_JOBS, 1, &fence->receipt, error)) {
@@ -214,7 +219,7 @@ bool handle_tensor_offer(struct call *call, struct gpufuse_error *error) {
     }
     operand_set(fence->operands.list, tensor);
     fence->then = fence_pass;
-    queue_add(fence, NULL);
+    queue_add(fence);
     tensor->offers++;
     unsigned char ticket[TICKET_BYTES];
     handle_offer(handle, ticket);

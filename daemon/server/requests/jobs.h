@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/server/jobs/submission.h"
+#include "daemon/server/requests/call.h"
 
 /* A submission of the call's "workload", with its "inputs" bound, and its "outputs" unless it is a
  * barrier. NULL only if memory ran out or a list is malformed; other faults are in `job.error`. */

@@ -2,7 +2,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
-#include "daemon/server/connections/handles.h"
+#include "daemon/server/requests/workloads.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -49,12 +49,12 @@ void publications_clear(struct list *publications) {
     publication_free(CONTAINER_OF(link, struct publication, link));
 }
 
-void publications_write(const struct client *client, struct writer *reply) {
-    struct list *own = &client->user->publications;
+void publications_write(struct publishing *publishing, struct user *user, struct writer *reply) {
+    struct list *own = &user->publications;
     writer_array(reply, "published");
     LIST_EACH(link, own)
     writer_text(reply, NULL, CONTAINER_OF(link, struct publication, link)->name);
-    LIST_EACH(link, &client->server->publications) {
+    LIST_EACH(link, &publishing->publications) {
         const char *name = CONTAINER_OF(link, struct publication, link)->name;
         if (!publication_find(own, name))
             writer_text(reply, NULL, name);
@@ -74,14 +74,14 @@ static bool opening_conclude(struct deferral *deferral, struct gpufuse_error *er
     const char *name = ((struct opening *)deferral)->name;
     struct client *client = deferral->request.client;
     struct publication *found = publication_find(&client->user->publications, name);
-    if (!found && !(found = publication_find(&client->server->publications, name)))
+    if (!found && !(found = publication_find(&deferral->services->publishing.publications, name)))
         return error_set(error, GPUFUSE_ERROR_NOT_FOUND, "no workload is published as \"%s\"",
                          name);
     return workload_hand_out(found->workload, client, &deferral->reply, error);
 }
 
-static bool name_is_on_its_way(struct server *server, const char *name) {
-    LIST_EACH(link, &server->publishers)
+static bool name_is_on_its_way(struct publishing *publishing, const char *name) {
+    LIST_EACH(link, &publishing->publishers)
     if (strcmp(CONTAINER_OF(link, struct publisher, link)->name, name) == 0)
         return true;
     return false;
@@ -89,7 +89,7 @@ static bool name_is_on_its_way(struct server *server, const char *name) {
 
 bool handle_open(struct call *call, struct gpufuse_error *error) {
     static const struct deferral_hooks hooks = {.conclude = opening_conclude};
-    struct server *server = call->client->server;
+    struct publishing *publishing = &call->services->publishing;
     char name[NAME_SIZE];
     struct opening *opening =
         call_read_name(call, name, error)
@@ -98,8 +98,8 @@ bool handle_open(struct call *call, struct gpufuse_error *error) {
     if (!opening)
         return false;
     memcpy(opening->name, name, NAME_SIZE);
-    if (name_is_on_its_way(server, name))
-        list_append(&server->parked_opens, &opening->link);
+    if (name_is_on_its_way(publishing, name))
+        list_append(&publishing->parked_opens, &opening->link);
     else
         deferral_end(&opening->deferral);
     return true;
@@ -107,10 +107,11 @@ bool handle_open(struct call *call, struct gpufuse_error *error) {
 
 /* Publishing */
 
-static struct publisher *publisher_of(const struct client *client) {
-    LIST_EACH(link, &client->server->publishers) {
+static struct publisher *publisher_of(const struct call *call) {
+    const struct client *client = call->client;
+    LIST_EACH(link, &call->services->publishing.publishers) {
         struct publisher *publisher = CONTAINER_OF(link, struct publisher, link);
-        if (publisher->process.pid == client->pid && client->user == client->server->own_user)
+        if (publisher->process.pid == client->pid && client->user == call->services->users.own)
             return publisher;
     }
     return NULL;
@@ -143,10 +144,11 @@ bool handle_publish(struct call *call, struct gpufuse_error *error) {
     struct handle *handle = call_handle_of(call, HANDLE_WORKLOAD, error);
     if (!handle || !call_read_name(call, name, error))
         return false;
-    const struct publisher *publisher = publisher_of(client);
+    const struct publisher *publisher = publisher_of(call);
     if (publisher && publisher->is_dismissed)
         return error_set(error, GPUFUSE_ERROR_CANCELLED, "the configuration has changed");
-    return publications_add(publisher ? &client->server->publications : &client->user->publications,
+    return publications_add(publisher ? &call->services->publishing.publications
+                                      : &client->user->publications,
                             name, handle->object, error);
 }
 
@@ -159,7 +161,7 @@ bool handle_unpublish(struct call *call, struct gpufuse_error *error) {
         publication_free(own);
         return true;
     }
-    if (publication_find(&call->client->server->publications, name))
+    if (publication_find(&call->services->publishing.publications, name))
         return error_set(error, GPUFUSE_ERROR_DENIED,
                          "\"%s\" is published by the daemon's configuration", name);
     return error_set(error, GPUFUSE_ERROR_NOT_FOUND, "no workload is published as \"%s\"", name);
@@ -173,21 +175,21 @@ static void publisher_free(uv_handle_t *handle) {
 
 static void publisher_on_exit(uv_process_t *process, int64_t status, int signal) {
     struct publisher *publisher = CONTAINER_OF(process, struct publisher, process);
-    struct server *server = process->loop->data;
+    struct publishing *publishing = process->data;
     if ((status != 0 || signal != 0) && !publisher->is_dismissed)
         log_write(LOG_ERR, "could not publish \"%s\"", publisher->name);
     list_remove(&publisher->link);
     uv_close((uv_handle_t *)process, publisher_free);
-    LIST_EACH(link, &server->parked_opens) {
+    LIST_EACH(link, &publishing->parked_opens) {
         struct opening *opening = CONTAINER_OF(link, struct opening, link);
-        if (!name_is_on_its_way(server, opening->name)) {
+        if (!name_is_on_its_way(publishing, opening->name)) {
             list_remove(link);
             deferral_end(&opening->deferral);
         }
     }
 }
 
-static int publisher_start(struct server *server, char *name, char *path) {
+static int publisher_start(struct publishing *publishing, char *name, char *path) {
     char program[PATH_MAX + sizeof "gpufusectl"];
     size_t size = PATH_MAX;
     int status = uv_exepath(program, &size);
@@ -196,7 +198,7 @@ static int publisher_start(struct server *server, char *name, char *path) {
         return status ? status : UV_ENOMEM;
     memcpy(strrchr(program, '/') + 1, "gpufusectl", sizeof "gpufusectl");
     snprintf(publisher->name, NAME_SIZE, "%s", name);
-    char *socket = server->listener.address.sun_path;
+    char *socket = publishing->socket;
     uv_process_options_t options = {
         .exit_cb = publisher_on_exit,
         .file = program,
@@ -206,35 +208,36 @@ static int publisher_start(struct server *server, char *name, char *path) {
                                           {.flags = UV_IGNORE},
                                           {UV_INHERIT_FD, .data.fd = STDERR_FILENO}},
     };
-    status = uv_spawn(&server->loop, &publisher->process, &options);
+    status = uv_spawn(publishing->loop, &publisher->process, &options);
+    publisher->process.data = publishing;
     if (status == 0)
-        list_append(&server->publishers, &publisher->link);
+        list_append(&publishing->publishers, &publisher->link);
     else
         uv_close((uv_handle_t *)&publisher->process, publisher_free);
     return status;
 }
 
-void publishers_stop(struct server *server) {
-    LIST_EACH(link, &server->publishers) {
+void publishers_stop(struct publishing *publishing) {
+    LIST_EACH(link, &publishing->publishers) {
         struct publisher *publisher = CONTAINER_OF(link, struct publisher, link);
         publisher->is_dismissed = true;
         uv_process_kill(&publisher->process, SIGKILL);
     }
 }
 
-void publishers_start(struct server *server, const struct configuration *configuration) {
-    publishers_stop(server);
+void publishers_start(struct publishing *publishing, const struct configuration *configuration) {
+    publishers_stop(publishing);
     for (size_t at = 0; at < configuration->published.size;) {
         char *name = configuration->published.data + at, *path = name + strlen(name) + 1;
         at += strlen(name) + strlen(path) + 2;
-        int status = publisher_start(server, name, path);
+        int status = publisher_start(publishing, name, path);
         if (status != 0)
             log_write(LOG_ERR, "cannot run gpufusectl to publish \"%s\": %s", name,
                       uv_strerror(status));
     }
-    LIST_EACH(link, &server->publications) {
+    LIST_EACH(link, &publishing->publications) {
         struct publication *publication = CONTAINER_OF(link, struct publication, link);
-        if (!name_is_on_its_way(server, publication->name))
+        if (!name_is_on_its_way(publishing, publication->name))
             publication_free(publication);
     }
 }

@@ -5,15 +5,16 @@
  * name wait. */
 #pragma once
 
-#include "daemon/server/objects/workload.h"
+#include "daemon/server/requests/call.h"
+#include "daemon/server/setup/configuration.h"
 
 void publications_clear(struct list *publications);
 
-/* Writes the names that the client can open, as "published". */
-void publications_write(const struct client *client, struct writer *reply);
+/* Writes the names that the user can open, as "published". */
+void publications_write(struct publishing *publishing, struct user *user, struct writer *reply);
 
 /* Makes the names for everyone those of `configuration`. A failure costs a line in the log. */
-void publishers_start(struct server *server, const struct configuration *configuration);
-void publishers_stop(struct server *server);
+void publishers_start(struct publishing *publishing, const struct configuration *configuration);
+void publishers_stop(struct publishing *publishing);
 
 handler handle_open, handle_publish, handle_unpublish;

@@ -4,6 +4,7 @@
 #include "daemon/cache/cache.h"
 #include "daemon/runtime/tune/matrix_self_test.h"
 #include "daemon/server/requests/publishing.h"
+#include "daemon/server/setup/configuration.h"
 #include "proto/error.h"
 
 #define MAX_TRACE_MS 3600000
@@ -52,24 +53,24 @@ static void runtime_write(struct runtime *runtime, struct writer *reply) {
 
 bool handle_status(struct call *call, struct gpufuse_error *error) {
     (void)error;
-    struct server *server = call->client->server;
+    struct services *services = call->services;
     struct writer *reply = call->reply;
     writer_text(reply, "release", GPUFUSE_VERSION);
-    runtime_write(&server->runtime, reply);
-    writer_text(reply, "cache", server->options->runtime.cache_path);
-    writer_text(reply, "tune", tune_mode_name((enum tune_mode)server->settings.tune));
-    writer_signed(reply, "uptime_s", (clock_now() - server->started_at) / SECOND);
-    writer_unsigned(reply, "clients", server->quota->used[RESOURCE_CONNECTIONS]);
-    writer_unsigned(reply, "jobs", server->jobs);
-    writer_unsigned(reply, "failed_jobs", server->failed_jobs);
-    writer_unsigned(reply, "plans", server->plans.table.count);
-    writer_unsigned(reply, "device_bytes", server->quota->used[RESOURCE_DEVICE_MEMORY]);
-    publications_write(call->client, reply);
+    runtime_write(services->runtime, reply);
+    writer_text(reply, "cache", services->cache_path);
+    writer_text(reply, "tune", tune_mode_name((enum tune_mode)services->settings->tune));
+    writer_signed(reply, "uptime_s", (clock_now() - services->started_at) / SECOND);
+    writer_unsigned(reply, "clients", services->users.quota->used[RESOURCE_CONNECTIONS]);
+    writer_unsigned(reply, "jobs", services->queues.jobs);
+    writer_unsigned(reply, "failed_jobs", services->queues.failed_jobs);
+    writer_unsigned(reply, "plans", services->workloads.plans.table.count);
+    writer_unsigned(reply, "device_bytes", services->users.quota->used[RESOURCE_DEVICE_MEMORY]);
+    publications_write(&services->publishing, call->client->user, reply);
     writer_array(reply, "connections");
-    LIST_EACH(link, &server->clients) {
+    LIST_EACH(link, &services->clients.all) {
         const struct client *client = CONTAINER_OF(link, struct client, link);
         if (!client->closed &&
-            (client->user == call->client->user || client_is_operator(call->client)))
+            (client->user == call->client->user || call->client->user->is_operator))
             connection_write(client, reply);
     }
     return true;
@@ -115,14 +116,14 @@ static void tracing_on_closed(uv_handle_t *timer) {
 
 static void tracing_end(uv_timer_t *timer) {
     struct tracing *tracing = CONTAINER_OF(timer, struct tracing, timer);
-    struct server *server = timer->loop->data;
-    trace_stop(&server->runtime.trace, &tracing->recording);
+    struct services *services = tracing->deferral.services;
+    trace_stop(&services->runtime->trace, &tracing->recording);
     list_remove(&tracing->link);
     uv_close((uv_handle_t *)timer, tracing_on_closed);
 }
 
-void traces_end(struct server *server, const struct client *client) {
-    LIST_EACH(link, &server->traces) {
+void traces_end(struct list *traces, const struct client *client) {
+    LIST_EACH(link, traces) {
         struct tracing *tracing = CONTAINER_OF(link, struct tracing, link);
         if (!client || tracing->deferral.request.client == client)
             tracing_end(&tracing->timer);
@@ -131,12 +132,12 @@ void traces_end(struct server *server, const struct client *client) {
 
 bool handle_trace(struct call *call, struct gpufuse_error *error) {
     static const struct deferral_hooks hooks = {tracing_work, .dispose = tracing_dispose};
-    struct server *server = call->client->server;
+    struct services *services = call->services;
     uid_t user = call->client->user->account.user;
     uint64_t duration, count = 0;
     if (!message_unsigned(call->fields, "duration_ms", FIELD_REQUIRED, &duration, error))
         return false;
-    LIST_EACH(link, &server->traces)
+    LIST_EACH(link, &services->traces)
     count += CONTAINER_OF(link, struct tracing, link)->recording.user == user;
     if (duration > MAX_TRACE_MS || count == MAX_USER_TRACES)
         return error_set(error, GPUFUSE_ERROR_LIMIT,
@@ -148,10 +149,10 @@ bool handle_trace(struct call *call, struct gpufuse_error *error) {
         return false;
     tracing->start = clock_now();
     tracing->recording.user = user;
-    tracing->recording.sees_all = client_is_operator(call->client);
-    trace_start(&server->runtime.trace, &tracing->recording);
-    list_append(&server->traces, &tracing->link);
-    uv_timer_init(&server->loop, &tracing->timer);
+    tracing->recording.sees_all = call->client->user->is_operator;
+    trace_start(&services->runtime->trace, &tracing->recording);
+    list_append(&services->traces, &tracing->link);
+    uv_timer_init(services->clients.loop, &tracing->timer);
     uv_timer_start(&tracing->timer, tracing_end, duration, 0);
     return true;
 }

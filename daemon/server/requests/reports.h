@@ -6,6 +6,6 @@
 const char *priority_name(enum priority priority);
 
 /* Cuts short the traces of `client`, or of all if that is NULL. */
-void traces_end(struct server *server, const struct client *client);
+void traces_end(struct list *traces, const struct client *client);
 
 handler handle_status, handle_trace;

@@ -48,7 +48,7 @@ static bool upkeep_import(struct cache *cache, struct deferral *deferral, size_t
 
 static bool upkeep_work(struct deferral *deferral, struct gpufuse_error *error) {
     const struct upkeep_order *order = &((struct upkeep *)deferral)->order;
-    struct cache *cache = deferral->request.client->server->runtime.engine.cache;
+    struct cache *cache = deferral->services->runtime->engine.cache;
     switch (order->action) {
     case ACTION_LIST:
         return cache_list(cache, &deferral->reply, error);
@@ -78,7 +78,7 @@ static bool upkeep_start(struct call *call, struct upkeep_order order,
 
 static bool call_check_operator(const struct call *call, const char *verb,
                                 struct gpufuse_error *error) {
-    return client_is_operator(call->client) ||
+    return call->client->user->is_operator ||
            error_set(error, GPUFUSE_ERROR_DENIED,
                      "only the daemon's own user and root may %s the cache", verb);
 }
@@ -98,8 +98,7 @@ bool handle_cache_verify(struct call *call, struct gpufuse_error *error) {
 }
 
 bool handle_cache_prune(struct call *call, struct gpufuse_error *error) {
-    struct upkeep_order order = {ACTION_PRUNE,
-                                 .max_bytes = call->client->server->settings.cache_size,
+    struct upkeep_order order = {ACTION_PRUNE, .max_bytes = call->services->settings->cache_size,
                                  .unused_seconds = UNLIMITED};
     return call_check_operator(call, "prune", error) &&
            message_unsigned(call->fields, "max_bytes", FIELD_OPTIONAL, &order.max_bytes, error) &&
