@@ -38,6 +38,7 @@ add_library(gpufuse-daemon STATIC
   runtime/tune/tuner.c
   server/connections/client.c
   server/connections/handles.c
+  server/connections/notices.c
   server/jobs/job_writing.c
   server/jobs/operands.c
   server/jobs/queue.c
@@ -46,6 +47,7 @@ add_library(gpufuse-daemon STATIC
   server/objects/damage.c
   server/objects/geometry.c
   server/objects/plans.c
+  server/objects/storage.c
   server/objects/tensor.c
   server/objects/user.c
   server/objects/workload.c

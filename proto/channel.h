@@ -12,6 +12,7 @@
 #include <gpufuse/types.h>
 
 #define PROTOCOL_VERSION 1
+#define CHANNEL_HEADER_BYTES 8
 #define CHANNEL_MAX_DESCRIPTORS 4
 
 enum channel_status {

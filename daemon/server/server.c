@@ -307,6 +307,7 @@ static void server_init_services(struct server *server) {
                             &services->workloads.plans.by_use};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         list_init(lists[i]);
+    uv_timer_init(&server->loop, &services->clients.pause_timer);
     queues_open(&services->queues, &runtime->engine, &server->mailbox, &server->loop);
     /* Below 2^52, so that a language whose only numbers are doubles can hold a handle. */
     randombytes_buf(&services->clients.last_handle, sizeof services->clients.last_handle);

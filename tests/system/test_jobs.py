@@ -9,7 +9,7 @@ import pytest
 
 import harness
 import wire
-from serving import DOUBLE, LOOKUP, Client, jam, ramp, refused, workload
+from serving import DOUBLE, Client, jam, ramp, refused, workload
 
 TWO = workload({"x": ["a", "b"]}, ("Neg", "x", "y"), ("Abs", "x", "z"), outputs=["y", "z"])
 
@@ -144,89 +144,6 @@ def test_an_output_of_the_wrong_shape_is_refused_even_with_a_plan_at_hand(client
     for wrong in client.resident(63), client.resident(8, 8), client.resident(64, dtype="u8"):
         with refused("invalid", "y"):
             client.run(double, [x], [wrong])
-
-
-def test_a_failure_spreads_until_the_tensor_is_rewritten(client):
-    lookup, double = client.load(LOOKUP), client.load(DOUBLE)
-    table, at = client.upload(ramp(64)), client.upload(np.full(64, 64))
-    y, z = client.resident(64), client.resident(64)
-    jobs = [client.submit(lookup, [table, at], [y]), client.submit(double, [y], [z])]
-    for job in jobs:
-        with refused("index", "Gather"):
-            client.wait(job)
-    with refused("index", "earlier job"):
-        client.download(z, 64)
-    client.call("fill", destination=view(y, [32]), value=bytes(4))
-    assert not client.download(view(y, [32]), 32).any()
-    with refused("index", "earlier job"):
-        client.download(y, 64)
-    client.call("fill", destination=view(y, [32], 32), value=bytes(4))
-    client.run(double, [y], [z])
-    assert not client.download(z, 64).any()
-
-
-def test_a_refused_job_spoils_its_output_until_the_host_rewrites_it(client):
-    double, (y, array) = client.load(DOUBLE), client.shared(ramp(64))
-    refusal, reader = client.submit(double, [12345], [y]), client.submit(double, [y], [y])
-    for job in refusal, reader, client.submit(double, [y], [client.resident(64)]):
-        with refused("stale", "12345"):
-            client.wait(job)
-    array[:] = 5
-    client.run(double, [y], [y])
-    assert (array == 10).all()
-
-
-@pytest.mark.concurrent
-def test_an_output_may_be_rewritten_the_moment_that_its_job_fails(client):
-    double, (y, array) = client.load(DOUBLE), client.shared(ramp(64))
-    for value in range(1, 2000, 2):
-        with refused("stale"):
-            client.run(double, [12345], [y])
-        array[:] = value
-        client.run(double, [y], [y])
-        assert (array == 2 * value).all()
-
-
-@pytest.mark.parametrize("rewritten", [True, False])
-@pytest.mark.parametrize("code", ["stale", "cancelled", "deadline"])
-def test_a_job_that_fails_ahead_of_its_turn_gives_its_output_back(start, code, rewritten):
-    daemon, faults = start.faulty()
-    with Client(daemon) as client:
-        double, (y, array) = client.load(DOUBLE), client.shared(ramp(64))
-        jam(client, faults)
-        deadline = {"deadline_ms": 1} if code == "deadline" else {}
-        job = client.submit(double, [12345 if code == "stale" else y], [y], **deadline)
-        if code == "cancelled":
-            client.call("cancel", job=job)
-        with refused(code):
-            client.wait(job)
-        array += rewritten
-        reader = client.submit(double, [y], [y])
-        faults.stalled = 0
-        if rewritten:
-            client.wait(reader)
-            assert np.array_equal(array, 2 * ramp(64) + 2)
-        else:
-            with refused(code, "earlier job"):
-                client.wait(reader)
-
-
-def test_a_refused_job_spoils_its_output_for_later_jobs_alone(start):
-    daemon, faults = start.faulty()
-    with Client(daemon) as client:
-        double, x = client.load(DOUBLE), client.upload(ramp(64))
-        (y, _), (z, result) = client.shared(ramp(64) + 1), client.shared(ramp(64))
-        jam(client, faults)
-        earlier = client.submit(double, [x], [y]), client.submit(double, [y], [z])
-        with refused("stale"):
-            client.run(double, [12345], [y])
-        later = client.submit(double, [y], [y])
-        faults.stalled = 0
-        for job in earlier:
-            client.wait(job)
-        assert np.array_equal(result, 4 * ramp(64))
-        with refused("stale", "earlier job"):
-            client.wait(later)
 
 
 @pytest.mark.concurrent

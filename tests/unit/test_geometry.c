@@ -70,40 +70,71 @@ static void large_interleaved_views_are_told_apart(void **unused) {
     assert_false(views_overlap(&left, &right));
 }
 
-static void damage_is_never_forgotten(void **unused) {
+static struct failure *failure_make(uint64_t serial) {
+    struct failure *failure = calloc(1, sizeof *failure);
+    *failure = (struct failure){.references = 1, .serial = serial, .known_at = serial};
+    return failure;
+}
+
+static void damage_is_exact(void **unused) {
     (void)unused;
     uint64_t state = 2;
     for (int round = 0; round < 500; round++) {
-        struct damage damage = {0};
-        bool invalid[BYTES] = {0};
-        for (int job = 0; job < 30; job++) {
+        size_t total = 0;
+        struct damage damage = {.total = &total};
+        uint64_t known_at[BYTES] = {0};
+        for (int job = 0; job < 100; job++) {
             struct extent extent;
             struct view view = random_view(&state, &extent);
             int bytes[BYTES] = {0};
             mark(bytes, &view, 0, 0);
-            bool fails = draw(&state, 3) == 0, touches = false;
-            for (int i = 0; i < BYTES; i++)
-                touches |= bytes[i] && invalid[i];
-            assert_true(!touches || damage_touches(&damage, &view));
-            if (view_overlaps_itself(&view))
-                continue;
-            if (fails)
-                damage_add(&damage, &view, extent, GPUFUSE_ERROR_INDEX, "cause");
+            uint64_t moment = draw(&state, 10), serial = draw(&state, 3) ? 0 : 1 + draw(&state, 9);
+            bool spoilt = false;
+            for (int i = 0; i < BYTES; i++) {
+                spoilt |= bytes[i] && moment < known_at[i];
+                if (bytes[i] && (serial == 0 || serial > known_at[i]))
+                    known_at[i] = serial;
+            }
+            assert_int_equal(damage_find(&damage, &view, extent, moment) != NULL, spoilt);
+            struct failure *failure = failure_make(serial);
+            if (serial)
+                damage_add(&damage, &view, extent, failure);
             else
                 damage_mend(&damage, &view, extent);
-            for (int i = 0; i < BYTES; i++)
-                invalid[i] = bytes[i] ? fails : invalid[i];
+            failure_release(failure);
         }
-        damage_mend(&damage, &(struct view){GPUFUSE_U8, {1, {BYTES}}}, (struct extent){0, BYTES});
-        assert_int_equal(damage.count, 0);
+        damage_clear(&damage);
+        assert_int_equal(total, 0);
     }
+}
+
+static void damage_past_the_limit_is_kept_whole(void **unused) {
+    (void)unused;
+    size_t total = 0;
+    struct damage damage = {.total = &total};
+    struct view even = {.dtype = GPUFUSE_U8,
+                        .shape = {.rank = 1, .dims = {1 << 30}},
+                        .strided = true,
+                        .strides = {2}},
+                odd = even;
+    odd.offset = 1;
+    struct extent evens = {.end = INT32_MAX}, odds = {.begin = 1, .end = evens.end + 1};
+    struct failure *failure = failure_make(1);
+    damage_add(&damage, &even, evens, failure);
+    damage_mend(&damage, &odd, odds);
+    assert_ptr_equal(damage_find(&damage, &even, evens, 0), failure);
+    assert_null(damage_find(&damage, &odd, odds, 0));
+    damage_mend(&damage, &even, evens);
+    assert_true(damage_is_none(&damage));
+    failure_release(failure);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(overlap_is_exact),
         cmocka_unit_test(large_interleaved_views_are_told_apart),
-        cmocka_unit_test(damage_is_never_forgotten),
+        cmocka_unit_test(damage_is_exact),
+        cmocka_unit_test(damage_past_the_limit_is_kept_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

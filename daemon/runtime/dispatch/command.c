@@ -1,5 +1,6 @@
 #include "daemon/runtime/dispatch/command.h"
 
+#include "daemon/base/clock.h"
 #include "daemon/runtime/dispatch/staging.h"
 
 #include <math.h>
@@ -7,6 +8,8 @@
 /* Slices are whole multiples of these, so that each fills the device or moves whole pages. */
 #define SLICE_GROUPS_PER_UNIT 8
 #define SLICE_BYTES 65536
+
+#define PROBE_GROWTH 3
 
 static struct memory *job_fault_memory(const struct job *job) {
     return job->places ? job->places[PLACE_FAULT].memory : NULL;
@@ -104,17 +107,29 @@ void job_learn(const struct job *job, size_t first, size_t last, double seen) {
     }
 }
 
+/* The guessed time of a probe's first slice. */
+static double probe_time(const struct device *device) {
+    return device->is_cpu ? 1 * MILLISECOND : 100 * MICROSECOND;
+}
+
+bool command_needs_probe(const struct command *command, const struct device *device) {
+    return command_is_unproven(command) && command_guess(command, device) > 10 * probe_time(device);
+}
+
 uint64_t command_piece(const struct command *command, const struct device *device, uint64_t done,
-                       int64_t slice) {
+                       int64_t slice, bool probes) {
     uint64_t size = command_size(command), left = size - done;
     double slices = round(command_estimate(command, device) / (double)slice);
-    if (slices < 2)
-        return left;
+    double wanted = (double)size / fmax(slices, 1);
+    if (probes) {
+        double first = (double)size * probe_time(device) / command_guess(command, device);
+        wanted = fmin(wanted, fmax(first, PROBE_GROWTH * (double)done));
+    }
     uint64_t grain = SLICE_BYTES;
     if (command->launch)
         grain =
             (uint64_t)device->target.compute_units * (device->is_cpu ? 2 : SLICE_GROUPS_PER_UNIT);
-    uint64_t piece = ((uint64_t)((double)size / slices) / grain + 1) * grain;
+    uint64_t piece = ((uint64_t)wanted / grain + 1) * grain;
     return piece < left ? piece : left;
 }
 

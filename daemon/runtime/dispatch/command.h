@@ -29,8 +29,12 @@ double command_pace(const struct command *command);
 double command_estimate(const struct command *command, const struct device *device);
 bool command_is_unproven(const struct command *command);
 
+/* A guess can be a hundred times too low. So a long launch that has never run is probed: its slices
+ * start small and grow, and show its pace before much is at stake. */
+bool command_needs_probe(const struct command *command, const struct device *device);
+
 /* How much of the command, from `done` on, to enqueue at once. */
 uint64_t command_piece(const struct command *command, const struct device *device, uint64_t done,
-                       int64_t slice);
+                       int64_t slice, bool probes);
 cl_int command_enqueue(const struct command *command, cl_command_queue queue,
                        const struct place *places, uint64_t done, uint64_t piece, cl_event *event);

@@ -74,7 +74,9 @@ static cl_int packet_extend(struct packet *packet, struct device_queue *queue, i
     const struct device *device = queue->context->device;
     struct job *job = packet->job;
     struct command command = job_command(job, job->command);
-    uint64_t done = job->progress, piece = command_piece(&command, device, done, slice);
+    bool probes = !job->timed && command_needs_probe(&command, device);
+    uint64_t done = job->progress, piece = command_piece(&command, device, done, slice, probes);
+    packet->shows_pace = probes && done > 0;
     double guess = command_guess(&command, device) * (double)piece / (double)command_size(&command);
     packet->guess += guess;
     packet->estimate += (int64_t)(guess * command_pace(&command));
@@ -164,7 +166,11 @@ void device_queue_retire(struct device_queue *queue, int64_t start, int64_t end)
         job->device_time += last.launch ? packet_profile(packet) : 0;
     else
         job->device_time += end - start;
-    job_learn(job, packet->first, packet->last, (double)(end - start) / packet->guess);
+    double seen = (double)(end - start) / packet->guess;
+    if (packet->shows_pace)
+        last.launch->pace = seen;
+    else
+        job_learn(job, packet->first, packet->last, seen);
     trace_record(queue->context->trace, job->stream->origin, last.launch ? "kernel" : "copy",
                  last.launch ? last.launch->program->name : transfer_names[last.transfer.kind],
                  start, end);

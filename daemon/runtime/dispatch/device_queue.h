@@ -18,6 +18,7 @@ struct packet {
     int64_t estimate;         /* the same, corrected by experience */
     size_t first, last;       /* its commands */
     struct launch *probation; /* on its first run, alone on the queue */
+    bool shows_pace; /* a probe's slice, but not its first, in which a driver may compile */
     bool ends_command, has_callback;
 };
 

@@ -1,6 +1,7 @@
 #include "daemon/server/connections/client.h"
 
 #include "daemon/base/allocate.h"
+#include "daemon/base/clock.h"
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -46,6 +47,33 @@ void client_send_error(struct client *client, uint64_t id, const struct gpufuse_
     client_send(client, clients_write_error(client->clients, id, error));
 }
 
+/* Any of the user's connections may share the failed job's memfds. The client's own mark comes
+ * last, as near to the sending as can be. */
+static void client_mark_unread(struct client *client) {
+    struct clients *clients = client->clients;
+    LIST_EACH(link, &clients->all) {
+        struct client *other = CONTAINER_OF(link, struct client, link);
+        if (other != client && other->user == client->user && !other->closed &&
+            !notices_mark(&other->notices, &other->channel, clients->moment))
+            client_close(other);
+    }
+    if (!client->closed && !notices_mark(&client->notices, &client->channel, clients->moment))
+        client_close(client);
+}
+
+void client_give_notice(struct client *client, struct failure *failure, int64_t time) {
+    notices_add(&client->notices, &client->channel, failure);
+    if (client->paused_until == 0)
+        client->paused_until = time;
+}
+
+void client_drop_notices(struct client *client) {
+    if (list_is_empty(&client->notices.untold))
+        return;
+    client_mark_unread(client);
+    notices_drop(&client->notices, &client->clients->moment);
+}
+
 static void client_on_closed(uv_handle_t *handle) {
     struct client *client = CONTAINER_OF(handle, struct client, poll);
     channel_flush(&client->channel, NULL);
@@ -72,8 +100,10 @@ static bool client_read(struct client *client) {
     if (status == CHANNEL_AGAIN)
         return false;
     while (status == CHANNEL_DONE && !client->closed &&
-           (status = channel_next(&client->channel, &frame, &error)) == CHANNEL_DONE)
+           (status = channel_next(&client->channel, &frame, &error)) == CHANNEL_DONE) {
+        notices_count_frame(&client->notices, &frame, client->clients->moment);
         client->clients->dispatch(client, &frame);
+    }
     if (status == CHANNEL_FAILED)
         client_send_error(client, 0, &error);
     if (status != CHANNEL_AGAIN)
@@ -96,17 +126,43 @@ static void client_watch(struct client *client) {
     uint64_t queued_jobs = client->clients->settings->connection[RESOURCE_JOBS];
     bool is_behind = unsent > MAX_UNSENT_BYTES || client->request_bytes > MAX_REQUEST_BYTES ||
                      (answered > queued_jobs && answered - queued_jobs > MAX_ANSWERED_JOBS);
-    int events = (is_behind ? UV_DISCONNECT : UV_READABLE) | (unsent > 0 ? UV_WRITABLE : 0);
+    int events = (is_behind ? UV_DISCONNECT : UV_READABLE) |
+                 (unsent > 0 && !client->paused_until ? UV_WRITABLE : 0);
     if (events != client->events)
         uv_poll_start(&client->poll, events, client_on_event);
     client->events = events;
 }
 
+static void clients_on_pause_timer(uv_timer_t *timer) {
+    LIST_EACH(link, &CONTAINER_OF(timer, struct clients, pause_timer)->all) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (client->paused_until)
+            client_stir(client);
+    }
+}
+
+static bool client_is_paused(struct client *client) {
+    uv_timer_t *timer = &client->clients->pause_timer;
+    if (client->paused_until && clock_now() >= client->paused_until)
+        client->paused_until = 0;
+    if (client->paused_until && !uv_is_active((uv_handle_t *)timer))
+        uv_timer_start(timer, clients_on_pause_timer, 1, 0);
+    return client->paused_until != 0;
+}
+
 void client_flush(struct client *client) {
-    enum channel_status status = channel_flush(&client->channel, NULL);
-    if (status == CHANNEL_CLOSED || status == CHANNEL_FAILED)
-        client_close(client);
-    else
+    if (!client_is_paused(client)) {
+        struct channel *channel = &client->channel;
+        size_t unsent = channel_unsent_bytes(channel);
+        if (!list_is_empty(&client->notices.untold))
+            client_mark_unread(client);
+        enum channel_status status = channel_flush(channel, NULL);
+        notices_count_sent(&client->notices, unsent - channel_unsent_bytes(channel),
+                           &client->clients->moment);
+        if (status == CHANNEL_CLOSED || status == CHANNEL_FAILED)
+            client_close(client);
+    }
+    if (!client->closed)
         client_watch(client);
 }
 
@@ -148,6 +204,7 @@ void client_dispose(struct client *client) {
     list_remove(&client->link);
     list_remove(&client->stirred);
     receipt_refund(&client->receipt);
+    notices_free(&client->notices);
     quota_release(client->quota);
 }
 
@@ -174,6 +231,7 @@ bool client_open(struct client *client, struct clients *clients, struct users *u
     list_init(&client->stirred);
     list_init(&client->handle_list);
     list_init(&client->requests);
+    list_init(&client->notices.untold);
     struct quota *above = user->account.quota;
     if (!quota_charge(above, RESOURCE_CONNECTIONS, 1, &client->receipt, error) ||
         !(client->quota =

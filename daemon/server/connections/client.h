@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/base/table.h"
+#include "daemon/server/connections/notices.h"
 #include "daemon/server/objects/user.h"
 #include "proto/channel.h"
 #include "proto/writer.h"
@@ -17,6 +18,8 @@ struct clients {
 
     struct list all, stirred;
     uint64_t last_id, last_handle;
+    uint64_t moment; /* see failure.h */
+    uv_timer_t pause_timer;
     struct table tickets;
     struct writer reply; /* kept from one to the next, so that a job allocates nothing */
 };
@@ -31,6 +34,8 @@ struct client {
     bool greeted;
 
     struct channel channel;
+    struct notices notices;
+    int64_t paused_until; /* nothing is sent before; 0 if there is no pause */
     uv_poll_t poll;
     int events; /* that are being polled for */
     atomic_bool closed, stop_tuning;
@@ -70,6 +75,12 @@ struct writer *reply_start(struct writer *writer, uint64_t id);
 /* Queues a frame; the writer need not be finished. A client that cannot be told is closed. */
 void client_send(struct client *client, struct writer *message);
 void client_send_error(struct client *client, uint64_t id, const struct gpufuse_error *error);
+
+/* The reply that was queued last tells of `failure`, and should not leave before `time`. */
+void client_give_notice(struct client *client, struct failure *failure, int64_t time);
+
+/* For one that is closed. Its errors count as known, or its memfds would be spoilt for ever. */
+void client_drop_notices(struct client *client);
 
 /* Its jobs are then abandoned, and its handles released. */
 void client_close(struct client *client);

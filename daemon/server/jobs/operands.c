@@ -29,42 +29,11 @@ bool operands_reserve(struct operands *operands, size_t input_count, size_t outp
     return true;
 }
 
-static void client_tensor_unbind(struct client_tensor *tensor) {
-    if (--tensor->bindings == 0 && tensor->host)
-        damage_remember(&tensor->damage, tensor->host);
-}
-
-/* A job may bind one tensor many times. */
-static void operands_count_bindings(const struct operands *operands, bool counted) {
-    for (size_t i = 0; i < operands->count; i++)
-        if (operands->list[i].tensor)
-            operands->list[i].tensor->bindings += counted ? 1 : -1;
-}
-
-void operands_return(struct operands *operands, const struct gpufuse_error *cause) {
-    operands_count_bindings(operands, false);
-    for (struct operand *each = operands->list; each < operands->list + operands->count; each++)
-        each->is_returned = each->tensor && each->tensor->host && each->tensor->bindings == 0;
-    operands_count_bindings(operands, true);
-    for (size_t i = 0; i < operands->count; i++) {
-        const struct operand *operand = &operands->list[i];
-        if (!operand->is_returned)
-            continue;
-        if (i >= operands->input_count)
-            damage_add(&operand->tensor->damage, &operand->view, operand->extent, cause->code,
-                       cause->message);
-        client_tensor_unbind(operand->tensor);
-    }
-}
-
 void operands_clear(struct operands *operands) {
     for (size_t i = 0; i < operands->slot_count; i++)
         memory_release(operands->slots[i].memory);
     for (size_t i = 0; i < operands->count; i++) {
-        struct client_tensor *tensor = operands->list[i].tensor;
-        if (tensor && !operands->list[i].is_returned)
-            client_tensor_unbind(tensor);
-        client_tensor_release(tensor);
+        client_tensor_release(operands->list[i].tensor);
         free((void *)operands->bindings[i].elements);
     }
     operands->input_count = operands->count = operands->slot_count = operands->overlaps.size = 0;
@@ -80,8 +49,6 @@ void operand_set(struct operand *operand, struct client_tensor *tensor) {
     *operand =
         (struct operand){tensor, tensor->whole, {0, tensor->bytes}, .offers = tensor->offers};
     tensor->references++;
-    if (tensor->bindings++ == 0 && tensor->host)
-        damage_review(&tensor->damage, tensor->host);
 }
 
 bool operand_bind(struct operand *operand, struct client *client, const msgpack_object *binding,
@@ -125,7 +92,8 @@ static struct view operand_view_in_storage(const struct operand *operand) {
 }
 
 static int compare_storage(const struct operand *a, const struct operand *b) {
-    return memcmp(&a->tensor->storage, &b->tensor->storage, sizeof(struct storage));
+    uintptr_t first = (uintptr_t)a->tensor->storage, second = (uintptr_t)b->tensor->storage;
+    return (first > second) - (first < second);
 }
 
 static int compare_operands(const void *first, const void *second) {
@@ -251,6 +219,41 @@ struct plan_request operands_plan_request(const struct operands *operands) {
         .overlaps = (const struct overlap *)operands->overlaps.data,
         .overlap_count = operands->overlaps.size / sizeof(struct overlap),
     };
+}
+
+/* Damage */
+
+static struct extent operand_extent_in_storage(const struct operand *operand) {
+    return (struct extent){.begin = operand_begin(operand), .end = operand_end(operand)};
+}
+
+const struct failure *operand_find_failure(const struct operand *input, uint64_t moment) {
+    if (!input->tensor || damage_is_none(&input->tensor->storage->damage))
+        return NULL;
+    struct view view = operand_view_in_storage(input);
+    return damage_find(&input->tensor->storage->damage, &view, operand_extent_in_storage(input),
+                       input->tensor->is_shared ? moment : 0);
+}
+
+void operands_record_outcome(const struct operands *operands, struct failure *failure) {
+    for (size_t i = operands->input_count; i < operands->count; i++) {
+        const struct operand *output = &operands->list[i];
+        if (!output->tensor || (!failure && damage_is_none(&output->tensor->storage->damage)))
+            continue;
+        struct damage *damage = &output->tensor->storage->damage;
+        struct view view = operand_view_in_storage(output);
+        if (failure)
+            damage_add(damage, &view, operand_extent_in_storage(output), failure);
+        else
+            damage_mend(damage, &view, operand_extent_in_storage(output));
+    }
+}
+
+bool operands_have_shared_output(const struct operands *operands) {
+    for (size_t i = operands->input_count; i < operands->count; i++)
+        if (operands->list[i].tensor && operands->list[i].tensor->is_shared)
+            return true;
+    return false;
 }
 
 /* Inputs that set a shape */

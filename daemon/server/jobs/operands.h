@@ -15,8 +15,7 @@ struct operand {
     struct client_tensor *tensor; /* a reference; NULL for the value of a fill, or a bad binding */
     struct view view;
     struct extent extent;
-    uint64_t offers;  /* the tensor's, when it was bound */
-    bool is_returned; /* to the client, before the job's end */
+    uint64_t offers; /* the tensor's, when it was bound */
 
     size_t slot;           /* 0: it needs no staging */
     uint64_t position;     /* of the first element, in the tensor's memory or the slot */
@@ -41,10 +40,6 @@ struct operands {
 bool operands_reserve(struct operands *operands, size_t input_count, size_t output_count,
                       struct gpufuse_error *error);
 
-/* For a job that has failed ahead of its turn, and will touch nothing. The shared tensors that it
- * alone has bound go back to the client now, with its outputs damaged by `cause`. */
-void operands_return(struct operands *operands, const struct gpufuse_error *cause);
-
 /* Lets go of the tensors and the slots' memory. */
 void operands_clear(struct operands *operands);
 void operands_free(struct operands *operands);
@@ -58,6 +53,13 @@ bool operand_bind(struct operand *operand, struct client *client, const msgpack_
 bool operands_arrange(struct operands *operands, const struct graph *graph,
                       struct gpufuse_error *error);
 struct plan_request operands_plan_request(const struct operands *operands);
+
+/* The failure that spoils an input for a job sent at `moment`, or NULL. A shared tensor is the
+ * client's again once the error can be known, and a resident one stays spoilt. */
+const struct failure *operand_find_failure(const struct operand *input, uint64_t moment);
+/* Spoils the outputs, or if `failure` is NULL makes them valid. */
+void operands_record_outcome(const struct operands *operands, struct failure *failure);
+bool operands_have_shared_output(const struct operands *operands);
 
 /* Reads the elements of the inputs that set a shape. It blocks if one of them is resident. */
 bool operands_have_resident_shapes(const struct operands *operands, const struct graph *graph);

@@ -4,7 +4,11 @@
 #include "daemon/server/jobs/submission.h"
 #include "proto/error.h"
 
+#include <string.h>
+
 #define MAX_RUNNING 64
+/* A quick error would race the jobs that are sent right behind its own, so it waits for them. */
+#define PIPELINE_GRACE (5 * MILLISECOND)
 
 static void withdrawal_describe(enum gpufuse_code code, struct gpufuse_error *error) {
     error_set(error, code, "%s",
@@ -12,14 +16,32 @@ static void withdrawal_describe(enum gpufuse_code code, struct gpufuse_error *er
                                              : "the job was cancelled");
 }
 
+/* Long causes are cut between characters. */
+static void submission_note_failure(struct submission *submission, enum gpufuse_code code,
+                                    const char *cause) {
+    struct failure *failure = submission->failure;
+    *failure = (struct failure){.references = 1,
+                                .code = code,
+                                .serial = ++submission->queue->queues->last_failure,
+                                .known_at = NOT_YET};
+    size_t length = strnlen(cause, sizeof failure->cause - 1);
+    while (length > 0 && (cause[length] & 0xc0) == 0x80)
+        length--;
+    memcpy(failure->cause, cause, length);
+}
+
 static void submission_answer(struct submission *submission, const struct gpufuse_error *error) {
-    struct client *client = submission->queue->client;
+    struct queue *queue = submission->queue;
+    bool failed = error->code != GPUFUSE_OK;
     if (submission->kind != SUBMISSION_BARRIER) {
-        client->jobs++;
-        submission->queue->queues->jobs++;
-        submission->queue->queues->failed_jobs += error->code != GPUFUSE_OK;
+        queue->client->jobs++;
+        queue->queues->jobs++;
+        queue->queues->failed_jobs += failed;
     }
     request_answer(&submission->request, NULL, error);
+    if (failed && operands_have_shared_output(&submission->operands))
+        client_give_notice(queue->client, submission->failure,
+                           submission->withdrawal ? 0 : submission->job.submitted + PIPELINE_GRACE);
 }
 
 static void submission_answer_early(struct submission *submission,
@@ -27,60 +49,52 @@ static void submission_answer_early(struct submission *submission,
     submission->is_answered_early = true;
     submission->queue->client->answered_jobs++;
     receipt_refund(&submission->receipt);
-    operands_return(&submission->operands, error);
+    submission_note_failure(submission, error->code, error->message);
     submission_answer(submission, error);
 }
 
-/* The damage that one of the inputs suffers from, if any. */
-static const struct damage *submission_check_inputs(struct submission *submission) {
+/* Fails it, with the first cause, if one of its inputs is spoilt. */
+static bool submission_inherit_failure(struct submission *submission) {
     for (size_t i = 0; i < submission->operands.input_count; i++) {
         const struct operand *input = &submission->operands.list[i];
-        if (!input->tensor || !damage_touches(&input->tensor->damage, &input->view))
+        const struct failure *failure = operand_find_failure(input, submission->moment);
+        if (!failure)
             continue;
-        const struct damage *damage = &input->tensor->damage;
         const struct workload *workload = submission->workload;
-        error_set(
-            &submission->job.error, damage->code,
-            "the input \"%s\" is invalid until it is rewritten, since an earlier job failed: %s",
-            workload ? workload->model->graph->inputs[i].name : "source", damage->cause);
-        return damage;
+        error_set(&submission->job.error, failure->code,
+                  "the input \"%s\" is invalid%s, since an earlier job failed: %s",
+                  workload ? workload->model->graph->inputs[i].name : "source",
+                  input->tensor->is_shared ? "" : " until it is rewritten", failure->cause);
+        submission_note_failure(submission, failure->code, failure->cause);
+        return true;
     }
-    return NULL;
+    return false;
 }
 
-static void submission_judge(struct submission *submission) {
-    struct gpufuse_error *error = &submission->job.error, cause;
-    const struct damage *inherited = NULL;
-    if (submission->withdrawal)
-        withdrawal_describe(submission->withdrawal, error);
-    else if (!submission->is_answered_early)
-        inherited = submission_check_inputs(submission);
+/* Whether it has failed, for its own reasons or another's. */
+static bool submission_judge(struct submission *submission) {
+    struct gpufuse_error *error = &submission->job.error;
+    if (submission->is_answered_early || submission_inherit_failure(submission))
+        return true;
     if (error->code == GPUFUSE_OK && submission->job.fault)
         plan_describe_fault(submission->executable->plan, submission->job.fault, error);
     if (error->code != GPUFUSE_OK)
-        error_set(&cause, error->code, "%s", inherited ? inherited->cause : error->message);
-    const struct operands *operands = &submission->operands;
-    for (size_t i = operands->input_count; i < operands->count; i++) {
-        const struct operand *output = &operands->list[i];
-        if (error->code == GPUFUSE_OK)
-            damage_mend(&output->tensor->damage, &output->view, output->extent);
-        else if (output->tensor && !output->is_returned)
-            damage_add(&output->tensor->damage, &output->view, output->extent, cause.code,
-                       cause.message);
-    }
+        submission_note_failure(submission, error->code, error->message);
+    return error->code != GPUFUSE_OK;
 }
 
 static void submission_end(struct submission *submission) {
     struct client *client = submission->queue->client;
     list_remove(&submission->link);
-    submission_judge(submission);
+    operands_record_outcome(&submission->operands,
+                            submission_judge(submission) ? submission->failure : NULL);
     client->device_time += submission->job.device_time;
     client->answered_jobs -= submission->is_answered_early;
     if (submission->then)
         submission->then(submission);
     if (!request_is_answered(&submission->request))
         submission_answer(submission, &submission->job.error);
-    submission_free(submission); /* samples damaged tensors, so the reply must not leave first */
+    submission_free(submission);
     client_stir(client);
 }
 

@@ -13,7 +13,7 @@ struct queues {
     struct list all;
     uv_timer_t timer;
     int64_t next_deadline;
-    uint64_t jobs, failed_jobs;
+    uint64_t jobs, failed_jobs, last_failure;
     struct list spare; /* submissions, kept so that a job allocates nothing */
     size_t spare_count;
 };

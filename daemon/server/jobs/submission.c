@@ -25,17 +25,23 @@ struct submission *submission_create(struct queue *queue, enum submission_kind k
                             .kind = kind,
                             .operands = submission->operands,
                             .deadline = INT64_MAX,
+                            .moment = queue->client->notices.request_moment,
+                            .failure = submission->failure,
                             .tables = submission->tables,
                             .job = {.stream = &queue->client->stream, .submitted = clock_now()}};
     list_init(&submission->request.link);
     queue->client->references++;
-    if (operands_reserve(&submission->operands, input_count, output_count, error))
+    if (!submission->failure && (submission->failure = allocate(1, sizeof(struct failure), error)))
+        failure_retain(submission->failure);
+    if (submission->failure &&
+        operands_reserve(&submission->operands, input_count, output_count, error))
         return submission;
     submission_free(submission);
     return NULL;
 }
 
 static void submission_destroy(struct submission *submission) {
+    failure_release(submission->failure);
     operands_free(&submission->operands);
     buffer_free(&submission->tables);
     free(submission);
@@ -46,6 +52,10 @@ void submission_free(struct submission *submission) {
     submission->queue->client->references--;
     receipt_refund(&submission->receipt);
     operands_clear(&submission->operands);
+    if (submission->failure && submission->failure->references > 1) {
+        failure_release(submission->failure);
+        submission->failure = NULL;
+    }
     routine_release(submission->job.routine);
     executable_release(submission->executable);
     workload_release(submission->workload);

@@ -32,6 +32,7 @@ struct submission {
     struct operands operands;
     unsigned char value[8]; /* of a fill */
     int64_t deadline;
+    uint64_t moment; /* at which it was sent: see failure.h */
 
     /* For a barrier: called when its turn has come, with its shapes read. May be NULL. */
     void (*then)(struct submission *submission);
@@ -41,6 +42,7 @@ struct submission {
     enum submission_stage stage;
     bool is_away, is_answered_early, wants_solitude;
     enum gpufuse_code withdrawal;
+    struct failure *failure; /* made ahead, so that failing needs no memory */
     struct detour detour;
     struct receipt build;
     struct key plan_key;

@@ -1,30 +1,37 @@
-/* The parts of a tensor that failed jobs were to have written. They are invalid until they are
- * wholly rewritten, and remember the first cause. Recording damage never fails: when there are too
- * many parts, they merge into one that spans them. */
+/* The bytes that failed jobs were to have written, and that no job has written since. They are kept
+ * exactly, as runs, each with the last of its failures to be reported.
+ *
+ * Recording never fails, and errs towards damage. A failure's view that needs more runs than there
+ * is room for is kept whole, and only the same view or a dense one over it mends that. */
 #pragma once
 
+#include "daemon/server/objects/failure.h"
 #include "proto/view.h"
 
-#define MAX_DAMAGED_PARTS 4
+#define MAX_DAMAGED_RUNS (1 << 20)
 
-/* All zeros is none. */
+/* All zeros but for `total` is none. */
 struct damage {
+    size_t *total;            /* counts the runs of all that share the limit */
+    struct damaged_run *runs; /* in order, and apart */
     size_t count;
-    struct damaged_part {
+    struct {
+        struct failure *failure; /* NULL if all is in the runs */
         struct view view;
         struct extent extent;
-    } parts[MAX_DAMAGED_PARTS];
-    enum gpufuse_code code;
-    char cause[256];
-    uint64_t fingerprint;
+    } rest;
 };
 
+/* Views and extents count from the storage's start. */
 void damage_add(struct damage *damage, const struct view *view, struct extent extent,
-                enum gpufuse_code code, const char *cause);
+                struct failure *failure);
 void damage_mend(struct damage *damage, const struct view *view, struct extent extent);
-bool damage_touches(const struct damage *damage, const struct view *view);
+void damage_clear(struct damage *damage);
 
-/* A client rewrites a shared tensor without telling us. So the damaged parts are sampled when the
- * tensor goes back to it, and count as rewritten if they have changed when it is next bound. */
-void damage_remember(struct damage *damage, const char *host);
-void damage_review(struct damage *damage, const char *host);
+/* A failure in the view that was not yet known at `moment`, or NULL. At 0, none was. */
+const struct failure *damage_find(const struct damage *damage, const struct view *view,
+                                  struct extent extent, uint64_t moment);
+
+static inline bool damage_is_none(const struct damage *damage) {
+    return damage->count == 0 && !damage->rest.failure;
+}

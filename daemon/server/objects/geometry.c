@@ -2,6 +2,7 @@
 
 #include "proto/dtype.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define SEARCH_STEPS 20000
@@ -137,6 +138,55 @@ void view_simplify(struct view *view) {
 
 bool view_fills(const struct view *view, struct extent extent) {
     return view_bytes(view) == extent.end - extent.begin;
+}
+
+static int compare_pieces(const void *first, const void *second) {
+    const struct extent *a = first, *b = second;
+    return (a->begin > b->begin) - (a->begin < b->begin);
+}
+
+/* Of pieces that are all one size. Returns how many are left. */
+static size_t pieces_join(struct extent *pieces, size_t count) {
+    bool sorted = true;
+    for (size_t i = 1; i < count; i++)
+        sorted &= pieces[i - 1].begin <= pieces[i].begin;
+    if (!sorted)
+        qsort(pieces, count, sizeof *pieces, compare_pieces);
+    size_t last = 0;
+    for (size_t i = 1; i < count; i++) {
+        if (pieces[i].begin > pieces[last].end)
+            pieces[++last].begin = pieces[i].begin;
+        pieces[last].end = pieces[i].end;
+    }
+    return last + 1;
+}
+
+/* The shortest strides make one solid piece, and each of the others repeats what there is so far.
+ */
+struct extent *view_pieces(const struct view *view, size_t most, size_t *count) {
+    struct equation axes = {0};
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        equation_add(&axes, view_stride(view, axis), 0, view->shape.dims[axis] - 1);
+    uint64_t begin = view->offset - (uint64_t)axes.low, size = dtype_size(view->dtype), total = 1;
+    for (; axes.count > 0 && (uint64_t)axes.terms[axes.count - 1].stride <= size; axes.count--)
+        size += (uint64_t)(axes.terms[axes.count - 1].stride * axes.terms[axes.count - 1].most);
+    for (int i = 0; i < axes.count; i++)
+        if (__builtin_mul_overflow(total, axes.terms[i].most + 1, &total) || total > most)
+            return NULL;
+    struct extent *pieces = malloc(total * sizeof *pieces);
+    if (!pieces)
+        return NULL;
+    pieces[0] = (struct extent){.begin = begin, .end = begin + size};
+    size_t made = 1;
+    for (int i = axes.count; i-- > 0;) {
+        uint64_t stride = (uint64_t)axes.terms[i].stride;
+        size_t period = made, end = made * (size_t)(axes.terms[i].most + 1);
+        for (; made < end; made++)
+            pieces[made] = (struct extent){.begin = pieces[made - period].begin + stride,
+                                           .end = pieces[made - period].end + stride};
+    }
+    *count = pieces_join(pieces, made);
+    return pieces;
 }
 
 uint64_t view_element_count(const struct view *view) {

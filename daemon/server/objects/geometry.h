@@ -19,6 +19,10 @@ void view_simplify(struct view *view);
 /* Whether a view that does not overlap itself leaves no gap in its extent. */
 bool view_fills(const struct view *view, struct extent extent);
 
+/* The stretches of bytes that a view that is not empty has, in order and apart, for the caller to
+ * free. NULL if memory ran out, or it would have to look at more than `most`. */
+struct extent *view_pieces(const struct view *view, size_t most, size_t *count);
+
 uint64_t view_element_count(const struct view *view);
 
 /* Where the element is that comes `index`th in row-major order, in bytes. */

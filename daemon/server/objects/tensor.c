@@ -17,6 +17,7 @@ static void client_tensor_free(struct task *task) {
 void client_tensor_release(struct client_tensor *tensor) {
     if (!tensor || --tensor->references > 0)
         return;
+    storage_release(tensor->storage);
     receipt_refund(&tensor->pinned);
     receipt_refund(&tensor->descriptor);
     if (tensor->mapping)
@@ -32,11 +33,8 @@ struct client_tensor *client_tensor_create(const struct engine *engine, const st
                                        ? allocate(1, sizeof *tensor, error)
                                        : NULL;
     if (tensor)
-        *tensor = (struct client_tensor){.references = 1,
-                                         .engine = engine,
-                                         .whole = *whole,
-                                         .bytes = bytes,
-                                         .storage.inode = (uintptr_t)tensor};
+        *tensor = (struct client_tensor){
+            .references = 1, .engine = engine, .whole = *whole, .bytes = bytes};
     return tensor;
 }
 

@@ -7,19 +7,14 @@
 
 #include "daemon/runtime/device/pin.h"
 #include "daemon/runtime/models/engine.h"
-#include "daemon/server/objects/damage.h"
-
-/* Where bytes are, whichever tensor names them: one memfd may be shared many times. */
-struct storage {
-    uint64_t device, inode; /* of a memfd; else 0, and the tensor's address */
-};
+#include "daemon/server/objects/storage.h"
 
 struct client_tensor {
     size_t references;
     const struct engine *engine;
     struct view whole;
     uint64_t bytes;
-    struct storage storage;
+    struct storage *storage;
     uint64_t storage_offset;
 
     struct memory *memory; /* NULL if it is empty, or jobs must copy it */
@@ -33,8 +28,6 @@ struct client_tensor {
     struct receipt pinned, descriptor;
     struct task freeing;
 
-    size_t bindings; /* in jobs that have not ended */
-    struct damage damage;
     uint64_t offers, fences; /* times it was offered, and how many of those have taken effect */
 };
 

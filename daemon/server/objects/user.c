@@ -41,6 +41,7 @@ void users_close(struct users *users) {
     for (struct list *link; (link = list_take(&users->all));) {
         struct user *user = CONTAINER_OF(link, struct user, account.link);
         quota_release(user->account.quota);
+        table_free(&user->storages.memfds);
         free(user);
     }
     quota_release(users->quota);

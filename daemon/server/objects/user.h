@@ -4,12 +4,14 @@
 
 #include "daemon/runtime/dispatch/account.h"
 #include "daemon/server/loop/mailbox.h"
+#include "daemon/server/objects/storage.h"
 
 struct user {
     struct account account;
     bool is_operator; /* the daemon's own user, or root */
     struct gate errands, planning, tuning, upkeep;
     struct list publications;
+    struct storages storages;
 };
 
 struct users {

@@ -151,6 +151,7 @@ void session_attend(struct client *client) {
             client_close(client);
         return;
     }
+    client_drop_notices(client);
     traces_end(&session->services->traces, client);
     handles_clear(client);
     if (client->references > 0)

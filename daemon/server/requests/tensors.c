@@ -40,12 +40,11 @@ static void making_dispose(struct deferral *deferral) {
     client_tensor_release(((struct making *)deferral)->tensor);
 }
 
-/* Takes the tensor, which may be the NULL of a failure. */
+/* Takes the tensor. */
 static bool making_start(struct call *call, struct client_tensor *tensor,
                          struct gpufuse_error *error) {
     static const struct deferral_hooks hooks = {making_work, making_conclude, making_dispose};
-    struct making *making =
-        tensor ? deferral_create(call, sizeof *making, &hooks, RESOURCE_HANDLES, error) : NULL;
+    struct making *making = deferral_create(call, sizeof *making, &hooks, RESOURCE_HANDLES, error);
     if (!making) {
         client_tensor_release(tensor);
         return false;
@@ -56,7 +55,11 @@ static bool making_start(struct call *call, struct client_tensor *tensor,
 }
 
 bool handle_tensor_create(struct call *call, struct gpufuse_error *error) {
-    return making_start(call, client_tensor_describe(call, error), error);
+    struct client_tensor *tensor = client_tensor_describe(call, error);
+    if (tensor && (tensor->storage = storage_acquire(&call->client->user->storages, NULL, error)))
+        return making_start(call, tensor, error);
+    client_tensor_release(tensor);
+    return false;
 }
 
 static bool client_tensor_locate(struct client_tensor *tensor, const struct call *call,
@@ -74,9 +77,9 @@ static bool client_tensor_locate(struct client_tensor *tensor, const struct call
     if (fstat(call->descriptor, &status) != 0)
         return error_from_errno(error, "cannot examine the memfd");
     tensor->is_shared = true;
-    tensor->storage = (struct storage){status.st_dev, status.st_ino};
     tensor->storage_offset = view.offset;
-    return quota_charge(quota, RESOURCE_DESCRIPTORS, 1, &tensor->descriptor, error) &&
+    return (tensor->storage = storage_acquire(&call->client->user->storages, &status, error)) &&
+           quota_charge(quota, RESOURCE_DESCRIPTORS, 1, &tensor->descriptor, error) &&
            quota_charge(quota, RESOURCE_PINNED_MEMORY, tensor->bytes, &tensor->pinned, error);
 }
 
