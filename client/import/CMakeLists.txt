@@ -1,4 +1,4 @@
-pkg_check_modules(IMPORT_LIBRARIES REQUIRED IMPORTED_TARGET jansson libprotobuf-c stb)
+pkg_check_modules(IMPORT_LIBRARIES REQUIRED IMPORTED_TARGET jansson libexif libpng libprotobuf-c stb)
 
 # protobuf-c recurses as deep as a file nests. Only subgraphs and container types can nest, and we
 # run neither, so our copy of the schema leaves them as undecoded bytes.

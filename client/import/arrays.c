@@ -54,12 +54,25 @@ void gpufuse_array_free(struct gpufuse_array *array) {
     free(array);
 }
 
+/* Whoever opened an NPY file of such a name would be misled. */
+static bool path_names_other_format(const char *path) {
+    static const char *const suffixes[] = {
+        ".jpg",  ".jpeg",    ".jxl", ".jp2",         ".tif",  ".tiff", ".bmp", ".gif",  ".webp",
+        ".avif", ".heic",    ".tga", ".exr",         ".hdr",  ".pbm",  ".pgm", ".ppm",  ".pnm",
+        ".pfm",  ".svg",     ".pdf", ".wav",         ".csv",  ".tsv",  ".txt", ".json", ".msgpack",
+        ".xlsx", ".parquet", ".npz", ".safetensors", ".pt",   ".pth",  ".pkl", ".pb",   ".onnx",
+        ".h5",   ".hdf5",    ".mat", ".nc",          ".fits", ".raw",  ".gz",  ".zip"};
+    for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++)
+        if (path_has_suffix(path, suffixes[i]))
+            return true;
+    return false;
+}
+
 static bool array_save(const char *path, const struct gpufuse_array *array,
                        struct gpufuse_error *error) {
     if (path_has_suffix(path, ".png"))
         return picture_save(path, array, error);
-    if (path_has_suffix(path, ".jpg") || path_has_suffix(path, ".jpeg") ||
-        path_has_suffix(path, ".safetensors"))
+    if (path_names_other_format(path))
         return error_set(error, GPUFUSE_ERROR_UNSUPPORTED, "arrays are written as .npy or .png");
     FILE *stream = stream_create(path, error);
     if (!stream)

@@ -20,7 +20,7 @@ static const char *const descriptors[DTYPE_COUNT] = {
     [GPUFUSE_F64] = "f8",
 };
 
-struct storage {
+struct element_order {
     bool big_endian, column_major;
 };
 
@@ -39,9 +39,9 @@ static const char *header_value(const char *header, const char *key) {
 }
 
 static bool header_parse_type(const char *header, struct gpufuse_array *array,
-                              struct storage *storage, struct gpufuse_error *error) {
+                              struct element_order *order, struct gpufuse_error *error) {
     const char *text = header_value(header, "descr");
-    storage->big_endian = text[0] == '>';
+    order->big_endian = text[0] == '>';
     text += strspn(text, "<>|=");
     size_t length = strcspn(text, "'\"");
     for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
@@ -70,13 +70,13 @@ static bool header_parse_shape(const char *header, struct gpufuse_array *array,
     return *text == ')' ? array_measure(array, error) : header_malformed(error, "shape");
 }
 
-static bool header_parse(const char *header, struct gpufuse_array *array, struct storage *storage,
-                         struct gpufuse_error *error) {
-    const char *order = header_value(header, "fortran_order");
-    storage->column_major = strncmp(order, "True", 4) == 0;
-    if (!storage->column_major && strncmp(order, "False", 5) != 0)
+static bool header_parse(const char *header, struct gpufuse_array *array,
+                         struct element_order *order, struct gpufuse_error *error) {
+    const char *fortran = header_value(header, "fortran_order");
+    order->column_major = strncmp(fortran, "True", 4) == 0;
+    if (!order->column_major && strncmp(fortran, "False", 5) != 0)
         return header_malformed(error, "fortran_order");
-    return header_parse_type(header, array, storage, error) &&
+    return header_parse_type(header, array, order, error) &&
            header_parse_shape(header, array, error);
 }
 
@@ -116,16 +116,16 @@ static void elements_to_row_major(const struct gpufuse_array *array, const char 
 }
 
 static bool elements_arrange(msgpack_zone *zone, struct bytes file, size_t start,
-                             struct storage storage, struct gpufuse_array *array,
+                             struct element_order order, struct gpufuse_array *array,
                              struct gpufuse_error *error) {
     size_t width = dtype_size(array->dtype);
     char *data = file.data + start;
     if (start % width != 0)
         data = memmove(file.data, data, array->size);
-    if (storage.big_endian)
+    if (order.big_endian)
         elements_swap_bytes(data, array->size, width);
     array->data = data;
-    if (storage.column_major) {
+    if (order.column_major) {
         char *rows = zone_allocate(zone, array->size, error);
         if (!rows)
             return false;
@@ -149,14 +149,14 @@ bool npy_decode(msgpack_zone *zone, struct bytes file, struct gpufuse_array *arr
         return error_set(error, GPUFUSE_ERROR_INVALID, "it ends inside its NPY header");
 
     const char *header = zone_copy_text(zone, file.data + header_start, length, error);
-    struct storage storage = {0};
-    if (!header || !header_parse(header, array, &storage, error))
+    struct element_order order = {0};
+    if (!header || !header_parse(header, array, &order, error))
         return false;
     if (file.size - start != array->size)
         return error_set(error, GPUFUSE_ERROR_INVALID,
                          "it has %zu bytes of elements, but its type and shape need %zu",
                          file.size - start, array->size);
-    return elements_arrange(zone, file, start, storage, array, error);
+    return elements_arrange(zone, file, start, order, array, error);
 }
 
 void npy_write(FILE *stream, const struct gpufuse_array *array) {

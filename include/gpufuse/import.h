@@ -23,14 +23,15 @@ struct gpufuse_array {
 };
 
 /* Reads an NPY file (either order, either endianness; bf16 is the descriptor "<V2", as ml_dtypes
- * saves it), a PNG or JPEG picture (u8, height x width x channels), or from a safetensors file the
- * tensor called `name`. `name` may be NULL if the file holds one array. */
+ * saves it), a PNG or JPEG picture (height x width x channels, upright by its EXIF orientation; u8,
+ * or u16 from a PNG of 16 bits), or from a safetensors file the tensor called `name`. `name` may be
+ * NULL if the file holds one array. */
 GPUFUSE_API struct gpufuse_array *gpufuse_array_read(const char *path, const char *name,
                                                      struct gpufuse_error *error);
 GPUFUSE_API void gpufuse_array_free(struct gpufuse_array *array);
 
 /* Writes dense elements as a PNG picture if `path` ends in ".png" (u8; height x width, or height x
- * width x 1 to 4 channels), else as NPY. */
+ * width x 1 to 4 channels), else as NPY. The suffix of another well-known format is refused. */
 GPUFUSE_API bool gpufuse_array_write(const char *path, enum gpufuse_dtype dtype,
                                      const struct gpufuse_shape *shape, const void *data,
                                      struct gpufuse_error *error);

@@ -94,6 +94,7 @@ def test_a_name_cannot_drive_the_terminal(daemon):
         ("submit w.json -i b=b.npy -i x=none.npy", 'input "x": none.npy'),
         ("submit w.json -i b=b.npy -i x=x.npy --output t=t.npy", 'no output "t"; it has "y"'),
         ("submit w.json -i b=b.npy -i x=x.npy --output y=y.png", 'output "y"'),
+        ("submit w.json -i b=b.npy -i x=x.npy --output y=y.TIF", "written as .npy or .png"),
         ("submit w.json -i b=b.npy -i x=x.npy --output y=/dev/full", "No space left"),
         ("submit w.json -i b=b.npy -i x=x.npy -o x.npy", "Not a directory"),
         ("submit none.json", "none.json"),

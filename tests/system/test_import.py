@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.lib import format as npy
 from numpy.testing import assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors import deserialize
 from safetensors.numpy import load_file, save_file
 
@@ -69,7 +69,9 @@ def test_safetensors_by_name(read, tmp_path):
     assert 'no tensor "d"' in read({"d": "w.safetensors"}, status=1)
 
 
-@pytest.mark.parametrize(("mode", "seen_as"), [("L", "L"), ("P", "RGB"), ("RGBA", "RGBA")])
+@pytest.mark.parametrize(
+    ("mode", "seen_as"), [("L", "L"), ("P", "RGB"), ("RGBA", "RGBA"), ("1", "L"), ("LA", "LA")]
+)
 def test_png(read, tmp_path, mode, seen_as):
     picture = Image.fromarray(VALUES[..., :3].astype("u1")).convert(mode)
     picture.save(tmp_path / "p.png")
@@ -82,6 +84,26 @@ def test_jpeg(read, tmp_path, progressive):
     Image.fromarray(ramp).save(tmp_path / "p.jpg", progressive=progressive)
     difference = read({"p": "p.jpg"})["p"].astype(int) - Image.open(tmp_path / "p.jpg")
     assert abs(difference).max() <= 2
+
+
+def test_a_png_keeps_its_16_bits(read, tmp_path):
+    deep = (VALUES[0] * 601).astype("u2")
+    Image.fromarray(deep).save(tmp_path / "p.png")
+    assert_array_equal(read({"p": "p.png"})["p"], deep[..., None], strict=True)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_pictures_are_upright(read, tmp_path, suffix):
+    rows, columns, channels = np.mgrid[:24, :40, :3]
+    picture = Image.fromarray((rows * 5 + columns * 3 + channels * 5).astype("u1"))
+    files = {f"p{number}": f"{number}.{suffix}" for number in range(10)}
+    for number, name in enumerate(files.values()):
+        exif = Image.Exif()
+        exif[0x0112] = number
+        picture.save(tmp_path / name, exif=exif)
+    for key, found in read(files).items():
+        expected = np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / files[key])))
+        assert found.shape == expected.shape and abs(found.astype(int) - expected).max() <= 3
 
 
 def npy_bytes(array):
