@@ -47,9 +47,9 @@ class Flight:
         ledger: Ledger,
         leases: Any = None,
         outputs: dict[str, Any] | None = None,
-        staged: list[tuple[str, Array]] | None = None,
+        staged: list[tuple[str | Array, Array]] | None = None,
     ) -> None:
-        """Each of `staged` is copied into its array in `outputs`, or there replaces a None."""
+        """`staged` pairs the caller's array, or the name of a new output, with its source."""
         self.handle: _native.Handle
         self.ledger = ledger
         self.leases = leases
@@ -191,12 +191,11 @@ class Ledger:
     @staticmethod
     def _land(flight: Flight, error: Error | None) -> None:
         """It can be repeated, should Ctrl-C cut it short."""
-        outputs = flight.outputs
-        for name, staged in () if error else flight.staged:
-            if outputs[name] is None:
-                outputs[name] = staged.copy()
+        for target, staged in () if error else flight.staged:
+            if isinstance(target, str):
+                flight.outputs[target] = staged.copy()
             else:
-                np.copyto(outputs[name], staged)
+                target[...] = staged
         if flight.writes:
             writers.remove(flight, error)
             flight.writes = []

@@ -94,11 +94,12 @@ class Operands:
         outputs: dict[str, Any] = {}
         layouts: list[Any] = []
         writes: list[Array] = []
+        target: str | Array
         size = 0
         for index, port in enumerate(ports):
             value = outputs[port.name] = given.get(port.name)
             if value is None:
-                dtype, shape = port.dtype, shapes[index]
+                target, dtype, shape = port.name, port.dtype, shapes[index]
             elif isinstance(value, Tensor):
                 layouts.append(value)
                 continue
@@ -111,9 +112,9 @@ class Operands:
                     continue
                 self.is_ordered &= not shared_under(self._link, array)
                 writes.append(array)
-                dtype, shape = array.dtype, array.shape
+                target, dtype, shape = array, array.dtype, array.shape
             extent = (math.prod(shape) * dtype.itemsize + ALIGNMENT) & -ALIGNMENT
-            layouts.append((port.name, dtype, shape, size))
+            layouts.append((target, dtype, shape, size))
             size += extent
 
         leases, staged = self._leases, []
@@ -124,8 +125,8 @@ class Operands:
             if type(layout) is Tensor:
                 self._add_tensor(layout)
             else:
-                name, dtype, shape, offset = layout
-                staged.append((name, self._add_staged(lease, start + offset, dtype, shape)))
+                target, dtype, shape, offset = layout
+                staged.append((target, self._add_staged(lease, start + offset, dtype, shape)))
         flight = Flight(self._link._ledger, leases, outputs, staged)
         flight.writes = writes
         return flight
@@ -151,4 +152,4 @@ def _writable(name: str, value: Array, others: Sequence[Array]) -> Array:
         raise Error(f'the output "{name}" is read-only')
     if any(np.shares_memory(array, other) for other in others):
         raise Error(f'the output "{name}" overlaps another')
-    return array
+    return array.view()  # whose shape and flags the caller cannot change meanwhile
