@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 int main(void) {
-    struct gpufuse_shape shape = {1, {4}};
+    struct gpufuse_shape shape = {.rank = 1, .dims = {4}};
     struct gpufuse_builder *builder = gpufuse_builder_new();
     gpufuse_builder_input(builder, "x", GPUFUSE_F32, &shape, NULL);
     gpufuse_builder_op(builder, "Mul", "half", "x", NULL);

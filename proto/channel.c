@@ -91,7 +91,8 @@ enum channel_status channel_receive(struct channel *channel, bool block,
         return CHANNEL_FAILED;
     }
     union control control;
-    struct iovec space = {input->data + input->size, input->capacity - input->size};
+    struct iovec space = {.iov_base = input->data + input->size,
+                          .iov_len = input->capacity - input->size};
     struct msghdr message = {.msg_iov = &space,
                              .msg_iovlen = 1,
                              .msg_control = &control,
@@ -139,14 +140,16 @@ enum channel_status channel_next(struct channel *channel, struct frame *frame,
     }
     const char *start = channel->input.data + channel->consumed;
     memcpy(&header, start, sizeof header);
-    header = (struct header){le32toh(header.size), le32toh(header.flags)};
+    header = (struct header){.size = le32toh(header.size), .flags = le32toh(header.flags)};
     if (!check_header(channel, header, error))
         return CHANNEL_FAILED;
     if (available - sizeof header < header.size)
         return CHANNEL_AGAIN;
     channel->consumed += sizeof header + header.size;
-    *frame = (struct frame){start + sizeof header, header.size,
-                            header.flags & FLAG_DESCRIPTOR ? take_descriptor(channel) : -1};
+    *frame = (struct frame){.body = start + sizeof header,
+                            .size = header.size,
+                            .descriptor =
+                                header.flags & FLAG_DESCRIPTOR ? take_descriptor(channel) : -1};
     return CHANNEL_DONE;
 }
 
@@ -154,8 +157,8 @@ bool channel_queue(struct channel *channel, const void *body, size_t size, int d
                    struct gpufuse_error *error) {
     if (size > UINT32_MAX)
         return error_set(error, GPUFUSE_ERROR_LIMIT, "%zu bytes do not fit in a frame", size);
-    struct header header = {htole32((uint32_t)size),
-                            htole32(descriptor >= 0 ? FLAG_DESCRIPTOR : 0)};
+    struct header header = {.size = htole32((uint32_t)size),
+                            .flags = htole32(descriptor >= 0 ? FLAG_DESCRIPTOR : 0)};
     if (!buffer_reserve(&channel->output, sizeof header + size))
         return error_out_of_memory(error);
     buffer_append(&channel->output, &header, sizeof header);
@@ -166,7 +169,8 @@ bool channel_queue(struct channel *channel, const void *body, size_t size, int d
 }
 
 static ssize_t send_once(const struct channel *channel) {
-    struct iovec bytes = {channel->output.data + channel->sent, channel_unsent_bytes(channel)};
+    struct iovec bytes = {.iov_base = channel->output.data + channel->sent,
+                          .iov_len = channel_unsent_bytes(channel)};
     struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
     union control control = {.bytes = {0}};
     if (channel->departing >= 0) {

@@ -62,7 +62,7 @@ bool view_check(const struct view *view, uint64_t capacity, struct extent *exten
         return error_set(error, GPUFUSE_ERROR_INVALID,
                          "the view at offset %" PRIu64 " reaches outside its %" PRIu64 " bytes",
                          view->offset, capacity);
-    *extent = (struct extent){view->offset - below, view->offset + above};
+    *extent = (struct extent){.begin = view->offset - below, .end = view->offset + above};
     return true;
 }
 

@@ -7,27 +7,27 @@
 
 enum { MIN_SAMPLES = 3, MAX_SAMPLES = 100000, MAX_BATCH = 64 };
 
-struct trial {
+struct timed_job {
     struct session *session;
     struct gpufuse_workload *workload;
     struct gpufuse_tensor **inputs, **outputs;
 };
 
 /* The time of one job, in microseconds, when `batch` of them are queued together. */
-static double time_batch(const struct trial *trial, int batch) {
-    struct gpufuse_error *error = &trial->session->error;
+static double time_batch(const struct timed_job *timed, int batch) {
+    struct gpufuse_error *error = &timed->session->error;
     double start = clock_seconds();
     for (int i = 1; i < batch; i++) {
         struct gpufuse_job *job =
-            gpufuse_submit(trial->workload, trial->inputs, trial->outputs, NULL, error);
-        session_check(trial->session, job != NULL);
+            gpufuse_submit(timed->workload, timed->inputs, timed->outputs, NULL, error);
+        session_check(timed->session, job != NULL);
         gpufuse_job_free(job);
     }
-    session_check(trial->session,
-                  gpufuse_run(trial->workload, trial->inputs, trial->outputs, error));
+    session_check(timed->session,
+                  gpufuse_run(timed->workload, timed->inputs, timed->outputs, error));
     double microseconds = (clock_seconds() - start) * 1e6 / batch;
     if (batch > 1)
-        session_check(trial->session, gpufuse_sync(trial->session->connection, error));
+        session_check(timed->session, gpufuse_sync(timed->session->connection, error));
     return microseconds;
 }
 
@@ -36,17 +36,18 @@ static int compare_times(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-static double median_time(const struct trial *trial, int batch, double seconds, const char *label) {
-    double *samples = session_allocate(trial->session, MAX_SAMPLES, sizeof *samples);
+static double median_time(const struct timed_job *timed, int batch, double seconds,
+                          const char *label) {
+    double *samples = session_allocate(timed->session, MAX_SAMPLES, sizeof *samples);
     double start = clock_seconds(), elapsed = 0, drawn = 0;
     size_t count = 0;
     while (count < MIN_SAMPLES || (count < MAX_SAMPLES && elapsed < seconds)) {
-        samples[count++] = time_batch(trial, batch);
+        samples[count++] = time_batch(timed, batch);
         elapsed = clock_seconds() - start;
         if (elapsed > drawn + 0.1)
-            session_progress(trial->session, label, drawn = elapsed, seconds);
+            session_progress(timed->session, label, drawn = elapsed, seconds);
     }
-    session_end_progress(trial->session);
+    session_end_progress(timed->session);
     qsort(samples, count, sizeof *samples, compare_times);
     return samples[count / 2];
 }
@@ -63,17 +64,17 @@ static struct gpufuse_tensor *resident_copy(struct session *session,
     return tensor;
 }
 
-static double time_resident(const struct trial *trial, const struct workload *workload,
+static double time_resident(const struct timed_job *timed, const struct named_workload *workload,
                             double seconds) {
     for (size_t i = 0; i < workload->input_count; i++)
         if (!workload->ports[i].sets_shape)
-            trial->inputs[i] = resident_copy(trial->session, trial->inputs[i]);
+            timed->inputs[i] = resident_copy(timed->session, timed->inputs[i]);
     for (size_t i = 0; i < workload->output_count; i++)
-        trial->outputs[i] = resident_copy(trial->session, trial->outputs[i]);
-    time_batch(trial, 1);
-    double fitting = 20000 / time_batch(trial, 1); /* a batch takes about 20 ms */
+        timed->outputs[i] = resident_copy(timed->session, timed->outputs[i]);
+    time_batch(timed, 1);
+    double fitting = 20000 / time_batch(timed, 1); /* a batch takes about 20 ms */
     int batch = fitting < MAX_BATCH ? (int)fitting + 1 : MAX_BATCH;
-    return median_time(trial, batch, seconds, "resident jobs");
+    return median_time(timed, batch, seconds, "resident jobs");
 }
 
 static void report_plan(json_t *report, const json_t *plan) {
@@ -111,20 +112,21 @@ static json_int_t growth(const json_t *before, const json_t *after, const char *
 
 static void bench(struct session *session, char *const *operands) {
     double seconds = options_real(&session->options, OPTION_SECONDS, 2);
-    struct workload workload = workload_load(session, operands[0], UNBOUND_RANDOM);
+    struct named_workload workload = workload_load(session, operands[0], UNBOUND_RANDOM);
     workload_bind(session, &workload);
-    struct trial trial = {session, workload.handle, workload_share_inputs(session, &workload),
-                          NULL};
-    trial.outputs = workload_share_outputs(session, &workload, trial.inputs);
+    struct timed_job timed = {.session = session,
+                              .workload = workload.handle,
+                              .inputs = workload_share_inputs(session, &workload)};
+    timed.outputs = workload_share_outputs(session, &workload, timed.inputs);
 
     const json_t *before = session_request(session, "status", NULL, NULL);
-    double first = time_batch(&trial, 1);
+    double first = time_batch(&timed, 1);
     const json_t *after = session_request(session, "status", NULL, NULL);
     const json_t *explained = session_request(
         session, "explain", NULL,
-        &(struct gpufuse_request_options){.workload = workload.handle, .inputs = trial.inputs});
-    double round_trip = median_time(&trial, 1, seconds / 2, "round trips");
-    double resident = time_resident(&trial, &workload, seconds / 2);
+        &(struct gpufuse_request_options){.workload = workload.handle, .inputs = timed.inputs});
+    double round_trip = median_time(&timed, 1, seconds / 2, "round trips");
+    double resident = time_resident(&timed, &workload, seconds / 2);
 
     json_t *report = session_own_json(
         session, json_pack("{ss sf sI sI sf sf}", "device", field_text(after, "device"), "first_us",
@@ -136,7 +138,7 @@ static void bench(struct session *session, char *const *operands) {
         print_report(report);
 }
 
-const struct command command_bench = {
+const struct subcommand command_bench = {
     .name = "bench",
     .operands = "WORKLOAD",
     .summary = "time a workload",

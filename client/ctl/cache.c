@@ -133,7 +133,7 @@ static void import_bundle(struct session *session, char *const *operands) {
     print_counts(session, "imported", send_bundle(session, "cache_import", bundle));
 }
 
-const struct command command_cache_ls = {
+const struct subcommand command_cache_ls = {
     .name = "cache ls",
     .summary = "list the compiled kernels",
     .details = "Lists the kernels in the daemon's cache, the most recently used first.",
@@ -142,7 +142,7 @@ const struct command command_cache_ls = {
     .run = list,
 };
 
-const struct command command_cache_show = {
+const struct subcommand command_cache_show = {
     .name = "cache show",
     .operands = "KEY",
     .summary = "show a kernel's source and tunings",
@@ -152,7 +152,7 @@ const struct command command_cache_show = {
     .run = show,
 };
 
-const struct command command_cache_verify = {
+const struct subcommand command_cache_verify = {
     .name = "cache verify",
     .summary = "check the cache for damage",
     .details = "Checks the file and each kernel's checksum, and exits with 1 if any is damaged.",
@@ -161,7 +161,7 @@ const struct command command_cache_verify = {
     .run = verify,
 };
 
-const struct command command_cache_prune = {
+const struct subcommand command_cache_prune = {
     .name = "cache prune",
     .summary = "remove old kernels",
     .details =
@@ -172,7 +172,7 @@ const struct command command_cache_prune = {
     .run = prune,
 };
 
-const struct command command_cache_export = {
+const struct subcommand command_cache_export = {
     .name = "cache export",
     .operands = "FILE",
     .summary = "save kernels and tunings for other machines",
@@ -182,7 +182,7 @@ const struct command command_cache_export = {
     .run = export_bundle,
 };
 
-const struct command command_cache_import = {
+const struct subcommand command_cache_import = {
     .name = "cache import",
     .operands = "FILE",
     .summary = "add a bundle to the cache",

@@ -30,7 +30,7 @@ static void devices(struct session *session, char *const *operands) {
     text_print_table(list, columns);
 }
 
-const struct command command_devices = {
+const struct subcommand command_devices = {
     .name = "devices",
     .summary = "list the OpenCL devices",
     .details = "Lists this machine's OpenCL devices. A type, an index, a UUID or part of a name\n"

@@ -209,7 +209,7 @@ static void examine(struct session *session, char *const *operands) {
         session_fail(session, "found %s", phrase_count(doctor.faults, "fault").text);
 }
 
-const struct command command_doctor = {
+const struct subcommand command_doctor = {
     .name = "doctor",
     .summary = "find what is wrong with the set-up",
     .details =

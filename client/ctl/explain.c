@@ -6,7 +6,7 @@
 #include "client/ctl/workload.h"
 
 static json_t *explain_by_daemon(struct session *session, const char *path) {
-    struct workload workload = workload_load(session, path, UNBOUND_ZEROS);
+    struct named_workload workload = workload_load(session, path, UNBOUND_ZEROS);
     workload_bind(session, &workload);
     json_t *fields = json_pack("{sb}", "source", session_option(session, OPTION_SOURCE) != NULL);
     if (session_option(session, OPTION_PASSES)) /* an older daemon refuses the field */
@@ -88,7 +88,7 @@ static void explain(struct session *session, char *const *operands) {
         print_plan(plan);
 }
 
-const struct command command_explain = {
+const struct subcommand command_explain = {
     .name = "explain",
     .operands = "WORKLOAD",
     .summary = "show the kernels that a workload becomes",

@@ -11,14 +11,14 @@
 /* No daemon's quota is at stake here. */
 #define MAX_OPERATIONS ((size_t)1 << 24)
 
-static void *own_compiled(struct session *session, const struct workload *workload,
+static void *own_compiled(struct session *session, const struct named_workload *workload,
                           void (*release)(void *), void *object) {
     if (!object)
         session_fail(session, "%s: %s", workload->path, session->error.message);
     return session_own(session, release, object);
 }
 
-static const struct binding *bind_inputs(struct session *session, struct workload *workload,
+static const struct binding *bind_inputs(struct session *session, struct named_workload *workload,
                                          const struct graph *graph) {
     workload->input_count = graph->input_count;
     workload->ports = session_allocate(session, graph->input_count, sizeof *workload->ports);
@@ -39,7 +39,8 @@ static const struct binding *bind_inputs(struct session *session, struct workloa
 }
 
 /* The workload has a constant for each of the graph's that has no data, in the same order. */
-static const void *const *bind_constants(struct session *session, const struct workload *workload,
+static const void *const *bind_constants(struct session *session,
+                                         const struct named_workload *workload,
                                          const struct graph *graph) {
     const void **elements = session_allocate(session, graph->constant_count, sizeof *elements);
     for (size_t i = 0, next = 0; i < graph->constant_count; i++) {
@@ -75,7 +76,7 @@ json_t *explain_offline(struct session *session, const char *path, const char *t
         usage_fail("%s", session->error.message);
     if (*path == '@')
         usage_fail("--target needs the workload's file, not a published name");
-    struct workload workload = workload_read(session, path, UNBOUND_ZEROS);
+    struct named_workload workload = workload_read(session, path, UNBOUND_ZEROS);
     const struct graph *graph =
         own_compiled(session, &workload, (void (*)(void *))graph_free,
                      graph_load(&workload.import->tree, MAX_OPERATIONS, &session->error));

@@ -10,7 +10,7 @@ static void import(struct session *session, char *const *operands) {
         session, gpufuse_import_save(workload_import(session, operands[0]), path, &session->error));
 }
 
-const struct command command_import = {
+const struct subcommand command_import = {
     .name = "import",
     .operands = "MODEL",
     .summary = "save an ONNX model as a workload",

@@ -56,7 +56,7 @@ void assignments_check(struct session *session, enum option_id option, const cha
 }
 
 /* Each symbol starts with the size that --dim gives it, or with null. */
-static void declare_names(struct session *session, struct workload *workload) {
+static void declare_names(struct session *session, struct named_workload *workload) {
     workload->dimensions = session_own_json(session, json_object());
     for (size_t i = 0; i < workload->input_count; i++) {
         const struct gpufuse_port *port = &workload->ports[i];
@@ -74,7 +74,7 @@ static void declare_names(struct session *session, struct workload *workload) {
     assignments_check(session, OPTION_DIM, "dimension", workload->dimensions);
 }
 
-static void bind_file(struct session *session, struct workload *workload, size_t index,
+static void bind_file(struct session *session, struct named_workload *workload, size_t index,
                       const char *path) {
     const struct gpufuse_port *port = &workload->ports[index];
     workload->inputs[index] = *port_read(session, port, "input", path);
@@ -91,7 +91,7 @@ static void bind_file(struct session *session, struct workload *workload, size_t
     }
 }
 
-static void bind_shape(struct session *session, struct workload *workload, size_t index) {
+static void bind_shape(struct session *session, struct named_workload *workload, size_t index) {
     const struct gpufuse_port *port = &workload->ports[index];
     if (workload->unbound == UNBOUND_REFUSED || port->sets_shape)
         session_fail(session, "input \"%s\" (%s) %s; bind it with -i %s=FILE", port->name,
@@ -115,7 +115,7 @@ static void bind_shape(struct session *session, struct workload *workload, size_
     input->size = size;
 }
 
-void workload_bind(struct session *session, struct workload *workload) {
+void workload_bind(struct session *session, struct named_workload *workload) {
     declare_names(session, workload);
     workload->inputs = session_allocate(session, workload->input_count, sizeof *workload->inputs);
     for (size_t i = 0; i < workload->input_count; i++) {
@@ -139,7 +139,7 @@ static struct gpufuse_tensor *share(struct session *session, const char *noun,
 }
 
 struct gpufuse_tensor **workload_share_inputs(struct session *session,
-                                              const struct workload *workload) {
+                                              const struct named_workload *workload) {
     struct gpufuse_tensor **tensors =
         session_allocate(session, workload->input_count, sizeof *tensors);
     for (size_t i = 0; i < workload->input_count; i++) {
@@ -154,7 +154,7 @@ struct gpufuse_tensor **workload_share_inputs(struct session *session,
 }
 
 struct gpufuse_tensor **workload_share_outputs(struct session *session,
-                                               const struct workload *workload,
+                                               const struct named_workload *workload,
                                                struct gpufuse_tensor *const *inputs) {
     size_t count = workload->output_count;
     struct gpufuse_shape *shapes = session_allocate(session, count, sizeof *shapes);

@@ -5,32 +5,32 @@
 
 #define IMPATIENCE_MS 10000
 
-static const struct command *const commands[] = {&command_submit,
-                                                 &command_explain,
-                                                 &command_bench,
-                                                 &command_tune,
-                                                 &command_import,
-                                                 &command_publish,
-                                                 &command_unpublish,
-                                                 &command_status,
-                                                 &command_top,
-                                                 &command_trace,
-                                                 &command_devices,
-                                                 &command_doctor,
-                                                 &command_cache_ls,
-                                                 &command_cache_show,
-                                                 &command_cache_verify,
-                                                 &command_cache_prune,
-                                                 &command_cache_export,
-                                                 &command_cache_import,
-                                                 NULL};
+static const struct subcommand *const commands[] = {&command_submit,
+                                                    &command_explain,
+                                                    &command_bench,
+                                                    &command_tune,
+                                                    &command_import,
+                                                    &command_publish,
+                                                    &command_unpublish,
+                                                    &command_status,
+                                                    &command_top,
+                                                    &command_trace,
+                                                    &command_devices,
+                                                    &command_doctor,
+                                                    &command_cache_ls,
+                                                    &command_cache_show,
+                                                    &command_cache_verify,
+                                                    &command_cache_prune,
+                                                    &command_cache_export,
+                                                    &command_cache_import,
+                                                    NULL};
 
 static void print_overview(FILE *file, const char *prefix) {
     fputs("usage: gpufusectl COMMAND [OPTION]...\n\n"
           "Runs operator graphs on a gpufused daemon, and looks after the daemon.\n\n"
           "commands:\n",
           file);
-    for (const struct command *const *each = commands; *each; each++)
+    for (const struct subcommand *const *each = commands; *each; each++)
         if (strncmp((*each)->name, prefix, strlen(prefix)) == 0)
             fprintf(file, "  %-14s %s\n", (*each)->name, (*each)->summary);
     fputs("\nA WORKLOAD is a .json, .msgpack or .onnx file, or @NAME for a published one.\n"
@@ -39,7 +39,7 @@ static void print_overview(FILE *file, const char *prefix) {
           file);
 }
 
-static void print_help(const struct command *command) {
+static void print_help(const struct subcommand *command) {
     printf("usage: gpufusectl %s%s%s [OPTION]...\n\n%s\n\noptions:\n", command->name,
            command->operands ? " " : "", command->operands ? command->operands : "",
            command->details);
@@ -54,8 +54,8 @@ static int count_words(const char *text) {
     return count;
 }
 
-static const struct command *find_command(const char *name) {
-    const struct command *const *each = commands;
+static const struct subcommand *find_command(const char *name) {
+    const struct subcommand *const *each = commands;
     while (*each && strcmp((*each)->name, name) != 0)
         each++;
     return *each;
@@ -71,7 +71,7 @@ static void dispatch(struct session *session, char **words, int count) {
         session_exit(session, help ? 0 : 2);
     }
     const char *name = cache ? session_format(session, "cache %s", words[1]) : words[0];
-    const struct command *command = find_command(name);
+    const struct subcommand *command = find_command(name);
     if (!command)
         usage_fail("unknown command `%s`", name);
     if (help) {
@@ -90,7 +90,8 @@ static void dispatch(struct session *session, char **words, int count) {
 static void raise_descriptor_limit(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+        setrlimit(RLIMIT_NOFILE,
+                  &(struct rlimit){.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max});
 }
 
 int main(int count, char **arguments) {

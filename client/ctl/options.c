@@ -59,7 +59,7 @@ static void options_assign(struct options *options, enum option_id option, char 
     if (option == OPTION_DIM)
         options_integer(option, equals + 1);
     options->assignments[options->assignment_count++] =
-        (struct assignment){option, text, equals + 1};
+        (struct assignment){.option = option, .name = text, .value = equals + 1};
 }
 
 static enum option_id option_from_code(int code, const char *word) {
@@ -85,8 +85,9 @@ void options_parse(struct options *options, int count, char **arguments) {
     struct option known[OPTION_END + 1] = {{0}}, *next = known;
     for (int i = 0; i < OPTION_END; i++)
         if (rows[i].spelling[1] == '-')
-            *next++ = (struct option){rows[i].spelling + 2, rows[i].argument != NULL, NULL,
-                                      FIRST_LONG_OPTION + i};
+            *next++ = (struct option){.name = rows[i].spelling + 2,
+                                      .has_arg = rows[i].argument != NULL,
+                                      .val = FIRST_LONG_OPTION + i};
     *options = (struct options){.assignments = calloc(count, sizeof *options->assignments)};
     if (!options->assignments)
         usage_fail("there are too many arguments");

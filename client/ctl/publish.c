@@ -8,7 +8,7 @@ static const char *bare_name(const char *name) {
 }
 
 static void publish(struct session *session, char *const *operands) {
-    struct workload workload = workload_load(session, operands[1], UNBOUND_REFUSED);
+    struct named_workload workload = workload_load(session, operands[1], UNBOUND_REFUSED);
     assignments_check(session, OPTION_INPUT, "constant without data", workload.bindable);
     session_check(session, gpufuse_workload_publish(workload.handle, bare_name(operands[0]),
                                                     &session->error));
@@ -19,7 +19,7 @@ static void unpublish(struct session *session, char *const *operands) {
                                                       bare_name(operands[0]), &session->error));
 }
 
-const struct command command_publish = {
+const struct subcommand command_publish = {
     .name = "publish",
     .operands = "NAME WORKLOAD",
     .summary = "keep a workload loaded under a name",
@@ -31,7 +31,7 @@ const struct command command_publish = {
     .run = publish,
 };
 
-const struct command command_unpublish = {
+const struct subcommand command_unpublish = {
     .name = "unpublish",
     .operands = "NAME",
     .summary = "withdraw a published name",

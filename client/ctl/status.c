@@ -38,7 +38,8 @@ static void begin_metric(const struct metric *metric, const char *daemon) {
 }
 
 static void print_metrics(const json_t *status, const char *daemon) {
-    static const struct metric info = {NULL, "info", "gauge", "The daemon's release and device."};
+    static const struct metric info = {
+        .name = "info", .type = "gauge", .help = "The daemon's release and device."};
     begin_metric(&info, daemon);
     print_label(",", "release", field_text(status, "release"));
     print_label(",", "device", field_text(status, "device"));
@@ -63,7 +64,7 @@ static void status(struct session *session, char *const *operands) {
     }
 }
 
-const struct command command_status = {
+const struct subcommand command_status = {
     .name = "status",
     .summary = "show the daemon's device and counters",
     .details = "Shows the daemon's device, clients, jobs, builds and memory.",

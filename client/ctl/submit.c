@@ -97,7 +97,7 @@ static void submit(struct session *session, char *const *operands) {
     const char *directory = session_option(session, OPTION_DESTINATION);
     if (directory && !*directory)
         usage_fail("-o needs the name of a folder");
-    struct workload workload = workload_load(session, operands[0], UNBOUND_REFUSED);
+    struct named_workload workload = workload_load(session, operands[0], UNBOUND_REFUSED);
     json_t *names = session_own_json(session, json_object());
     for (size_t i = 0; i < workload.output_count; i++)
         json_object_set_new(names, gpufuse_workload_output(workload.handle, i)->name, json_true());
@@ -120,7 +120,7 @@ static void submit(struct session *session, char *const *operands) {
     session_print_json(session, report);
 }
 
-const struct command command_submit = {
+const struct subcommand command_submit = {
     .name = "submit",
     .operands = "WORKLOAD",
     .summary = "run a workload on files",

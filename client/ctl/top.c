@@ -107,7 +107,7 @@ static void top(struct session *session, char *const *operands) {
     }
 }
 
-const struct command command_top = {
+const struct subcommand command_top = {
     .name = "top",
     .summary = "watch the clients",
     .details =

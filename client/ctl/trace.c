@@ -79,7 +79,7 @@ static void name_clients(struct session *session, struct timeline *timeline) {
     }
 }
 
-struct recording {
+struct trace_request {
     struct session *session;
     json_int_t milliseconds;
     json_t *reply;
@@ -87,7 +87,7 @@ struct recording {
 };
 
 static void *request_trace(void *argument) {
-    struct recording *recording = argument;
+    struct trace_request *recording = argument;
     recording->reply =
         session_try_request(recording->session, "trace",
                             json_pack("{sI}", "duration_ms", recording->milliseconds), NULL);
@@ -98,7 +98,8 @@ static void *request_trace(void *argument) {
 /* The daemon is silent until the end, so another thread waits for it while this one shows time
  * passing. */
 static const json_t *record(struct session *session, double seconds) {
-    struct recording recording = {session, (json_int_t)(seconds * 1000), NULL, false};
+    struct trace_request recording = {.session = session,
+                                      .milliseconds = (json_int_t)(seconds * 1000)};
     pthread_t thread;
     if (pthread_create(&thread, NULL, request_trace, &recording) != 0)
         session_fail(session, "cannot start a thread");
@@ -116,8 +117,8 @@ static void trace(struct session *session, char *const *operands) {
     const char *path = session_option(session, OPTION_DESTINATION);
     path = path ? path : "gpufuse-trace.json";
     json_t *file = session_own_json(session, json_pack("{s[]}", "traceEvents"));
-    struct timeline timeline = {json_object_get(file, "traceEvents"),
-                                session_own_json(session, json_object()), 0};
+    struct timeline timeline = {.events = json_object_get(file, "traceEvents"),
+                                .lanes = session_own_json(session, json_object())};
     name_clients(session, &timeline);
     const json_t *reply = record(session, seconds);
     name_clients(session, &timeline);
@@ -138,7 +139,7 @@ static void trace(struct session *session, char *const *operands) {
                field_number(report, "dropped"));
 }
 
-const struct command command_trace = {
+const struct subcommand command_trace = {
     .name = "trace",
     .summary = "record queueing, builds, copies and kernels",
     .details =

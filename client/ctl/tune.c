@@ -37,7 +37,7 @@ static void tune(struct session *session, char *const *operands) {
     if (level && strcmp(level, "rapid") != 0 && strcmp(level, "normal") != 0 &&
         strcmp(level, "exhaustive") != 0)
         usage_fail("--level is rapid, normal or exhaustive, not \"%s\"", level);
-    struct workload workload = workload_load(session, operands[0], UNBOUND_RANDOM);
+    struct named_workload workload = workload_load(session, operands[0], UNBOUND_RANDOM);
     workload_bind(session, &workload);
     session_progress(session, "tuning", 0, 1);
     json_t *reply = workload_request(
@@ -48,7 +48,7 @@ static void tune(struct session *session, char *const *operands) {
         print_gains(json_object_get(reply, "kernels"));
 }
 
-const struct command command_tune = {
+const struct subcommand command_tune = {
     .name = "tune",
     .operands = "WORKLOAD",
     .summary = "find the fastest kernels for a workload now",

@@ -14,15 +14,15 @@ struct gpufuse_import *workload_import(struct session *session, const char *path
     return import;
 }
 
-static void add_constant(struct workload *workload, const char *name,
+static void add_constant(struct named_workload *workload, const char *name,
                          const struct gpufuse_array *array) {
-    workload->constants[workload->constant_count++] =
-        (struct gpufuse_constant){name, array->dtype, array->shape, array->data};
+    workload->constants[workload->constant_count++] = (struct gpufuse_constant){
+        .name = name, .dtype = array->dtype, .shape = array->shape, .data = array->data};
 }
 
 /* A declaration that makes no sense is passed over: the compiler has the better sentence for it. */
-static void bind_constant(struct session *session, struct workload *workload, const char *name,
-                          const msgpack_object *declaration) {
+static void bind_constant(struct session *session, struct named_workload *workload,
+                          const char *name, const msgpack_object *declaration) {
     struct gpufuse_port port = {.name = name};
     uint64_t size;
     json_object_set_new(workload->bindable, name, json_true());
@@ -41,10 +41,12 @@ static void bind_constant(struct session *session, struct workload *workload, co
     void *data = session_allocate(session, size, 1);
     if (workload->unbound == UNBOUND_RANDOM)
         elements_draw(port.dtype, data, size);
-    add_constant(workload, name, &(struct gpufuse_array){port.dtype, port.shape, data, size});
+    add_constant(workload, name,
+                 &(struct gpufuse_array){
+                     .dtype = port.dtype, .shape = port.shape, .data = data, .size = size});
 }
 
-static void gather_constants(struct session *session, struct workload *workload) {
+static void gather_constants(struct session *session, struct named_workload *workload) {
     const struct gpufuse_import *import = workload->import;
     msgpack_object_array declared = constants_list(&import->tree);
     workload->constants = session_allocate(session, declared.size, sizeof *workload->constants);
@@ -62,8 +64,9 @@ static void gather_constants(struct session *session, struct workload *workload)
     }
 }
 
-struct workload workload_read(struct session *session, const char *path, enum unbound unbound) {
-    struct workload workload = {
+struct named_workload workload_read(struct session *session, const char *path,
+                                    enum unbound unbound) {
+    struct named_workload workload = {
         .path = path, .unbound = unbound, .bindable = session_own_json(session, json_object())};
     if (*path != '@') {
         workload.import = workload_import(session, path);
@@ -75,7 +78,7 @@ struct workload workload_read(struct session *session, const char *path, enum un
 }
 
 static struct gpufuse_workload *send_workload(struct session *session,
-                                              const struct workload *workload) {
+                                              const struct named_workload *workload) {
     struct gpufuse_connection *connection = session_connect(session);
     if (!workload->import)
         return gpufuse_workload_open(connection, workload->path + 1, &session->error);
@@ -88,8 +91,9 @@ static struct gpufuse_workload *send_workload(struct session *session,
     return handle;
 }
 
-struct workload workload_load(struct session *session, const char *path, enum unbound unbound) {
-    struct workload workload = workload_read(session, path, unbound);
+struct named_workload workload_load(struct session *session, const char *path,
+                                    enum unbound unbound) {
+    struct named_workload workload = workload_read(session, path, unbound);
     workload.handle = OWN(session, gpufuse_workload_free, send_workload(session, &workload));
     workload.input_count = gpufuse_workload_input_count(workload.handle);
     workload.output_count = gpufuse_workload_output_count(workload.handle);
@@ -99,8 +103,8 @@ struct workload workload_load(struct session *session, const char *path, enum un
     return workload;
 }
 
-json_t *workload_request(struct session *session, const struct workload *workload, const char *type,
-                         json_t *fields, struct gpufuse_request_options extras) {
+json_t *workload_request(struct session *session, const struct named_workload *workload,
+                         const char *type, json_t *fields, struct gpufuse_request_options extras) {
     bool needs_elements = false;
     for (size_t i = 0; i < workload->input_count; i++)
         needs_elements |= workload->ports[i].sets_shape;

@@ -8,7 +8,7 @@
 /* What becomes of an input or constant that no -i binds. */
 enum unbound { UNBOUND_REFUSED, UNBOUND_ZEROS, UNBOUND_RANDOM };
 
-struct workload {
+struct named_workload {
     const char *path;
     enum unbound unbound;
     struct gpufuse_import *import; /* NULL for a published workload */
@@ -28,26 +28,28 @@ struct workload {
 /* Reads a file, and applies --precision. */
 struct gpufuse_import *workload_import(struct session *session, const char *path);
 /* Imports `path` unless it is an @name, and gathers the constants. It needs no daemon. */
-struct workload workload_read(struct session *session, const char *path, enum unbound unbound);
+struct named_workload workload_read(struct session *session, const char *path,
+                                    enum unbound unbound);
 /* Reads the workload, and has the daemon load or open it. */
-struct workload workload_load(struct session *session, const char *path, enum unbound unbound);
+struct named_workload workload_load(struct session *session, const char *path,
+                                    enum unbound unbound);
 
 /* Refuses any use of a NAME=VALUE option whose name is not a key of `known`. */
 void assignments_check(struct session *session, enum option_id option, const char *noun,
                        json_t *known);
 
 /* Reads each input's file, and gives every input its shape. */
-void workload_bind(struct session *session, struct workload *workload);
+void workload_bind(struct session *session, struct named_workload *workload);
 /* Shared tensors that hold the bound inputs, and shared tensors for the outputs that they give. */
 struct gpufuse_tensor **workload_share_inputs(struct session *session,
-                                              const struct workload *workload);
+                                              const struct named_workload *workload);
 struct gpufuse_tensor **workload_share_outputs(struct session *session,
-                                               const struct workload *workload,
+                                               const struct named_workload *workload,
                                                struct gpufuse_tensor *const *inputs);
 
 /* An "explain" or "tune" request at the bound shapes. Takes `fields`. */
-json_t *workload_request(struct session *session, const struct workload *workload, const char *type,
-                         json_t *fields, struct gpufuse_request_options extras);
+json_t *workload_request(struct session *session, const struct named_workload *workload,
+                         const char *type, json_t *fields, struct gpufuse_request_options extras);
 
 /* For workload.c and inputs.c: the array in `path`, which must suit `port`. */
 const struct gpufuse_array *port_read(struct session *session, const struct gpufuse_port *port,
