@@ -7,7 +7,6 @@ install(TARGETS gpufuse-client gpufuse-client-static gpufuse-import EXPORT gpufu
   LIBRARY COMPONENT libraries NAMELINK_COMPONENT development
   ARCHIVE COMPONENT development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT libraries)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/gpufuse TYPE INCLUDE)
@@ -28,6 +27,7 @@ install_pkg_config(gpufuse-client "Run operator graphs on a gpufused daemon" -l$
 install_pkg_config(gpufuse-import "Read workloads, models and tensors from files" "")
 
 if(NOT GPUFUSE_DAEMON)
+  install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC COMPONENT libraries)
   return()
 endif()
 
@@ -36,8 +36,15 @@ install(TARGETS gpufusectl)
 install(FILES man/gpufusectl.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES completion.bash RENAME gpufusectl
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ ${PROJECT_SOURCE_DIR}/examples TYPE DOC
-  PATTERN __pycache__ EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples
+  ${PROJECT_SOURCE_DIR}/include TYPE DOC
+  PATTERN __pycache__ EXCLUDE PATTERN CMakeLists.txt EXCLUDE PATTERN *.md EXCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/systemd/confinement.conf
+  DESTINATION ${CMAKE_INSTALL_DOCDIR}/systemd)
+install(CODE "set(docdir \"${CMAKE_INSTALL_DOCDIR}\")
+              set(scratch \"${CMAKE_CURRENT_BINARY_DIR}\")")
+install(SCRIPT install_manual.cmake)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME daemon)
 install(TARGETS gpufused)

@@ -35,6 +35,39 @@ def test_the_installed_programs_work_together(prefix, tmp_path):
         assert (prefix / "share" / path).is_file()
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def dead_links(folder):
+    dead = []
+    for page in folder / "README.md", *folder.glob("docs/*.md"):
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+        for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                dead.append(f"{page.name}: {link}")
+    return dead
+
+
+def test_the_manual_has_no_dead_link(prefix):
+    assert (prefix / "share/doc/gpufuse/docs/install.md").is_file()
+    assert dead_links(harness.ROOT) == dead_links(prefix / "share/doc/gpufuse") == []
+
+
+def test_the_manuals_link_line_builds_its_program(prefix, tmp_path):
+    page = (harness.ROOT / "docs/c-api.md").read_text()
+    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", page, re.S)[1])
+    shell(
+        re.search(r"^    (cc .*)", page, re.M)[1],
+        tmp_path,
+        PKG_CONFIG_PATH=prefix / "lib/pkgconfig",
+    )
+    assert (tmp_path / "a.out").is_file()
+
+
 @pytest.mark.parametrize("compiler", ["cc -std=c99 -xc", "c++ -std=c++11 -xc++"])
 def test_each_header_stands_alone(prefix, tmp_path, compiler):
     headers = " ".join(map(str, (prefix / "include/gpufuse").iterdir()))
@@ -84,7 +117,7 @@ def test_a_project_fetches_us_from_git(daemon, tmp_path):
     assert "OpenCL" not in (tmp_path / "build/CMakeCache.txt").read_text()
 
 
-def test_only_the_daemons_package_needs_opencl(tmp_path):
+def test_the_packages_keep_policy_and_only_the_daemons_needs_opencl(tmp_path):
     shell(f"cpack --config {harness.build_directory()}/CPackConfig.cmake", tmp_path)
     packages = {path.name.partition("_")[0]: path for path in tmp_path.glob("*.deb")}
     assert set(packages) == {"gpufuse", "gpufuse-client", "libgpufuse0", "libgpufuse-dev"}
@@ -94,6 +127,8 @@ def test_only_the_daemons_package_needs_opencl(tmp_path):
     service = (tmp_path / "root/usr/lib/systemd/system/gpufuse.service").read_text()
     assert "ExecStart=/usr/bin/gpufused " in service
     assert "device" in shell("root/usr/bin/gpufusectl status --private", tmp_path)
+    assert dead_links(tmp_path / "root/usr/share/doc/gpufuse") == []
+    assert "E: " not in shell("lintian --fail-on none *.deb", tmp_path)
 
 
 def symbols(*arguments):
