@@ -9,8 +9,7 @@
 /* Past any of these, a client is not read until it has caught up. */
 #define MAX_UNSENT_BYTES MIB
 #define MAX_REQUEST_BYTES (16 * MIB)
-#define MAX_ANSWERED_JOBS                                                                          \
-    1024 /* beyond a full queue of them, so that all of one can be cancelled */
+#define MAX_ANSWERED_JOBS 1024 /* beyond a full queue, all of which may be cancelled */
 
 #define LAST_READS 64 /* of 8 KiB or more: as much as a socket holds */
 
@@ -179,6 +178,16 @@ void client_fail_all(struct client *client, const struct gpufuse_error *error) {
     client_send_error(client, CONTAINER_OF(link, struct request, link)->id, error);
     if (!client->closed)
         channel_flush(&client->channel, NULL);
+}
+
+/* Jobs are mostly cancelled from the oldest or from the newest, so both ends are searched. */
+struct request *request_find(struct client *client, uint64_t id) {
+    struct list *all = &client->requests, *ends[] = {all->next, all->previous};
+    for (; ends[0] != all; ends[0] = ends[0]->next, ends[1] = ends[1]->previous)
+        for (size_t i = 0; i < 2; i++)
+            if (CONTAINER_OF(ends[i], struct request, link)->id == id)
+                return CONTAINER_OF(ends[i], struct request, link);
+    return NULL;
 }
 
 void request_put_off(struct request *request, struct client *client, uint64_t id) {

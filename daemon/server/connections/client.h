@@ -96,8 +96,11 @@ struct request {
     struct list link;
     struct client *client;
     uint64_t id;
+    bool is_queued; /* it is a submission's */
 };
 
+/* Among those that are unanswered; or NULL. */
+struct request *request_find(struct client *client, uint64_t id);
 void request_put_off(struct request *request, struct client *client, uint64_t id);
 bool request_is_answered(const struct request *request);
 

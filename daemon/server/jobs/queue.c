@@ -151,6 +151,7 @@ void queue_add(struct submission *submission) {
     struct queue *queue = submission->queue;
     struct gpufuse_error *error = &submission->job.error;
     list_append(&queue->waiting, &submission->link);
+    submission->request.is_queued = true;
     client_stir(queue->client);
     if (request_is_answered(&submission->request))
         return;
@@ -174,16 +175,10 @@ static void submission_withdraw(struct submission *submission, enum gpufuse_code
 }
 
 void queue_cancel(struct queue *queue, uint64_t id) {
-    struct list *lists[] = {&queue->running, &queue->waiting};
-    for (size_t i = 0; i < 2; i++) {
-        LIST_EACH(link, lists[i]) {
-            struct submission *submission = CONTAINER_OF(link, struct submission, link);
-            if (submission->request.id == id && !request_is_answered(&submission->request)) {
-                submission_withdraw(submission, GPUFUSE_ERROR_CANCELLED);
-                return;
-            }
-        }
-    }
+    struct request *request = request_find(queue->client, id);
+    if (request && request->is_queued)
+        submission_withdraw(CONTAINER_OF(request, struct submission, request),
+                            GPUFUSE_ERROR_CANCELLED);
 }
 
 /* Fails the jobs whose deadline has passed, and expects the next. */
