@@ -1,8 +1,9 @@
 find_package(Threads REQUIRED)
 pkg_check_modules(DAEMON REQUIRED IMPORTED_TARGET
-  OpenCL inih jansson libsodium libsystemd libuv sqlite3)
+  OpenCL inih jansson libsodium libsystemd libuv sqlite3>=3.25)
 
 add_library(gpufuse-daemon STATIC
+  base/folders.c
   base/key.c
   base/log.c
   base/quota.c
@@ -13,13 +14,15 @@ add_library(gpufuse-daemon STATIC
   cache/database.c
   cache/upkeep.c
   runtime/build/compile.c
-  runtime/build/compile_helpers.c
+  runtime/build/compile_helper.c
+  runtime/build/compilers.c
   runtime/build/launcher.c
   runtime/build/program.c
   runtime/device/catalogue.c
   runtime/device/device.c
   runtime/device/memory.c
   runtime/device/pin.c
+  runtime/device/pocl.c
   runtime/device/trace.c
   runtime/device/watchdog.c
   runtime/dispatch/command.c

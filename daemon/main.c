@@ -1,6 +1,7 @@
 /* gpufused: its options, and where its files are. The rest is daemon/server. */
+#include "daemon/base/folders.h"
 #include "daemon/base/log.h"
-#include "daemon/runtime/build/compile_helpers.h"
+#include "daemon/runtime/build/compile_helper.h"
 #include "daemon/runtime/device/catalogue.h"
 #include "daemon/runtime/tune/matrix_self_test.h"
 #include "daemon/server/server.h"

@@ -19,7 +19,7 @@ static const struct {
      "REPLACE INTO stored_kernels (device, driver, key, name, options, build_ms, created, checksum,"
      "  source, binary, bytes, last_used, hits)"
      "  SELECT ?, ?, :key, :name, :options, :build_ms, :created, :checksum, :source, :binary,"
-     "  length(:source) + length(:binary), unixepoch(), 0"
+     "  length(:source) + length(:binary), " SQL_NOW ", 0"
      "  WHERE :checksum = checksum(:key, :binary)"},
     {"tunings",
      "SELECT key, family, kernel, name, kind, level, schedule, bytes_moved, before_us, after_us,"

@@ -132,6 +132,18 @@ unsigned char *cache_load_binary(struct cache *cache, const struct key *key, siz
     return binary;
 }
 
+bool cache_has_kernel(struct cache *cache, const struct key *key) {
+    sqlite3 *database = cache_enter(cache);
+    if (!database)
+        return false;
+    sqlite3_stmt *row =
+        statement_create(database, "SELECT 1 FROM stored_kernels WHERE key = ?", "k", key);
+    bool found = sqlite3_step(row) == SQLITE_ROW;
+    sqlite3_finalize(row);
+    cache_leave(cache);
+    return found;
+}
+
 void cache_store_kernel(struct cache *cache, const struct cached_kernel *kernel) {
     sqlite3 *database = cache_enter(cache);
     if (!database)
@@ -141,7 +153,7 @@ void cache_store_kernel(struct cache *cache, const struct cached_kernel *kernel)
             database,
             "REPLACE INTO stored_kernels (key, name, device, driver, options, bytes, build_ms,"
             "  last_used, source, binary, created, hits, checksum)"
-            "  VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, unixepoch(), 0, checksum(?1, ?10))",
+            "  VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, " SQL_NOW ", 0, checksum(?1, ?10))",
             "kttttirrtb", &kernel->key, kernel->name, cache->device, cache->driver, kernel->options,
             bytes, kernel->build_ms, wall_seconds(), kernel->source, kernel->binary,
             kernel->size)) &&
@@ -187,7 +199,7 @@ void cache_store_tuning(struct cache *cache, const struct tuning *tuning) {
         database,
         "REPLACE INTO stored_tunings (key, family, kernel, name, kind, device, driver, level,"
         "  schedule, bytes_moved, before_us, after_us, created)"
-        "  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, unixepoch())",
+        "  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, " SQL_NOW ")",
         "kkkttttttirr", &tuning->key, &tuning->family, &tuning->kernel, tuning->name, tuning->kind,
         cache->device, cache->driver, tuning->level, schedule, (int64_t)tuning->bytes_moved,
         tuning->before_us, tuning->after_us));

@@ -30,6 +30,7 @@ struct cached_kernel {
 
 /* The binary, for the caller to free; NULL unless it is there and its checksum is right. */
 unsigned char *cache_load_binary(struct cache *cache, const struct key *key, size_t *size);
+bool cache_has_kernel(struct cache *cache, const struct key *key); /* whole or not */
 void cache_store_kernel(struct cache *cache, const struct cached_kernel *kernel);
 
 struct tuning {

@@ -134,7 +134,7 @@ static void checksum_function(sqlite3_context *context, int count, sqlite3_value
 static bool schema_read_version(sqlite3 *database, int64_t *version, struct gpufuse_error *error) {
     sqlite3_stmt *row = statement_create(database,
                                          "SELECT user_version, application_id,"
-                                         "  (SELECT count(*) FROM sqlite_schema)"
+                                         "  (SELECT count(*) FROM sqlite_master)"
                                          "  FROM pragma_user_version, pragma_application_id",
                                          "");
     bool read = sqlite3_step(row) == SQLITE_ROW;

@@ -1,10 +1,13 @@
-/* What the files of the cache share: the schema, and a thin layer over SQLite's statements. */
+/* What the files of the cache share: the schema, and a thin layer over SQLite's statements. No
+ * SQL, stored or run, may need more than SQLite 3.25, which brought window functions. */
 #pragma once
 
 #include "daemon/cache/cache.h"
 
 #include <pthread.h>
 #include <sqlite3.h>
+
+#define SQL_NOW "CAST(strftime('%s', 'now') AS INTEGER)"
 
 struct cache {
     const char *path, *device, *driver;

@@ -99,7 +99,7 @@ static bool totals_read(sqlite3 *database, struct totals *totals) {
 bool cache_prune(struct cache *cache, uint64_t max_bytes, uint64_t unused_seconds,
                  struct writer *reply, struct gpufuse_error *error) {
     static const char unused[] = "DELETE FROM stored_kernels"
-                                 "  WHERE CAST(last_used AS INTEGER) <= unixepoch() - ?";
+                                 "  WHERE CAST(last_used AS INTEGER) <= " SQL_NOW " - ?";
     sqlite3 *database = database_borrow(cache, error);
     if (!database)
         return false;

@@ -119,7 +119,8 @@ void runtime_close(struct runtime *runtime) {
 
 bool runtime_has_tasks(struct runtime *runtime) {
     return workers_load(runtime->engine.errands) || workers_load(runtime->planners) ||
-           workers_load(runtime->tuner) || workers_load(runtime->background_tuner.thread);
+           workers_load(runtime->tuner) || workers_load(runtime->background_tuner.thread) ||
+           programs_are_building(runtime->engine.programs);
 }
 
 bool runtime_keeps_memory(struct runtime *runtime) {

@@ -22,9 +22,11 @@ struct controls {
     _Atomic int64_t failing_allocation, failing_call; /* by their counts */
     _Atomic int64_t stalled;                          /* no command seems to end */
     _Atomic int64_t lost, hang_in_build, hang_in_launch, crash_in_build, crash_in_launch;
+    _Atomic int64_t hang_in_compile; /* unlike hang_in_build, it lets binaries load */
     _Atomic int64_t largest_group;
-    _Atomic int64_t idle_builds; /* kernels that are compiled now do nothing */
-    _Atomic int64_t other_driver, nvidia_sm;
+    _Atomic int64_t leaked_mappings; /* by the next launch */
+    _Atomic int64_t idle_builds;     /* kernels that are compiled now do nothing */
+    _Atomic int64_t other_driver, nvidia_sm, old_subgroups;
     _Atomic int64_t local_bytes, no_fma; /* what the device reports */
     _Atomic int64_t largest_tiles;       /* in bytes; a kernel for tensor cores with more fails */
 };
@@ -137,6 +139,8 @@ static char *source_made_idle(const char *source) {
 
 WRAP(cl_program, clCreateProgramWithSource, cl_context context, cl_uint count, const char **sources,
      const size_t *sizes, cl_int *status) {
+    while (controls->hang_in_compile)
+        usleep(10000);
     char *idle =
         controls->idle_builds || has_too_large_tiles(*sources) ? source_made_idle(*sources) : NULL;
     cl_program program = CREATE(programs, clCreateProgramWithSource, context, count,
@@ -182,9 +186,19 @@ WRAP(cl_int, clSetKernelArg, cl_kernel kernel, cl_uint index, size_t size, const
     return CALL(clSetKernelArg, kernel, index, size, value);
 }
 
+/* Neighbours differ in their protection, so that the system does not join them. */
+static void leak_mappings(size_t count) {
+    size_t page = (size_t)getpagesize();
+    char *pages = mmap(NULL, count * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (size_t i = 0; i < count; i += 2)
+        mprotect(pages + i * page, page, PROT_READ);
+}
+
 WRAP(cl_int, clEnqueueNDRangeKernel, cl_command_queue queue, cl_kernel kernel, cl_uint rank,
      const size_t *offset, const size_t *global, const size_t *local, EVENTS) {
     controls->launches++;
+    if (controls->leaked_mappings)
+        leak_mappings((size_t)atomic_exchange(&controls->leaked_mappings, 0));
     while (controls->hang_in_launch)
         usleep(10000);
     if (controls->crash_in_launch)
@@ -277,6 +291,15 @@ static void device_imitate_nvidia(cl_device_info what, void *value, size_t *writ
     }
 }
 
+static void device_imitate_old_subgroups(cl_device_info what, void *value) {
+    if (what == CL_DEVICE_VERSION)
+        stpcpy(value, "OpenCL 1.2 old");
+    if (what == CL_DEVICE_OPENCL_C_VERSION)
+        stpcpy(value, "OpenCL C 1.2 old");
+    if (what == CL_DEVICE_EXTENSIONS)
+        stpcpy(value, "cl_khr_subgroups");
+}
+
 WRAP(cl_int, clGetDeviceInfo, cl_device_id device, cl_device_info what, QUERY) {
     cl_int status = __real_clGetDeviceInfo(device, what, size, value, written);
     if (what == CL_DRIVER_VERSION && controls->other_driver)
@@ -285,6 +308,8 @@ WRAP(cl_int, clGetDeviceInfo, cl_device_id device, cl_device_info what, QUERY) {
         *(cl_ulong *)value = (cl_ulong)controls->local_bytes;
     if (what == CL_DEVICE_SINGLE_FP_CONFIG && controls->no_fma)
         *(cl_device_fp_config *)value &= ~(cl_device_fp_config)CL_FP_FMA;
+    if (controls->old_subgroups)
+        device_imitate_old_subgroups(what, value);
     if (!controls->nvidia_sm)
         return status;
     device_imitate_nvidia(what, value, written);

@@ -37,6 +37,7 @@ def use_build():
     """Points the Python package at the build's libraries, unless it was told of others."""
     os.environ.setdefault("GPUFUSE_LIBRARY_DIR", str(build_directory() / "lib"))
     os.environ.setdefault("POCL_CACHE_DIR", str(ROOT / "build/pocl-cache"))
+    os.environ.setdefault("POCL_KERNEL_CACHE", "1")  # so that daemons share what PoCL compiles
 
 
 def use_driver(driver):
@@ -63,6 +64,12 @@ def child_environment(directory, changes=None):
     }
     environment |= changes or {}
     return {name: str(value) for name, value in environment.items() if value is not None}
+
+
+def is_alive(pid):
+    with suppress(OSError):
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    return False
 
 
 def wait_until(condition, what, seconds=PATIENCE):
@@ -223,15 +230,31 @@ class Daemon:
                     targets.append(os.readlink(link))
         return targets
 
+    def helpers(self):
+        """The ids of its compile helpers."""
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                is_child = f"PPid:\t{self.pid}\n" in (process / "status").read_text()
+                if is_child and b"--assist" in (process / "cmdline").read_bytes():
+                    found.append(int(process.name))
+        return found
+
     def client_descriptors(self):
         return {name for name in self.descriptors() if name.startswith(("socket:", "/memfd:"))}
 
     def check_descriptors(self):
         gc.collect()  # closes the connections that a test dropped
         with suppress(AssertionError):
-            wait_until(lambda: self.client_descriptors() <= self._held_at_start, "closes", 20)
-        leaked = self.client_descriptors() - self._held_at_start
-        assert not leaked, f"gpufused still holds {leaked}"
+            wait_until(lambda: not self._leaked(), "closes", 20)
+            return
+        raise AssertionError(f"gpufused still holds {self._leaked()}")
+
+    def _leaked(self):
+        """Each compile helper has a socket too."""
+        held = self.client_descriptors() - self._held_at_start
+        are_sockets = all(name.startswith("socket:") for name in held)
+        return set() if not held or (are_sockets and len(held) == len(self.helpers())) else held
 
     def ctl(self, *arguments, environment=None, **options):
         """Runs gpufusectl against this daemon; the options are those of `run`."""

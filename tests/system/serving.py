@@ -161,7 +161,9 @@ class Faults(ctypes.Structure):
             *("uploads", "maps"),
             *("failing_allocation", "failing_call", "stalled", "lost"),
             *("hang_in_build", "hang_in_launch", "crash_in_build", "crash_in_launch"),
-            *("largest_group", "idle_builds", "other_driver", "nvidia_sm"),
+            "hang_in_compile",
+            *("largest_group", "leaked_mappings", "idle_builds", "other_driver", "nvidia_sm"),
+            "old_subgroups",
             *("local_bytes", "no_fma", "largest_tiles"),
         )
     ]

@@ -1,6 +1,7 @@
 """Whatever fails or dies, clients get an error, nothing leaks, and the next start is sound."""
 
 import itertools
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -137,12 +138,44 @@ def test_a_slice_that_waits_for_a_hung_build_is_not_blamed(start):
         double, x = client.load(DOUBLE), client.resident(2**25)
         negate, y = other.load(NEGATE), other.resident(4096)
         client.run(double, [x], [x])
-        start.reload(daemon, daemon={"hang_seconds": 2, "build_seconds": 5})
+        start.reload(daemon, daemon={"hang_seconds": 2, "build_seconds": 5, "assistants": 0})
         faults.hang_in_build = faults.stalled = 1
         other.submit(negate, [y], [y])
         with refused("device", "the driver's compiler has hung"):
             client.run(double, [x], [x])
     assert daemon.wait() != 0
+
+
+def test_a_driver_that_compiles_at_the_first_launch_is_not_hung(start):
+    daemon, faults = start.faulty(daemon={"hang_seconds": 1}, faults={"hang_in_launch": 1})
+    with Client(daemon) as client:
+        x, values = client.shared(ramp())
+        job = client.submit(client.load(DOUBLE), [x], [x])
+        harness.wait_until(lambda: faults.launches, "the launch")
+        time.sleep(3.5)
+        faults.hang_in_launch = 0
+        client.wait(job)
+    assert np.array_equal(values, 2 * ramp())
+    assert not daemon.cache.with_name("cache.db.quarantine").exists()
+
+
+@pytest.mark.parametrize("fault", ["stalled", "crash_in_launch"])
+def test_a_kernel_that_has_run_well_is_in_quarantine_only_at_the_size_that_failed(start, fault):
+    daemon, faults = start.faulty(daemon={"hang_seconds": 1})
+    with Client(daemon) as client:
+        client.check_serving()
+        double, (x, _) = client.load(DOUBLE), client.shared(ramp(8192))
+        y, _ = client.shared(ramp(8192))
+        setattr(faults, fault, 1)
+        with pytest.raises(ConnectionError) if "crash" in fault else refused("device", "hung"):
+            client.run(double, [x], [y])
+    assert daemon.wait() != 0
+    setattr(faults, fault, 0)
+    with Client(daemon.start()) as client:
+        for _ in range(2):
+            client.check_serving()
+            with refused("device", "at this size"):
+                client.apply(client.load(DOUBLE), ramp(8192))
 
 
 def test_a_long_job_is_no_hang(start):

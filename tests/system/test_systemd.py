@@ -57,6 +57,10 @@ def test_the_system_service_is_hardened(prefix, unit):
     assert float(re.search(r"Overall exposure level .*: ([\d.]+)", text)[1]) <= 2.5
 
 
+def test_nvidias_helper_may_make_its_device_nodes():
+    assert re.search(r"^DeviceAllow=char-nvidia\* (\w+)", CONFINEMENT, re.M)[1] == "rwm"
+
+
 @pytest.mark.unsanitized
 def test_sysusers_makes_the_user_and_group(prefix, tmp_path):
     (tmp_path / "etc").mkdir()

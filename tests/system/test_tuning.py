@@ -3,8 +3,6 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,19 +30,6 @@ def test_a_new_shape_or_scalar_costs_no_compile(start):
         assert client.status()["compiles"] == 1
 
 
-def helpers_of(daemon):
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            status = (process / "status").read_text()
-            if (
-                f"PPid:\t{daemon.pid}\n" in status
-                and b"--assist" in (process / "cmdline").read_bytes()
-            ):
-                found.append(int(process.name))
-    return found
-
-
 @pytest.mark.concurrent
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="a compile helper needs a second core")
 @pytest.mark.parametrize("killed", [False, True], ids=["left alone", "killed"])
@@ -58,13 +43,13 @@ def test_helpers_help_with_many_builds_and_then_leave(start, tmp_path, killed):
     daemon, _ = start.faulty(environment=cold | {"GPUFUSE_DRIVERS": "first:second"})
     with daemon.connect() as connection, ThreadPoolExecutor(1) as pool:
         results = pool.submit(connection.load(separate).run, {"x": x})
-        helpers = harness.wait_until(lambda: helpers_of(daemon), "a compile helper")
+        helpers = harness.wait_until(daemon.helpers, "a compile helper")
         if killed:
             os.kill(helpers[0], signal.SIGKILL)
         for name, function in functions.items():
             assert np.allclose(results.result()[name], function(x))
         assert connection.status()["compiles"] == len(functions)
-    harness.wait_until(lambda: not helpers_of(daemon), "the helpers to leave")
+    harness.wait_until(lambda: not daemon.helpers(), "the helpers to leave")
     assert killed or "did not start" not in daemon.log
 
 

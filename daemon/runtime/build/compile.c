@@ -77,14 +77,22 @@ bool build_from_source(const struct device *device, const char *name, const char
     if (!build->handle)
         return false;
     build->binary = read_binary(build->handle, &build->size);
+    build->files = pocl_files_hold(device->pocl, build->binary, build->size);
     const struct binary_rewrite *rewrite = device->target.family->rewrite;
     return !rewrite || !strstr(source, rewrite->marker) ||
            build_rewrite(device, rewrite, build, error);
 }
 
+bool build_load(const struct device *device, struct build *build) {
+    build->files = pocl_files_hold(device->pocl, build->binary, build->size);
+    build->handle = build->binary ? build_from_binary(device, build->binary, build->size) : NULL;
+    if (!build->handle)
+        build_free(build);
+    return build->handle != NULL;
+}
+
 void build_warm_up(const struct device *device) {
-    cl_program handle =
-        compile(device, "warm", "kernel void warm(global int *x) { *x = 0; }", NULL);
+    cl_program handle = compile(device, "warm", BUILD_WARM_UP_SOURCE, NULL);
     if (handle)
         clReleaseProgram(handle);
 }
@@ -92,6 +100,7 @@ void build_warm_up(const struct device *device) {
 void build_free(struct build *build) {
     if (build->handle)
         clReleaseProgram(build->handle);
+    pocl_files_release(build->files);
     free(build->binary);
     *build = (struct build){0};
 }

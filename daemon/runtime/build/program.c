@@ -2,20 +2,21 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
+#include "daemon/base/log.h"
 #include "daemon/cache/cache.h"
 
 #include <sched.h>
 #include <string.h>
 
 #define MAX_WIDTH 32
+#define MAX_LOADERS 8
 
 struct programs {
     struct build_context context;
-    struct workers *builders;
-    struct compile_helpers *helpers;
+    struct workers *loaders;
+    struct compilers *compilers;
     size_t width;
-    struct task warming;
-    _Atomic uint64_t compiles, foreground_compiles, cache_hits;
+    _Atomic uint64_t building, compiles, foreground_compiles, cache_hits;
 
     pthread_mutex_t lock;
     pthread_cond_t built;
@@ -32,78 +33,98 @@ void program_keep(struct program *program) {
     pthread_mutex_unlock(&programs->lock);
     if (cached)
         return;
+    struct build *build = &program->order.build;
     struct cached_kernel kernel = {.key = program->entry.key,
                                    .name = program->name,
                                    .source = program->source,
                                    .options = programs->context.device->options,
-                                   .binary = program->binary,
-                                   .size = program->binary_size,
+                                   .binary = build->binary,
+                                   .size = build->size,
                                    .build_ms = program->build_ms};
-    if (program->binary)
+    if (build->binary)
         cache_store_kernel(programs->context.cache, &kernel);
-    free(program->binary);
-    program->binary = NULL;
+    free(build->binary);
+    build->binary = NULL;
+}
+
+static void program_settle(struct program *program) {
+    struct programs *programs = program->programs;
+    const struct order *order = &program->order;
+    trace_record(programs->context.trace, order->origin, "build", program->name, order->taken_at,
+                 clock_now());
+    struct list notices;
+    list_init(&notices);
+    pthread_mutex_lock(&programs->lock);
+    program->handle = order->build.handle;
+    program->state = program->handle ? PROGRAM_READY : PROGRAM_FAILED;
+    if (!program->handle) /* the cause may pass, so whoever asks next tries afresh */
+        table_remove(&programs->table, &program->entry);
+    list_move(&notices, &program->notices);
+    pthread_cond_broadcast(&programs->built);
+    pthread_mutex_unlock(&programs->lock);
+    for (struct list *link; (link = list_take(&notices));) {
+        struct program_notice *notice = CONTAINER_OF(link, struct program_notice, link);
+        notice->tell(notice);
+    }
+    programs->building--;
+    program_release(program);
+}
+
+static void program_compiled(struct order *order) {
+    struct program *program = CONTAINER_OF(order, struct program, order);
+    struct programs *programs = program->programs;
+    program->build_ms = (double)(clock_now() - order->taken_at) / MILLISECOND;
+    pthread_mutex_lock(&programs->lock);
+    bool wanted = program->wanted;
+    programs->compiles++;
+    programs->foreground_compiles += program->urgency == URGENCY_JOB;
+    pthread_mutex_unlock(&programs->lock);
+    if (order->build.handle && wanted)
+        program_keep(program);
+    program_settle(program);
+}
+
+static bool program_has_room(struct program *program) {
+    struct programs *programs = program->programs;
+    pthread_mutex_lock(&programs->lock);
+    bool wanted = program->wanted;
+    pthread_mutex_unlock(&programs->lock);
+    if (pocl_has_room(programs->context.device->pocl, wanted, &program->order.error))
+        return true;
+    if (wanted)
+        log_write(LOG_WARNING, "%s is not built: %s", program->name, program->order.error.message);
+    return false;
 }
 
 static bool program_load(struct program *program) {
     const struct build_context *context = &program->programs->context;
-    size_t size;
-    unsigned char *binary = cache_load_binary(context->cache, &program->entry.key, &size);
-    program->handle = binary ? build_from_binary(context->device, binary, size) : NULL;
-    free(binary);
-    program->cached = program->handle != NULL;
+    struct build *build = &program->order.build;
+    build->binary = cache_load_binary(context->cache, &program->entry.key, &build->size);
+    struct watch *watch = watch_claim(context->watchdog, WATCH_BUILD);
+    watch_start(watch, &program->entry.key);
+    program->cached = build_load(context->device, build);
+    watch_return(watch);
+    free(build->binary);
+    build->binary = NULL;
     program->programs->cache_hits += program->cached;
     return program->cached;
 }
 
-static bool program_compile(struct program *program, struct gpufuse_error *error) {
+static void program_fetch(struct task *task) {
+    struct program *program = CONTAINER_OF(task, struct program, loading);
     struct programs *programs = program->programs;
-    int64_t start = clock_now();
-    struct build build;
-    compile_helpers_build(programs->helpers, workers_load(programs->builders), program->name,
-                          program->source, &build, error);
-    program->handle = build.handle;
-    program->binary = build.binary;
-    program->binary_size = build.size;
-    program->build_ms = (double)(clock_now() - start) / MILLISECOND;
+    program->order.taken_at = clock_now();
+    if (!program_has_room(program) || program_load(program)) {
+        program_settle(program);
+        return;
+    }
     pthread_mutex_lock(&programs->lock);
-    bool wanted = program->wanted;
+    compilers_order(programs->compilers, &program->order, program->urgency);
     pthread_mutex_unlock(&programs->lock);
-    programs->compiles++;
-    programs->foreground_compiles += wanted;
-    if (program->handle && wanted)
-        program_keep(program);
-    return program->handle != NULL;
-}
-
-static void program_build(struct task *task) {
-    struct program *program = CONTAINER_OF(task, struct program, task);
-    struct programs *programs = program->programs;
-    const struct build_context *context = &programs->context;
-    struct gpufuse_error error;
-    int64_t start = clock_now();
-    struct watch *watch = watch_claim(context->watchdog, WATCH_BUILD);
-    watch_start(watch, &program->entry.key);
-    bool built = program_load(program) || program_compile(program, &error);
-    watch_return(watch);
-    trace_record(context->trace, program->origin, "build", program->name, start, clock_now());
-    if (!built && (program->failure = malloc(sizeof error)))
-        *program->failure = error;
-
-    pthread_mutex_lock(&programs->lock);
-    program->state = built ? PROGRAM_READY : PROGRAM_FAILED;
-    if (!built) /* the cause may pass, so whoever asks next tries afresh */
-        table_remove(&programs->table, &program->entry);
-    pthread_cond_broadcast(&programs->built);
-    pthread_mutex_unlock(&programs->lock);
-    program_release(program);
 }
 
 static void program_destroy(struct program *program) {
-    if (program->handle)
-        clReleaseProgram(program->handle);
-    free(program->failure);
-    free(program->binary);
+    build_free(&program->order.build);
     free(program->source);
     free(program->name);
     free(program);
@@ -119,24 +140,55 @@ static struct program *program_start(struct programs *programs, const struct key
                                 .source = strdup(kernel->source),
                                 .programs = programs,
                                 .references = 1, /* the build's own */
-                                .origin = origin};
+                                .urgency = URGENCY_IDLE_CANDIDATE};
     if (!program->name || !program->source) {
         program_destroy(program);
         return NULL;
     }
+    program->order = (struct order){.key = &program->entry.key,
+                                    .name = program->name,
+                                    .source = program->source,
+                                    .origin = origin,
+                                    .finish = program_compiled};
     list_init(&program->idle);
+    list_init(&program->notices);
     table_insert(&programs->table, &program->entry);
-    workers_post_spare(programs->builders, &program->task, program_build);
+    programs->building++;
+    workers_post_spare(programs->loaders, &program->loading, program_fetch);
     return program;
+}
+
+static struct key program_key(const struct programs *programs, const struct kernel *kernel) {
+    struct hasher hasher;
+    device_start_key(programs->context.device, &hasher, "program");
+    hasher_add_text(&hasher, kernel->source);
+    return hasher_finish(&hasher);
+}
+
+bool program_is_at_hand(struct programs *programs, const struct kernel *kernel) {
+    struct key key = program_key(programs, kernel);
+    pthread_mutex_lock(&programs->lock);
+    struct table_entry *entry = table_find(&programs->table, &key);
+    bool is_built = entry && CONTAINER_OF(entry, struct program, entry)->state == PROGRAM_READY;
+    pthread_mutex_unlock(&programs->lock);
+    return is_built || cache_has_kernel(programs->context.cache, &key);
+}
+
+/* With the lock held. */
+static void program_hasten(struct program *program, enum urgency urgency) {
+    program->wanted |= urgency == URGENCY_JOB || urgency == URGENCY_AHEAD;
+    if (program->state != PROGRAM_BUILDING || urgency >= program->urgency)
+        return;
+    program->urgency = urgency;
+    if (urgency == URGENCY_JOB)
+        workers_hasten(program->programs->loaders, &program->loading);
+    compilers_hasten(program->programs->compilers, &program->order, urgency);
 }
 
 struct program *program_request(struct programs *programs, const struct kernel *kernel,
                                 enum urgency urgency, struct origin origin,
                                 struct gpufuse_error *error) {
-    struct hasher hasher;
-    device_start_key(programs->context.device, &hasher, "program");
-    hasher_add_text(&hasher, kernel->source);
-    struct key key = hasher_finish(&hasher);
+    struct key key = program_key(programs, kernel);
     if (!watchdog_allows(programs->context.watchdog, &key, error))
         return NULL;
 
@@ -148,14 +200,21 @@ struct program *program_request(struct programs *programs, const struct kernel *
         list_remove(&program->idle);
         programs->idle_count--;
     }
-    if (program && urgency == URGENCY_JOB) {
-        program->wanted = true;
-        workers_hasten(programs->builders, &program->task);
-    }
+    if (program)
+        program_hasten(program, urgency);
     pthread_mutex_unlock(&programs->lock);
     if (!program)
         error_out_of_memory(error);
     return program;
+}
+
+bool program_notify(struct program *program, struct program_notice *notice) {
+    pthread_mutex_lock(&program->programs->lock);
+    bool is_building = program->state == PROGRAM_BUILDING;
+    if (is_building)
+        list_append(&program->notices, &notice->link);
+    pthread_mutex_unlock(&program->programs->lock);
+    return is_building;
 }
 
 bool program_await(struct program *program, struct gpufuse_error *error) {
@@ -170,10 +229,9 @@ bool program_await(struct program *program, struct gpufuse_error *error) {
             program_keep(program);
         return true;
     }
-    if (!program->failure)
-        return error_out_of_memory(error);
-    return error_set(error, program->failure->code, "%s: %s; the daemon's log has the details",
-                     program->name, program->failure->message);
+    const struct gpufuse_error *failure = &program->order.error;
+    return error_set(error, failure->code, "%s: %s; the daemon's log has the details",
+                     program->name, failure->message);
 }
 
 void program_release(struct program *program) {
@@ -198,10 +256,6 @@ void program_release(struct program *program) {
         program_destroy(victim);
 }
 
-static void programs_warm(struct task *task) {
-    build_warm_up(CONTAINER_OF(task, struct programs, warming)->context.device);
-}
-
 struct programs *programs_create(const struct build_context *context, struct gpufuse_error *error) {
     struct programs *programs = allocate(1, sizeof *programs, error);
     if (!programs)
@@ -213,24 +267,19 @@ struct programs *programs_create(const struct build_context *context, struct gpu
     pthread_mutex_init(&programs->lock, NULL);
     pthread_cond_init(&programs->built, NULL);
     list_init(&programs->idle);
-    programs->builders = workers_create("builder", programs->width, error);
-    if (programs->builders)
-        programs->helpers = compile_helpers_create(
-            context->device, context->settings, context->helper_setup, programs->width - 1, error);
-    if (!programs->helpers) {
-        programs_free(programs);
-        return NULL;
-    }
-    if (!device_uses_host_cores(context->device))
-        workers_post_spare(programs->builders, &programs->warming, programs_warm);
-    return programs;
+    size_t loaders = programs->width < MAX_LOADERS ? programs->width : MAX_LOADERS;
+    if ((programs->loaders = workers_create("loader", loaders, error)) &&
+        (programs->compilers = compilers_create(&programs->context, programs->width, error)))
+        return programs;
+    programs_free(programs);
+    return NULL;
 }
 
 void programs_free(struct programs *programs) {
     if (!programs)
         return;
-    workers_free(programs->builders);
-    compile_helpers_free(programs->helpers);
+    workers_free(programs->loaders);
+    compilers_free(programs->compilers);
     for (struct list *link; (link = list_take(&programs->idle));)
         program_destroy(CONTAINER_OF(link, struct program, idle));
     table_free(&programs->table);
@@ -251,6 +300,14 @@ void programs_reset_counts(struct programs *programs) {
 
 const struct device *programs_device(const struct programs *programs) {
     return programs->context.device;
+}
+
+struct compilers *programs_compilers(const struct programs *programs) {
+    return programs->compilers;
+}
+
+bool programs_are_building(const struct programs *programs) {
+    return programs->building > 0;
 }
 
 size_t programs_width(const struct programs *programs) {

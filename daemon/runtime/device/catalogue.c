@@ -134,7 +134,9 @@ static json_t *entry_describe(const struct entry *entry, size_t index, bool is_d
 
 bool catalogue_print(FILE *file) {
     struct catalogue catalogue;
+    struct pocl *pocl = pocl_prepare(NULL);
     catalogue_read(&catalogue);
+    pocl_free(pocl);
     const struct entry *chosen = catalogue_default(&catalogue);
     json_t *devices = json_array();
     for (size_t i = 0; i < catalogue.count; i++) {

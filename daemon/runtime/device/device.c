@@ -53,6 +53,22 @@ static int device_group_limit(cl_device_id id) {
     return (int)(sizes[0] < total ? sizes[0] : total);
 }
 
+/* The OpenCL C that has the subgroup functions; NULL if the device lacks either. A device of 3.0 or
+ * later names only its last fully compatible language, which is often 1.2. */
+static const char *subgroups_standard(cl_device_id id) {
+    char version[256], language[256];
+    device_text(id, CL_DEVICE_VERSION, version, sizeof version);
+    device_text(id, CL_DEVICE_OPENCL_C_VERSION, language, sizeof language);
+    bool has_intels = device_has_extension(id, "cl_intel_subgroups");
+    if (!has_intels && !device_has_extension(id, "cl_khr_subgroups"))
+        return NULL;
+    if (strverscmp(version, "OpenCL 3") >= 0)
+        return "3.0";
+    if (strverscmp(language, "OpenCL C 2") >= 0)
+        return "2.0";
+    return has_intels ? "1.2" : NULL;
+}
+
 static void device_read_target(struct device *device) {
     cl_device_id id = device->id;
     struct target *target = &device->target;
@@ -64,8 +80,7 @@ static void device_read_target(struct device *device) {
         .max_buffer_bytes = device_number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         .emulates_fma = !(device_number(id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_FMA),
         .has_f64 = device_has_extension(id, "cl_khr_fp64"),
-        .has_subgroups = device_has_extension(id, "cl_khr_subgroups") ||
-                         device_has_extension(id, "cl_intel_subgroups"),
+        .has_subgroups = subgroups_standard(id) != NULL,
     };
     if (device_has_extension(id, "cl_nv_device_attribute_query"))
         target->generation = (int)(10 * device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
@@ -99,12 +114,9 @@ static bool device_imitate(struct device *device, const char *name, struct gpufu
 }
 
 static void device_choose_options(struct device *device) {
-    char version[128];
-    device_text(device->id, CL_DEVICE_VERSION, version, sizeof version);
-    const char *standard = strncmp(version, "OpenCL 2", 8) == 0 ? "2.0" : "3.0";
+    const char *standard = device->target.has_subgroups ? subgroups_standard(device->id) : "1.2";
     uint64_t arithmetic = device_number(device->id, CL_DEVICE_SINGLE_FP_CONFIG);
-    snprintf(device->options, sizeof device->options, "-cl-std=CL%s%s",
-             device->target.has_subgroups ? standard : "1.2",
+    snprintf(device->options, sizeof device->options, "-cl-std=CL%s%s", standard,
              arithmetic & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
                  ? " -cl-fp32-correctly-rounded-divide-sqrt"
                  : "");
@@ -121,6 +133,10 @@ static void device_describe(struct device *device) {
     device->is_cpu = (type & CL_DEVICE_TYPE_CPU) && !(type & CL_DEVICE_TYPE_GPU);
     device->is_simulator = strstr(device->name, "Oclgrind") != NULL;
     device->memory_bytes = device_number(device->id, CL_DEVICE_GLOBAL_MEM_SIZE);
+    if (!strcasestr(platform_version, "PoCL")) {
+        pocl_free(device->pocl);
+        device->pocl = NULL;
+    }
     device->cache_bytes = device_number(device->id, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);
 }
 
@@ -151,10 +167,8 @@ static void CL_CALLBACK driver_speaks(const char *message, const void *detail, s
 
 bool device_open(struct device *device, const char *selector, const char *target,
                  struct gpufuse_error *error) {
-    /* Left alone, PoCL compiles each kernel a second time at its first launch, holding up every
-     * client's jobs while it does. */
-    setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
-    if (!catalogue_select(selector, &device->platform, &device->id, error))
+    if (!(device->pocl = pocl_prepare(error)) ||
+        !catalogue_select(selector, &device->platform, &device->id, error))
         return false;
     device_describe(device);
     device_read_target(device);
@@ -177,6 +191,7 @@ bool device_open(struct device *device, const char *selector, const char *target
 void device_close(struct device *device) {
     if (device->context)
         clReleaseContext(device->context);
+    pocl_free(device->pocl);
 }
 
 void device_start_key(const struct device *device, struct hasher *hasher, const char *purpose) {

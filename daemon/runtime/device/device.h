@@ -6,6 +6,7 @@
 
 #include "daemon/base/key.h"
 #include "daemon/fusion/target.h"
+#include "daemon/runtime/device/pocl.h"
 
 #include <CL/cl.h>
 
@@ -13,6 +14,7 @@ struct device {
     cl_platform_id platform;
     cl_device_id id;
     cl_context context;
+    struct pocl *pocl; /* NULL for any other driver */
     char name[256], driver[512];
     char options[128]; /* for every build */
     struct target target;
@@ -27,7 +29,8 @@ static inline bool device_uses_host_cores(const struct device *device) {
 }
 
 /* `selector` is as for --device, and `target` the name of a record whose style of kernel is to be
- * used in place of the device's own. Either may be NULL. */
+ * used in place of the device's own. Either may be NULL. The device starts as zeros, and is to be
+ * closed even if opening fails. */
 bool device_open(struct device *device, const char *selector, const char *target,
                  struct gpufuse_error *error);
 void device_close(struct device *device);

@@ -18,10 +18,10 @@
 static const int crash_signals[CRASH_SIGNAL_COUNT] = {SIGSEGV, SIGBUS, SIGILL, SIGABRT};
 
 struct watch {
-    atomic_bool claimed, running;
+    atomic_bool claimed, running, may_compile;
     _Atomic pid_t builder; /* the thread of a build; 0 for a slice */
     _Atomic uint64_t seconds;
-    const struct key *_Atomic suspect;
+    const struct key *_Atomic of_crash, *_Atomic of_hang; /* the suspects */
 };
 
 struct watchdog {
@@ -40,8 +40,7 @@ struct watchdog {
 static struct watchdog *_Atomic crash_watchdog;
 
 /* Safe in a signal handler. */
-static void watch_blame(const struct watchdog *watchdog, const struct watch *watch) {
-    const struct key *suspect = watch->suspect;
+static void watchdog_blame(const struct watchdog *watchdog, const struct key *suspect) {
     int file = suspect ? open(watchdog->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644) : -1;
     if (file < 0)
         return;
@@ -56,7 +55,7 @@ static void watch_blame(const struct watchdog *watchdog, const struct watch *wat
 static void watchdog_blame_thread(const struct watchdog *watchdog, pid_t thread) {
     for (size_t i = 0; i < MAX_WATCHES; i++)
         if (watchdog->watches[i].builder == thread)
-            watch_blame(watchdog, &watchdog->watches[i]);
+            watchdog_blame(watchdog, watchdog->watches[i].of_crash);
 }
 
 static void watchdog_on_crash(int number, siginfo_t *information, void *context) {
@@ -135,31 +134,28 @@ static void watchdog_decide(struct watchdog *watchdog, const struct gpufuse_erro
     watchdog->alarm(watchdog->context);
 }
 
-static bool watchdog_has_build_for(const struct watchdog *watchdog, uint64_t seconds) {
+static bool watchdog_has_long_build(const struct watchdog *watchdog) {
     for (const struct watch *watch = watchdog->watches; watch < watchdog->watches + MAX_WATCHES;
          watch++)
-        if (watch->builder && watch->running && watch->seconds >= seconds)
+        if (watch->running && watch->may_compile && watch->seconds > 0)
             return true;
     return false;
 }
 
-/* A driver may make a launch wait for its compiler. So a slice starts its time afresh if a build
- * has been under way for all of it. */
+/* A driver may make a launch wait for its compiler, so that time does not count for a slice. */
 void watchdog_tick(struct watchdog *watchdog) {
     const struct settings *settings = watchdog->settings;
+    bool is_held_up = watchdog_has_long_build(watchdog);
     for (struct watch *watch = watchdog->watches; watch < watchdog->watches + MAX_WATCHES;
          watch++) {
-        uint64_t limit = watch->builder ? settings->build_seconds : settings->hang_seconds;
-        if (!watch->running || ++watch->seconds <= limit)
+        bool may_compile = watch->may_compile;
+        uint64_t limit = may_compile ? settings->build_seconds : settings->hang_seconds;
+        if (!watch->running || (is_held_up && !may_compile) || ++watch->seconds <= limit)
             continue;
-        if (!watch->builder && watchdog_has_build_for(watchdog, limit)) {
-            watch->seconds = 0;
-            continue;
-        }
         struct gpufuse_error verdict;
         error_set(&verdict, GPUFUSE_ERROR_DEVICE, "%s has hung for over %" PRIu64 " s",
                   watch->builder ? "the driver's compiler" : "a kernel or copy", limit);
-        watch_blame(watchdog, watch);
+        watchdog_blame(watchdog, watch->of_hang);
         watchdog_decide(watchdog, &verdict);
         return;
     }
@@ -189,13 +185,30 @@ void watch_return(struct watch *watch) {
     watch->claimed = false;
 }
 
-void watch_start(struct watch *watch, const struct key *suspect) {
+static void watch_begin(struct watch *watch, const struct key *of_crash, const struct key *of_hang,
+                        bool may_compile) {
     watch->seconds = 0;
-    watch->suspect = suspect;
+    watch->of_crash = of_crash;
+    watch->of_hang = of_hang;
+    watch->may_compile = may_compile;
     watch->running = true;
+}
+
+void watch_start(struct watch *watch, const struct key *suspect) {
+    watch_begin(watch, suspect, suspect, watch->builder != 0);
+}
+
+void watch_start_first_run(struct watch *watch, const struct key *kernel,
+                           const struct key *at_size) {
+    watch_begin(watch, kernel ? kernel : at_size, at_size, true);
+}
+
+void watch_see_running(struct watch *watch) {
+    if (watch->may_compile)
+        watch_begin(watch, watch->of_crash, watch->of_hang, false);
 }
 
 void watch_stop(struct watch *watch) {
     watch->running = false;
-    watch->suspect = NULL;
+    watch->of_crash = watch->of_hang = NULL;
 }

@@ -2,9 +2,10 @@
  * daemon.
  *
  * Whatever hands work to the driver starts a watch. A watch names a kernel only while that kernel
- * alone can be at fault: during its build, and during its first run, which has a queue to itself.
- * On a crash, a hang or a lost device, the key goes into the quarantine file, and later daemons
- * refuse to build it. A daemon that is merely killed blames nothing. */
+ * alone can be at fault: during its build, and during its first run at a size, which has a queue to
+ * itself. On a crash, a hang or a lost device, a key goes into the quarantine file, and later
+ * daemons refuse what it names: the kernel, if it could not be built or crashed before it had ever
+ * run, and else the kernel at that size. A daemon that is merely killed blames nothing. */
 #pragma once
 
 #include "daemon/base/key.h"
@@ -42,4 +43,11 @@ void watch_return(struct watch *watch);
 /* Starts counting from zero. `suspect` may be NULL, and is borrowed until the next start or stop.
  */
 void watch_start(struct watch *watch, const struct key *suspect);
+
+/* The same for a launch, which `at_size` names, of a kernel that may be NULL if it has run before.
+ * Some drivers compile at a first launch, so it is timed as a build until it is seen to run. */
+void watch_start_first_run(struct watch *watch, const struct key *kernel,
+                           const struct key *at_size);
+void watch_see_running(struct watch *watch);
+
 void watch_stop(struct watch *watch);

@@ -84,21 +84,40 @@ static cl_int packet_extend(struct packet *packet, struct device_queue *queue, i
     packet->ends_command = done + piece == command_size(&command);
     job->command += packet->ends_command;
     job->progress = packet->ends_command ? 0 : done + piece;
-    if (command_is_unproven(&command)) {
-        packet->probation = command.launch;
-        watch_start(queue->watch, &command.launch->program->entry.key);
-    }
     if (command.reads_fault)
         command.transfer.host = device_queue_fault_word(queue, packet);
     cl_event *event = packet_is_full(packet, queue, slice) ? &packet->event : NULL;
     return command_enqueue(&command, queue->handle, job->places, done, piece, event);
 }
 
+/* A launch that has never run begins its packet. False if it is in quarantine. */
+static bool packet_start_watch(struct packet *packet, struct device_queue *queue) {
+    struct command first = job_command(packet->job, packet->first);
+    if (!command_is_unproven(&first)) {
+        if (queue->count == 0)
+            watch_start(queue->watch, NULL);
+        return true;
+    }
+    const struct launch *launch = packet->probation = first.launch;
+    const struct program *program = launch->program;
+    struct hasher hasher;
+    hasher_start(&hasher, "launch");
+    hasher_add(&hasher, &program->entry.key, sizeof program->entry.key);
+    hasher_add_number(&hasher, launch->global_size);
+    hasher_add_number(&hasher, (uint64_t)launch->guess);
+    queue->on_probation = hasher_finish(&hasher);
+    if (!watchdog_allows(queue->context->watchdog, &queue->on_probation, &packet->job->error))
+        return error_prefix(&packet->job->error, "%s, at this size", program->name);
+    watch_start_first_run(queue->watch, program->has_run ? NULL : &program->entry.key,
+                          &queue->on_probation);
+    return true;
+}
+
 struct packet *device_queue_enqueue(struct device_queue *queue, struct job *job, int64_t slice) {
     struct packet *packet = &queue->packets[(queue->head + queue->count) % DEVICE_QUEUE_DEPTH];
     *packet = (struct packet){.job = job, .enqueued_at = clock_now(), .first = job->command};
-    if (queue->count == 0)
-        watch_start(queue->watch, NULL);
+    if (!packet_start_watch(packet, queue))
+        return NULL;
     cl_int status = CL_SUCCESS;
     while (status == CL_SUCCESS && !packet->event)
         status = packet_extend(packet, queue, slice);
@@ -131,6 +150,8 @@ bool device_queue_poll(struct device_queue *queue) {
     cl_int state;
     cl_int status = clGetEventInfo(packet->event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state,
                                    &state, NULL);
+    if (status == CL_SUCCESS && state == CL_RUNNING)
+        watch_see_running(queue->watch);
     if (status == CL_SUCCESS && state >= CL_COMPLETE)
         return state == CL_COMPLETE;
     /* What becomes of the commands after a failed one is up to the driver, so trust none. */
@@ -161,7 +182,7 @@ void device_queue_retire(struct device_queue *queue, int64_t start, int64_t end)
     if (last.reads_fault)
         job->fault = *device_queue_fault_word(queue, packet);
     if (packet->probation && packet->ends_command && job->error.code == GPUFUSE_OK)
-        packet->probation->proven = true;
+        packet->probation->proven = packet->probation->program->has_run = true;
     if (job->timed)
         job->device_time += last.launch ? packet_profile(packet) : 0;
     else

@@ -26,7 +26,8 @@ struct device_queue {
     const struct dispatch_context *context;
     cl_command_queue handle;
     struct watch *watch;
-    struct pin fault_words; /* one for each packet */
+    struct key on_probation; /* names that launch, for the watch */
+    struct pin fault_words;  /* one for each packet */
     struct packet packets[DEVICE_QUEUE_DEPTH];
     size_t head, count;
     bool unflushed;

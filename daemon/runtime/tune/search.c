@@ -104,9 +104,9 @@ static void search_screen_wave(struct search *search, struct entrant *wave, size
     const struct search_request *request = &search->request;
     struct gpufuse_error error;
     for (size_t i = 0; i < count; i++) {
-        wave[i].launcher = launcher_start(request->engine->programs, request->plan, request->unit,
-                                          &wave[i].schedule, TIER_SPECIALISED, URGENCY_CANDIDATE,
-                                          request->stream->origin, &error);
+        wave[i].launcher = launcher_start(
+            request->engine->programs, request->plan, request->unit, &wave[i].schedule,
+            TIER_SPECIALISED, stream_urgency(request->stream), request->stream->origin, &error);
         if (!wave[i].launcher)
             entrant_pass_over(&wave[i], &error);
     }
@@ -193,9 +193,9 @@ static bool search_begin(struct search *search, struct gpufuse_error *error) {
     search->trial = trial_create(request->engine, request->stream, request->quota, request->plan,
                                  request->unit, error);
     if (search->trial)
-        general->launcher = launcher_start(request->engine->programs, request->plan, request->unit,
-                                           &general->schedule, TIER_GENERAL, URGENCY_CANDIDATE,
-                                           request->stream->origin, error);
+        general->launcher = launcher_start(
+            request->engine->programs, request->plan, request->unit, &general->schedule,
+            TIER_GENERAL, stream_urgency(request->stream), request->stream->origin, error);
     return general->launcher &&
            launcher_finish_or_replace(&general->launcher, request->plan, request->unit, error) &&
            trial_set_reference(search->trial, general->launcher, error);

@@ -25,3 +25,8 @@ struct launcher *search_run(const struct search_request *request, struct tuning 
                             struct gpufuse_error *error);
 
 const char *effort_name(enum effort effort);
+
+/* Of the builds of a search that runs on `stream`. */
+static inline enum urgency stream_urgency(const struct stream *stream) {
+    return stream->kind == STREAM_BACKGROUND ? URGENCY_IDLE_CANDIDATE : URGENCY_CANDIDATE;
+}

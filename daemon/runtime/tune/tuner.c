@@ -55,9 +55,9 @@ static bool outcome_search(struct outcome *outcome, const struct tune_request *r
 static bool outcome_adopt(struct outcome *outcome, const struct tune_request *request,
                           const struct unit *unit, enum tier tier, struct gpufuse_error *error) {
     const struct executable *executable = request->executable;
-    outcome->launcher = launcher_start(executable->model->engine->programs, executable->plan, unit,
-                                       &outcome->tuning.schedule, tier, URGENCY_CANDIDATE,
-                                       request->stream->origin, error);
+    outcome->launcher = launcher_start(
+        executable->model->engine->programs, executable->plan, unit, &outcome->tuning.schedule,
+        tier, stream_urgency(request->stream), request->stream->origin, error);
     return outcome->launcher && launcher_finish(outcome->launcher, error);
 }
 

@@ -34,6 +34,7 @@ static void submission_answer(struct submission *submission, const struct gpufus
     struct queue *queue = submission->queue;
     bool failed = error->code != GPUFUSE_OK;
     if (submission->kind != SUBMISSION_BARRIER) {
+        compilers_note_job(programs_compilers(queue->queues->engine->programs), queue->client->id);
         queue->client->jobs++;
         queue->queues->jobs++;
         queue->queues->failed_jobs += failed;
@@ -223,6 +224,7 @@ void queue_open(struct queue *queue, struct queues *queues, struct client *clien
 }
 
 void queue_close(struct queue *queue) {
+    compilers_note_leaving(programs_compilers(queue->queues->engine->programs), queue->client->id);
     list_remove(&queue->link);
     buffer_free(&queue->workspace);
 }

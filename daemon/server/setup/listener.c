@@ -1,5 +1,6 @@
 #include "daemon/server/setup/listener.h"
 
+#include "daemon/base/folders.h"
 #include "proto/error.h"
 
 #include <errno.h>
@@ -15,16 +16,6 @@
 #include <unistd.h>
 
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
-
-bool make_parent_folders(const char *path, struct gpufuse_error *error) {
-    char folder[PATH_MAX];
-    for (const char *end = path; *end && (end = strchr(end + 1, '/'));) {
-        snprintf(folder, sizeof folder, "%.*s", (int)(end - path), path);
-        if (mkdir(folder, 0700) != 0 && errno != EEXIST)
-            return error_from_errno(error, "cannot make the folder %s", folder);
-    }
-    return true;
-}
 
 static bool remove_if_stale(const struct sockaddr_un *address, struct gpufuse_error *error) {
     const char *path = address->sun_path;

@@ -20,6 +20,3 @@ void listener_close(struct listener *listener);
 
 /* A new connection, or -1. If `*is_surplus`, it must be closed before the next call. */
 int listener_accept(struct listener *listener, bool *is_surplus);
-
-/* Makes the folders that lead to `path`, for this user alone. */
-bool make_parent_folders(const char *path, struct gpufuse_error *error);
