@@ -48,18 +48,8 @@ void lower_argument(struct builder *builder) {
 void lower_cumulative_sum(struct builder *builder) {
     struct tensor x = builder->in[0], given = operand_scalar(builder->in[1], "the axis");
     int axis = axis_resolve(builder, operand_element(given, "the axis", 0).integer, RANK(x));
-    bool reverse = attribute_integer(builder, "reverse");
-    if (reverse)
-        x = tensor_flip(x, axis);
-    if (attribute_integer(builder, "exclusive")) {
-        struct shape before = shape_filled(RANK(x), 0), after = before;
-        before.dims[axis] = 1;
-        struct tensor zero = tensor_number(builder, tensor_dtype(x), 0);
-        x = tensor_slice(tensor_pad(x, before, after, PAD_CONSTANT, zero), axis, 0, DIM(x, axis),
-                         1);
-    }
-    x = tensor_scan(x, axis);
-    builder->out[0] = reverse ? tensor_flip(x, axis) : x;
+    builder->out[0] = tensor_scan(x, axis, attribute_integer(builder, "exclusive"),
+                                  attribute_integer(builder, "reverse"));
 }
 
 void lower_along_axis(struct builder *builder) {

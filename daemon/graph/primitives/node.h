@@ -65,6 +65,7 @@ struct reduction {
     struct layout rows, columns;
     struct layout broadcast; /* from a position of the operand to its row */
     int64_t row_count, length;
+    int64_t exclusive, reverse; /* of a scan: a sum leaves out its own element; starts at the end */
 };
 
 struct contraction {

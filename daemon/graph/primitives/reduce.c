@@ -5,8 +5,7 @@
 /* A window is unrolled. Past this many taps, it is a reduction like any other. */
 #define MAX_TAPS 64
 
-static const struct reduction *describe_reduction(struct builder *builder, struct shape shape,
-                                                  axis_set axes) {
+static struct reduction describe_reduction(struct shape shape, axis_set axes) {
     struct layout rows = layout_dense(shape), columns = rows;
     for (int i = 0; i < shape.rank; i++)
         (axes >> i & 1 ? &rows : &columns)->shape.dims[i] = 1;
@@ -14,15 +13,16 @@ static const struct reduction *describe_reduction(struct builder *builder, struc
     broadcast.shape = shape;
     for (int i = 0; i < shape.rank; i++)
         broadcast.strides[i] *= !(axes >> i & 1);
-    struct reduction reduction = {layout_collapse(&rows), layout_collapse(&columns),
-                                  layout_collapse(&broadcast), shape_count(rows.shape),
-                                  shape_count(columns.shape)};
-    return INTERN(builder, reduction);
+    return (struct reduction){.rows = layout_collapse(&rows),
+                              .columns = layout_collapse(&columns),
+                              .broadcast = layout_collapse(&broadcast),
+                              .row_count = shape_count(rows.shape),
+                              .length = shape_count(columns.shape)};
 }
 
 /* A reduction or a scan, in the order that `x` has in memory. */
 static struct tensor combine(enum primitive primitive, struct tensor x, enum scalar scalar,
-                             axis_set axes) {
+                             axis_set axes, bool exclusive, bool reverse) {
     struct builder *builder = x.node->builder;
     struct shape order = tensor_leading_order(&x, 1);
     x = tensor_permute(x, order);
@@ -34,25 +34,28 @@ static struct tensor combine(enum primitive primitive, struct tensor x, enum sca
             shape.dims[i] = 1;
     }
 
-    const struct reduction *reduction = describe_reduction(builder, tensor_shape(x), moved);
+    struct reduction reduction = describe_reduction(tensor_shape(x), moved);
+    reduction.exclusive = exclusive;
+    reduction.reverse = reverse;
     enum gpufuse_dtype dtype = dtype_widened(tensor_dtype(x));
-    if (reduction->length == 1)
+    if (reduction.length == 1 && !exclusive)
         return tensor_unpermute(x, order);
     struct node *node =
-        reduction->length == 0
+        reduction.length <= 1
             ? node_literal(builder, dtype, scalar_identity(scalar, dtype), false)
             : node_make(builder,
                         (struct node){primitive, dtype, scalar, .count = shape_count(shape),
-                                      .operands = {tensor_settle(x)}, .reduction = reduction});
+                                      .operands = {tensor_settle(x)},
+                                      .reduction = INTERN(builder, reduction)});
     return tensor_unpermute(tensor_of(node, shape), order);
 }
 
 struct tensor tensor_reduce(struct tensor x, enum scalar scalar, axis_set axes) {
-    return combine(NODE_REDUCE, x, scalar, axes);
+    return combine(NODE_REDUCE, x, scalar, axes, false, false);
 }
 
-struct tensor tensor_scan(struct tensor x, int axis) {
-    return combine(NODE_SCAN, x, SCALAR_ADD, 1U << axis);
+struct tensor tensor_scan(struct tensor x, int axis, bool exclusive, bool reverse) {
+    return combine(NODE_SCAN, x, SCALAR_ADD, 1U << axis, exclusive, reverse);
 }
 
 /* Integers are added in 64 bits, where the sum and the length both fit. */

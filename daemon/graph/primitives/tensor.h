@@ -93,7 +93,7 @@ struct tensor tensor_gather(struct tensor x, int axis, struct tensor indices, bo
 /* The reduced axes stay, with size 1. */
 struct tensor tensor_reduce(struct tensor x, enum scalar scalar, axis_set axes);
 struct tensor tensor_mean(struct tensor x, axis_set axes);
-struct tensor tensor_scan(struct tensor x, int axis);
+struct tensor tensor_scan(struct tensor x, int axis, bool exclusive, bool reverse);
 /* The logarithm of `sums` if they are a softmax's, however it is spelt; else NULL. Their greatest
  * term is 1, which would swallow the others' digits, so it is kept apart. */
 struct node *node_softmax_log(struct node *sums);
