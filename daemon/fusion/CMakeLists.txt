@@ -1,6 +1,7 @@
 add_library(gpufuse-fusion STATIC
   anchors.c
   buffers.c
+  bulk.c
   dump.c
   invariants.c
   lifetimes.c

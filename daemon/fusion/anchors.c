@@ -6,6 +6,7 @@
 #include "daemon/fusion/planner.h"
 
 #define MAX_MEMBERS 128
+#define MAX_MEMBER_WEIGHT (MAX_KERNEL_WEIGHT / 4)
 #define LOAD_COST 2
 #define MAX_COST (1 << 20)
 
@@ -25,9 +26,7 @@ static void inherit(struct planner *planner, const struct node *node) {
         if (operand->varying == node->varying)
             placement->latest = MAX(placement->latest, source->latest);
         placement->pinned |= source->pinned && !(traits && traits->consumes_pinned);
-        bool loaded = source->home || operand->primitive <= NODE_TABLE ||
-                      operand->primitive == NODE_STORE || (node->varying && node_is_fixed(operand));
-        cost += loaded ? LOAD_COST : source->cost;
+        cost += planner_must_load(planner, node, operand) ? LOAD_COST : source->cost;
     }
     placement->pinned |= node->primitive == NODE_PRODUCTS;
     placement->cost =
@@ -63,7 +62,8 @@ static const char *find_obstacle(const struct planner *planner, const struct gro
         if (operand->primitive == NODE_STORE)
             return "its result must be stored";
     }
-    if (group->size >= MAX_MEMBERS || group->buffers + MAX_OPERANDS > planner->max_buffers / 2)
+    if (group->size >= MAX_MEMBERS || group->weight >= MAX_MEMBER_WEIGHT ||
+        group->buffers + MAX_OPERANDS > planner->max_buffers / 2)
         return "it is as large as one kernel may be";
     return NULL;
 }
@@ -74,6 +74,7 @@ static void join(struct planner *planner, struct group *group, const struct node
     placement->home = group;
     placement->latest = group->rank;
     group->size++;
+    group->weight += bulk_weight(node);
     group->buffers++;
     for (int i = 0; i < node->operand_count; i++) {
         struct placement *source = placement_of(planner, node->operands[i]);

@@ -72,6 +72,8 @@ static void say_details(struct dump *dump, const struct node *node) {
     case NODE_SCAN:
         SAY(dump, " by %s", scalar_rules[node->scalar].name);
         say_layout(dump, "along ", &node->reduction->columns);
+        SAY(dump, "%s%s", node->reduction->exclusive ? " exclusive" : "",
+            node->reduction->reverse ? " reverse" : "");
         break;
     case NODE_CONTRACTION:
     case NODE_ATTENTION:
@@ -94,6 +96,8 @@ static void say_node(struct dump *dump, const struct node *node) {
     say_details(dump, node);
     if (node->origin && !node_is_leaf(node))
         SAY(dump, "  ; %s", node->origin->rule->name);
+    if (placement->cut)
+        SAY(dump, "  ; cut");
     if (placement->home)
         SAY(dump, "  ; in g%zu", placement->home->id);
     if (placement->buffer != NO_BUFFER)

@@ -51,7 +51,7 @@ struct group {
     bool in_place; /* it writes over an input that it reads */
 
     /* Against the limits of one kernel. */
-    int buffers, size;
+    int buffers, size, weight;
     double work;
 
     /* What traversal.c found. Work-items gain by going along `down`, if its extent is not 0. */
@@ -63,16 +63,26 @@ struct group {
     const struct placement *placements; /* by node id */
 };
 
+/* What some nodes take of a kernel's limits. */
+struct bulk {
+    int size;   /* nodes, as often as each is written */
+    int weight; /* the same, by the time that each takes to build */
+    int buffers;
+};
+
 struct placement {
     struct group *home;
     size_t buffer;
 
     /* Working state. */
-    bool needed;   /* by some output */
-    size_t users;  /* those that have not joined its home */
-    size_t latest; /* the rank of the last anchor that it depends on, in its own stage */
-    int cost;      /* of computing one element inline, in additions */
-    bool pinned;   /* it depends on attention's products, so it cannot be stored */
+    bool needed;      /* by some output */
+    size_t users;     /* those that have not joined its home */
+    size_t latest;    /* the rank of the last anchor that it depends on, in its own stage */
+    int cost;         /* of computing one element inline, in additions */
+    bool pinned;      /* it depends on attention's products, so it cannot be stored */
+    bool cut;         /* it is stored, to keep its users' kernels within bounds */
+    struct bulk bulk; /* of its cone, at most: see bulk.c */
+    size_t walk;      /* the last one that met it */
     struct use *uses;
     size_t use_count;
     size_t *outputs, output_count; /* the ports whose value it is */

@@ -12,6 +12,7 @@ static const struct pass {
 } passes[] = {
     {.name = "lower", .run = nodes_lower, .invariants = invariants_of_nodes},
     {.name = "anchors", .run = anchors_grow, .invariants = invariants_of_anchors},
+    {.name = "bulk", .run = bulk_bound},
     {.name = "storage", .run = storage_choose, .invariants = invariants_of_groups},
     {.name = "order", .run = groups_order},
     {.name = "overlaps", .run = overlaps_resolve},

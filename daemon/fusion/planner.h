@@ -5,6 +5,10 @@
 
 #define BUFFER_ARGUMENT_BYTES 16 /* a pointer and an offset */
 
+/* Bounds on the text of a kernel, and on the time to build it. */
+#define MAX_KERNEL_SIZE 512
+#define MAX_KERNEL_WEIGHT 1024
+
 struct planner {
     struct arena *arena;
     struct plan *plan;
@@ -15,11 +19,22 @@ struct planner {
     size_t group_count;
     const char *pass; /* the current one */
     int max_buffers;  /* of one kernel */
+
+    struct map asked;         /* which groups need which nodes, and by which routes */
+    const struct node **cone; /* room for the nodes of a walk */
+    size_t walk;
 };
 
 static inline struct placement *placement_of(const struct planner *planner,
                                              const struct node *node) {
     return &planner->placements[node->id];
+}
+
+/* Whether `user`, if it were inlined, would surely take `operand` from memory. */
+static inline bool planner_must_load(const struct planner *planner, const struct node *user,
+                                     const struct node *operand) {
+    return placement_of(planner, operand)->home || operand->primitive <= NODE_TABLE ||
+           operand->primitive == NODE_STORE || (user->varying && node_is_fixed(operand));
 }
 
 struct group *planner_add_group(struct planner *planner, enum unit_kind kind,
@@ -36,6 +51,8 @@ size_t planner_add_output(struct planner *planner, size_t port, const struct nod
 void nodes_lower(struct planner *planner);
 /* Forwards: gives each anchor a group, and grows it over the work on its result. */
 void anchors_grow(struct planner *planner);
+/* Forwards: cuts the other work where it would outgrow a kernel. */
+void bulk_bound(struct planner *planner);
 /* Backwards: decides what is stored and what is inlined, and makes groups for the former. */
 void storage_choose(struct planner *planner);
 void groups_order(struct planner *planner);
@@ -46,6 +63,14 @@ void siblings_merge(struct planner *planner);
 void units_make(struct planner *planner);
 /* Lets auxiliary buffers whose lives do not meet share the job's arena. */
 void lifetimes_pack(struct planner *planner);
+
+int bulk_weight(const struct node *node);
+/* Of a node whose operands are all loaded. */
+struct bulk bulk_alone(const struct node *node);
+/* Of a node's cone, less what `group` needs anyway. `group` may be NULL. */
+struct bulk bulk_measure(struct planner *planner, const struct group *group,
+                         const struct node *top);
+bool storage_has_asked(struct planner *planner, const struct group *group, const struct node *node);
 
 /* Finds the directions in which a group's operands lie in memory. */
 void traversal_choose(struct planner *planner, struct group *group);

@@ -36,14 +36,16 @@ static bool is_ready_before(const struct planner *planner, const struct group *g
 
 static bool can_join(const struct planner *planner, const struct group *group,
                      const struct group *first) {
-    int buffers = group->buffers, size = group->size;
+    int buffers = group->buffers, size = group->size, weight = group->weight;
     for (const struct group *other = first; other; other = other->sibling) {
         buffers += other->buffers;
         size += other->size;
+        weight += other->weight;
     }
     const struct node *weights = group_weights(first);
     return group_sibling_count(first) < MAX_SIBLINGS && buffers <= planner->max_buffers &&
-           size <= MAX_SIZE && group_weights(group)->dtype == weights->dtype &&
+           size <= MAX_SIZE && weight <= MAX_KERNEL_WEIGHT &&
+           group_weights(group)->dtype == weights->dtype &&
            group_weights(group)->count == weights->count && count_loads(group, weights) == 0 &&
            is_ready_before(planner, group, first);
 }

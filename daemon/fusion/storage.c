@@ -9,9 +9,8 @@
 #define TRIP_COST 40
 #define LAUNCH_COST (1 << 18)
 
-/* Bounds on the text of a kernel, and so on the time to build it. */
-#define MAX_SIZE 512
 #define MAX_USES 8
+#define SMALL_CONE 4    /* nodes */
 #define ANCHOR_COPIES 2 /* such kernels write their pointwise work out several times */
 
 #define LAST_RANK (SIZE_MAX / 2)
@@ -27,7 +26,7 @@ struct use {
 
 struct storage {
     struct planner *planner;
-    struct map routes, known;
+    struct map routes;
     struct group *last; /* it computes the outputs that no other group does */
 };
 
@@ -43,11 +42,22 @@ static struct use direct_use(struct storage *storage, struct group *group, int64
                         .copies = group->anchor ? ANCHOR_COPIES : 1};
 }
 
-static bool is_new(struct storage *storage, const void *a, const void *b, const void *c) {
-    const void *key[] = {a, b, c};
-    void **slot = map_slot(storage->planner->arena, &storage->known, key, sizeof key);
+static void **asked_slot(struct planner *planner, const struct group *group,
+                         const struct node *node, const struct route *route) {
+    const void *key[] = {node, group, route};
+    return map_slot(planner->arena, &planner->asked, key, sizeof key);
+}
+
+bool storage_has_asked(struct planner *planner, const struct group *group,
+                       const struct node *node) {
+    return placement_of(planner, node)->uses && *asked_slot(planner, group, node, NULL);
+}
+
+static bool is_new(struct storage *storage, const struct node *node, struct group *group,
+                   const struct route *route) {
+    void **slot = asked_slot(storage->planner, group, node, route);
     bool unseen = !*slot;
-    *slot = storage;
+    *slot = group;
     return unseen;
 }
 
@@ -124,7 +134,8 @@ static void add_sink(struct storage *storage, struct group *group, struct sink s
 }
 
 static bool has_room(const struct storage *storage, const struct group *group) {
-    return group->stage == STAGE_RUN && group->size < MAX_SIZE &&
+    return group->stage == STAGE_RUN && group->size < MAX_KERNEL_SIZE &&
+           group->weight < MAX_KERNEL_WEIGHT &&
            group->buffers + MAX_OPERANDS < storage->planner->max_buffers;
 }
 
@@ -165,6 +176,30 @@ static bool only_moves(const struct node *node) {
            (node->primitive == NODE_PAD && node->operands[1]->primitive == NODE_LITERAL);
 }
 
+/* NULL if there is none. What is too small for a kernel of its own may pass the bounds a little. */
+static const char *find_excess(const struct storage *storage, const struct use *use,
+                               struct bulk bulk) {
+    const struct group *group = use->group;
+    int slack = bulk.size <= SMALL_CONE ? 2 : 1;
+    if (group->size + use->copies * bulk.size > slack * MAX_KERNEL_SIZE ||
+        group->weight + use->copies * bulk.weight > slack * MAX_KERNEL_WEIGHT)
+        return "its user is as large as one kernel may be";
+    if (group->buffers + bulk.buffers - 1 > storage->planner->max_buffers)
+        return "its user has as many arguments as the device allows";
+    return NULL;
+}
+
+/* A node is inlined only if its whole cone has room, or else the cone's fringe would be stored in
+ * many pieces. But a move, or the taps of a window, would be larger in memory than their source. */
+static const char *find_lack_of_room(const struct storage *storage, const struct node *node,
+                                     const struct use *use) {
+    if (only_moves(node) || use->copies > ANCHOR_COPIES)
+        return find_excess(storage, use, bulk_alone(node));
+    if (!find_excess(storage, use, placement_of(storage->planner, node)->bulk))
+        return NULL;
+    return find_excess(storage, use, bulk_measure(storage->planner, use->group, node));
+}
+
 /* NULL if the node is better inlined. */
 static const char *reason_to_store(const struct storage *storage, const struct node *node) {
     const struct placement *placement = placement_of(storage->planner, node);
@@ -175,6 +210,9 @@ static const char *reason_to_store(const struct storage *storage, const struct n
                : node->varying           ? "it repacks the input of a convolution"
                                          : "it repacks weights";
 
+    if (placement->cut)
+        return "it is as large as one kernel may be";
+
     double extra = -(double)node->count;
     for (const struct use *use = placement->uses; use; use = use->next) {
         const struct group *group = use->group;
@@ -183,11 +221,9 @@ static const char *reason_to_store(const struct storage *storage, const struct n
             return "its result depends on constants alone";
         if (!only_moves(node) && use->factor)
             return "a matrix product reads its result many times";
-        int size = use->copies * (node->primitive == NODE_WINDOW ? (int)node->window->taps : 1);
-        if (group->size + size > (node->primitive == NODE_VIEW ? 2 * MAX_SIZE : MAX_SIZE))
-            return "its user is as large as one kernel may be";
-        if (group->buffers + node->operand_count - 1 > storage->planner->max_buffers)
-            return "its user has as many arguments as the device allows";
+        const char *lack = find_lack_of_room(storage, node, use);
+        if (lack)
+            return lack;
     }
     if (placement->use_count > MAX_USES && node->primitive != NODE_VIEW)
         return "its result is read in many places";
@@ -203,6 +239,7 @@ static void inline_in_users(struct storage *storage, const struct node *node) {
             continue;
         bool again = group->node_count > 0 && group->nodes[group->node_count - 1] == node;
         group->size += use->copies;
+        group->weight += use->copies * bulk_weight(node);
         group->buffers += compute(storage, node, use) - !again;
     }
 }
