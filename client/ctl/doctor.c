@@ -1,6 +1,7 @@
 /* gpufusectl doctor: follows a job's way backwards, from the drivers through the devices and the
  * daemon to its cache. Each finding is a sentence, and a fault comes with its remedy. */
 #include "client/ctl/command.h"
+#include "client/ctl/self_test.h"
 #include "client/ctl/spawn.h"
 #include "client/ctl/text.h"
 #include "proto/address.h"
@@ -180,6 +181,11 @@ static void check_daemon(struct doctor *doctor, const json_t *status) {
         find(doctor, "cache", "the daemon has no trouble with its cache", NULL);
 }
 
+static void note_answer(void *doctor, bool passed, const char *finding) {
+    find(doctor, "kernels", finding,
+         passed ? NULL : "update the driver or use another device, and report this to gpufuse");
+}
+
 static void print_findings(const json_t *findings) {
     size_t index;
     const json_t *each;
@@ -199,6 +205,8 @@ static void examine(struct session *session, char *const *operands) {
     check_devices(&doctor);
     if (session_try_connect(session)) {
         check_daemon(&doctor, session_request(session, "status", NULL, NULL));
+        if (session_option(session, OPTION_SELF_TEST))
+            self_test_run(session, note_answer, &doctor);
     } else {
         check_absent_daemon(&doctor);
         check_own_cache(&doctor);
@@ -214,9 +222,10 @@ const struct subcommand command_doctor = {
     .summary = "find what is wrong with the set-up",
     .details =
         "Checks the OpenCL drivers, the devices, the daemon and its cache, and says how to mend\n"
-        "each fault. Exits with 1 if there is one.",
+        "each fault. Exits with 1 if there is one. --self-test takes about a minute, and tells\n"
+        "whether to trust a device and its driver.",
     .example = "doctor",
-    .options = TAKES(JSON) | TAKES_DAEMON,
+    .options = TAKES(SELF_TEST) | TAKES(JSON) | TAKES_DAEMON,
     .is_impatient = true,
     .run = examine,
 };

@@ -28,6 +28,7 @@ static const struct {
     [OPTION_PROMETHEUS] = {"--prometheus", NULL, "print metrics in Prometheus's text format"},
     [OPTION_MAX_SIZE] = {"--max-size", "SIZE", "keep no more than this, such as 500M"},
     [OPTION_UNUSED_DAYS] = {"--unused-days", "N", "remove what has not been used for N days"},
+    [OPTION_SELF_TEST] = {"--self-test", NULL, "run each kind of kernel against known answers"},
     [OPTION_JSON] = {"--json", NULL, "print one JSON object"},
     [OPTION_SOCKET] = {"--socket", "PATH", "the daemon's socket; else $GPUFUSE_SOCKET"},
     [OPTION_INSTANCE] = {"--instance", "NAME", "the daemon's instance; else $GPUFUSE_INSTANCE"},
