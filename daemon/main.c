@@ -156,7 +156,8 @@ static bool run(struct arguments *arguments, struct gpufuse_error *error) {
 
 int main(int count, char **words) {
     struct arguments arguments = {0};
-    struct gpufuse_error error = {GPUFUSE_ERROR_SYSTEM, "libsodium cannot start"};
+    struct gpufuse_error error = {.code = GPUFUSE_ERROR_SYSTEM,
+                                  .message = "libsodium cannot start"};
     int status = arguments_parse(&arguments, count, words);
     if (status != CARRY_ON)
         return status;

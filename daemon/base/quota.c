@@ -62,7 +62,7 @@ bool quota_charge(struct quota *quota, enum resource resource, uint64_t amount,
     }
     if (quota)
         quota->references++;
-    *receipt = (struct receipt){quota, resource, amount};
+    *receipt = (struct receipt){.quota = quota, .resource = resource, .amount = amount};
     return true;
 }
 

@@ -86,8 +86,11 @@ static bool launch_finish(struct launch *launch, const struct kernel *kernel,
         if (argument->kind == ARGUMENT_VALUE)
             status = clSetKernelArg(launch->kernel, i, argument->size, argument->value);
         else
-            launch->slots[launch->slot_count++] = (struct slot){
-                i, argument->kind == ARGUMENT_OFFSET, argument_place(argument), NEVER_SET};
+            launch->slots[launch->slot_count++] =
+                (struct slot){.argument = i,
+                              .is_offset = argument->kind == ARGUMENT_OFFSET,
+                              .place = argument_place(argument),
+                              .last = NEVER_SET};
     }
     return driver_check(status, "setting up a kernel", error);
 }

@@ -38,7 +38,9 @@ bool pin_create(const struct device *device, cl_command_queue queue, void *host,
                 struct pin *pin, struct gpufuse_error *error) {
     cl_int status;
     cl_mem_flags flags = host ? CL_MEM_USE_HOST_PTR : CL_MEM_ALLOC_HOST_PTR;
-    *pin = (struct pin){clCreateBuffer(device->context, flags, bytes, host, &status), bytes, NULL};
+    *pin = (struct pin){.buffer = clCreateBuffer(device->context, flags, bytes, host, &status),
+                        .bytes = bytes,
+                        .pointer = NULL};
     return pin_start(queue, pin, status, error);
 }
 
@@ -52,7 +54,7 @@ bool pin_create_for_kernels(const struct device *device, cl_command_queue queue,
     cl_int status;
     cl_mem buffer =
         create(device->context, CL_MEM_READ_WRITE, CL_MEM_LOCATION_HOST_NV, bytes, NULL, &status);
-    *pin = (struct pin){buffer, bytes, NULL};
+    *pin = (struct pin){.buffer = buffer, .bytes = bytes, .pointer = NULL};
     return pin_start(queue, pin, status, error);
 }
 

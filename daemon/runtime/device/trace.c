@@ -27,7 +27,11 @@ void trace_record(struct trace *trace, struct origin origin, const char *categor
                   int64_t start, int64_t end) {
     if (!trace->active)
         return;
-    struct span span = {category, "", origin.connection, start, end};
+    struct span span = {.category = category,
+                        .name = "",
+                        .connection = origin.connection,
+                        .start = start,
+                        .end = end};
     snprintf(span.name, sizeof span.name, "%s", name);
     pthread_mutex_lock(&trace->lock);
     LIST_EACH(link, &trace->recordings) {

@@ -31,7 +31,8 @@ bool job_is_empty(const struct job *job) {
 struct command job_command(const struct job *job, size_t index) {
     struct memory *fault = job_fault_memory(job);
     if (fault && index-- == 0)
-        return (struct command){.transfer = {TRANSFER_CLEAR, fault, .bytes = sizeof job->fault}};
+        return (struct command){
+            .transfer = {.kind = TRANSFER_CLEAR, .memory = fault, .bytes = sizeof job->fault}};
     if (index < job->before_count)
         return (struct command){.transfer = job->before[index]};
     index -= job->before_count;
@@ -47,8 +48,9 @@ struct command job_command(const struct job *job, size_t index) {
     index -= job->download_count;
     if (index < job->after_count)
         return (struct command){.transfer = job->after[index]};
-    return (struct command){.transfer = {TRANSFER_DOWNLOAD, fault, .bytes = sizeof job->fault},
-                            .reads_fault = true};
+    return (struct command){
+        .transfer = {.kind = TRANSFER_DOWNLOAD, .memory = fault, .bytes = sizeof job->fault},
+        .reads_fault = true};
 }
 
 uint64_t command_size(const struct command *command) {

@@ -157,8 +157,8 @@ struct weight *weight_upload(struct weights *weights, struct account *account, c
     struct weight *weight = weight_acquire(weights, account, &key, bytes, &to_fill, error);
     if (!to_fill)
         return weight;
-    struct transfer upload = {TRANSFER_UPLOAD, weight->memory, .bytes = bytes,
-                              .host = (void *)data};
+    struct transfer upload = {
+        .kind = TRANSFER_UPLOAD, .memory = weight->memory, .bytes = bytes, .host = (void *)data};
     bool filled =
         bytes == 0 || scheduler_transfer(weights->scheduler, &account->chores, &upload, error);
     weight_settle(weight, filled);

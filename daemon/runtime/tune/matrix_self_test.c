@@ -72,11 +72,11 @@ static bool proof_run_unit(struct proof *proof, const struct unit *unit,
 static bool proof_run(struct proof *proof, struct gpufuse_error *error) {
     const struct engine *engine = proof->engine;
     const struct plan *plan = proof->plan;
-    struct transfer download = {TRANSFER_DOWNLOAD, .bytes = sizeof *proof->matrices,
-                                .host = proof->matrices[2]};
+    struct transfer download = {
+        .kind = TRANSFER_DOWNLOAD, .bytes = sizeof *proof->matrices, .host = proof->matrices[2]};
     for (size_t i = 0; i < plan->buffer_count; i++) {
         const struct plan_buffer *buffer = &plan->buffers[i];
-        struct transfer start = {TRANSFER_UPLOAD,
+        struct transfer start = {.kind = TRANSFER_UPLOAD,
                                  .bytes = buffer->count * dtype_size(buffer->dtype)};
         start.host =
             buffer->role == BUFFER_INPUT ? proof->matrices[buffer->port] : (void *)buffer->data;
@@ -123,14 +123,14 @@ static bool matrix_self_test_step(const struct engine *engine, enum matrix_step 
                                   struct gpufuse_error *error) {
     struct target target = engine->device->target;
     target.matrix = step;
-    struct binding factor = {GPUFUSE_F16, {2, {SIDE, SIDE}}};
-    struct plan_request request = {&target, (struct binding[]){factor, factor}};
+    struct binding factor = {.dtype = GPUFUSE_F16, .shape = {.rank = 2, .dims = {SIDE, SIDE}}};
+    struct plan_request request = {.target = &target, .inputs = (struct binding[]){factor, factor}};
     struct graph *graph = graph_of_operator("MatMul", 2, GPUFUSE_F16, 2, error);
     struct proof *proof = graph ? allocate(1, sizeof *proof, error) : NULL;
     bool passed = proof && (proof->plan = plan_build(graph, &request, error));
     if (passed) {
         proof->engine = engine;
-        proof->stream = (struct stream){STREAM_CHORES, .share = &proof->share};
+        proof->stream = (struct stream){.kind = STREAM_CHORES, .share = &proof->share};
         for (size_t factor_index = 0; factor_index < 2; factor_index++)
             for (size_t i = 0; i < ELEMENTS; i++)
                 element_store(GPUFUSE_F16, proof->matrices[factor_index], i,

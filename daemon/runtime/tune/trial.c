@@ -53,7 +53,7 @@ static bool trial_fill(struct trial *trial, size_t index, struct gpufuse_error *
     struct memory *memory = trial->places[PLACE_BUFFERS + index].memory;
     uint64_t room = buffer_room(buffer), size = dtype_size(buffer->dtype), state = index + 1;
     struct transfer transfers[64] = {
-        {TRANSFER_UPLOAD, memory, .bytes = room, .host = (void *)buffer->data}};
+        {.kind = TRANSFER_UPLOAD, .memory = memory, .bytes = room, .host = (void *)buffer->data}};
     if (buffer->role != BUFFER_TABLE) {
         uint64_t length = room / size < PATTERN_LENGTH ? room / size : PATTERN_LENGTH;
         for (size_t i = 0; i < length; i++)
@@ -64,8 +64,12 @@ static bool trial_fill(struct trial *trial, size_t index, struct gpufuse_error *
     }
     struct job job = {.stream = trial->stream, .before = transfers, .before_count = 1};
     for (uint64_t full = transfers[0].bytes; full < room; full *= 2)
-        transfers[job.before_count++] = (struct transfer){
-            TRANSFER_COPY, memory, full, room - full < full ? room - full : full, .source = memory};
+        transfers[job.before_count++] =
+            (struct transfer){.kind = TRANSFER_COPY,
+                              .memory = memory,
+                              .offset = full,
+                              .bytes = room - full < full ? room - full : full,
+                              .source = memory};
     return scheduler_run(trial->engine->scheduler, &job, NULL, error);
 }
 
@@ -89,7 +93,8 @@ static bool trial_add_access(struct trial *trial, size_t access, struct gpufuse_
         return false;
     if (place->memory)
         return true;
-    *place = (struct place){trial_allocate(trial, buffer_room(buffer), error), buffer_lead(buffer)};
+    *place = (struct place){.memory = trial_allocate(trial, buffer_room(buffer), error),
+                            .offset = buffer_lead(buffer)};
     return place->memory && trial_fill(trial, index, error);
 }
 
@@ -151,7 +156,8 @@ bool trial_time(struct trial *trial, struct launcher *launcher, double *microsec
         if (!(*scratch = trial_allocate(trial, launcher->scratch_bytes, error)))
             return false;
     }
-    struct transfer sweep = {TRANSFER_CLEAR, trial->sweep,
+    struct transfer sweep = {.kind = TRANSFER_CLEAR,
+                             .memory = trial->sweep,
                              .bytes = sweep_bytes(trial->engine->device)};
     struct job job = {.stream = trial->stream,
                       .before = &sweep,
@@ -181,7 +187,8 @@ bool trial_set_reference(struct trial *trial, struct launcher *launcher,
     bool kept = trial_run_afresh(trial, launcher, error);
     for (size_t i = 0; kept && i < trial->unit->access_count; i++) {
         size_t index = trial->unit->accesses[i].buffer;
-        struct transfer copy = {TRANSFER_COPY, trial->references[i],
+        struct transfer copy = {.kind = TRANSFER_COPY,
+                                .memory = trial->references[i],
                                 .bytes = buffer_room(&trial->plan->buffers[index]),
                                 .source = trial->places[PLACE_BUFFERS + index].memory};
         if (copy.memory)
@@ -231,9 +238,16 @@ static bool trial_compare(struct trial *trial, size_t access, struct gpufuse_err
     struct memory *written = trial->places[PLACE_BUFFERS + index].memory;
     for (uint64_t at = 0, room = buffer_room(buffer); at < room; at += CHUNK_BYTES) {
         uint64_t bytes = room - at < CHUNK_BYTES ? room - at : CHUNK_BYTES;
-        struct transfer downloads[] = {
-            {TRANSFER_DOWNLOAD, trial->references[access], at, bytes, .host = trial->chunks},
-            {TRANSFER_DOWNLOAD, written, at, bytes, .host = trial->chunks + CHUNK_BYTES}};
+        struct transfer downloads[] = {{.kind = TRANSFER_DOWNLOAD,
+                                        .memory = trial->references[access],
+                                        .offset = at,
+                                        .bytes = bytes,
+                                        .host = trial->chunks},
+                                       {.kind = TRANSFER_DOWNLOAD,
+                                        .memory = written,
+                                        .offset = at,
+                                        .bytes = bytes,
+                                        .host = trial->chunks + CHUNK_BYTES}};
         struct job job = {.stream = trial->stream, .before = downloads, .before_count = 2};
         if (!scheduler_run(trial->engine->scheduler, &job, NULL, error))
             return false;

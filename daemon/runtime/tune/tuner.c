@@ -31,14 +31,15 @@ static void position_report(void *context, double screened) {
 static bool outcome_search(struct outcome *outcome, const struct tune_request *request,
                            const struct unit *unit, struct gpufuse_error *error) {
     const struct engine *engine = request->executable->model->engine;
-    struct search_request search = {engine,
-                                    request->stream,
-                                    request->quota,
-                                    request->effort,
-                                    request->executable->plan,
-                                    unit,
-                                    position_report,
-                                    &(struct position){request, unit}};
+    struct search_request search = {.engine = engine,
+                                    .stream = request->stream,
+                                    .quota = request->quota,
+                                    .effort = request->effort,
+                                    .plan = request->executable->plan,
+                                    .unit = unit,
+                                    .progress = position_report,
+                                    .context =
+                                        &(struct position){.request = request, .unit = unit}};
     struct launcher *launcher = outcome->launcher = search_run(&search, &outcome->tuning, error);
     if (!launcher)
         return false;
@@ -156,6 +157,7 @@ void tuner_promote(struct background_tuner *tuner, struct executable *executable
                                          .share = &owner->share,
                                          .origin.user = owner->user,
                                          .abandoned = &tuner->stopping};
-    background->request = (struct tune_request){executable, &background->stream, .effort = effort};
+    background->request = (struct tune_request){
+        .executable = executable, .stream = &background->stream, .effort = effort};
     workers_post(tuner->thread, &background->task, background_run);
 }

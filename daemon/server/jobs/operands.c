@@ -46,8 +46,10 @@ void operands_free(struct operands *operands) {
 }
 
 void operand_set(struct operand *operand, struct client_tensor *tensor) {
-    *operand =
-        (struct operand){tensor, tensor->whole, {0, tensor->bytes}, .offers = tensor->offers};
+    *operand = (struct operand){.tensor = tensor,
+                                .view = tensor->whole,
+                                .extent = {.begin = 0, .end = tensor->bytes},
+                                .offers = tensor->offers};
     tensor->references++;
 }
 
@@ -128,7 +130,8 @@ static bool operands_compare(struct operands *operands, size_t output, size_t ot
     if (other >= first)
         return error_set(error, GPUFUSE_ERROR_INVALID, "the outputs \"%s\" and \"%s\" overlap",
                          output_name(graph, other - first), output_name(graph, output - first));
-    struct overlap overlap = {other, output - first, views_equal(&a, &b)};
+    struct overlap overlap = {
+        .input = other, .output = output - first, .exact = views_equal(&a, &b)};
     return buffer_append(&operands->overlaps, &overlap, sizeof overlap) ||
            error_out_of_memory(error);
 }
@@ -204,7 +207,9 @@ bool operands_arrange(struct operands *operands, const struct graph *graph,
     for (size_t i = 0; i < operands->count; i++) {
         const struct view *view = &operands->list[i].view;
         struct binding *binding = &operands->bindings[i];
-        *binding = (struct binding){view->dtype, view->shape, view->strided,
+        *binding = (struct binding){.dtype = view->dtype,
+                                    .shape = view->shape,
+                                    .strided = view->strided,
                                     .unaligned = operands->list[i].position % VECTOR_BYTES != 0};
         memcpy(binding->strides, view->strides, sizeof binding->strides);
     }
@@ -278,7 +283,11 @@ static void *operand_read(const struct operand *operand, struct stream *chores,
     if (!elements || count == 0)
         return elements;
     char *copy = elements + count * size;
-    struct transfer download = {TRANSFER_DOWNLOAD, tensor->memory, begin, span, .host = copy};
+    struct transfer download = {.kind = TRANSFER_DOWNLOAD,
+                                .memory = tensor->memory,
+                                .offset = begin,
+                                .bytes = span,
+                                .host = copy};
     if (tensor->is_shared) {
         memcpy(copy, tensor->host + begin, span);
     } else if (!scheduler_transfer(tensor->engine->scheduler, chores, &download, error)) {

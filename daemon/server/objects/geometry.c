@@ -44,7 +44,8 @@ static void equation_add(struct equation *equation, int64_t stride, int64_t leas
     int64_t smallest = stride * (stride < 0 ? most : least);
     equation->low -= smallest;
     equation->high -= smallest;
-    struct term term = {stride < 0 ? -stride : stride, most - least}, *at = equation->terms;
+    struct term term = {.stride = stride < 0 ? -stride : stride, .most = most - least},
+                *at = equation->terms;
     struct term *end = at + equation->count;
     if (term.stride == 0 || term.most == 0)
         return;

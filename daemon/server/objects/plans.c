@@ -104,7 +104,7 @@ void plans_count_job(struct workload *workload, const struct key *key,
     uint32_t words[2];
     memcpy(words, key->bytes, sizeof words);
     struct heat *heat = &plans->heat[words[0] % HEAT_SLOTS];
-    *heat = (struct heat){words[1], heat->tag == words[1] ? heat->jobs + 1 : 1};
+    *heat = (struct heat){.tag = words[1], .jobs = heat->tag == words[1] ? heat->jobs + 1 : 1};
     if (heat->jobs >= settings->hot_jobs)
         tuner_promote(plans->tuner, executable, (enum effort)(mode - TUNE_RAPID));
 }

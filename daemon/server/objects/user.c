@@ -21,8 +21,10 @@ struct user *users_find(struct users *users, uid_t uid, struct gpufuse_error *er
     }
     user->account = (struct account){.user = uid, .quota = quota};
     user->is_operator = uid == geteuid() || uid == 0;
-    user->account.chores =
-        (struct stream){STREAM_CHORES, PRIORITY_HIGH, &user->account.share, .origin.user = uid};
+    user->account.chores = (struct stream){.kind = STREAM_CHORES,
+                                           .priority = PRIORITY_HIGH,
+                                           .share = &user->account.share,
+                                           .origin.user = uid};
     gate_init(&user->errands, users->errands, users->mailbox, USER_ERRANDS);
     gate_init(&user->planning, users->planners, users->mailbox, USER_PLANNERS);
     gate_init(&user->tuning, users->tuner, users->mailbox, 1);

@@ -49,7 +49,7 @@ struct workload *copier_find(struct workloads *workloads, enum gpufuse_dtype dty
     struct graph *graph = graph_of_operator("Identity", 1, dtype, rank, error);
     struct model *model =
         graph ? model_create(workloads->engine, workloads->own_account, graph, NULL, error) : NULL;
-    struct key key = {{dtype, (unsigned char)rank}}; /* no hash comes out like this */
+    struct key key = {.bytes = {dtype, (unsigned char)rank}}; /* no hash comes out like this */
     if (model)
         *copier = workload_intern(workloads, &key, model, error);
     model_release(model);

@@ -91,16 +91,23 @@ static void tune_progress(void *context, size_t done, size_t total) {
 static bool tune_work(struct deferral *deferral, struct gpufuse_error *error) {
     struct inquiry *inquiry = (struct inquiry *)deferral;
     struct client *client = deferral->request.client;
-    struct stream stream = {STREAM_CLIENT, PRIORITY_LOW, &client->user->account.share,
-                            .origin = client->stream.origin, &client->stop_tuning};
+    struct stream stream = {.kind = STREAM_CLIENT,
+                            .priority = PRIORITY_LOW,
+                            .share = &client->user->account.share,
+                            .origin = client->stream.origin,
+                            &client->stop_tuning};
     if (!inquiry->executable) {
         struct plan *plan = inquiry_plan(inquiry, error);
         if (!plan || !(inquiry->executable =
                            executable_create(inquiry->workload->model, plan, stream.origin, error)))
             return false;
     }
-    struct tune_request request = {inquiry->executable, &stream,       client->quota,
-                                   inquiry->effort,     tune_progress, inquiry};
+    struct tune_request request = {.executable = inquiry->executable,
+                                   .stream = &stream,
+                                   .quota = client->quota,
+                                   .effort = inquiry->effort,
+                                   .progress = tune_progress,
+                                   .context = inquiry};
     writer_array(&deferral->reply, "kernels");
     return tuner_run(&request, &deferral->reply, error);
 }
@@ -169,7 +176,7 @@ static bool dimensions_read(msgpack_object_map map, msgpack_zone *zone,
         if (!symbol)
             return error_out_of_memory(error);
         *(char *)mempcpy(symbol, key->via.str.ptr, key->via.str.size) = '\0';
-        dimensions[i] = (struct graph_dimension){symbol, size->via.i64};
+        dimensions[i] = (struct graph_dimension){.symbol = symbol, .size = size->via.i64};
     }
     return true;
 }
@@ -191,7 +198,7 @@ static bool inquiry_size_inputs(struct inquiry *inquiry, const struct call *call
                  dimensions_read(map, &call->services->zone, dimensions, error) &&
                  graph_input_shapes(graph, dimensions, map.size, shapes, error);
     for (size_t i = 0; sized && i < graph->input_count; i++)
-        inquiry->inputs[i] = (struct binding){graph->inputs[i].dtype, .shape = shapes[i]};
+        inquiry->inputs[i] = (struct binding){.dtype = graph->inputs[i].dtype, .shape = shapes[i]};
     free(dimensions);
     free(shapes);
     return sized;
@@ -229,13 +236,13 @@ static bool inquiry_start(struct call *call, const struct deferral_hooks *hooks,
 }
 
 bool handle_shapes(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_hooks hooks = {shapes_work, .dispose = inquiry_dispose};
+    static const struct deferral_hooks hooks = {.work = shapes_work, .dispose = inquiry_dispose};
     return inquiry_start(call, &hooks, &(struct inquiry){.gate = &call->client->user->errands},
                          error);
 }
 
 bool handle_explain(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_hooks hooks = {explain_work, .dispose = inquiry_dispose};
+    static const struct deferral_hooks hooks = {.work = explain_work, .dispose = inquiry_dispose};
     struct inquiry options = {.gate = &call->client->user->planning};
     return message_bool(call->fields, "source", FIELD_OPTIONAL, &options.with_source, error) &&
            message_bool(call->fields, "passes", FIELD_OPTIONAL, &options.with_passes, error) &&
@@ -243,7 +250,8 @@ bool handle_explain(struct call *call, struct gpufuse_error *error) {
 }
 
 bool handle_tune(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_hooks hooks = {tune_work, tune_conclude, inquiry_dispose};
+    static const struct deferral_hooks hooks = {
+        .work = tune_work, .conclude = tune_conclude, .dispose = inquiry_dispose};
     enum tune_mode mode = (enum tune_mode)call->services->settings->tune;
     char level[32] = "";
     if (!message_text(call->fields, "level", FIELD_OPTIONAL, level, sizeof level, error))

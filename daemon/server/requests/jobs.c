@@ -95,7 +95,7 @@ static bool submission_use_copier(struct submission *submission, struct workload
     for (size_t i = 0; i < 2; i++) {
         bindings[i].dtype = by_size[dtype_size(bindings[i].dtype)];
         if (flatten)
-            bindings[i].shape = (struct gpufuse_shape){1, {count}};
+            bindings[i].shape = (struct gpufuse_shape){.rank = 1, .dims = {count}};
     }
     submission->kind = SUBMISSION_RUN;
     submission->workload = copier_find(workloads, bindings->dtype, bindings->shape.rank, error);
@@ -108,8 +108,8 @@ static bool copy_arrange(struct submission *submission, const struct call *call,
                          struct gpufuse_error *error) {
     struct operands *operands = &submission->operands;
     struct operand *source = &operands->list[0], *target = &operands->list[1];
-    struct view a = {source->view.dtype, .shape = source->view.shape};
-    struct view b = {target->view.dtype, .shape = target->view.shape};
+    struct view a = {.dtype = source->view.dtype, .shape = source->view.shape};
+    struct view b = {.dtype = target->view.dtype, .shape = target->view.shape};
     if (!views_equal(&a, &b))
         return error_set(error, GPUFUSE_ERROR_INVALID,
                          "a copy's source and destination must have one type and shape");
@@ -153,7 +153,8 @@ static bool fill_arrange(struct submission *submission, const struct call *call,
         return error_set(error, GPUFUSE_ERROR_INVALID, "a value of %s has %zu bytes, not %u",
                          dtype_name(target->view.dtype), size, value.size);
     memcpy(submission->value, value.ptr, size);
-    source->view = (struct view){target->view.dtype, target->view.shape, .strided = true};
+    source->view =
+        (struct view){.dtype = target->view.dtype, .shape = target->view.shape, .strided = true};
     if (!operands_arrange(operands, NULL, error))
         return false;
     if (view_element_count(&target->view) == 0 ||

@@ -206,7 +206,7 @@ static int publisher_start(struct publishing *publishing, char *name, char *path
         .stdio_count = 3,
         .stdio = (uv_stdio_container_t[]){{.flags = UV_IGNORE},
                                           {.flags = UV_IGNORE},
-                                          {UV_INHERIT_FD, .data.fd = STDERR_FILENO}},
+                                          {.flags = UV_INHERIT_FD, .data.fd = STDERR_FILENO}},
     };
     status = uv_spawn(publishing->loop, &publisher->process, &options);
     publisher->process.data = publishing;

@@ -131,7 +131,7 @@ void traces_end(struct list *traces, const struct client *client) {
 }
 
 bool handle_trace(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_hooks hooks = {tracing_work, .dispose = tracing_dispose};
+    static const struct deferral_hooks hooks = {.work = tracing_work, .dispose = tracing_dispose};
     struct services *services = call->services;
     uid_t user = call->client->user->account.user;
     uint64_t duration, count = 0;

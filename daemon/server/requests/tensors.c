@@ -43,7 +43,8 @@ static void making_dispose(struct deferral *deferral) {
 /* Takes the tensor. */
 static bool making_start(struct call *call, struct client_tensor *tensor,
                          struct gpufuse_error *error) {
-    static const struct deferral_hooks hooks = {making_work, making_conclude, making_dispose};
+    static const struct deferral_hooks hooks = {
+        .work = making_work, .conclude = making_conclude, .dispose = making_dispose};
     struct making *making = deferral_create(call, sizeof *making, &hooks, RESOURCE_HANDLES, error);
     if (!making) {
         client_tensor_release(tensor);

@@ -98,7 +98,8 @@ bool handle_cache_verify(struct call *call, struct gpufuse_error *error) {
 }
 
 bool handle_cache_prune(struct call *call, struct gpufuse_error *error) {
-    struct upkeep_order order = {ACTION_PRUNE, .max_bytes = call->services->settings->cache_size,
+    struct upkeep_order order = {.action = ACTION_PRUNE,
+                                 .max_bytes = call->services->settings->cache_size,
                                  .unused_seconds = UNLIMITED};
     return call_check_operator(call, "prune", error) &&
            message_unsigned(call->fields, "max_bytes", FIELD_OPTIONAL, &order.max_bytes, error) &&

@@ -106,7 +106,8 @@ static void loading_dispose(struct deferral *deferral) {
 }
 
 bool handle_load(struct call *call, struct gpufuse_error *error) {
-    static const struct deferral_hooks hooks = {loading_work, loading_conclude, loading_dispose};
+    static const struct deferral_hooks hooks = {
+        .work = loading_work, .conclude = loading_conclude, .dispose = loading_dispose};
     msgpack_object_bin text;
     struct constants constants = {0};
     struct loading *loading = NULL;

@@ -184,7 +184,8 @@ bool configuration_read(struct configuration *configuration, const char *path,
         *setting_in(&configuration->settings, each) = each->initial;
     if (!path)
         return true;
-    struct reading reading = {configuration, path, fopen(path, "re"), .error = error};
+    struct reading reading = {
+        .configuration = configuration, .path = path, .file = fopen(path, "re"), .error = error};
     if (!reading.file)
         return error_from_errno(error, "cannot open %s", path);
     error->code = GPUFUSE_OK;
