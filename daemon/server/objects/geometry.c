@@ -10,7 +10,7 @@
 /* Is there a sum of stride * x over the terms, each x from 0 to `most`, between `low` and `high`?
  */
 struct equation {
-    struct term {
+    struct equation_term {
         int64_t stride, most;
     } terms[2 * GPUFUSE_MAX_RANK]; /* the longest stride first */
     int count;
@@ -44,9 +44,9 @@ static void equation_add(struct equation *equation, int64_t stride, int64_t leas
     int64_t smallest = stride * (stride < 0 ? most : least);
     equation->low -= smallest;
     equation->high -= smallest;
-    struct term term = {.stride = stride < 0 ? -stride : stride, .most = most - least},
-                *at = equation->terms;
-    struct term *end = at + equation->count;
+    struct equation_term term = {.stride = stride < 0 ? -stride : stride, .most = most - least},
+                         *at = equation->terms;
+    struct equation_term *end = at + equation->count;
     if (term.stride == 0 || term.most == 0)
         return;
     while (at < end && at->stride > term.stride)
@@ -67,7 +67,7 @@ static int64_t common_divisor(int64_t a, int64_t b) {
 static bool equation_solve(struct equation *equation, int first, int64_t low, int64_t high) {
     if (first == equation->count || high < 0)
         return low <= 0 && high >= 0;
-    struct term term = equation->terms[first];
+    struct equation_term term = equation->terms[first];
     int64_t reach = 0, divisor = term.stride;
     for (int i = first + 1; i < equation->count; i++) {
         reach += equation->terms[i].stride * equation->terms[i].most;

@@ -13,7 +13,7 @@ struct storages {
     size_t damaged_runs;
 };
 
-struct storage {
+struct tensor_storage {
     struct table_entry entry;
     struct table *table; /* NULL unless it is a memfd */
     size_t references;
@@ -21,8 +21,8 @@ struct storage {
 };
 
 /* A reference to the storage of `memfd`, or if that is NULL to a new one. */
-struct storage *storage_acquire(struct storages *storages, const struct stat *memfd,
-                                struct gpufuse_error *error);
+struct tensor_storage *storage_acquire(struct storages *storages, const struct stat *memfd,
+                                       struct gpufuse_error *error);
 
 /* Accepts NULL. */
-void storage_release(struct storage *storage);
+void storage_release(struct tensor_storage *storage);

@@ -14,7 +14,7 @@ struct client_tensor {
     const struct engine *engine;
     struct view whole;
     uint64_t bytes;
-    struct storage *storage;
+    struct tensor_storage *storage;
     uint64_t storage_offset;
 
     struct memory *memory; /* NULL if it is empty, or jobs must copy it */

@@ -25,7 +25,7 @@ struct publisher {
     bool is_dismissed;
 };
 
-struct opening {
+struct open_request {
     struct deferral deferral;
     struct list link;
     char name[NAME_SIZE];
@@ -71,7 +71,7 @@ static bool call_read_name(const struct call *call, char name[NAME_SIZE],
 /* Opening */
 
 static bool opening_conclude(struct deferral *deferral, struct gpufuse_error *error) {
-    const char *name = ((struct opening *)deferral)->name;
+    const char *name = ((struct open_request *)deferral)->name;
     struct client *client = deferral->request.client;
     struct publication *found = publication_find(&client->user->publications, name);
     if (!found && !(found = publication_find(&deferral->services->publishing.publications, name)))
@@ -91,7 +91,7 @@ bool handle_open(struct call *call, struct gpufuse_error *error) {
     static const struct deferral_hooks hooks = {.conclude = opening_conclude};
     struct publishing *publishing = &call->services->publishing;
     char name[NAME_SIZE];
-    struct opening *opening =
+    struct open_request *opening =
         call_read_name(call, name, error)
             ? deferral_create(call, sizeof *opening, &hooks, RESOURCE_HANDLES, error)
             : NULL;
@@ -181,7 +181,7 @@ static void publisher_on_exit(uv_process_t *process, int64_t status, int signal)
     list_remove(&publisher->link);
     uv_close((uv_handle_t *)process, publisher_free);
     LIST_EACH(link, &publishing->parked_opens) {
-        struct opening *opening = CONTAINER_OF(link, struct opening, link);
+        struct open_request *opening = CONTAINER_OF(link, struct open_request, link);
         if (!name_is_on_its_way(publishing, opening->name)) {
             list_remove(link);
             deferral_end(&opening->deferral);

@@ -11,7 +11,7 @@
 #define LARGEST_NUMBER (UINT64_C(1) << 62)
 #define LONGEST_TIME UINT64_C(1000000000) /* in nanoseconds, it still fits */
 
-enum form { FORM_COUNT, FORM_BYTES, FORM_TIME, FORM_TUNE };
+enum setting_form { FORM_COUNT, FORM_BYTES, FORM_TIME, FORM_TUNE };
 
 #define AT(member) offsetof(struct settings, member)
 #define QUOTA(key, resource, form, for_user, for_connection)                                       \
@@ -19,10 +19,10 @@ enum form { FORM_COUNT, FORM_BYTES, FORM_TIME, FORM_TUNE };
         "connection", key, AT(connection[resource]), form, for_connection                          \
     }
 
-static const struct setting {
+static const struct setting_row {
     const char *section, *key;
     size_t offset;
-    enum form form;
+    enum setting_form form;
     uint64_t initial;
 } known_settings[] = {
     QUOTA("device_memory", RESOURCE_DEVICE_MEMORY, FORM_BYTES, UNLIMITED, UNLIMITED),
@@ -66,11 +66,11 @@ bool tune_mode_parse(const char *name, enum tune_mode *mode) {
 }
 
 static _Atomic uint64_t *setting_in(const struct settings *settings,
-                                    const struct setting *setting) {
+                                    const struct setting_row *setting) {
     return (_Atomic uint64_t *)((const char *)settings + setting->offset);
 }
 
-static bool number_parse(const char *text, enum form form, uint64_t *value) {
+static bool number_parse(const char *text, enum setting_form form, uint64_t *value) {
     static const char *const units[] = {"", "K", "M", "G", "T", "B", "KiB", "MiB", "GiB", "TiB"};
     if (form != FORM_TIME && strcmp(text, "unlimited") == 0) {
         *value = UNLIMITED;
@@ -89,7 +89,7 @@ static bool number_parse(const char *text, enum form form, uint64_t *value) {
     return false;
 }
 
-static bool setting_parse(const struct setting *setting, const char *text, uint64_t *value,
+static bool setting_parse(const struct setting_row *setting, const char *text, uint64_t *value,
                           struct gpufuse_error *error) {
     static const char *const expected[] = {
         [FORM_COUNT] = "a whole number or \"unlimited\"",
@@ -132,7 +132,7 @@ static int reading_take(void *context, const char *section, const char *key, con
     if (strcmp(section, "publish") == 0)
         return reading_publish(reading, key, text);
     for (size_t i = 0; i < SETTING_COUNT; i++) {
-        const struct setting *setting = &known_settings[i];
+        const struct setting_row *setting = &known_settings[i];
         uint64_t value = 0;
         if (strcmp(section, setting->section) != 0 || strcmp(key, setting->key) != 0)
             continue;
@@ -180,7 +180,8 @@ static char *reading_next_line(char *line, int capacity, void *context) {
 bool configuration_read(struct configuration *configuration, const char *path,
                         struct gpufuse_error *error) {
     *configuration = (struct configuration){0};
-    for (const struct setting *each = known_settings; each < known_settings + SETTING_COUNT; each++)
+    for (const struct setting_row *each = known_settings; each < known_settings + SETTING_COUNT;
+         each++)
         *setting_in(&configuration->settings, each) = each->initial;
     if (!path)
         return true;
@@ -204,6 +205,7 @@ void configuration_free(struct configuration *configuration) {
 }
 
 void configuration_apply(const struct configuration *configuration, struct settings *settings) {
-    for (const struct setting *each = known_settings; each < known_settings + SETTING_COUNT; each++)
+    for (const struct setting_row *each = known_settings; each < known_settings + SETTING_COUNT;
+         each++)
         *setting_in(settings, each) = *setting_in(&configuration->settings, each);
 }
