@@ -72,6 +72,7 @@ struct plan *plan_build(const struct graph *graph, const struct plan_request *re
                     .graph = graph,
                     .weights_by_depth = target->matrix != MATRIX_PORTABLE,
                     .packs_channels = target->packs_channels,
+                    .loops_can_fail = target->cuts_loops,
                     .stores_all = !graph->fuse},
         .max_buffers = (int)MIN(buffers, MAX_BUFFERS),
     };
@@ -92,8 +93,14 @@ size_t plan_host_bytes(const struct plan *plan) {
     return arena_bytes(plan->arena);
 }
 
-/* The fault word is one more than the operator's place in the workload. */
+/* For a bad index, the fault word is one more than the operator's place in the workload. */
 void plan_describe_fault(const struct plan *plan, uint32_t fault, struct gpufuse_error *error) {
+    if (fault == FAULT_LOOP_CUT) {
+        error_set(
+            error, GPUFUSE_ERROR_LIMIT,
+            "a sum is too long for this driver, which ends a kernel's loops after 65,535 turns");
+        return;
+    }
     error_set(error, GPUFUSE_ERROR_INDEX, "an index is out of range");
     if (fault - 1 < plan->graph->operation_count)
         operation_blame(&plan->graph->operations[fault - 1], error);

@@ -89,7 +89,7 @@ struct plan {
     struct unit *units;
     size_t buffer_count, unit_count;
     uint64_t arena_bytes;
-    /* Some kernel checks indices: see ARGUMENT_FAULT. Only run units do. */
+    /* Some kernel checks indices, or its loops: see ARGUMENT_FAULT. Only run units do. */
     bool may_fault;
     struct pass_dump *dumps; /* if the request asked for them */
     size_t dump_count;
@@ -105,7 +105,9 @@ void plan_free(struct plan *plan);
 /* Host memory that the plan holds, for bounding a cache of plans. */
 size_t plan_host_bytes(const struct plan *plan);
 
-/* Turns a job's non-zero fault word into a GPUFUSE_ERROR_INDEX that names the operator. */
+#define FAULT_LOOP_CUT UINT32_MAX /* see target.cuts_loops */
+
+/* Turns a job's non-zero fault word into an error; that of a bad index names the operator. */
 void plan_describe_fault(const struct plan *plan, uint32_t fault, struct gpufuse_error *error);
 
 /* As reports and the cache have it. */

@@ -24,6 +24,7 @@ struct target {
     size_t local_bytes;
     size_t argument_bytes;
     uint64_t max_buffer_bytes;
+    bool cuts_loops; /* silently, after 65,535 turns of all a work-item's loops together */
     bool has_f64;
     bool emulates_fma;  /* for f32: it does not report CL_FP_FMA */
     bool has_subgroups; /* cl_khr_subgroups or cl_intel_subgroups, in the language that is built */

@@ -38,6 +38,7 @@ static void add_work(struct planner *planner, struct unit *unit, const struct gr
     for (size_t i = 0; i < group->sink_count; i++)
         add_access(planner, unit,
                    (struct unit_access){.buffer = group->sinks[i].buffer, .writes = true});
+    planner->plan->may_fault |= group->anchor && planner->plan->target.cuts_loops;
     for (size_t i = 0; i < group->node_count; i++)
         planner->plan->may_fault |=
             group->nodes[i]->primitive == NODE_GATHER && group->nodes[i]->gathering->checked;

@@ -55,6 +55,8 @@ def split_columns(g):
 
 def scan(g):
     g.CumSum(g.random("f32", 2, 1500), 1)
+    g.CumSum(g.random("f32", 16387), 0, exclusive=1, reverse=1)
+    g.CumSum(g.random("i32", 4100, 4), 0)
 
 
 def matmul(g):

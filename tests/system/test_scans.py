@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import gpufuse
 from graphs.graph import Graph
 from graphs.runner import Checker
 from harness import Daemon
@@ -65,3 +66,13 @@ def test_no_work_group_has_much_of_a_long_scan(ctl, tmp_path, target, shape, axi
     assert [kernel["kind"] for kernel in plan["kernels"]] == ["reduce", "reduce"]
     assert plan["arena_bytes"] == 0
     assert all(k["global_size"] // k["local_size"] >= 1000 for k in plan["kernels"])
+
+
+def test_a_long_loop_is_right_or_refused(connection):
+    """Mesa's llvmpipe ends loops early, with no error of its own."""
+    g = Graph()
+    y = g.MatMul(g.input("f32", np.ones((16, 200000))), g.input("f32", np.ones((200000, 16))))
+    try:
+        assert (connection.load(g.case().workload).run(g.arrays)[y] == 200000).all()
+    except gpufuse.Error as error:
+        assert "65,535 turns" in str(error) and "llvmpipe" in connection.status()["device"]

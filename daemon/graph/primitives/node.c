@@ -18,7 +18,8 @@ bool node_is_fixed(const struct node *node) {
 static void derive_stage(struct node *node) {
     node->weights = node->primitive == NODE_CONSTANT ? node->count : 0;
     node->varying = node->primitive == NODE_INPUT || node->primitive == NODE_PRODUCTS ||
-                    (node->primitive == NODE_GATHER && node->gathering->checked);
+                    (node->primitive == NODE_GATHER && node->gathering->checked) ||
+                    (node->primitive >= NODE_REDUCE && node->builder->loops_can_fail);
     for (int i = 0; i < node->operand_count; i++) {
         node->weights += node->operands[i]->weights;
         node->varying |= node->operands[i]->varying;

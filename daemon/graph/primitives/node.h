@@ -116,6 +116,7 @@ struct builder {
     const struct graph *graph;
     bool weights_by_depth; /* a contraction's weights are best stored with k as the fastest axis */
     bool packs_channels;   /* a convolution of half types wants whole vectors of channels */
+    bool loops_can_fail;   /* the device may cut a long one short */
     bool stores_all;       /* fusion is off */
     struct node **nodes;
     size_t node_count;

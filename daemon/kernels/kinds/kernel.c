@@ -13,6 +13,17 @@ void emit_work_item(struct code *code) {
                "const int item = get_local_id(0);");
 }
 
+/* Once a work-item has used up its turns, every loop ends after one, and so does this. */
+static void emit_loop_check(struct code *code) {
+    emit(code,
+         "int turns = 0;\n"
+         "for (uint rest = (uint)get_global_size(0) | 2; rest > 0; rest >>= 1)\n"
+         "    turns++;\n"
+         "if (turns < 2)\n"
+         "    atomic_max(%s, %uu);",
+         code_fault(code), FAULT_LOOP_CUT);
+}
+
 /* A kernel is written with 32-bit indices, and again with 64 if any of them might not fit. It is
  * also written again if its census pays. */
 static struct outline write_phase(struct commission *commission, int phase) {
@@ -30,6 +41,8 @@ static struct outline write_phase(struct commission *commission, int phase) {
                             .census = &census};
         code_start(&code, subject->unit);
         struct outline outline = kind_of(subject)->write(&code, phase);
+        if (subject->target->cuts_loops && subject->group->anchor)
+            emit_loop_check(&code);
         const char *name = PRINT(&code, "%s_kernel", unit_kind_name(subject->unit->kind));
         struct kernel kernel = code_finish(&code, name, outline.work_groups);
         if (code.overflowed && !wide) {

@@ -29,6 +29,7 @@ void target_recognise(struct target *target, const struct identity *identity) {
     for (const struct family *const *family = families; *family; family++)
         if ((*family)->claims && (*family)->claims(identity, target))
             chosen = *family;
+    target->cuts_loops = strstr(identity->name, "llvmpipe") != NULL;
     target_join(target, chosen);
 }
 

@@ -106,6 +106,7 @@ static bool device_imitate(struct device *device, const char *name, struct gpufu
     AT_MOST(named.tile_bytes, own->tile_bytes);
     AT_MOST(named.matrix, own->matrix);
     named.max_buffer_bytes = own->max_buffer_bytes;
+    named.cuts_loops = own->cuts_loops;
     named.has_f64 = own->has_f64;
     named.emulates_fma = own->emulates_fma;
     named.has_subgroups = own->has_subgroups;
