@@ -2,7 +2,7 @@
 #include "client/ctl/explain.h"
 #include "client/ctl/workload.h"
 #include "client/import/document.h"
-#include "client/import/import.h"
+#include "client/import/imported.h"
 #include "daemon/graph/operators/table.h"
 #include "daemon/kernels/explain.h"
 #include "daemon/kernels/targets/targets.h"

@@ -1,7 +1,7 @@
 #include "client/ctl/workload.h"
 
 #include "client/ctl/text.h"
-#include "client/import/import.h"
+#include "client/import/constants.h"
 #include "proto/message.h"
 #include "proto/view.h"
 

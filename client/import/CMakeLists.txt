@@ -1,7 +1,7 @@
 pkg_check_modules(IMPORT_LIBRARIES REQUIRED IMPORTED_TARGET jansson libexif libpng libprotobuf-c stb)
 
-# protobuf-c recurses as deep as a file nests. Only subgraphs and container types can nest, and we
-# run neither, so our copy of the schema leaves them as undecoded bytes.
+# protobuf-c recurses as deep as a file nests. Only subgraphs and container types can nest, so our
+# copy of the schema leaves them as bytes. Subgraphs are then decoded a level at a time.
 find_file(ONNX_SCHEMA onnx/onnx.proto REQUIRED)
 find_program(PROTOC_C protoc-c REQUIRED)
 file(READ ${ONNX_SCHEMA} schema)
@@ -13,8 +13,10 @@ add_custom_command(OUTPUT onnx.pb-c.c onnx.pb-c.h
   DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/onnx.proto)
 
 add_library(gpufuse-import-objects OBJECT
-  arrays.c constants.c document.c files.c import.c npy.c onnx.c onnx_tensor.c onnx_upgrade.c
-  picture.c safetensors.c save.c ${CMAKE_CURRENT_BINARY_DIR}/onnx.pb-c.c)
+  arrays.c constants.c document.c files.c import.c npy.c
+  picture.c safetensors.c save.c
+  onnx/constant.c onnx/external.c onnx/model.c onnx/node.c onnx/order.c onnx/rewrite.c onnx/survey.c
+  onnx/tensor.c onnx/translation.c onnx/upgrade.c ${CMAKE_CURRENT_BINARY_DIR}/onnx.pb-c.c)
 target_include_directories(gpufuse-import-objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpufuse-import-objects PRIVATE gpufuse-proto PkgConfig::IMPORT_LIBRARIES)
 

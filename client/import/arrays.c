@@ -2,6 +2,8 @@
  * whatever they are called; safetensors has no signature, so it is known by its suffix. */
 #include "client/import/arrays.h"
 
+#include "client/import/npy.h"
+#include "client/import/picture.h"
 #include "proto/error.h"
 
 struct owned_array {
@@ -9,8 +11,8 @@ struct owned_array {
     msgpack_zone zone;
 };
 
-bool array_reader_read(struct array_reader *reader, const char *path, const char *name,
-                       struct gpufuse_array *array, struct gpufuse_error *error) {
+bool array_read(struct safetensors_reader *reader, const char *path, const char *name,
+                struct gpufuse_array *array, struct gpufuse_error *error) {
     *array = (struct gpufuse_array){0};
     if (path_has_suffix(path, ".safetensors"))
         return safetensors_read(reader, path, name, array, error);
@@ -25,11 +27,6 @@ bool array_reader_read(struct array_reader *reader, const char *path, const char
                      "expected an NPY, PNG or JPEG file, or one named *.safetensors");
 }
 
-void array_reader_close(struct array_reader *reader) {
-    json_decref(reader->table);
-    reader->table = NULL;
-}
-
 struct gpufuse_array *gpufuse_array_read(const char *path, const char *name,
                                          struct gpufuse_error *error) {
     struct owned_array *owned = malloc(sizeof *owned);
@@ -38,9 +35,9 @@ struct gpufuse_array *gpufuse_array_read(const char *path, const char *name,
         error_out_of_memory(error);
         return NULL;
     }
-    struct array_reader reader = {.zone = &owned->zone};
-    bool done = array_reader_read(&reader, path, name, &owned->array, error);
-    array_reader_close(&reader);
+    struct safetensors_reader reader = {.zone = &owned->zone};
+    bool done = array_read(&reader, path, name, &owned->array, error);
+    safetensors_close(&reader);
     if (done)
         return &owned->array;
     gpufuse_array_free(&owned->array);

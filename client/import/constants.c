@@ -1,7 +1,7 @@
-/* Takes constants out of a workload, so that they travel in shared memory and not in the message:
- * those that name a file, which the daemon never opens, and those with much data. */
+#include "client/import/constants.h"
+
+#include "client/import/arrays.h"
 #include "client/import/document.h"
-#include "client/import/import.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 #include "proto/message.h"
@@ -25,7 +25,7 @@ static const char *constant_text(msgpack_zone *zone, const msgpack_object *const
     return NULL;
 }
 
-static bool constant_read_file(struct array_reader *reader, const char *directory,
+static bool constant_read_file(struct safetensors_reader *reader, const char *directory,
                                const msgpack_object *constant, struct named_array *result,
                                struct gpufuse_error *error) {
     result->name = constant_text(reader->zone, constant, "name", error);
@@ -36,7 +36,7 @@ static bool constant_read_file(struct array_reader *reader, const char *director
         return error_set(error, GPUFUSE_ERROR_INVALID,
                          "constant \"%s\" has both \"data\" and a \"file\"", result->name);
     const char *path = path_resolve(reader->zone, directory, file, error);
-    return (path && array_reader_read(reader, path, result->name, &result->array, error)) ||
+    return (path && array_read(reader, path, result->name, &result->array, error)) ||
            error_prefix(error, "constant \"%s\": %s", result->name, path ? path : file);
 }
 
@@ -104,7 +104,7 @@ bool constants_extract(struct gpufuse_import *import, const char *directory,
                        struct gpufuse_error *error) {
     msgpack_object_array list = constants_list(&import->tree);
     import->constants = zone_allocate(&import->zone, list.size * sizeof *import->constants, error);
-    struct array_reader reader = {.zone = &import->zone};
+    struct safetensors_reader reader = {.zone = &import->zone};
     bool done = import->constants != NULL;
     for (uint32_t i = 0; done && i < list.size; i++) {
         msgpack_object *constant = &list.ptr[i];
@@ -118,6 +118,6 @@ bool constants_extract(struct gpufuse_import *import, const char *directory,
             import->constant_count++;
         }
     }
-    array_reader_close(&reader);
+    safetensors_close(&reader);
     return done;
 }

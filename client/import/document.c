@@ -72,7 +72,8 @@ static bool list_to_object(msgpack_zone *zone, json_t *list, msgpack_object *obj
                            struct gpufuse_error *error) {
     size_t count = json_array_size(list);
     msgpack_object *items = zone_allocate(zone, count * sizeof *items, error);
-    *object = (msgpack_object){.type = MSGPACK_OBJECT_ARRAY, .via.array = {(uint32_t)count, items}};
+    *object = (msgpack_object){.type = MSGPACK_OBJECT_ARRAY,
+                               .via.array = {.size = (uint32_t)count, .ptr = items}};
     for (size_t i = 0; items && i < count; i++) {
         if (!document_to_object(zone, json_array_get(list, i), &items[i], error))
             return false;
@@ -86,7 +87,8 @@ static bool map_to_object(msgpack_zone *zone, json_t *map, msgpack_object *objec
     msgpack_object_kv *pair = zone_allocate(zone, count * sizeof *pair, error);
     if (!pair)
         return false;
-    *object = (msgpack_object){.type = MSGPACK_OBJECT_MAP, .via.map = {(uint32_t)count, pair}};
+    *object = (msgpack_object){.type = MSGPACK_OBJECT_MAP,
+                               .via.map = {.size = (uint32_t)count, .ptr = pair}};
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at), pair++) {
         if (!text_to_object(zone, json_object_iter_key(at), &pair->key, error) ||
             !document_to_object(zone, json_object_iter_value(at), &pair->val, error))
@@ -208,7 +210,8 @@ bool tree_set_text(msgpack_zone *zone, msgpack_object *map, const char *key, con
     if (map->via.map.ptr)
         memcpy(pairs, map->via.map.ptr, count * sizeof *pairs);
     pairs[count] = (msgpack_object_kv){
-        {.type = MSGPACK_OBJECT_STR, .via.str = {(uint32_t)strlen(key), key}}, value};
-    map->via.map = (msgpack_object_map){count + 1, pairs};
+        .key = {.type = MSGPACK_OBJECT_STR, .via.str = {.size = (uint32_t)strlen(key), .ptr = key}},
+        .val = value};
+    map->via.map = (msgpack_object_map){.size = count + 1, .ptr = pairs};
     return true;
 }

@@ -14,6 +14,11 @@ struct bytes {
     size_t size;
 };
 
+struct named_array {
+    const char *name;
+    struct gpufuse_array array;
+};
+
 bool path_has_suffix(const char *path, const char *suffix); /* in either case */
 
 /* `name` taken relative to `directory`, which may be NULL: that is an error. */

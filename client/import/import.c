@@ -1,9 +1,8 @@
 /* Reads a workload of any format into one tree. Importing only translates: whether the workload
  * makes sense is for the daemon to say, so that every client gets the same errors. */
-#include "client/import/import.h"
-
+#include "client/import/constants.h"
 #include "client/import/document.h"
-#include "client/import/onnx.h"
+#include "client/import/onnx/model.h"
 #include "proto/error.h"
 #include "proto/message.h"
 
@@ -67,9 +66,11 @@ struct gpufuse_import *gpufuse_import_memory(enum gpufuse_format format, const v
     struct gpufuse_import *import = import_new(error);
     if (!import)
         return NULL;
-    struct bytes file = {zone_copy_text(&import->zone, size ? bytes : "", size, error), size};
+    struct bytes file = {.data = zone_copy_text(&import->zone, size ? bytes : "", size, error),
+                         .size = size};
     if (file.data &&
-        import_translate(import, format, file, (struct onnx_origin){directory, NULL}, error) &&
+        import_translate(import, format, file, (struct onnx_origin){.directory = directory},
+                         error) &&
         import_pack(import, error))
         return import;
     gpufuse_import_free(import);
@@ -87,7 +88,8 @@ static bool import_read(struct gpufuse_import *import, const char *path,
         format = GPUFUSE_FORMAT_ONNX;
     if (path_has_suffix(path, ".msgpack"))
         format = GPUFUSE_FORMAT_MSGPACK;
-    return import_translate(import, format, file, (struct onnx_origin){dirname(copy), path},
+    return import_translate(import, format, file,
+                            (struct onnx_origin){.directory = dirname(copy), .path = path},
                             error) &&
            import_pack(import, error);
 }

@@ -2,7 +2,7 @@
  * dictionary with the keys descr, fortran_order and shape), then the elements.
  *
  * NPY has no bf16. ml_dtypes saves it as two opaque bytes, "<V2", and so do we. */
-#include "client/import/arrays.h"
+#include "client/import/npy.h"
 
 #include "proto/dtype.h"
 #include "proto/error.h"

@@ -1,7 +1,7 @@
 /* Pictures: PNG and JPEG in, PNG out. A picture is height x width x channels, upright as its EXIF
  * orientation has it, with the channels that its file has (a palette counts as the colours it
  * stands for). It is u8, or u16 from a PNG of 16 bits. */
-#include "client/import/arrays.h"
+#include "client/import/picture.h"
 
 #include "proto/dtype.h"
 #include "proto/error.h"

@@ -1,6 +1,6 @@
 /* The safetensors format: the length of a table (u64), the table (JSON; for each name, its dtype,
  * shape and data_offsets), then the elements. Only the tensors asked for are read. */
-#include "client/import/arrays.h"
+#include "client/import/safetensors.h"
 
 #include "client/import/document.h"
 #include "proto/dtype.h"
@@ -15,10 +15,16 @@ static const char *const type_names[DTYPE_COUNT] = {
     [GPUFUSE_F64] = "F64",
 };
 
-static bool table_load(struct array_reader *reader, const char *path, struct gpufuse_error *error) {
+void safetensors_close(struct safetensors_reader *reader) {
+    json_decref(reader->table);
+    reader->table = NULL;
+}
+
+static bool table_load(struct safetensors_reader *reader, const char *path,
+                       struct gpufuse_error *error) {
     if (reader->table && strcmp(reader->table_path, path) == 0)
         return true;
-    array_reader_close(reader);
+    safetensors_close(reader);
     const uint64_t *length = bytes_read_range(reader->zone, path, 0, LENGTH_SIZE, error);
     if (!length)
         return false;
@@ -71,7 +77,7 @@ static bool entry_describe(const char *type, const json_t *shape, struct gpufuse
     return array_measure(array, error);
 }
 
-bool safetensors_read(struct array_reader *reader, const char *path, const char *name,
+bool safetensors_read(struct safetensors_reader *reader, const char *path, const char *name,
                       struct gpufuse_array *array, struct gpufuse_error *error) {
     json_t *entry = table_load(reader, path, error) ? table_find(reader->table, name, error) : NULL;
     if (!entry)

@@ -1,6 +1,7 @@
 /* Saves an imported workload, with its constants in a safetensors file beside it. */
+#include "client/import/constants.h"
 #include "client/import/document.h"
-#include "client/import/import.h"
+#include "client/import/safetensors.h"
 #include "proto/error.h"
 #include "proto/message.h"
 

@@ -1,5 +1,5 @@
 /* NPY files. Whatever is read must survive being written and read again. */
-#include "client/import/arrays.h"
+#include "client/import/npy.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The bytes get an allocation of their own, so that reading past them is seen. */

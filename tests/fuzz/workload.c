@@ -1,7 +1,7 @@
 /* Workloads in msgpack or JSON, through the whole compiler to kernel source, in both tiers.
  * The input's length
  * picks the target and the size of every symbolic dimension. */
-#include "client/import/import.h"
+#include "client/import/imported.h"
 #include "daemon/graph/operators/table.h"
 #include "daemon/kernels/explain.h"
 #include "daemon/kernels/kernel.h"

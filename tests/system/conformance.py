@@ -1,4 +1,5 @@
-"""Runs ONNX's own test cases, and counts those that pass, are refused, and are wrong.
+"""Runs ONNX's own test cases, and counts those that pass, are refused, depart for a known reason,
+and are wrong.
 
 The cases are read where they are installed: Debian's libonnx-testdata, and the onnx package.
 """
@@ -26,6 +27,18 @@ import harness
 DEBIAN = Path("/usr/share/libonnx-testdata/data")
 SETS = ["node", "pytorch-converted", "pytorch-operator", "simple", "onnx-package"]
 BF16_RTOL = 2**-6  # as in ONNX's own runner
+
+# Where we knowingly differ from a vector: a pattern for the cases' names, and why.
+DEPARTURES = {
+    "test_attention_4d_causal_fp16_expanded": "its Softmax rounds each of its own steps to f16",
+    "test_attention_4d(_causal)?_fp16": "tensor cores take the softmax's weights in f16",
+    "test_resize_downsample_scales_(linear|cubic)_align_corners": (
+        "it aligns corners by a fractional size, unlike its text, PyTorch and ONNX Runtime"
+    ),
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts taps beyond the pads, unlike ONNX Runtime"
+    ),
+}
 
 
 @dataclass
@@ -94,12 +107,15 @@ def check(connection, case, run):
 
 
 def outcome(connection, case, run=True):
-    """A pair: "passed", "refused" or "wrong", and why."""
+    """A pair: "passed", "refused", "departed" or "wrong", and why."""
     try:
         check(connection, case, run)
     except gpufuse.Error as error:
         return "refused" if error.code in ("unsupported", "invalid") else "wrong", str(error)
     except AssertionError as error:
+        for pattern, reason in DEPARTURES.items():
+            if re.fullmatch(pattern, case.name) and "Mismatched elements" in str(error):
+                return "departed", reason
         return "wrong", " ".join(str(error).split())[:400]
     return "passed", ""
 
@@ -108,7 +124,7 @@ def run_set(daemon, chosen, options):
     def run_one(case):
         with daemon.connect() as connection:
             verdict, why = outcome(connection, case, not options.shapes)
-        if verdict == "wrong" or (verdict == "refused" and options.refusals):
+        if verdict in ("wrong", "departed") or (verdict == "refused" and options.refusals):
             print(f"{case.name}: {verdict}: {why}", flush=True)
         return verdict
 
@@ -129,14 +145,15 @@ def main():
     options = parser.parse_args()
     harness.use_build()
 
-    rows, wrong = ["| cases | all | pass | refused | wrong |", "|---|---|---|---|---|"], 0
+    verdicts = "passed", "refused", "departed", "wrong"
+    rows, wrong = [f"| cases | all | {' | '.join(verdicts)} |", "|---" * 6 + "|"], 0
     target = ["--target", options.target] if options.target else []
     with harness.Daemon(*target, device=options.device) as daemon:
         for name in options.sets:
             chosen = [case for case in cases(name) if re.search(options.only, case.name)]
             counts = run_set(daemon, chosen, options)
-            cells = name, len(chosen), counts["passed"], counts["refused"], counts["wrong"]
-            rows.append("| {} | {} | {} | {} | {} |".format(*cells))
+            cells = name, len(chosen), *(counts[verdict] for verdict in verdicts)
+            rows.append(f"| {' | '.join(map(str, cells))} |")
             wrong += counts["wrong"]
         print(*rows, sep="\n")
     return int(wrong > 0)

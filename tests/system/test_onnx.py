@@ -75,6 +75,8 @@ def test_precision_rounds_the_operands_of_an_f32_model(connection):
         (9, 'y = Upsample <mode = "linear"> (x, larger)'),
         (10, "y = Resize (x, larger)"),
         (10, "y = Resize (x, smaller)"),
+        (11, 'y = MaxPool <kernel_shape = [2, 2], pads = [1, 1, 1, 1], auto_pad = "VALID"> (x)'),
+        (11, 'y = MaxPool <kernel_shape = [2, 2], auto_pad = ""> (x)'),
         (10, 'y = Resize <mode = "linear"> (x, smaller)'),
         (11, "y = Resize (x, nothing, larger)"),
         (9, "y = Slice <starts = [1, -3], ends = [9, -1], axes = [1, 3]> (x)"),
@@ -116,6 +118,80 @@ def test_opset_6_broadcasts_at_an_axis(translate):
     assert_array_equal(actual.data, X.astype(float) - W[:, None])
 
 
+@pytest.mark.parametrize("shape", [(3,), (3, 1, 1), (1, 3, 1, 1), (1,)])
+def test_opset_6_has_slopes_by_channel_however_they_are_made(translate, shape):
+    slope = W[1 : 1 + np.prod(shape)].reshape(shape)
+    for body in "y = PRelu(x, w)", "t = Identity(w) y = PRelu(x, t)":
+        workload, constants = translate(model_of(body, 6, w=slope))
+        actual = reference.evaluate(workload, constants | {"x": X})["y"]
+        assert_allclose(actual.data, np.where(X < 0, X * slope.reshape(-1, 1, 1), X), 1e-6)
+
+
+def test_nodes_come_in_any_order_and_outputs_twice(connection):
+    body = "y = Add(a, b) b = Mul(a, c) c = Constant <value_float = 2.0> () a = Relu(x)"
+    model = connection.load(model_of(body, outputs="float y, float y").SerializeToString())
+    assert [port.name for port in model.outputs] == ["y"]
+    assert_allclose(model(x=X), 3 * np.maximum(X, 0), 1e-6)
+
+
+def test_a_long_chain_in_reverse(translate):
+    model = model_of("y = Neg(t1)")
+    model.graph.node.extend(
+        helper.make_node("Neg", [f"t{i + 1}" if i < 20_000 else "x"], [f"t{i}"])
+        for i in range(1, 20_001)
+    )
+    assert [op["out"] for op in translate(model)[0]["ops"][-2:]] == [["t1"], ["y"]]
+
+
+@pytest.mark.parametrize("placeholder", ["None", "-1", "?", ""])
+def test_unknown_sizes_are_not_one_size(connection, placeholder):
+    model = model_of("y = Relu(x)")
+    for axis in model.graph.input[0].type.tensor_type.shape.dim:
+        axis.dim_param = placeholder
+    assert connection.load(model.SerializeToString()).output_shapes({"x": X}) == {"y": X.shape}
+
+
+def sparse(values, indices, shape):
+    values, indices = numpy_helper.from_array(values, "w"), numpy_helper.from_array(indices)
+    return helper.make_sparse_tensor(values, indices, shape)
+
+
+def test_it_does_not_matter_how_a_constant_is_stored(connection, tmp_path):
+    """These scales enlarge one axis and shrink another, which opset 10 rounds in opposite ways."""
+    scales, resize = np.float32([1, 1, 0.6, 1.5]), "y = Resize(x, w)"
+    scattered = sparse(scales, np.arange(4), [4])
+    models = [model_of(resize, 10, w=scales) for _ in range(2)]
+    onnx.external_data_helper.convert_model_to_external_data(models[1], size_threshold=0)
+    models += [model_of(f"w = Div(v, two) {resize}", 10, v=2 * scales, two=np.float32(2))]
+    models += [model_of(resize, 10)]
+    models[-1].graph.sparse_initializer.append(scattered)
+    for form in [
+        {"value": numpy_helper.from_array(scales)},
+        {"value_floats": scales.tolist()},
+        {"sparse_value": scattered},
+    ]:
+        models.append(model_of(resize, 10))
+        models[-1].graph.node.append(helper.make_node("Constant", [], ["w"], **form))
+    [expected] = runtime_session(models[0].SerializeToString()).run(None, {"x": X})
+    for model in models:
+        onnx.save(model, tmp_path / "model.onnx")
+        assert_array_equal(connection.load(tmp_path / "model.onnx")(x=X), expected)
+
+
+def test_sparse_initializers(translate):
+    def model(indices, shape=(2, 3)):
+        result = model_of("y = Shape(w)")
+        result.graph.sparse_initializer.append(sparse(W[1:3], np.array(indices), shape))
+        return result
+
+    for indices in [1, 5], [[0, 1], [1, 2]]:
+        assert translate(model(indices))[1]["w"].tolist() == [[0, 1, 0], [0, 0, 2]]
+    assert "value 1 is out of range" in translate(model([1, 6]), status=1)
+    assert "value 0 is out of range" in translate(model([[0, 3], [1, 2]]), status=1)
+    assert "an integer index for each" in translate(model([1]), status=1)
+    assert "more than 1 GiB" in translate(model([1, 5], [2**20, 2**20]), status=1)
+
+
 def test_symbols_stay_and_initializers_are_not_inputs(translate):
     inputs = "float[batch, ?, 4] x, float[4] w"
     workload, constants = translate(model_of("y = Add(x, w)", inputs=inputs, w=W, unused=X))
@@ -132,11 +208,29 @@ def test_tensors_as_typed_lists(translate, dtype):
 
 
 def test_a_refusal_lists_all_that_is_missing(translate):
-    body = """a = Det(x) b = com.example.Magic(a) c = Cast <to = 8> (b) d = Det(c)
-              y = SpaceToDepth <blocksize = 2, mode = "CRD"> (d)"""
+    body = "a = Det(x) b = com.example.Magic(a) c = Cast <to = 8> (b) y = Det(c)"
     message = translate(model_of(body, 28, "float[2, 2] x, complex64[2] z, float[] r"), status=1)
-    for item in "Det", "com.example.Magic", "string", "complex64", 'input "r"', "mode of SpaceTo":
+    for item in "Det", "com.example.Magic", "string", "complex64", 'input "r"':
         assert message.count(item) == 1, message
+
+
+def test_a_refusal_looks_into_subgraphs_and_functions(translate):
+    model = parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17, "own": 1]>
+        model (bool c, float[2, 2] x) => (float[2, 2] y) {
+            y = If (c) <then_branch = a () => (float[2, 2] t) { t = own.Outer(x) },
+                        else_branch = b () => (string[2, 2] e) { d = Det(x) e = Cast <to = 8> (d) }>
+        }
+        <domain: "own", opset_import: ["": 17, "own": 1]>
+        Outer <slope> (x) => (y) {
+            h = Hardmax(x) t = LeakyRelu <alpha: float = @slope> (h) y = own.Outer(t)
+        }
+        <domain: "own", opset_import: ["": 17]>
+        Uncalled (x) => (y) { y = Bernoulli(x) }
+    """)
+    listed = translate(model, status=1).strip().split("without: ")[1].split(", ")
+    operators = {f"operator {name}" for name in ("If", "own.Outer", "Hardmax", "Det")}
+    assert sorted(listed) == sorted(operators | {"type string"})
 
 
 @pytest.mark.parametrize(
@@ -145,7 +239,8 @@ def test_a_refusal_lists_all_that_is_missing(translate):
         (model_of("y = Relu(x)", 1000), "opset 1000"),
         (model_of("y = Fill(x, x)"), "operator Fill"),
         (model_of("y = Dropout(x)", 6), "training with Dropout"),
-        (model_of("y = Resize(x, x)", 10), "unknown or mixed scales"),
+        (model_of("a, b, c, y, d = BatchNormalization(x, x, x, x, x)", 9), "saved statistics"),
+        (model_of("t = Add(x, y) y = Relu(t)"), "form a cycle"),
         (model_of("y = Add(x, w)", w=TensorProto(name="w", data_type=1, dims=[3])), "needs 3"),
         (model_of("y = Add(x, w)", w=TensorProto(name="w", data_type=1, dims=[-3])), "size -3"),
         (onnx.ModelProto(), "not an ONNX model"),
@@ -194,6 +289,27 @@ def test_external_data_in_a_download_cache(translate, tmp_path):
         (tmp_path / f"blobs/{len(content)}").write_bytes(content)
         (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{len(content)}")
     assert_array_equal(translate(tmp_path / "snapshot/model.onnx")[1]["w"], W)
+
+
+@pytest.mark.parametrize("model_store", ["blobs/ab", "models--a/blobs"])
+@pytest.mark.parametrize("data_store", ["blobs/cd", "models--a/blobs", "elsewhere"])
+def test_external_data_in_a_cache_with_shared_blobs(translate, tmp_path, model_store, data_store):
+    """Hugging Face's keeps small files with their repository, and large ones by their hash."""
+    folder = tmp_path / "models--a/snapshots/1/onnx"
+    folder.mkdir(parents=True)
+    for name, store, content in [
+        ("model.onnx", model_store, with_external_data("w.bin")),
+        ("w.bin", data_store, W.tobytes()),
+    ]:
+        (tmp_path / store).mkdir(parents=True, exist_ok=True)
+        (tmp_path / store / str(len(content))).write_bytes(content)
+        (folder / name).symlink_to(f"../../../../{store}/{len(content)}")
+    if data_store == "elsewhere":
+        assert "stays in the model's folder" in translate(folder / "model.onnx", status=1)
+    else:
+        assert_array_equal(translate(folder / "model.onnx")[1]["w"], W)
+    (folder / "plain.onnx").write_bytes(with_external_data("w.bin"))
+    assert "stays in the model's folder" in translate(folder / "plain.onnx", status=1)
 
 
 def test_external_data_comes_only_from_beside_the_model(translate, tmp_path):

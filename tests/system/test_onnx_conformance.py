@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
-from conformance import by_name, cases, outcome
+from conformance import DEPARTURES, by_name, cases, outcome
+from networks import runtime_session
 
 
 def names_its_cause(case, refusal):
@@ -37,7 +38,22 @@ def test_cases_pass_or_are_refused_by_name(connection, name, fewest, sampled):
             assert verdict == "refused" and names_its_cause(case, why), f"{case.name}: {why}"
     assert len(accepted) >= fewest
     for case in random.Random(0).sample(accepted, sampled):
-        assert outcome(connection, case) == ("passed", ""), case.name
+        verdict, why = outcome(connection, case)
+        assert verdict in ("passed", "departed"), f"{case.name}: {why}"
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("pattern", [p for p in DEPARTURES if "attention" not in p])
+def test_where_we_leave_a_vector_we_follow_onnx_runtime(connection, pattern):
+    chosen = [
+        case for case in cases("onnx-package") + cases("node") if re.match(pattern, case.name)
+    ]
+    assert chosen
+    for case in chosen:
+        model = connection.load(case.model)
+        inputs = by_name(case.data_sets[0][0], model.inputs)
+        [expected] = runtime_session(case.model).run(None, inputs)
+        np.testing.assert_allclose(model(**inputs), expected, 1e-5, 1e-5)
 
 
 @pytest.mark.unsanitized

@@ -177,7 +177,7 @@ def layer_normalization(x, scale, bias=None, axis=-1, epsilon=1e-5, stash_type=1
 
 def rms_normalization(x, scale, axis=-1, epsilon=1e-5, stash_type=1):
     inverse = inverse_deviation(average(square(x), trailing(x, axis)), epsilon)
-    return scaled(step(np.multiply, x, inverse), x.dtype, scale)
+    return scaled(step(np.multiply, x, inverse), scale.dtype, scale)
 
 
 def per_channel(parameter, x):

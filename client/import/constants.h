@@ -1,15 +1,8 @@
-/* An imported workload: its tree, the wire form of that tree, and the constants taken out of it. */
+/* Takes constants out of a workload, so that they travel in shared memory and not in the message:
+ * those that name a file, which the daemon never opens, and those with much data. */
 #pragma once
 
-#include "client/import/arrays.h"
-
-struct gpufuse_import {
-    msgpack_zone zone; /* holds everything but `wire` */
-    msgpack_object tree;
-    msgpack_sbuffer wire;
-    struct named_array *constants; /* in the order of the tree's "constants" */
-    size_t constant_count;
-};
+#include "client/import/imported.h"
 
 /* The entries of a workload's "constants"; none if that is missing or is not a list. */
 msgpack_object_array constants_list(const msgpack_object *tree);

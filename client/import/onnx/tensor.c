@@ -1,13 +1,13 @@
-/* ONNX's tensors, whose elements may be raw bytes, a typed list, or part of another file. */
+#include "client/import/onnx/tensor.h"
+
 #include "client/import/document.h"
-#include "client/import/onnx.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <libgen.h>
-#include <limits.h>
+
+enum { MOST_DENSIFIED_BYTES = 1 << 30 };
 
 /* By TensorProto.DataType. The schema that we compile is older than the later rows. */
 static const char *const type_names[] = {
@@ -67,16 +67,21 @@ struct typed_list {
 static struct typed_list tensor_list(const Onnx__TensorProto *tensor, enum gpufuse_dtype dtype) {
     switch (dtype) {
     case GPUFUSE_F32:
-        return (struct typed_list){tensor->float_data, tensor->n_float_data, 4};
+        return (struct typed_list){
+            .items = tensor->float_data, .count = tensor->n_float_data, .width = 4};
     case GPUFUSE_F64:
-        return (struct typed_list){tensor->double_data, tensor->n_double_data, 8};
+        return (struct typed_list){
+            .items = tensor->double_data, .count = tensor->n_double_data, .width = 8};
     case GPUFUSE_I64:
-        return (struct typed_list){tensor->int64_data, tensor->n_int64_data, 8};
+        return (struct typed_list){
+            .items = tensor->int64_data, .count = tensor->n_int64_data, .width = 8};
     case GPUFUSE_U32:
     case GPUFUSE_U64:
-        return (struct typed_list){tensor->uint64_data, tensor->n_uint64_data, 8};
+        return (struct typed_list){
+            .items = tensor->uint64_data, .count = tensor->n_uint64_data, .width = 8};
     default:
-        return (struct typed_list){tensor->int32_data, tensor->n_int32_data, 4};
+        return (struct typed_list){
+            .items = tensor->int32_data, .count = tensor->n_int32_data, .width = 4};
     }
 }
 
@@ -124,36 +129,6 @@ static bool external_number(const Onnx__TensorProto *tensor, const char *key, ui
            error_set(error, GPUFUSE_ERROR_INVALID, "its external %s is not a number", key);
 }
 
-static bool path_is_under(const char *path, const char *directory) {
-    size_t length = strlen(directory);
-    return strncmp(path, directory, length) == 0 && (path[length] == '/' || length == 1);
-}
-
-/* Judged with links followed. Download caches keep a model and its data as links into one folder,
- * so the folder where the model really is counts as beside it too. */
-static bool path_is_beside_model(const char *resolved, struct onnx_origin origin) {
-    char place[PATH_MAX];
-    return (realpath(origin.directory, place) && path_is_under(resolved, place)) ||
-           (origin.path && realpath(origin.path, place) && path_is_under(resolved, dirname(place)));
-}
-
-static bool external_read(struct translation *translation, const char *location, uint64_t offset,
-                          struct gpufuse_array *array) {
-    struct gpufuse_error *error = translation->error;
-    msgpack_zone *zone = &translation->import->zone;
-    const char *path = path_resolve(zone, translation->origin.directory, location, error);
-    char resolved[PATH_MAX];
-    if (!path)
-        return false;
-    if (!realpath(path, resolved))
-        return error_from_errno(error, "cannot find it");
-    if (location[0] == '/' || !path_is_beside_model(resolved, translation->origin))
-        return error_set(error, GPUFUSE_ERROR_INVALID,
-                         "it must be a relative path that stays in the model's folder");
-    array->data = bytes_read_range(zone, resolved, offset, array->size, error);
-    return array->data != NULL;
-}
-
 static bool elements_from_file(struct translation *translation, const Onnx__TensorProto *tensor,
                                struct gpufuse_array *array) {
     struct gpufuse_error *error = translation->error;
@@ -165,20 +140,26 @@ static bool elements_from_file(struct translation *translation, const Onnx__Tens
     if (!external_number(tensor, "offset", &offset, error) ||
         !external_number(tensor, "length", &length, error) || !size_check(length, array, error))
         return false;
-    return external_read(translation, location, offset, array) ||
-           error_prefix(error, "external data \"%s\"", location);
+    array->data = onnx_external_read(&translation->import->zone, translation->origin, location,
+                                     offset, array->size, error);
+    return array->data || error_prefix(error, "external data \"%s\"", location);
+}
+
+static bool array_set_shape(struct gpufuse_array *array, const int64_t *dims, size_t rank,
+                            struct gpufuse_error *error) {
+    for (size_t axis = 0; axis < rank; axis++) {
+        if (!array_add_axis(array, dims[axis], error))
+            return false;
+    }
+    return array_measure(array, error);
 }
 
 bool onnx_tensor_read(struct translation *translation, const Onnx__TensorProto *tensor,
                       struct gpufuse_array *array) {
     *array = (struct gpufuse_array){0};
-    if (!onnx_dtype(translation, tensor->data_type, &array->dtype))
+    if (!onnx_dtype(translation, tensor->data_type, &array->dtype) || translation->surveying)
         return true;
-    for (size_t axis = 0; axis < tensor->n_dims; axis++) {
-        if (!array_add_axis(array, tensor->dims[axis], translation->error))
-            return false;
-    }
-    if (!array_measure(array, translation->error))
+    if (!array_set_shape(array, tensor->dims, tensor->n_dims, translation->error))
         return false;
     if (tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
         return elements_from_file(translation, tensor, array);
@@ -186,4 +167,67 @@ bool onnx_tensor_read(struct translation *translation, const Onnx__TensorProto *
         return elements_from_list(translation, tensor, array);
     array->data = tensor->raw_data.data;
     return size_check(tensor->raw_data.len, array, translation->error);
+}
+
+/* Indices are positions in the flat tensor, or rows of coordinates. Negative if it is outside. */
+static int64_t sparse_position(const struct gpufuse_array *indices, size_t item,
+                               const struct gpufuse_array *dense) {
+    bool is_flat = indices->shape.rank == 1;
+    size_t depth = is_flat ? 1 : (size_t)dense->shape.rank;
+    int64_t position = 0;
+    for (size_t axis = 0; axis < depth; axis++) {
+        int64_t length = is_flat ? (int64_t)array_count(dense) : dense->shape.dims[axis];
+        int64_t index = element_load(indices->dtype, indices->data, item * depth + axis).integer;
+        if (index < 0 || index >= length)
+            return -1;
+        position = position * length + index;
+    }
+    return position;
+}
+
+static bool sparse_scatter(struct translation *translation, const Onnx__TensorProto *places,
+                           const struct gpufuse_array *values, const struct gpufuse_array *dense,
+                           char *data) {
+    struct gpufuse_array indices = {0};
+    size_t count = array_count(values), width = dtype_size(values->dtype);
+    if (count == 0)
+        return true;
+    if (places && !onnx_tensor_read(translation, places, &indices))
+        return false;
+    size_t depth = indices.shape.rank == 1 ? 1 : (size_t)dense->shape.rank;
+    if (!indices.data || dtype_is_float(indices.dtype) || array_count(&indices) != count * depth)
+        return error_set(translation->error, GPUFUSE_ERROR_INVALID,
+                         "it needs an integer index for each of its %zu values", count);
+    for (size_t i = 0; i < count; i++) {
+        int64_t position = sparse_position(&indices, i, dense);
+        if (position < 0)
+            return error_set(translation->error, GPUFUSE_ERROR_INVALID,
+                             "the index of its value %zu is out of range", i);
+        memcpy(data + (size_t)position * width, (const char *)values->data + i * width, width);
+    }
+    return true;
+}
+
+bool onnx_sparse_read(struct translation *translation, const Onnx__SparseTensorProto *sparse,
+                      struct gpufuse_array *array) {
+    struct gpufuse_error *error = translation->error;
+    struct gpufuse_array values;
+    *array = (struct gpufuse_array){0};
+    if (!sparse->values)
+        return error_set(error, GPUFUSE_ERROR_INVALID, "it is sparse, but has no values");
+    if (!onnx_tensor_read(translation, sparse->values, &values))
+        return false;
+    if (!values.data)
+        return true;
+    array->dtype = values.dtype;
+    if (!array_set_shape(array, sparse->dims, sparse->n_dims, error))
+        return false;
+    if (array->size > MOST_DENSIFIED_BYTES - translation->densified_bytes)
+        return error_set(error, GPUFUSE_ERROR_LIMIT,
+                         "with their zeros, the sparse tensors take more than 1 GiB");
+    translation->densified_bytes += array->size;
+    char *data = zone_allocate(&translation->import->zone, array->size, error);
+    array->data = data;
+    return data && sparse_scatter(translation, sparse->indices, &values, array,
+                                  memset(data, 0, array->size));
 }

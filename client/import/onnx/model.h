@@ -1,0 +1,8 @@
+/* Translates an ONNX model of any opset into a workload, which speaks opset 23. */
+#pragma once
+
+#include "client/import/imported.h"
+#include "client/import/onnx/external.h"
+
+bool onnx_import(struct gpufuse_import *import, struct bytes file, struct onnx_origin origin,
+                 struct gpufuse_error *error);

@@ -1,0 +1,87 @@
+#include "client/import/onnx/node.h"
+
+#include "client/import/document.h"
+#include "client/import/onnx/constant.h"
+#include "client/import/onnx/tensor.h"
+#include "client/import/onnx/upgrade.h"
+#include "daemon/graph/operators/names.h"
+
+/* Names, with null for the skipped ones, and none of those at the end. */
+static json_t *names_translate(struct translation *translation, char *const *names, size_t count) {
+    while (count > 0 && !*names[count - 1])
+        count--;
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        translation_append(translation, list, *names[i] ? json_string(names[i]) : json_null());
+    return list;
+}
+
+static bool attribute_translate(struct onnx_node *node, const Onnx__AttributeProto *attribute) {
+    struct translation *translation = node->translation;
+    const char *name = text_or_empty(attribute->name);
+    struct gpufuse_array array = {0};
+    json_t *value = NULL;
+    if (attribute->ref_attr_name) /* in a function, whose caller gives it */
+        return true;
+    if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT)
+        value = document_from_real(attribute->f);
+    else if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT)
+        value = json_integer(attribute->i);
+    else if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING)
+        value = json_stringn(attribute->s.len ? (char *)attribute->s.data : "", attribute->s.len);
+    else if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS)
+        value = document_from_elements(GPUFUSE_F32, attribute->floats, attribute->n_floats);
+    else if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS)
+        value = document_from_integers(attribute->ints, attribute->n_ints);
+    else if (attribute->t && !onnx_tensor_read(translation, attribute->t, &array))
+        return false;
+    else if (array.data)
+        value = onnx_tensor_inline(&array);
+
+    if (value)
+        translation_set(translation, node->attributes, name, value);
+    else if (array.data || !attribute->t) /* else its type has been noted */
+        translation_lack(translation, "attribute %s of %s", name, node->type);
+    return true;
+}
+
+static bool operator_is_supported(const char *type) {
+    for (size_t i = 0; i < OPERATOR_COUNT; i++) {
+        if (strcmp(operator_names[i], type) == 0)
+            return strcmp(type, "Fill") != 0; /* ours, not ONNX's */
+    }
+    return strcmp(type, "Upsample") == 0; /* becomes Resize */
+}
+
+bool onnx_node_translate(struct translation *translation, const Onnx__NodeProto *source) {
+    const char *type = text_or_empty(source->op_type);
+    if (!domain_is_standard(source->domain)) {
+        translation_lack(translation, "operator %s.%s", source->domain, type);
+        return true;
+    }
+    if (!operator_is_supported(type)) {
+        translation_lack(translation, "operator %s", type);
+        return true;
+    }
+    if (strcmp(type, "Constant") == 0)
+        return onnx_constant_translate(translation, source);
+
+    struct onnx_node node = {.translation = translation,
+                             .type = type,
+                             .in = names_translate(translation, source->input, source->n_input),
+                             .out = names_translate(translation, source->output, source->n_output),
+                             .attributes = json_object(),
+                             .sequel = json_array()};
+    const char *name = source->name && *source->name ? source->name : NULL;
+    node.operation = json_pack("{s:s, s:o, s:o, s:o, s:s*}", "op", type, "in", node.in, "out",
+                               node.out, "attrs", node.attributes, "name", name);
+    translation->broken |= !node.operation;
+    bool done = true;
+    for (size_t i = 0; node.operation && done && i < source->n_attribute; i++)
+        done = attribute_translate(&node, source->attribute[i]);
+    if (node.operation && done)
+        onnx_node_upgrade(&node);
+    json_decref(node.operation);
+    json_decref(node.sequel);
+    return done;
+}
