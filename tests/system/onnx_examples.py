@@ -56,9 +56,9 @@ OPERANDS = {
     "Unsqueeze": [X, [1]],
     "Upsample": [X, SCALES],
 }
-OPERANDS |= dict.fromkeys(["Div", "Mod", "Pow"], [SIZES, SIZES[::-1]])
-OPERANDS |= dict.fromkeys(["Acosh", "Log", "Sqrt"], [SIZES])
-OPERANDS |= dict.fromkeys(["Acos", "Asin", "Atanh"], [X / 4])
+OPERANDS |= {key: [SIZES, SIZES[::-1]] for key in ["Div", "Mod", "Pow"]}
+OPERANDS |= {key: [SIZES] for key in ["Acosh", "Log", "Sqrt"]}
+OPERANDS |= {key: [X / 4] for key in ["Acos", "Asin", "Atanh"]}
 
 # The values to try, by attribute or by operator and attribute. A required one starts as its first.
 # A word is tried in the versions whose text has it.
@@ -113,8 +113,18 @@ VALUES = {
     "left_window_size": [0, 2],
     "max": [1.0],
     "min": [-1.0],
-    "mode": ["DCR", "CRD", "constant", "reflect", "edge", "wrap"]
-    + ["nearest", "linear", "cubic", "bilinear"],
+    "mode": [
+        "DCR",
+        "CRD",
+        "constant",
+        "reflect",
+        "edge",
+        "wrap",
+        "nearest",
+        "linear",
+        "cubic",
+        "bilinear",
+    ],
     "momentum": [0.5],
     "nearest_mode": ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"],
     "noop_with_empty_axes": [1],
