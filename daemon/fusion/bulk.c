@@ -1,8 +1,8 @@
 /* Bounds the bulk of a kernel: its text, the time to build it, and its arguments.
  *
  * A node's *cone* is all that inlining it would bring into a kernel. Going forwards, a cone that
- * has outgrown a kernel is cut below its top, at the bulkiest operands. So each piece is nearly as
- * large as it may be, where cutting from the outputs would leave a fringe of tiny kernels.
+ * has outgrown a kernel is cut just below its top, where that leaves least. So each piece is nearly
+ * as large as it may be, where cutting from the outputs would leave a fringe of tiny kernels.
  *
  * The sum over a node's operands counts twice what they share, but it is enough to know that most
  * cones fit. Only the others are walked. */
@@ -12,9 +12,11 @@
 
 /* Weights are in additions' worth of a compiler's time, which grows faster than a kernel does. */
 #define TRIGONOMETRY_WEIGHT 32 /* a long reduction of the angle, inlined for each lane */
-#define CHECKED_GATHER_WEIGHT 16
+#define CHECKED_GATHER_WEIGHT 24
 #define CONCAT_WEIGHT 10 /* it nests a block, and C promises only 127 levels of them */
 #define MOVE_WEIGHT 4
+
+#define CUT_DEPTH 3 /* below the top of a cone */
 
 int bulk_weight(const struct node *node) {
     switch (node->primitive) {
@@ -124,28 +126,38 @@ static double share_of(const struct planner *planner, struct bulk bulk) {
                (double)(bulk.buffers + 1) / planner->max_buffers);
 }
 
-/* A broadcast is cut at its source, which is smaller. False if there is nothing to cut. */
-static bool cut_bulkiest(struct planner *planner, const struct node *node) {
-    const struct node *bulkiest = NULL;
-    double most = 0;
-    for (int i = 0; i < node->operand_count; i++) {
-        const struct node *user = node, *operand = node->operands[i];
-        while (!ends_cone(planner, user, operand) && operand->primitive == NODE_VIEW &&
-               operand->count > operand->operands[0]->count) {
-            user = operand;
-            operand = operand->operands[0];
-        }
-        if (node_is_leaf(operand) || ends_cone(planner, user, operand))
+struct cut {
+    const struct node *node;
+    double rest; /* the share of a kernel that the cone takes without it */
+};
+
+/* Tries the operands of `user`, and theirs. A broadcast is not stored, since its source is smaller.
+ */
+static void try_cuts(struct planner *planner, const struct node *top, const struct node *user,
+                     int depth, struct cut *best) {
+    for (int i = 0; i < user->operand_count && depth > 0; i++) {
+        const struct node *node = user->operands[i];
+        if (node_is_leaf(node) || ends_cone(planner, user, node))
             continue;
-        double share = share_of(planner, bulk_measure(planner, NULL, operand));
-        if (share > most) {
-            most = share;
-            bulkiest = operand;
+        bool broadcasts = node->primitive == NODE_VIEW && node->count > node->operands[0]->count;
+        if (!broadcasts) {
+            placement_of(planner, node)->cut = true;
+            double rest = share_of(planner, bulk_measure(planner, NULL, top));
+            placement_of(planner, node)->cut = false;
+            if (!best->node || rest < best->rest)
+                *best = (struct cut){.node = node, .rest = rest};
         }
+        try_cuts(planner, top, node, depth - !broadcasts, best);
     }
-    if (bulkiest)
-        placement_of(planner, bulkiest)->cut = true;
-    return bulkiest != NULL;
+}
+
+/* False if there is nothing to cut. */
+static bool cut_cone(struct planner *planner, const struct node *top) {
+    struct cut best = {0};
+    try_cuts(planner, top, top, CUT_DEPTH, &best);
+    if (best.node)
+        placement_of(planner, best.node)->cut = true;
+    return best.node != NULL;
 }
 
 void bulk_bound(struct planner *planner) {
@@ -159,6 +171,6 @@ void bulk_bound(struct planner *planner) {
             continue;
         do
             placement->bulk = bulk_measure(planner, NULL, node);
-        while (share_of(planner, placement->bulk) > 1 && cut_bulkiest(planner, node));
+        while (share_of(planner, placement->bulk) > 1 && cut_cone(planner, node));
     }
 }

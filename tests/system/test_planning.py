@@ -73,7 +73,7 @@ def chain(link, length):
 @pytest.mark.parametrize("link", LINKS)
 def test_a_longer_chain_makes_more_kernels_and_no_larger_ones(sources, link, target):
     short, long = (sources(chain(link, length), target) for length in (400, 1200))
-    assert 1 < len(short) < len(long) <= 3 * len(short) + 1 <= 60
+    assert 1 < len(short) < len(long) <= 3 * len(short) + 1 <= 50
     assert max(map(len, long)) < 1.2 * max(map(len, short))
     assert max(map(nesting, long)) < 127  # what C promises
 
@@ -116,6 +116,11 @@ def test_a_long_polynomial_is_one_kernel(sources, target):
     for i in range(200):
         y = w("Add", w("Mul", y, x), i + 0.5)
     assert len(sources(w, target)) == 1
+
+
+@TARGETS
+def test_a_chain_is_cut_where_its_branches_meet(sources, target):
+    assert len(sources(chain("where", 1000), target)) == 6  # 3,000 nodes
 
 
 def test_passes_are_shown_alike_with_a_daemon_and_without(daemon, ctl, tmp_path):
