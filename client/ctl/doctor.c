@@ -23,13 +23,19 @@ struct doctor {
 
 #define SAY(doctor, ...) session_format((doctor)->session, __VA_ARGS__)
 
-/* A NULL remedy means that all is well. */
+/* A NULL remedy means that all is well. It is shown at once, since the next check may be slow. */
 static void find(struct doctor *doctor, const char *check, const char *finding,
                  const char *remedy) {
     doctor->faults += remedy != NULL;
     json_array_append_new(doctor->findings,
                           json_pack("{ss sb ss ss*}", "check", check, "ok", !remedy, "finding",
                                     finding, "remedy", remedy));
+    if (session_option(doctor->session, OPTION_JSON))
+        return;
+    printf("%-6s%-9s", remedy ? "FAULT" : "ok", check);
+    text_write(stdout, finding);
+    printf(remedy ? "\n%15sTo mend it, %s.\n" : "\n", "", remedy);
+    fflush(stdout);
 }
 
 static const char *environment_or(const char *name, const char *otherwise) {
@@ -186,17 +192,6 @@ static void note_answer(void *doctor, bool passed, const char *finding) {
          passed ? NULL : "update the driver or use another device, and report this to gpufuse");
 }
 
-static void print_findings(const json_t *findings) {
-    size_t index;
-    const json_t *each;
-    json_array_foreach(findings, index, each) {
-        const char *remedy = field_text(each, "remedy");
-        printf("%-6s%-9s", *remedy ? "FAULT" : "ok", field_text(each, "check"));
-        text_write(stdout, field_text(each, "finding"));
-        printf(*remedy ? "\n%15sTo mend it, %s.\n" : "\n", "", remedy);
-    }
-}
-
 static void examine(struct session *session, char *const *operands) {
     (void)operands;
     json_t *report = session_own_json(session, json_pack("{s[]}", "findings"));
@@ -211,8 +206,7 @@ static void examine(struct session *session, char *const *operands) {
         check_absent_daemon(&doctor);
         check_own_cache(&doctor);
     }
-    if (!session_print_json(session, report))
-        print_findings(doctor.findings);
+    session_print_json(session, report);
     if (doctor.faults > 0)
         session_fail(session, "found %s", phrase_count(doctor.faults, "fault").text);
 }

@@ -167,13 +167,9 @@ static const char *ask(struct session *session, const struct question *question,
 
 void self_test_run(struct session *session,
                    void (*report)(void *context, bool passed, const char *finding), void *context) {
-    size_t total = 0;
-    while (questions[total].title)
-        total++;
     session->timeout_ms = 0; /* tuning takes its time */
     bool is_connected = true;
-    for (size_t i = 0; i < total; i++) {
-        session_progress(session, "self-test", (double)i, (double)total);
+    for (size_t i = 0; questions[i].title; i++) {
         for (int dtype = 0; is_connected && dtype < DTYPE_COUNT; dtype++) {
             if (!(questions[i].dtypes >> dtype & 1))
                 continue;
@@ -183,5 +179,4 @@ void self_test_run(struct session *session,
             is_connected = passed || session->error.code != GPUFUSE_ERROR_CONNECTION;
         }
     }
-    session_end_progress(session);
 }
