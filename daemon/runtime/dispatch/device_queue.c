@@ -188,8 +188,8 @@ void device_queue_retire(struct device_queue *queue, int64_t start, int64_t end)
     else
         job->device_time += end - start;
     double seen = (double)(end - start) / packet->guess;
-    if (packet->shows_pace)
-        last.launch->pace = seen;
+    if (packet->probation && packet->shows_pace)
+        packet->probation->pace = seen;
     else
         job_learn(job, packet->first, packet->last, seen);
     trace_record(queue->context->trace, job->stream->origin, last.launch ? "kernel" : "copy",
