@@ -21,6 +21,7 @@
 /* A work-group cannot be interrupted, so rows are split until it does no more than this. */
 #define MAX_WORK_GROUP_WORK (1 << 25)
 #define MAX_TURNS 2048
+#define MAX_LONE_TURNS 32768 /* they have no barriers */
 
 struct scan {
     struct code *code;
@@ -169,10 +170,11 @@ static void store_results(struct scan *scan, const struct index *position, struc
 /* Returns the turn's total. A vector past the end reads the last again, and counts for nothing. */
 static struct value write_turn(struct scan *scan, struct walk walk) {
     struct code *code = scan->code;
+    int repeat = code->schedule.repeat;
     const struct index *positions[MAX_REPEAT];
     struct value results[MAX_REPEAT], run = scan->zero;
     emit(code, "const index first = at + member * REPEAT;");
-    for (int i = 0; i < code->schedule.repeat; i++) {
+    for (int i = 0; i < repeat; i++) {
         positions[i] = declare_vector(scan, PRINT(code, "min(first + %d, end - 1)", i));
         results[i] = scan_vector(scan, evaluate(code, scan->node->operands[0], positions[i]),
                                  PRINT(code, "first + %d < end", i), &run);
@@ -182,7 +184,7 @@ static struct value write_turn(struct scan *scan, struct walk walk) {
     if (!scan->team.alone)
         scan_members(code, total, before);
     before = COMPUTE(code, ADD, walk.current, before);
-    for (int i = 0; i < code->schedule.repeat; i++) {
+    for (int i = 0; i < repeat; i++) {
         emit(code, "if (has_row && first + %d < end) {", i);
         store_results(scan, positions[i],
                       COMPUTE(code, ADD, walk.whole, COMPUTE(code, ADD, before, results[i])));
@@ -259,8 +261,9 @@ static int most_parts(const struct subject *subject, const struct schedule *sche
 
 static int least_parts(const struct subject *subject, const struct schedule *schedule) {
     int64_t work = (int64_t)subject->unit->work / team_measure(subject->group, schedule).blocks;
-    int64_t parts = MAX(divide_up(work, MAX_WORK_GROUP_WORK),
-                        divide_up(turns_of(subject, schedule), MAX_TURNS));
+    int64_t turns = subject->family->lone_teams ? MAX_LONE_TURNS : MAX_TURNS;
+    int64_t parts =
+        MAX(divide_up(work, MAX_WORK_GROUP_WORK), divide_up(turns_of(subject, schedule), turns));
     return (int)CLAMP(parts, 1, most_parts(subject, schedule));
 }
 
