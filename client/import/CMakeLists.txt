@@ -13,7 +13,7 @@ add_custom_command(OUTPUT onnx.pb-c.c onnx.pb-c.h
   DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/onnx.proto)
 
 add_library(gpufuse-import-objects OBJECT
-  arrays.c constants.c document.c files.c import.c npy.c
+  arrays.c constants.c document.c files.c entry/import.c npy.c
   picture.c safetensors.c save.c
   onnx/constant.c onnx/external.c onnx/model.c onnx/node.c onnx/order.c onnx/rewrite.c onnx/survey.c
   onnx/tensor.c onnx/translation.c onnx/upgrade.c ${CMAKE_CURRENT_BINARY_DIR}/onnx.pb-c.c)
