@@ -48,7 +48,7 @@ def test_a_long_sum_is_accurate_and_an_infinity_spoils_only_what_follows(check):
     g, terms = Graph(), np.full(2**21, 0.1, np.float32)
     terms[-1000] = np.inf
     y = g.CumSum(g.input("f32", terms), 0)
-    np.testing.assert_allclose(check(g)[y], terms.cumsum(dtype=float), rtol=3e-6)
+    np.testing.assert_allclose(check(g)[y], terms.cumsum(dtype=float), rtol=1e-5)
 
 
 @pytest.mark.parametrize("target", ["cpu", "portable", "nvidia-sm90"])

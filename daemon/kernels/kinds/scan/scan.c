@@ -21,7 +21,7 @@
 /* A work-group cannot be interrupted, so rows are split until it does no more than this. */
 #define MAX_WORK_GROUP_WORK (1 << 25)
 #define MAX_TURNS 2048
-#define MAX_LONE_TURNS 32768 /* they have no barriers */
+#define MAX_LONE_TURNS 8192 /* they have no barriers */
 
 struct scan {
     struct code *code;
