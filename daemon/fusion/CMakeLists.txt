@@ -2,6 +2,7 @@ add_library(gpufuse-fusion STATIC
   anchors.c
   buffers.c
   bulk.c
+  classes.c
   dump.c
   invariants.c
   lifetimes.c

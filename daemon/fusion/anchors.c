@@ -41,7 +41,7 @@ static bool is_aligned(const struct group *group, const struct node *node) {
     if (!traits_of(group->kind)->shares_rows)
         return false;
     if (node->primitive == NODE_VIEW)
-        return node->operands[0]->count == anchor->reduction->row_count &&
+        return SAME(node->operands[0]->count, anchor->reduction->row_count) &&
                node->layout == INTERN(node->builder, anchor->reduction->broadcast);
     return node->primitive == anchor->primitive && node->reduction == anchor->reduction;
 }
@@ -88,7 +88,7 @@ static void join(struct planner *planner, struct group *group, const struct node
 /* The node that a chain of pointwise work starts from. */
 static const struct node *stem_of(const struct node *node) {
     for (int depth = 0; depth < MAX_MEMBERS && node->primitive == NODE_SCALAR; depth++)
-        node = node->operands[node->operand_count > 1 && node->operands[0]->count == 1];
+        node = node->operands[node->operand_count > 1 && SAME(node->operands[0]->count, 1)];
     return node;
 }
 

@@ -4,7 +4,7 @@
 size_t planner_add_buffer(struct planner *planner, enum buffer_role role, const struct node *node) {
     struct plan *plan = planner->plan;
     struct plan_buffer buffer = {
-        .role = role, .dtype = node->dtype, .count = node->count, .highest = node->count - 1};
+        .role = role, .dtype = node->dtype, .count = node->count, .highest = MINUS(node->count, 1)};
     return APPEND(planner->arena, plan->buffers, plan->buffer_count, buffer);
 }
 
@@ -13,12 +13,15 @@ static void take_layout(struct planner *planner, struct plan_buffer *buffer,
     buffer->unaligned = binding->unaligned;
     if (!binding->strided)
         return;
-    struct layout layout = {.shape = shape_from_public(&binding->shape)};
-    buffer->highest = 0;
+    bool is_input = buffer->role == BUFFER_INPUT;
+    struct layout layout =
+        is_input ? class_layout(planner, buffer->port, binding, planner->input_shapes[buffer->port])
+                 : class_layout(planner, planner->plan->graph->input_count + buffer->port, binding,
+                                planner->plan->output_shapes[buffer->port]);
+    buffer->highest = SIZE(0);
     for (int i = 0; i < layout.shape.rank; i++) {
-        layout.strides[i] = layout.shape.dims[i] > 1 ? binding->strides[i] : 0;
-        int64_t span = layout.strides[i] * (layout.shape.dims[i] - 1);
-        *(span < 0 ? &buffer->lowest : &buffer->highest) += span;
+        struct size *end = IS_LESS(layout.strides[i], 0) ? &buffer->lowest : &buffer->highest;
+        *end = PLUS(*end, TIMES(layout.strides[i], MINUS(layout.shape.dims[i], 1)));
     }
     layout = layout_collapse(&layout);
     if (!layout_is_identity(&layout, buffer->count))
@@ -51,9 +54,10 @@ size_t planner_add_source(struct planner *planner, const struct node *leaf) {
     if (leaf->primitive == NODE_CONSTANT)
         return add_port(planner, BUFFER_CONSTANT, leaf->port, leaf, NULL);
 
-    void *data = arena_allocate(planner->arena, leaf->count, dtype_size(leaf->dtype));
-    for (int64_t i = 0; i < leaf->count; i++)
-        element_store(leaf->dtype, data, i, leaf->elements[i]);
+    int64_t count = size_pin(leaf->count);
+    void *data = arena_allocate(planner->arena, count, dtype_size(leaf->dtype));
+    for (int64_t i = 0; i < count; i++)
+        element_store(leaf->dtype, data, i, known_pin(node_element(leaf, SIZE(i))));
     size_t index = planner_add_buffer(planner, BUFFER_TABLE, leaf);
     planner->plan->buffers[index].data = data;
     return index;

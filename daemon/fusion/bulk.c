@@ -139,7 +139,8 @@ static void try_cuts(struct planner *planner, const struct node *top, const stru
         const struct node *node = user->operands[i];
         if (node_is_leaf(node) || ends_cone(planner, user, node))
             continue;
-        bool broadcasts = node->primitive == NODE_VIEW && node->count > node->operands[0]->count;
+        bool broadcasts = node->primitive == NODE_VIEW &&
+                          size_estimate(node->count) > size_estimate(node->operands[0]->count);
         if (!broadcasts) {
             placement_of(planner, node)->cut = true;
             double rest = share_of(planner, bulk_measure(planner, NULL, top));

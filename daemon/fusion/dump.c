@@ -1,6 +1,7 @@
 /* The state of planning as text, for `explain --passes`: the nodes that the outputs need, and then
  * whatever groups, buffers and units there are so far. %3 is a node, g1 a group and b2 a buffer.
- * Ports go by number, and tables keep their elements to themselves. */
+ * n1 is a number that differs between jobs. Ports go by number, and tables keep their elements to
+ * themselves. */
 #include "daemon/fusion/planner.h"
 
 #include <inttypes.h>
@@ -8,6 +9,7 @@
 struct dump {
     struct planner *planner;
     struct text text;
+    struct map names; /* of unknowns */
 };
 
 #define SAY(dump, ...) text_print((dump)->planner->arena, &(dump)->text, __VA_ARGS__)
@@ -28,15 +30,28 @@ static const char *const role_names[] = {
     [BUFFER_TABLE] = "table", [BUFFER_PREPARED] = "prepared", [BUFFER_AUXILIARY] = "auxiliary",
 };
 
+static const char *name_unknown(void *context, struct size unknown) {
+    struct dump *dump = context;
+    struct arena *arena = dump->planner->arena;
+    void **name = map_slot(arena, &dump->names, &unknown, sizeof unknown);
+    if (!*name)
+        *name = (void *)arena_print(arena, "n%zu", dump->names.count);
+    return *name;
+}
+
+static const char *text_of(struct dump *dump, struct size size) {
+    return size_text(dump->planner->arena, size, name_unknown, dump);
+}
+
 /* Each axis is extent:stride. */
 static void say_layout(struct dump *dump, const char *label, const struct layout *layout) {
     SAY(dump, " %s[", label);
     for (int i = 0; i < layout->shape.rank; i++)
-        SAY(dump, "%s%" PRId64 ":%" PRId64, i ? ", " : "", layout->shape.dims[i],
-            layout->strides[i]);
+        SAY(dump, "%s%s:%s", i ? ", " : "", text_of(dump, layout->shape.dims[i]),
+            text_of(dump, layout->strides[i]));
     SAY(dump, "]");
-    if (layout->offset)
-        SAY(dump, "+%" PRId64, layout->offset);
+    if (!SAME(layout->offset, 0))
+        SAY(dump, "+%s", text_of(dump, layout->offset));
 }
 
 static void say_details(struct dump *dump, const struct node *node) {
@@ -47,7 +62,10 @@ static void say_details(struct dump *dump, const struct node *node) {
         SAY(dump, " %zu", node->port);
         break;
     case NODE_LITERAL:
-        SAY(dump, " %.9g", element_real(node->dtype, node->value));
+        if (node->sizes)
+            SAY(dump, " %s", text_of(dump, *node->sizes));
+        else
+            SAY(dump, " %.9g", element_real(node->dtype, node->value));
         break;
     case NODE_VIEW:
         say_layout(dump, "", node->layout);
@@ -57,12 +75,12 @@ static void say_details(struct dump *dump, const struct node *node) {
             shape_text(arena, node->padding->before), shape_text(arena, node->padding->padded));
         break;
     case NODE_CONCAT:
-        SAY(dump, " by %" PRId64 " and %" PRId64, node->concatenation->left,
-            node->concatenation->right);
+        SAY(dump, " by %s and %s", text_of(dump, node->concatenation->left),
+            text_of(dump, node->concatenation->right));
         break;
     case NODE_GATHER:
-        SAY(dump, " along [%" PRId64 ":%" PRId64 "]", node->gathering->length,
-            node->gathering->stride);
+        SAY(dump, " along [%s:%s]", text_of(dump, node->gathering->length),
+            text_of(dump, node->gathering->stride));
         break;
     case NODE_WINDOW:
         SAY(dump, " by %s of %" PRId64 " taps", scalar_rules[node->scalar].name,
@@ -77,9 +95,9 @@ static void say_details(struct dump *dump, const struct node *node) {
         break;
     case NODE_CONTRACTION:
     case NODE_ATTENTION:
-        SAY(dump, " batch=%" PRId64 " m=%" PRId64 " n=%" PRId64 " k=%" PRId64,
-            node->contraction->batch, node->contraction->m, node->contraction->n,
-            node->contraction->k);
+        SAY(dump, " batch=%s m=%s n=%s k=%s", text_of(dump, node->contraction->batch),
+            text_of(dump, node->contraction->m), text_of(dump, node->contraction->n),
+            text_of(dump, node->contraction->k));
         break;
     default:
         break;
@@ -88,7 +106,7 @@ static void say_details(struct dump *dump, const struct node *node) {
 
 static void say_node(struct dump *dump, const struct node *node) {
     const struct placement *placement = placement_of(dump->planner, node);
-    SAY(dump, "%%%zu: %s[%" PRId64 "] = %s", node->id, dtype_name(node->dtype), node->count,
+    SAY(dump, "%%%zu: %s[%s] = %s", node->id, dtype_name(node->dtype), text_of(dump, node->count),
         node->primitive == NODE_SCALAR ? scalar_rules[node->scalar].name
                                        : primitive_names[node->primitive]);
     for (int i = 0; i < node->operand_count; i++)
@@ -131,14 +149,14 @@ static void say_group(struct dump *dump, const struct group *group) {
 static void say_buffer(struct dump *dump, size_t index) {
     const struct plan *plan = dump->planner->plan;
     const struct plan_buffer *buffer = &plan->buffers[index];
-    SAY(dump, "b%zu: %s[%" PRId64 "] %s", index, dtype_name(buffer->dtype), buffer->count,
+    SAY(dump, "b%zu: %s[%s] %s", index, dtype_name(buffer->dtype), text_of(dump, buffer->count),
         role_names[buffer->role]);
     if (buffer->role <= BUFFER_CONSTANT)
         SAY(dump, " %zu", buffer->port);
     if (buffer->layout)
         say_layout(dump, "", buffer->layout);
-    if (buffer->role == BUFFER_AUXILIARY && plan->arena_bytes)
-        SAY(dump, " at byte %" PRIu64, buffer->arena_offset);
+    if (buffer->role == BUFFER_AUXILIARY && !SAME(plan->arena_bytes, 0))
+        SAY(dump, " at byte %s", text_of(dump, buffer->arena_offset));
     SAY(dump, "\n");
 }
 

@@ -15,7 +15,8 @@
 struct route {
     const struct route *from;
     const struct node *node;
-    int64_t count; /* else which operand of `node` */
+    struct size count;
+    int64_t operand; /* of `node` */
 };
 
 /* A node, as a kernel reaches it. */
@@ -32,7 +33,7 @@ struct sink {
 
 /* An axis of a flat run of elements. */
 struct axis {
-    int64_t stride, extent;
+    struct size stride, extent;
 };
 
 struct group {

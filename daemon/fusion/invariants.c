@@ -13,16 +13,16 @@ static void ensure(const struct planner *planner, bool holds, const char *condit
                    planner->pass, what, number, condition);
 }
 
-static bool has_elements(const struct node *node, int64_t count) {
-    return node->count == count || node->primitive == NODE_LITERAL;
+static bool has_elements(const struct node *node, struct size count) {
+    return node->count.at_hand == count.at_hand || node->primitive == NODE_LITERAL;
 }
 
 static bool lies_within(const struct layout *layout, const struct node *source) {
-    int64_t lowest = layout->offset, highest = layout->offset;
+    int64_t lowest = layout->offset.at_hand, highest = lowest;
     for (int i = 0; i < layout->shape.rank; i++)
-        *(layout->strides[i] < 0 ? &lowest : &highest) +=
-            layout->strides[i] * (layout->shape.dims[i] - 1);
-    return source->primitive == NODE_LITERAL || (lowest >= 0 && highest < source->count);
+        *(layout->strides[i].at_hand < 0 ? &lowest : &highest) +=
+            layout->strides[i].at_hand * (layout->shape.dims[i].at_hand - 1);
+    return source->primitive == NODE_LITERAL || (lowest >= 0 && highest < source->count.at_hand);
 }
 
 static bool counts_agree(const struct node *node) {
@@ -37,17 +37,17 @@ static bool counts_agree(const struct node *node) {
     case NODE_SCAN:
         return has_elements(operands[0], node->count);
     case NODE_VIEW:
-        return shape_count(node->layout->shape) == node->count &&
+        return has_elements(node, shape_count(node->layout->shape)) &&
                lies_within(node->layout, operands[0]);
     case NODE_PAD:
-        return shape_count(node->padding->padded) == node->count &&
+        return has_elements(node, shape_count(node->padding->padded)) &&
                has_elements(operands[0], shape_count(node->padding->source));
     case NODE_GATHER:
         return has_elements(operands[1], node->count);
     case NODE_WINDOW:
-        return has_elements(operands[0], node->count * node->window->taps);
+        return has_elements(operands[0], TIMES(node->count, node->window->taps));
     case NODE_REDUCE:
-        return has_elements(operands[0], node->count * node->reduction->length);
+        return has_elements(operands[0], TIMES(node->count, node->reduction->length));
     default:
         return true;
     }
@@ -58,7 +58,7 @@ void invariants_of_nodes(const struct planner *planner) {
         const struct node *node = planner->builder.nodes[id];
         if (!planner->placements[id].needed)
             continue;
-        ENSURE(node->id == id && node->count > 0, "node", id);
+        ENSURE(node->id == id && node->count.at_hand > 0, "node", id);
         ENSURE(counts_agree(node), "node", id);
         for (int i = 0; i < node->operand_count; i++) {
             ENSURE(node->operands[i]->id < id, "node", id);
@@ -95,8 +95,9 @@ static void check_closed(const struct planner *planner, const struct group *grou
         seen_by[node->id] = group;
     }
     for (size_t i = 0; i < group->sink_count; i++)
-        ENSURE(planner->plan->buffers[group->sinks[i].buffer].count == group->sinks[i].node->count,
-               "group", group->id);
+        ENSURE(
+            SAME(planner->plan->buffers[group->sinks[i].buffer].count, group->sinks[i].node->count),
+            "group", group->id);
 }
 
 void invariants_of_groups(const struct planner *planner) {
@@ -134,8 +135,9 @@ void invariants_of_units(const struct planner *planner) {
         ENSURE(is_given(&plan->buffers[i]) || written[i], "buffer", i);
 }
 
-static uint64_t arena_end(const struct plan_buffer *buffer) {
-    return buffer->arena_offset + (uint64_t)buffer->count * dtype_size(buffer->dtype);
+static int64_t arena_end(const struct plan_buffer *buffer) {
+    return buffer->arena_offset.at_hand +
+           buffer->count.at_hand * (int64_t)dtype_size(buffer->dtype);
 }
 
 /* No auxiliary buffer is written over one that is still to be read. */
@@ -149,14 +151,14 @@ void invariants_of_arena(const struct planner *planner) {
             const struct plan_buffer *buffer = &plan->buffers[access.buffer];
             if (!access.writes || buffer->role != BUFFER_AUXILIARY)
                 continue;
-            ENSURE(arena_end(buffer) <= plan->arena_bytes, "buffer", access.buffer);
+            ENSURE(arena_end(buffer) <= plan->arena_bytes.at_hand, "buffer", access.buffer);
             for (size_t j = live_count; j-- > 0;) {
                 const struct plan_buffer *other = &plan->buffers[live[j]];
                 if (last_units[live[j]] < unit)
                     live[j] = live[--live_count];
                 else
-                    ENSURE(arena_end(other) <= buffer->arena_offset ||
-                               arena_end(buffer) <= other->arena_offset,
+                    ENSURE(arena_end(other) <= buffer->arena_offset.at_hand ||
+                               arena_end(buffer) <= other->arena_offset.at_hand,
                            "buffer", access.buffer);
             }
             live[live_count++] = access.buffer;

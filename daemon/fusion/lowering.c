@@ -2,10 +2,13 @@
 #include "daemon/fusion/planner.h"
 #include "daemon/graph/operators/lower.h"
 
+#define MAX_ROUNDS 4
+
 static void check_output(struct planner *planner, size_t port, struct tensor result) {
     const struct binding *binding = &planner->request->outputs[port];
+    struct gpufuse_shape at_hand = shape_in(tensor_shape(result), NULL);
     struct shape shape = shape_from_public(&binding->shape);
-    if (binding->dtype != tensor_dtype(result) || !shape_equal(shape, tensor_shape(result)))
+    if (binding->dtype != tensor_dtype(result) || !shape_same(shape, shape_from_public(&at_hand)))
         arena_refuse(planner->arena, "output '%.200s' is %s %s, but its tensor is %s %s",
                      planner->plan->graph->outputs[port].name, dtype_name(tensor_dtype(result)),
                      shape_text(planner->arena, tensor_shape(result)), dtype_name(binding->dtype),
@@ -13,8 +16,8 @@ static void check_output(struct planner *planner, size_t port, struct tensor res
 }
 
 /* A literal stands for any number of elements, but an output's node must know how many. */
-static struct node *spread(struct builder *builder, struct node *node, int64_t count) {
-    if (node->count == count)
+static struct node *spread(struct builder *builder, struct node *node, struct size count) {
+    if (SAME(node->count, count))
         return node;
     node = arena_copy(builder->arena, node, sizeof *node);
     node->count = count;
@@ -23,22 +26,59 @@ static struct node *spread(struct builder *builder, struct node *node, int64_t c
     return node;
 }
 
+/* Returns whether any dimension is still free. */
+static bool simplify_shapes(struct shape *shapes, size_t count) {
+    bool has_formulas = false;
+    for (struct shape *shape = shapes; shape < shapes + count; shape++) {
+        for (int axis = 0; axis < shape->rank; axis++) {
+            shape->dims[axis] = size_simplify(shape->dims[axis]);
+            has_formulas |= shape->dims[axis].formula != NULL;
+        }
+    }
+    return has_formulas;
+}
+
+/* Lowering may find that a mask is as long as the past and the present together, or pin a picture's
+ * width. It then starts over knowing that, so that equal sizes look equal to patterns and fusion.
+ */
+static const struct tensor *lower_in_rounds(struct planner *planner) {
+    const struct plan_request *request = planner->request;
+    struct plan *plan = planner->plan;
+    const struct builder unused = planner->builder;
+    struct shape *shapes = class_enter(planner);
+    planner->input_shapes = shapes;
+    algebra_has_learnt(plan->algebra);
+    for (int round = 1;; round++) {
+        if (!simplify_shapes(shapes, plan->graph->input_count) &&
+            algebra_check(plan->algebra, NULL)) {
+            algebra_free(plan->algebra);
+            plan->algebra = NULL;
+        }
+        planner->builder = unused;
+        const struct tensor *results =
+            graph_lower(&planner->builder, request->inputs, shapes, request->constants);
+        if (round == MAX_ROUNDS || !algebra_has_learnt(plan->algebra)) {
+            algebra_settle(plan->algebra);
+            return results;
+        }
+    }
+}
+
 /* The node of each output; NULL for an empty one. */
 static struct node **lower(struct planner *planner) {
     const struct plan_request *request = planner->request;
     struct plan *plan = planner->plan;
     size_t count = plan->graph->output_count;
-    const struct tensor *results =
-        graph_lower(&planner->builder, request->inputs, request->constants);
+    const struct tensor *results = lower_in_rounds(planner);
     struct node **nodes = NEW_ARRAY(planner->arena, struct node *, count);
-    plan->output_shapes = NEW_ARRAY(planner->arena, struct gpufuse_shape, count);
+    plan->output_shapes = NEW_ARRAY(planner->arena, struct shape, count);
     for (size_t port = 0; port < count; port++) {
         struct tensor result = results[port];
-        plan->output_shapes[port] = shape_to_public(tensor_shape(result));
+        plan->output_shapes[port] = shape_keep(tensor_shape(result));
         if (request->outputs)
             check_output(planner, port, result);
-        int64_t elements = shape_count(tensor_shape(result));
-        if (elements > 0)
+        struct size elements = tensor_count(result);
+        if (!SAME(elements, 0))
             nodes[port] = spread(&planner->builder, tensor_settle(result), elements);
     }
     return nodes;

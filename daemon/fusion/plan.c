@@ -54,6 +54,10 @@ static void run_passes(void *context) {
         arena_fail(planner->arena, GPUFUSE_ERROR_UNSUPPORTED, "this device has no f64");
     planner->plan = NEW(planner->arena, struct plan);
     *planner->plan = (struct plan){.graph = graph, .target = *target, .arena = planner->arena};
+    /* A reproducible workload's choices must be those of its class, whatever the plan is for. */
+    bool has_class = planner->request->scope != SCOPE_SHAPE || graph->reproducible;
+    if (has_class && !(planner->plan->algebra = algebra_new(NULL)))
+        arena_fail(planner->arena, GPUFUSE_ERROR_MEMORY, "out of memory");
     for (size_t i = 0; i < sizeof passes / sizeof *passes; i++)
         run_pass(planner, &passes[i]);
 }
@@ -76,21 +80,25 @@ struct plan *plan_build(const struct graph *graph, const struct plan_request *re
                     .stores_all = !graph->fuse},
         .max_buffers = (int)MIN(buffers, MAX_BUFFERS),
     };
-    if (arena_run(arena, run_passes, &planner, error))
+    if (arena_run(arena, run_passes, &planner, error) &&
+        algebra_check(planner.plan->algebra, error))
         return planner.plan;
     if (planner.builder.operation)
         operation_blame(planner.builder.operation, error);
+    algebra_free(planner.plan ? planner.plan->algebra : NULL);
     arena_free(arena);
     return NULL;
 }
 
 void plan_free(struct plan *plan) {
-    if (plan)
-        arena_free(plan->arena);
+    if (!plan)
+        return;
+    algebra_free(plan->algebra);
+    arena_free(plan->arena);
 }
 
 size_t plan_host_bytes(const struct plan *plan) {
-    return arena_bytes(plan->arena);
+    return arena_bytes(plan->arena) + algebra_bytes(plan->algebra);
 }
 
 /* For a bad index, the fault word is one more than the operator's place in the workload. */

@@ -1,12 +1,14 @@
-/* A plan is a graph fitted to one set of bindings and one target: a list of buffers, and a list of
+/* A plan is a graph fitted to a class of jobs and one target: a list of buffers, and a list of
  * units that read and write them. A unit is a fused group of operators; kernels/kernel.h turns it
  * into source and a launch. Running the units in order on an in-order queue does the job.
  *
- * A plan never changes after plan_build, so any number of threads may read it. It refers to its
- * graph, which must outlive it. */
+ * Its sizes are kept in its algebra (graph/sizes/algebra.h), which says what other jobs it serves
+ * and what their figures are. Scheduling and writing its kernels add guards, so that is for one
+ * thread, and comes first. A plan refers to its graph, which must outlive it. */
 #pragma once
 
 #include "daemon/fusion/target.h"
+#include "daemon/graph/sizes/shape.h"
 #include "daemon/graph/workload/graph.h"
 
 /* An output that shares memory with an input. The plan gives the out-of-place result. */
@@ -15,7 +17,14 @@ struct overlap {
     bool exact; /* the two views have the same first element, type, shape and strides */
 };
 
+enum plan_scope {
+    SCOPE_SHAPE, /* the job at hand alone */
+    SCOPE_CLASS,
+    SCOPE_BATCH, /* a wider class, for jobs that share launches */
+};
+
 struct plan_request {
+    enum plan_scope scope;
     const struct target *target;
     const struct binding *inputs;
     const struct binding *outputs; /* checked against the graph; NULL: dense and aligned */
@@ -40,11 +49,11 @@ struct plan_buffer {
     enum gpufuse_dtype dtype;
     size_t port;
     const void *data;
-    uint64_t arena_offset;
-    int64_t count; /* of elements; never 0 */
+    struct size arena_offset;
+    struct size count; /* of elements; never 0 */
     /* Kernels touch the elements from `lowest` to `highest`, counted from the first element. These
      * are 0 and count - 1 unless the buffer is strided. */
-    int64_t lowest, highest;
+    struct size lowest, highest;
     bool unaligned;
 
     /* Private to the compiler. */
@@ -70,8 +79,9 @@ struct unit {
     enum stage stage;
     struct unit_access *accesses;
     size_t access_count;
-    uint64_t bytes_moved;
-    uint64_t work; /* arithmetic operations, roughly: with bytes_moved, an estimate of its time */
+    struct size bytes_moved;
+    double work;        /* arithmetic operations, roughly, in the job that stands for the class */
+    struct size volume; /* what its work grows with */
 
     struct group *group; /* private to the compiler */
 };
@@ -84,11 +94,12 @@ struct pass_dump {
 struct plan {
     const struct graph *graph;
     struct target target;
-    struct gpufuse_shape *output_shapes;
+    struct algebra *algebra; /* NULL if it is for one shape, and so has only constants */
+    struct shape *output_shapes;
     struct plan_buffer *buffers;
     struct unit *units;
     size_t buffer_count, unit_count;
-    uint64_t arena_bytes;
+    struct size arena_bytes;
     /* Some kernel checks indices, or its loops: see ARGUMENT_FAULT. Only run units do. */
     bool may_fault;
     struct pass_dump *dumps; /* if the request asked for them */
@@ -101,6 +112,15 @@ struct plan {
 struct plan *plan_build(const struct graph *graph, const struct plan_request *request,
                         struct gpufuse_error *error);
 void plan_free(struct plan *plan);
+
+/* The numbers in a request that may differ between the jobs of a plan: its dimensions, and the
+ * lengths of its strides. In all else, the signs of strides too, their requests must be equal. */
+size_t plan_variable_count(const struct graph *graph);
+void plan_read_variables(const struct graph *graph, const struct plan_request *request,
+                         int64_t *variables);
+
+/* A unit's work in the job that has these figures. */
+double unit_work(const struct unit *unit, const int64_t *figures);
 
 /* Host memory that the plan holds, for bounding a cache of plans. */
 size_t plan_host_bytes(const struct plan *plan);

@@ -18,7 +18,8 @@ struct planner {
     struct group **groups;
     size_t group_count;
     const char *pass; /* the current one */
-    int max_buffers;  /* of one kernel */
+    const struct shape *input_shapes;
+    int max_buffers; /* of one kernel */
 
     struct map asked;         /* which groups need which nodes, and by which routes */
     const struct node **cone; /* room for the nodes of a walk */
@@ -39,6 +40,12 @@ static inline bool planner_must_load(const struct planner *planner, const struct
 
 struct group *planner_add_group(struct planner *planner, enum unit_kind kind,
                                 const struct node *first, size_t rank);
+/* The inputs' shapes in the plan's variables, with the guards of its class. */
+struct shape *class_enter(struct planner *planner);
+/* The same for the strides of a binding. `number` counts the inputs, and then the outputs. */
+struct layout class_layout(const struct planner *planner, size_t number,
+                           const struct binding *binding, struct shape shape);
+
 /* A dense buffer for the elements of `node`. */
 size_t planner_add_buffer(struct planner *planner, enum buffer_role role, const struct node *node);
 /* The buffer that an input, a constant or a table comes in, or that an output goes to. */

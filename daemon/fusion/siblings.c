@@ -46,7 +46,7 @@ static bool can_join(const struct planner *planner, const struct group *group,
     return group_sibling_count(first) < MAX_SIBLINGS && buffers <= planner->max_buffers &&
            size <= MAX_SIZE && weight <= MAX_KERNEL_WEIGHT &&
            group_weights(group)->dtype == weights->dtype &&
-           group_weights(group)->count == weights->count && count_loads(group, weights) == 0 &&
+           SAME(group_weights(group)->count, weights->count) && count_loads(group, weights) == 0 &&
            is_ready_before(planner, group, first);
 }
 

@@ -35,10 +35,10 @@ static const struct route *route_of(struct storage *storage, struct route route)
 }
 
 /* A use at the positions of the group itself. */
-static struct use direct_use(struct storage *storage, struct group *group, int64_t count) {
+static struct use direct_use(struct storage *storage, struct group *group, struct size count) {
     return (struct use){.group = group,
                         .route = route_of(storage, (struct route){.count = count}),
-                        .evaluations = (double)count,
+                        .evaluations = (double)size_estimate(count),
                         .copies = group->anchor ? ANCHOR_COPIES : 1};
 }
 
@@ -81,7 +81,7 @@ static struct use operand_use(struct storage *storage, const struct node *node, 
         return direct_use(storage, use.group, source->count);
     if (traits) {
         use.factor = operand < traits->factor_count;
-        use.evaluations = (double)source->count;
+        use.evaluations = (double)size_estimate(source->count);
     }
     switch (node->primitive) {
     case NODE_SCALAR:
@@ -92,13 +92,14 @@ static struct use operand_use(struct storage *storage, const struct node *node, 
         use.copies *= (int)node->window->taps;
         break;
     case NODE_CONCAT:
-        use.evaluations *= (double)source->count / (double)node->count;
+        use.evaluations *=
+            (double)size_estimate(source->count) / (double)size_estimate(node->count);
         break;
     default:
         break;
     }
     use.route =
-        route_of(storage, (struct route){.from = use.route, .node = node, .count = operand});
+        route_of(storage, (struct route){.from = use.route, .node = node, .operand = operand});
     return use;
 }
 
@@ -108,7 +109,7 @@ static double work_of(const struct node *node, const struct use *use) {
         return traits->work(node);
     if (node->primitive == NODE_SCALAR)
         return use->evaluations * scalar_rules[node->scalar].cost;
-    return node->primitive == NODE_WINDOW ? (double)node->operands[0]->count : 0;
+    return node->primitive == NODE_WINDOW ? (double)size_estimate(node->operands[0]->count) : 0;
 }
 
 /* Has the group of `use` compute the node. Returns how many operands are new to that group. */
@@ -158,7 +159,8 @@ static void place_output(struct storage *storage, const struct node *node, size_
         }
     }
     for (const struct use *use = placement->uses; use && !group; use = use->next)
-        if (!use->route->from && use->route->count == node->count && has_room(storage, use->group))
+        if (!use->route->from && SAME(use->route->count, node->count) &&
+            has_room(storage, use->group))
             group = use->group;
     if (!group || !has_room(storage, group)) {
         if (!storage->last || !has_room(storage, storage->last)) {
@@ -213,7 +215,7 @@ static const char *reason_to_store(const struct storage *storage, const struct n
     if (placement->cut)
         return "it is as large as one kernel may be";
 
-    double extra = -(double)node->count;
+    double extra = -(double)size_estimate(node->count);
     for (const struct use *use = placement->uses; use; use = use->next) {
         const struct group *group = use->group;
         extra += use->evaluations;
@@ -227,8 +229,9 @@ static const char *reason_to_store(const struct storage *storage, const struct n
     }
     if (placement->use_count > MAX_USES && node->primitive != NODE_VIEW)
         return "its result is read in many places";
-    bool dear = !only_moves(node) && placement->cost > CHEAP_COST &&
-                extra * placement->cost > TRIP_COST * (double)node->count + LAUNCH_COST;
+    bool dear =
+        !only_moves(node) && placement->cost > CHEAP_COST &&
+        extra * placement->cost > TRIP_COST * (double)size_estimate(node->count) + LAUNCH_COST;
     return dear ? "its result is cheaper to store than to compute again" : NULL;
 }
 

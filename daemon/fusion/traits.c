@@ -1,26 +1,27 @@
 #include "daemon/fusion/traits.h"
 
 static double row_work(const struct node *anchor) {
-    return (double)anchor->operands[0]->count;
+    return (double)size_estimate(anchor->operands[0]->count);
 }
 
 static double product_work(const struct node *anchor) {
     const struct contraction *sizes = anchor->contraction;
-    return 2.0 * (double)sizes->batch * (double)sizes->m * (double)sizes->k *
-           (double)(sizes->n + sizes->depth);
+    return 2.0 * (double)size_estimate(sizes->batch) * (double)size_estimate(sizes->m) *
+           (double)size_estimate(sizes->k) * (double)size_estimate(PLUS(sizes->n, sizes->depth));
 }
 
 static struct factor_strides product_strides(const struct node *anchor, int factor) {
     const struct contraction *sizes = anchor->contraction;
-    return factor == 0 ? (struct factor_strides){.depth = 1, .other = sizes->k}
-                       : (struct factor_strides){.depth = sizes->n, .other = 1};
+    return factor == 0 ? (struct factor_strides){.depth = 1, .other = sizes->k.at_hand}
+                       : (struct factor_strides){.depth = sizes->n.at_hand, .other = 1};
 }
 
 static struct factor_strides attention_strides(const struct node *anchor, int factor) {
     const struct contraction *sizes = anchor->contraction;
     if (factor == 0)
-        return (struct factor_strides){.depth = 1, .other = sizes->depth};
-    return (struct factor_strides){.depth = factor == 1 ? sizes->k : sizes->n, .other = 1};
+        return (struct factor_strides){.depth = 1, .other = sizes->depth.at_hand};
+    return (struct factor_strides){.depth = (factor == 1 ? sizes->k : sizes->n).at_hand,
+                                   .other = 1};
 }
 
 static const struct traits kinds[] = {

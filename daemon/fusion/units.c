@@ -25,12 +25,25 @@ static void add_access(struct planner *planner, struct unit *unit, struct unit_a
         if (unit->accesses[i].buffer == access.buffer)
             return;
     const struct plan_buffer *buffer = &planner->plan->buffers[access.buffer];
-    unit->bytes_moved += (uint64_t)buffer->count * dtype_size(buffer->dtype);
+    unit->bytes_moved = PLUS(unit->bytes_moved, TIMES(buffer->count, dtype_size(buffer->dtype)));
     APPEND(planner->arena, unit->accesses, unit->access_count, access);
 }
 
+static struct size volume_of(const struct group *group) {
+    const struct node *anchor = group->anchor;
+    if (!anchor)
+        return group->sinks[0].node->count;
+    return traits_of(group->kind)->factor_count > 0 ? TIMES(anchor->count, anchor->contraction->k)
+                                                    : anchor->operands[0]->count;
+}
+
+double unit_work(const struct unit *unit, const int64_t *figures) {
+    return unit->work * (double)size_in(unit->volume, figures) /
+           (double)size_estimate(unit->volume);
+}
+
 static void add_work(struct planner *planner, struct unit *unit, const struct group *group) {
-    unit->work += (uint64_t)MIN(group->work, 1e18);
+    unit->work += MIN(group->work, 1e18);
     for (size_t i = group->load_count; i-- > 0;)
         add_access(
             planner, unit,
@@ -64,6 +77,8 @@ static void add_unit(struct planner *planner, struct group *group) {
     struct unit unit = {.kind = group->kind, .stage = group->stage, .group = group};
     for (const struct group *each = group; each; each = each->sibling)
         add_work(planner, &unit, each);
+    size_keep(unit.bytes_moved);
+    unit.volume = size_keep(volume_of(group));
     APPEND(planner->arena, plan->units, plan->unit_count, unit);
 }
 

@@ -24,7 +24,13 @@ add_library(gpufuse-graph STATIC
   primitives/tensor.c
   support/arena.c
   support/dictionary.c
-  support/layout.c
+  sizes/algebra.c
+  sizes/figures.c
+  sizes/guard.c
+  sizes/layout.c
+  sizes/polynomial.c
+  sizes/shape.c
+  sizes/size.c
   workload/attributes.c
   workload/dimensions.c
   workload/document.c

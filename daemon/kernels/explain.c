@@ -94,8 +94,8 @@ static void write_kernel(struct writer *writer, const struct plan *plan,
     for (size_t i = 0; i < credits->count; i++)
         writer_unsigned(writer, NULL, credits->found[i]);
     writer_end(writer);
-    writer_unsigned(writer, "bytes_moved", unit->bytes_moved);
-    writer_unsigned(writer, "global_size", kernel->global_size);
+    writer_unsigned(writer, "bytes_moved", unit->bytes_moved.at_hand);
+    writer_unsigned(writer, "global_size", kernel->work_groups.at_hand * kernel->local_size);
     writer_unsigned(writer, "local_size", kernel->local_size);
     writer_array(writer, "arguments");
     for (size_t i = 0; i < kernel->argument_count; i++)
@@ -176,7 +176,8 @@ static void write_graph(struct writer *writer, const struct plan *plan) {
         writer_map(writer, NULL);
         writer_text(writer, "name", graph->outputs[i].name);
         writer_dtype(writer, "dtype", graph->outputs[i].dtype);
-        writer_shape(writer, "shape", &plan->output_shapes[i], NULL);
+        struct gpufuse_shape shape = shape_in(plan->output_shapes[i], NULL);
+        writer_shape(writer, "shape", &shape, NULL);
         writer_end(writer);
     }
     writer_end(writer);
@@ -199,7 +200,7 @@ bool plan_explain(const struct plan *plan, bool with_source, msgpack_packer *pac
     writer_map(&writer, NULL);
     bool done = write_kernels(&writer, plan, with_source, error);
     write_graph(&writer, plan);
-    writer_unsigned(&writer, "arena_bytes", plan->arena_bytes);
+    writer_unsigned(&writer, "arena_bytes", plan->arena_bytes.at_hand);
     if (plan->dump_count > 0)
         write_passes(&writer, plan);
     done = done && writer_finish(&writer, error);

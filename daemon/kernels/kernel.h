@@ -16,7 +16,7 @@ enum argument_kind {
     ARGUMENT_SCRATCH, /* a memory object of at least `scratch_bytes`, the same for the whole set */
     ARGUMENT_FAULT,   /* a memory object whose first 32 bits are the job's fault word: zero before
                          the job, and non-zero after it if an index was out of range */
-    ARGUMENT_VALUE,   /* the first `size` bytes of `value` */
+    ARGUMENT_VALUE,   /* `value`, as an integer of `size` bytes; of a real, those are its bits */
 };
 
 struct argument {
@@ -24,10 +24,10 @@ struct argument {
     const char *name;
     size_t buffer;
     size_t size;
-    unsigned char value[8];
+    struct size value; /* kept */
 };
 
-/* Launches have one dimension, and `global_size` is a multiple of `local_size`. Work-groups are
+/* Launches have one dimension. Work-groups are
  * independent and find their place from the global id, so a launch can be cut into slices at any
  * multiple of `local_size`, with a global offset. */
 struct kernel {
@@ -35,14 +35,15 @@ struct kernel {
     const char *source;
     struct argument *arguments;
     size_t argument_count;
-    size_t global_size, local_size;
+    struct size work_groups; /* kept; never 0 */
+    size_t local_size;
 };
 
 /* The kernels of one unit, to be launched in order: one, unless a long axis is split. */
 struct kernel_set {
     struct kernel *kernels;
     size_t count;
-    uint64_t scratch_bytes;
+    struct size scratch_bytes; /* kept */
 
     struct arena *arena; /* private to the compiler */
 };

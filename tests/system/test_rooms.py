@@ -39,7 +39,8 @@ BENEATH = {
     "daemon/fusion": ["daemon/graph/operators"],
     "daemon/graph/operators": ["daemon/graph/primitives"],
     "daemon/graph/primitives": ["daemon/graph/workload"],
-    "daemon/graph/workload": ["daemon/graph/support"],
+    "daemon/graph/workload": ["daemon/graph/sizes"],
+    "daemon/graph/sizes": ["daemon/graph/support"],
     "daemon/graph/support": ["proto"],
     "proto": [],
 }

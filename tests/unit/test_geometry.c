@@ -6,11 +6,6 @@
 
 #define BYTES 256
 
-static int draw(uint64_t *state, int count) {
-    *state = *state * 6364136223846793005U + 1442695040888963407U;
-    return (int)((*state >> 33) % (uint64_t)count);
-}
-
 static struct view random_view(uint64_t *state, struct extent *extent) {
     static const enum gpufuse_dtype dtypes[] = {GPUFUSE_U8, GPUFUSE_F16, GPUFUSE_F32};
     for (;;) {

@@ -1,5 +1,5 @@
 /* The shapes that lowering works out for a job, and what it says when they do not fit. */
-#include "daemon/graph/support/layout.h"
+#include "daemon/graph/sizes/layout.h"
 #include "proto/writer.h"
 
 #include "daemon/graph/operators/table.h"
@@ -59,12 +59,13 @@ static struct graph *load(const char *op, const struct binding *inputs) {
 }
 
 static bool ask(struct query query, struct gpufuse_shape *shape, struct gpufuse_error *error) {
+    struct gpufuse_shape list = shape_in(query.list, NULL);
     struct binding inputs[] = {
-        {GPUFUSE_F32, shape_to_public(query.x)},
-        {GPUFUSE_I64, {1, {query.list.rank}}, .elements = query.list.dims},
+        {GPUFUSE_F32, shape_in(query.x, NULL)},
+        {GPUFUSE_I64, {1, {query.list.rank}}, .elements = list.dims},
     };
     if (takes_tensor(&query))
-        inputs[1] = (struct binding){GPUFUSE_F32, shape_to_public(query.list)};
+        inputs[1] = (struct binding){.dtype = GPUFUSE_F32, .shape = list};
     struct graph *graph = load(query.op, inputs);
     assert_int_equal(graph->inputs[1].sets_shape, !takes_tensor(&query));
     bool done = graph_output_shapes(graph, inputs, NULL, shape, error);
@@ -110,8 +111,8 @@ static void test_refusals_name_the_operator_and_the_shapes(void **unused) {
                    "operator 0 (Reshape 'y'): [6, 4] cannot be reshaped to [5, -1]");
     assert_refusal("MatMul", SHAPE(2, 3), SHAPE(4, 5),
                    "operator 0 (MatMul 'y'): the inner lengths of [2, 3] and [4, 5] differ");
-    assert_refusal("ReduceSum", SHAPE(2, 3), SHAPE(1, -1),
-                   "operator 0 (ReduceSum 'y'): axis 1 is listed twice");
+    assert_refusal("ReduceSum", SHAPE(2, 3), SHAPE(1, -3),
+                   "operator 0 (ReduceSum 'y'): axis -3 is out of range for rank 2");
     assert_refusal("Conv", SHAPE(1, 3, 2), SHAPE(5, 3, 4),
                    "operator 0 (Conv 'y'): a window of 4 does not fit axis 2 of [1, 3, 2]");
 }

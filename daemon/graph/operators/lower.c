@@ -11,17 +11,16 @@
 #define MAX_SHAPING_PORT 65536
 
 static struct tensor lower_port(struct builder *builder, const struct graph_value *value,
-                                const struct gpufuse_shape *dims, const void *elements) {
-    struct shape shape = shape_from_public(dims);
-    int64_t count = builder_count(builder, shape);
-    if (!value->sets_shape || count == 0) {
+                                struct shape shape, const void *elements) {
+    struct size count = builder_count(builder, shape);
+    if (!value->sets_shape || SAME(count, 0)) {
         struct node draft = {.primitive = value->origin == VALUE_INPUT ? NODE_INPUT : NODE_CONSTANT,
                              .dtype = value->dtype,
                              .count = count,
                              .port = value->port};
         return tensor_of(node_make(builder, draft), shape);
     }
-    if (count > MAX_SHAPING_PORT)
+    if (count.at_hand > MAX_SHAPING_PORT)
         arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT,
                    "'%.200s' decides a shape, so it may have at most %d elements", value->name,
                    MAX_SHAPING_PORT);
@@ -31,17 +30,19 @@ static struct tensor lower_port(struct builder *builder, const struct graph_valu
 }
 
 static void lower_ports(struct builder *builder, const struct binding *inputs,
-                        const void *const *constants) {
+                        const struct shape *shapes, const void *const *constants) {
     const struct graph *graph = builder->graph;
     for (size_t i = 0; i < graph->value_count; i++) {
         const struct graph_value *value = graph->values[i];
         if (value->origin == VALUE_INPUT) {
             const struct binding *input = &inputs[value->port];
-            builder->tensors[i] = lower_port(builder, value, &input->shape, input->elements);
+            struct shape shape = shapes ? shapes[value->port] : shape_from_public(&input->shape);
+            builder->tensors[i] = lower_port(builder, value, shape, input->elements);
         } else if (value->origin == VALUE_CONSTANT) {
             const struct graph_port *port = &graph->constants[value->port];
             const void *elements = port->data || !constants ? port->data : constants[value->port];
-            builder->tensors[i] = lower_port(builder, value, &port->shape, elements);
+            builder->tensors[i] =
+                lower_port(builder, value, shape_from_public(&port->shape), elements);
         }
     }
 }
@@ -61,8 +62,10 @@ static void define_result(struct builder *builder, const struct graph_value *val
         arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT, "the result has rank %d; the most is %d",
                    RANK(x), GPUFUSE_MAX_RANK);
     assert(dtype_widened(tensor_dtype(x)) == dtype_widened(value->dtype));
-    if (tensor_count(x) == 0)
+    if (SAME(tensor_count(x), 0))
         x = tensor_expand(tensor_number(builder, value->dtype, 0), tensor_shape(x));
+    if (x.node->sizes && !tensor_count(x).formula) /* it may be only a part of a shape */
+        x = tensor_of(tensor_settle(x), tensor_shape(x));
     x = tensor_keep(x, value->dtype);
     if (builder->stores_all && !node_is_known(x.node))
         x = tensor_store(x);
@@ -88,7 +91,7 @@ static void lower_operation(struct builder *builder, const struct operation *ope
 }
 
 struct tensor *graph_lower(struct builder *builder, const struct binding *inputs,
-                           const void *const *constants) {
+                           const struct shape *shapes, const void *const *constants) {
     const struct graph *graph = builder->graph;
     dimensions_check(builder->arena, graph, inputs);
     size_t most = SIGNATURE_LETTERS;
@@ -98,7 +101,7 @@ struct tensor *graph_lower(struct builder *builder, const struct binding *inputs
     builder->out = NEW_ARRAY(builder->arena, struct tensor, most);
     builder->tensors = NEW_ARRAY(builder->arena, struct tensor, graph->value_count);
 
-    lower_ports(builder, inputs, constants);
+    lower_ports(builder, inputs, shapes, constants);
     for (size_t i = 0; i < graph->operation_count; i++)
         lower_operation(builder, &graph->operations[i]);
 
@@ -117,9 +120,10 @@ struct shape_query {
 
 static void answer_query(void *context) {
     struct shape_query *query = context;
-    const struct tensor *results = graph_lower(&query->builder, query->inputs, query->constants);
+    const struct tensor *results =
+        graph_lower(&query->builder, query->inputs, NULL, query->constants);
     for (size_t i = 0; i < query->builder.graph->output_count; i++)
-        query->shapes[i] = shape_to_public(tensor_shape(results[i]));
+        query->shapes[i] = shape_in(tensor_shape(results[i]), NULL);
 }
 
 bool graph_output_shapes(const struct graph *graph, const struct binding *inputs,

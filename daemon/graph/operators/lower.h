@@ -9,4 +9,4 @@
  *
  * If it fails, builder->operation is the operation to blame, or NULL. Afterwards that is NULL. */
 struct tensor *graph_lower(struct builder *builder, const struct binding *inputs,
-                           const void *const *constants);
+                           const struct shape *shapes, const void *const *constants);

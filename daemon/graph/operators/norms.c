@@ -33,10 +33,10 @@ void lower_rms_norm(struct builder *builder) {
     builder->out[0] = APPLY(MULTIPLY, x, fitted(scale, x));
 }
 
-static void normalise_groups(struct builder *builder, int64_t groups) {
+static void normalise_groups(struct builder *builder, struct size groups) {
     struct tensor x = builder->in[0];
     struct shape grouped = shape_insert(tensor_shape(x), 1, groups);
-    grouped.dims[2] /= groups;
+    grouped.dims[2] = OVER(grouped.dims[2], groups);
     struct tensor y =
         FORMULA(AXES_BETWEEN(2, grouped.rank), STANDARDISED, tensor_reshape(x, grouped));
     struct tensor scale = per_channel(builder->in[1], "the scale", x);
@@ -46,16 +46,16 @@ static void normalise_groups(struct builder *builder, int64_t groups) {
 
 void lower_instance_norm(struct builder *builder) {
     operand_require_rank(builder->in[0], "the input", 2, GPUFUSE_MAX_RANK);
-    normalise_groups(builder, MAX(DIM(builder->in[0], 1), 1));
+    normalise_groups(builder, GREATER(DIM(builder->in[0], 1), 1));
 }
 
 void lower_group_norm(struct builder *builder) {
     struct tensor x = builder->in[0];
     int64_t groups = attribute_integer(builder, "num_groups");
     operand_require_rank(x, "the input", 2, GPUFUSE_MAX_RANK);
-    REQUIRE(builder, groups > 0 && DIM(x, 1) % groups == 0,
+    REQUIRE(builder, groups > 0 && IS_MULTIPLE(DIM(x, 1), groups),
             "the channels of %s do not make %" PRId64 " equal groups", SHAPE_TEXT(x), groups);
-    normalise_groups(builder, groups);
+    normalise_groups(builder, SIZE(groups));
 }
 
 static struct tensor running_average(struct tensor old, struct tensor current) {

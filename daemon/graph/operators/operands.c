@@ -19,7 +19,7 @@ struct shape attribute_list(struct builder *builder, const char *name, struct sh
     struct shape list = {.rank = attribute->tensor.shape.dims[0]};
     REQUIRE(builder, list.rank <= MAX_AXES, "'%s' has too many entries: %" PRId64, name, list.rank);
     for (int i = 0; i < list.rank; i++)
-        list.dims[i] = element_load(GPUFUSE_I64, attribute->tensor.data, i).integer;
+        list.dims[i] = SIZE(element_load(GPUFUSE_I64, attribute->tensor.data, i).integer);
     return list;
 }
 
@@ -35,22 +35,30 @@ int attribute_axis(struct builder *builder, int rank) {
 }
 
 struct tensor operand_scalar(struct tensor x, const char *what) {
-    REQUIRE(x.node->builder, tensor_count(x) == 1, "%s must be a single element, but has shape %s",
-            what, SHAPE_TEXT(x));
+    REQUIRE(x.node->builder, IS_EQUAL(tensor_count(x), 1),
+            "%s must be a single element, but has shape %s", what, SHAPE_TEXT(x));
     return tensor_reshape(x, (struct shape){0});
 }
 
-struct tensor operand_vector(struct tensor x, const char *what, int64_t length) {
-    REQUIRE(x.node->builder, RANK(x) == 1 && DIM(x, 0) == length,
-            "%s has shape %s, but [%" PRId64 "] was expected", what, SHAPE_TEXT(x), length);
+struct tensor operand_vector(struct tensor x, const char *what, struct size length) {
+    REQUIRE(x.node->builder, RANK(x) == 1 && IS_EQUAL(DIM(x, 0), length),
+            "%s has shape %s, but [%" PRId64 "] was expected", what, SHAPE_TEXT(x), length.at_hand);
     return x;
 }
 
-union element operand_element(struct tensor x, const char *what, int64_t position) {
+static struct known operand_known(struct tensor x, const char *what, int64_t position) {
     if (!node_is_known(x.node))
         arena_fail(x.node->builder->arena, GPUFUSE_ERROR_UNSUPPORTED,
                    "%s must be known when planning, but takes too much computing for that", what);
-    return node_element(x.node, layout_locate(&x.layout, position));
+    return node_element(x.node, layout_locate(&x.layout, SIZE(position)));
+}
+
+union element operand_element(struct tensor x, const char *what, int64_t position) {
+    return known_pin(operand_known(x, what, position));
+}
+
+struct size operand_size(struct tensor x, const char *what, int64_t position) {
+    return known_size(operand_known(x, what, position));
 }
 
 double operand_real(struct tensor x, const char *what, int64_t position) {
@@ -60,11 +68,11 @@ double operand_real(struct tensor x, const char *what, int64_t position) {
 struct shape operand_list(struct tensor x, const char *what, struct shape otherwise) {
     if (!x.node)
         return otherwise;
-    struct shape list = {.rank = tensor_count(x)};
+    struct shape list = {.rank = size_pin(tensor_count(x))};
     REQUIRE(x.node->builder, RANK(x) <= 1 && list.rank <= MAX_AXES,
             "%s must be a short list, but has shape %s", what, SHAPE_TEXT(x));
     for (int i = 0; i < list.rank; i++)
-        list.dims[i] = operand_element(x, what, i).integer;
+        list.dims[i] = operand_size(x, what, i);
     return list;
 }
 
@@ -72,7 +80,7 @@ struct shape operand_shape(struct tensor x, const char *what) {
     struct builder *builder = x.node->builder;
     struct shape shape = operand_list(x, what, (struct shape){0});
     for (int i = 0; i < shape.rank; i++)
-        REQUIRE(builder, shape.dims[i] >= 0, "%s %s has a negative entry", what,
+        REQUIRE(builder, !IS_LESS(shape.dims[i], 0), "%s %s has a negative entry", what,
                 shape_text(builder->arena, shape));
     return shape;
 }
@@ -95,21 +103,22 @@ int axis_resolve(struct builder *builder, int64_t axis, int rank) {
     return (int)(axis < 0 ? axis + rank : axis);
 }
 
-struct shape axes_resolve(struct builder *builder, struct shape axes, int rank) {
+struct axes axes_resolve(struct builder *builder, struct shape axes, int rank) {
+    struct axes resolved = {.count = (int)axes.rank};
     axis_set seen = 0;
     for (int i = 0; i < axes.rank; i++) {
-        int axis = axis_resolve(builder, axes.dims[i], rank);
+        int axis = axis_resolve(builder, size_pin(axes.dims[i]), rank);
         REQUIRE(builder, !(seen >> axis & 1), "axis %d is listed twice", axis);
         seen |= 1U << axis;
-        axes.dims[i] = axis;
+        resolved.axis[i] = axis;
     }
-    return axes;
+    return resolved;
 }
 
 axis_set axes_as_set(struct builder *builder, struct shape axes, int rank) {
     axis_set set = 0;
     for (int i = 0; i < axes.rank; i++)
-        set |= 1U << axis_resolve(builder, axes.dims[i], rank);
+        set |= 1U << axis_resolve(builder, size_pin(axes.dims[i]), rank);
     return set;
 }
 
@@ -121,8 +130,13 @@ struct shape shape_without(struct shape shape, axis_set axes) {
     return rest;
 }
 
-int64_t position_resolve(int64_t position, int64_t length) {
-    return position < 0 ? MAX(position + length, 0) : MIN(position, length);
+struct size position_resolve(struct size position, struct size length) {
+    if (!position.formula)
+        position = SIZE(CLAMP(position.at_hand, -MAX_ELEMENTS, MAX_ELEMENTS));
+    if (!IS_LESS(position, 0))
+        return IS_LESS(length, position) ? length : position;
+    position = PLUS(position, length);
+    return IS_LESS(position, 0) ? SIZE(0) : position;
 }
 
 enum gpufuse_dtype result_dtype(const struct builder *builder) {

@@ -21,15 +21,13 @@ struct shape attribute_tuple(struct builder *builder, const char *name, struct s
 /* The attribute "axis", from 0 to rank - 1. */
 int attribute_axis(struct builder *builder, int rank);
 
-static inline int64_t tensor_count(struct tensor x) {
-    return shape_count(tensor_shape(x));
-}
-
 /* `what` is the operand's name in errors. An operand that is left out gives `otherwise`. */
 struct tensor operand_scalar(struct tensor x, const char *what);
-struct tensor operand_vector(struct tensor x, const char *what, int64_t length);
+struct tensor operand_vector(struct tensor x, const char *what, struct size length);
+/* These two pin the element, where operand_size keeps its formula. */
 union element operand_element(struct tensor x, const char *what, int64_t position);
 double operand_real(struct tensor x, const char *what, int64_t position);
+struct size operand_size(struct tensor x, const char *what, int64_t position);
 struct shape operand_list(struct tensor x, const char *what, struct shape otherwise);
 /* A list of sizes, none of them negative. */
 struct shape operand_shape(struct tensor x, const char *what);
@@ -39,12 +37,12 @@ struct tensor operand_like(struct tensor x, struct tensor other);
 
 /* Negative axes count from the end. Refuses those out of range, and repeats. */
 int axis_resolve(struct builder *builder, int64_t axis, int rank);
-struct shape axes_resolve(struct builder *builder, struct shape axes, int rank);
+struct axes axes_resolve(struct builder *builder, struct shape axes, int rank);
 /* Here an axis may be listed twice. */
 axis_set axes_as_set(struct builder *builder, struct shape axes, int rank);
 struct shape shape_without(struct shape shape, axis_set axes);
 /* A place between 0 and `length`, where a negative one counts from the end. */
-int64_t position_resolve(int64_t position, int64_t length);
+struct size position_resolve(struct size position, struct size length);
 
 /* The type that the workload gives to the operation's first result. */
 enum gpufuse_dtype result_dtype(const struct builder *builder);

@@ -33,7 +33,7 @@ static struct tensor power(struct tensor base, struct tensor exponent) {
 
 void lower_power(struct builder *builder) {
     struct tensor base = builder->in[0], exponent = builder->in[1];
-    double known = exponent.node->primitive == NODE_LITERAL
+    double known = node_is_number(exponent.node)
                        ? element_real(tensor_dtype(exponent), exponent.node->value)
                        : 0;
     if (known == 1 || known == 2 || known == 3) {
@@ -150,10 +150,11 @@ void lower_fill(struct builder *builder) {
     struct shape window = attribute_tuple(builder, "ends", tensor_shape(x)), after = before;
     for (int i = 0; i < RANK(x); i++) {
         before.dims[i] = position_resolve(before.dims[i], DIM(x, i));
-        window.dims[i] = MAX(position_resolve(window.dims[i], DIM(x, i)) - before.dims[i], 0);
-        after.dims[i] = DIM(x, i) - before.dims[i] - window.dims[i];
+        struct size end = position_resolve(window.dims[i], DIM(x, i));
+        window.dims[i] = IS_LESS(end, before.dims[i]) ? SIZE(0) : MINUS(end, before.dims[i]);
+        after.dims[i] = MINUS(DIM(x, i), PLUS(before.dims[i], window.dims[i]));
     }
-    if (shape_equal(window, tensor_shape(x))) {
+    if (shape_same(window, tensor_shape(x))) {
         builder->out[0] = tensor_expand(value, window);
         return;
     }
@@ -168,19 +169,22 @@ static struct tensor spread(struct tensor parameter, const char *what, struct te
     struct builder *builder = x.node->builder;
     int64_t block = attribute_integer(builder, "block_size");
     REQUIRE(builder, block >= 0, "'block_size' must not be negative");
-    if (block == 0 && tensor_count(parameter) == 1)
+    if (block == 0 && IS_EQUAL(tensor_count(parameter), 1))
         return operand_scalar(parameter, what);
     int axis = attribute_axis(builder, RANK(x));
     if (block == 0)
         return tensor_along(operand_vector(parameter, what, DIM(x, axis)), axis, RANK(x));
 
     struct shape blocks = tensor_shape(x);
-    block = CLAMP(DIM(x, axis), 1, block);
-    blocks.dims[axis] = divide_up(DIM(x, axis), block);
+    block = MIN(block, MAX_ELEMENTS);
+    if (IS_LESS(DIM(x, axis), block))
+        block = MAX(size_pin(DIM(x, axis)), 1);
+    blocks.dims[axis] = OVER_UP(DIM(x, axis), block);
     REQUIRE(builder, shape_equal(tensor_shape(parameter), blocks),
             "%s has shape %s, but %s was expected", what, SHAPE_TEXT(parameter),
             shape_text(builder->arena, blocks));
-    return tensor_slice(tensor_repeat(parameter, axis, block), axis, 0, DIM(x, axis), 1);
+    return tensor_slice(tensor_repeat(parameter, axis, SIZE(block)), axis, SIZE(0), DIM(x, axis),
+                        1);
 }
 
 void lower_quantize(struct builder *builder) {

@@ -17,9 +17,9 @@ static struct tensor numbered(struct builder *builder, struct shape shape) {
 
 /* Turns row-major positions in `shape` into ones where space is column-major. */
 static struct tensor column_major(struct tensor places, struct shape shape) {
-    struct shape order = shape_of_axes((int)shape.rank);
+    struct axes order = axes_in_order((int)shape.rank);
     for (int i = 2; i < shape.rank; i++)
-        order.dims[i] = shape.rank + 1 - i;
+        order.axis[i] = order.count + 1 - i;
     struct tensor turned =
         tensor_permute(numbered(places.node->builder, shape_pick(shape, order)), order);
     return tensor_reshape(
@@ -31,14 +31,14 @@ static struct tensor column_major(struct tensor places, struct shape shape) {
 static struct tensor find_greatest(const struct sliding *sliding, struct tensor x,
                                    struct tensor greatest) {
     struct builder *builder = x.node->builder;
-    REQUIRE(builder, tensor_count(x) > 0 || tensor_count(greatest) == 0,
+    REQUIRE(builder, !SAME(tensor_count(x), 0) || SAME(tensor_count(greatest), 0),
             "an empty input has no indices to give");
     struct shape shape = tensor_shape(greatest);
     greatest = tensor_reshape(greatest, shape_join(shape, shape_filled(sliding->rank, 1)));
     struct tensor best =
         POINTWISE("or(equal(a, b), isnan(a))", sliding_unfold(sliding, x, -INFINITY), greatest);
     struct tensor places = sliding_unfold(sliding, numbered(builder, tensor_shape(x)), INFINITY);
-    struct tensor last = tensor_parameter(builder, GPUFUSE_I64, (double)(tensor_count(x) - 1));
+    struct tensor last = tensor_size(builder, GPUFUSE_I64, MINUS(tensor_count(x), 1));
     places = POINTWISE("where(b, min(a, c), c)", places, best, last);
     places = tensor_window(places, SCALAR_MIN, sliding->rank, -1);
     return attribute_integer(builder, "storage_order") ? column_major(places, tensor_shape(x))
@@ -54,28 +54,31 @@ void lower_max_pool(struct builder *builder) {
         builder->out[1] = find_greatest(&sliding, x, builder->out[0]);
 }
 
-/* How many taps along `axis` count for the window at `step`. */
-static int64_t count_taps(const struct sliding *sliding, int axis, int64_t step, bool with_pads) {
-    int64_t before = sliding->before.dims[axis], dilation = sliding->dilations.dims[axis];
-    int64_t start = step * sliding->strides.dims[axis], span = sliding_span(sliding, axis);
-    int64_t low = with_pads ? 0 : before;
-    int64_t high =
-        before + sliding->lengths.dims[axis] + (with_pads ? sliding->after.dims[axis] : 0);
-    return divide_up(CLAMP(high - start, 0, span), dilation) -
-           divide_up(CLAMP(low - start, 0, span), dilation);
+/* How many of a window's taps lie before `edge`, where the window starts at `start`. */
+static struct tensor taps_before(const struct sliding *sliding, int axis, struct tensor start,
+                                 struct size edge) {
+    struct builder *builder = start.node->builder;
+    return POINTWISE("(min(max(b - a, 0), c) + d - 1) / d", start,
+                     tensor_size(builder, GPUFUSE_I64, edge),
+                     tensor_size(builder, GPUFUSE_I64, sliding_span(sliding, axis)),
+                     tensor_size(builder, GPUFUSE_I64, sliding->dilations.dims[axis]));
 }
 
+/* How many taps along `axis` count for each window. */
 static struct tensor tap_counts(struct builder *builder, const struct sliding *sliding, int axis) {
     enum gpufuse_dtype dtype = dtype_widened(result_dtype(builder));
-    bool with_pads = attribute_integer(builder, "count_include_pad");
-    int64_t steps = sliding->steps.dims[axis], taps = sliding->taps.dims[axis];
-    if (count_taps(sliding, axis, 0, with_pads) == taps &&
-        count_taps(sliding, axis, steps - 1, with_pads) == taps)
-        return tensor_parameter(builder, dtype, (double)taps);
-    union element *counts = builder_table(builder, steps);
-    for (int64_t step = 0; step < steps; step++)
-        counts[step] = element_of(dtype, (double)count_taps(sliding, axis, step, with_pads));
-    return tensor_along(tensor_table(builder, dtype, SHAPE(steps), counts), axis, sliding->rank);
+    struct size low = sliding->before.dims[axis], high = PLUS(low, sliding->lengths.dims[axis]);
+    if (attribute_integer(builder, "count_include_pad")) {
+        low = SIZE(0);
+        high = PLUS(high, sliding->after.dims[axis]);
+    }
+    if (SAME(low, 0) && CAN_ASSUME_AT_MOST(sliding_reach(sliding, axis), high))
+        return tensor_size(builder, dtype, sliding->taps.dims[axis]);
+    struct tensor start = APPLY(MULTIPLY, tensor_coordinate(builder, sliding->steps, axis),
+                                tensor_size(builder, GPUFUSE_I64, sliding->strides.dims[axis]));
+    struct tensor counts = APPLY(SUBTRACT, taps_before(sliding, axis, start, high),
+                                 taps_before(sliding, axis, start, low));
+    return tensor_cast(counts, dtype);
 }
 
 void lower_average_pool(struct builder *builder) {

@@ -6,8 +6,8 @@
 /* [batch..., m, k] times [batch..., k, n], where the batches are broadcast together. */
 static struct tensor multiply(struct tensor a, struct tensor b) {
     struct builder *builder = a.node->builder;
-    int64_t m = DIM(a, RANK(a) - 2), k = DIM(a, RANK(a) - 1), n = DIM(b, RANK(b) - 1);
-    REQUIRE(builder, DIM(b, RANK(b) - 2) == k, "the inner lengths of %s and %s differ",
+    struct size m = DIM(a, RANK(a) - 2), k = DIM(a, RANK(a) - 1), n = DIM(b, RANK(b) - 1);
+    REQUIRE(builder, IS_EQUAL(DIM(b, RANK(b) - 2), k), "the inner lengths of %s and %s differ",
             SHAPE_TEXT(a), SHAPE_TEXT(b));
     struct shape right_batch = shape_part(tensor_shape(b), 0, RANK(b) - 2);
     struct shape batch =
@@ -15,10 +15,10 @@ static struct tensor multiply(struct tensor a, struct tensor b) {
     a = tensor_expand(tensor_factor(a), shape_join(batch, SHAPE(m, k)));
     b = tensor_factor(b);
 
-    int64_t count = shape_count(batch), rows = m;
-    if (shape_count(right_batch) == 1) { /* one tall product does better than many short ones */
-        rows *= count;
-        count = 1;
+    struct size count = shape_count(batch), rows = m;
+    if (SAME(shape_count(right_batch), 1)) { /* one tall product does better than many short ones */
+        rows = TIMES(rows, count);
+        count = SIZE(1);
     } else {
         b = tensor_expand(b, shape_join(batch, SHAPE(k, n)));
     }
@@ -78,10 +78,10 @@ static struct tensor split_heads(struct tensor x, const char *what, const char *
     REQUIRE(builder, attribute_is_given(builder, heads_attribute),
             "%s has rank 3, which needs '%s'", what, heads_attribute);
     int64_t heads = attribute_integer(builder, heads_attribute);
-    REQUIRE(builder, heads > 0 && DIM(x, 2) % heads == 0,
+    REQUIRE(builder, heads > 0 && IS_MULTIPLE(DIM(x, 2), heads),
             "%s has shape %s, which does not make %" PRId64 " equal heads", what, SHAPE_TEXT(x),
             heads);
-    x = tensor_reshape(x, SHAPE(DIM(x, 0), DIM(x, 1), heads, DIM(x, 2) / heads));
+    x = tensor_reshape(x, SHAPE(DIM(x, 0), DIM(x, 1), heads, OVER(DIM(x, 2), heads)));
     return tensor_move_axis(x, 2, 1);
 }
 
@@ -98,9 +98,9 @@ static struct tensor after_past(struct tensor past, struct tensor x) {
 /* Several heads of `a` in a row share one head of `b`. */
 static struct tensor multiply_heads(struct tensor a, struct tensor b) {
     struct shape grouped = shape_insert(tensor_shape(a), 1, DIM(b, 1));
-    grouped.dims[2] /= DIM(b, 1);
+    grouped.dims[2] = OVER(grouped.dims[2], DIM(b, 1));
     struct tensor y = multiply(tensor_reshape(a, grouped),
-                               tensor_reshape(b, shape_insert(tensor_shape(b), 2, 1)));
+                               tensor_reshape(b, shape_insert(tensor_shape(b), 2, SIZE(1))));
     return tensor_reshape(y, SHAPE(DIM(a, 0), DIM(a, 1), DIM(a, 2), DIM(b, 3)));
 }
 
@@ -112,8 +112,9 @@ static struct tensor read_mask(struct tensor mask, struct tensor scores) {
     if (!is_flag)
         mask = operand_like(mask, scores);
     struct shape before = shape_filled(RANK(mask), 0), after = before;
-    int64_t length = DIM(mask, RANK(mask) - 1);
-    after.dims[RANK(mask) - 1] = length == 1 ? 0 : MAX(DIM(scores, 3) - length, 0);
+    struct size length = DIM(mask, RANK(mask) - 1);
+    if (!IS_EQUAL(length, 1) && IS_LESS(length, DIM(scores, 3)))
+        after.dims[RANK(mask) - 1] = MINUS(DIM(scores, 3), length);
     mask = tensor_pad(mask, before, after, PAD_CONSTANT,
                       tensor_number(builder, tensor_dtype(mask), is_flag ? 0 : -INFINITY));
     tensor_expand(mask, tensor_shape(scores)); /* only to check that it fits */
@@ -148,10 +149,10 @@ static struct tensor keys_in_reach(struct builder *builder, struct shape scores)
         seen = APPLY(LESS, key, lengths);
     }
     if (past.node)
-        query = APPLY(ADD, query, tensor_parameter(builder, GPUFUSE_I64, (double)DIM(past, 2)));
+        query = APPLY(ADD, query, tensor_size(builder, GPUFUSE_I64, DIM(past, 2)));
     else if (lengths.node)
         query = POINTWISE("a + (b - c)", query, lengths,
-                          tensor_parameter(builder, GPUFUSE_I64, (double)scores.dims[2]));
+                          tensor_size(builder, GPUFUSE_I64, scores.dims[2]));
     if (is_causal)
         seen = both(seen, APPLY(AT_MOST, key, query));
     else if (right >= 0)
@@ -203,14 +204,15 @@ void lower_attention(struct builder *builder) {
     builder->out[2] = v = after_past(builder->in[5], v);
     REQUIRE(builder,
             shape_equal(shape_part(tensor_shape(k), 0, 3), shape_part(tensor_shape(v), 0, 3)) &&
-                DIM(q, 0) == DIM(k, 0) && DIM(q, 3) == DIM(k, 3) && DIM(k, 1) > 0 &&
-                DIM(q, 1) % DIM(k, 1) == 0,
+                IS_EQUAL(DIM(q, 0), DIM(k, 0)) && IS_EQUAL(DIM(q, 3), DIM(k, 3)) &&
+                IS_LESS(0, DIM(k, 1)) && IS_MULTIPLE(size_pin(DIM(q, 1)), size_pin(DIM(k, 1))),
             "as [batch, head, token, depth], Q %s, K %s and V %s do not match", SHAPE_TEXT(q),
             SHAPE_TEXT(k), SHAPE_TEXT(v));
     int64_t shown = attribute_integer(builder, "qk_matmul_output_mode");
     REQUIRE(builder, shown >= 0 && shown <= 3, "'qk_matmul_output_mode' must be from 0 to 3");
-    double scale = attribute_is_given(builder, "scale") ? attribute_real(builder, "scale")
-                                                        : 1 / sqrt((double)MAX(DIM(q, 3), 1));
+    double scale = attribute_is_given(builder, "scale")
+                       ? attribute_real(builder, "scale")
+                       : 1 / sqrt((double)MAX(size_pin(DIM(q, 3)), 1));
 
     struct tensor alive, products = multiply_heads(q, tensor_move_axis(k, 3, 2));
     struct tensor scores =
@@ -224,7 +226,7 @@ void lower_attention(struct builder *builder) {
 
     if (RANK(builder->in[0]) == 3)
         y = tensor_reshape(tensor_move_axis(y, 1, 2),
-                           SHAPE(DIM(y, 0), DIM(y, 2), DIM(y, 1) * DIM(y, 3)));
+                           SHAPE(DIM(y, 0), DIM(y, 2), TIMES(DIM(y, 1), DIM(y, 3))));
     builder->out[0] = y;
     if (result_is_wanted(builder, 3))
         builder->out[3] =

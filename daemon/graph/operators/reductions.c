@@ -33,11 +33,11 @@ void lower_reduce_reals(struct builder *builder) {
 void lower_argument(struct builder *builder) {
     struct tensor x = tensor_round(builder->in[0]);
     int axis = attribute_axis(builder, RANK(x));
-    REQUIRE(builder, DIM(x, axis) > 0, "axis %d of %s has no element to choose", axis,
+    REQUIRE(builder, IS_LESS(0, DIM(x, axis)), "axis %d of %s has no element to choose", axis,
             SHAPE_TEXT(x));
     struct tensor best = FORMULA(1U << axis, builder->operation->rule->formula, x);
     struct tensor places = tensor_coordinate(builder, tensor_shape(x), axis);
-    struct tensor length = tensor_parameter(builder, GPUFUSE_I64, (double)DIM(x, axis));
+    struct tensor length = tensor_size(builder, GPUFUSE_I64, DIM(x, axis));
     const char *choice = attribute_integer(builder, "select_last_index")
                              ? "greatest(where(b, a, 0))"
                              : "least(where(b, a, c - 1))";

@@ -1,5 +1,6 @@
 /* Resize. All its modes come down to two tables for each axis, made on the host in f64: which
- * elements each result reads, and with what weights. The device only gathers and adds. */
+ * elements each result reads, and with what weights. The device only gathers and adds. So an
+ * axis that may change is pinned, and only the others are free to differ between a plan's jobs. */
 #include "daemon/graph/operators/lowerings.h"
 
 #include <float.h>
@@ -17,6 +18,7 @@ enum aspect_policy { STRETCH, NOT_LARGER, NOT_SMALLER };
 /* The scale is a fraction, so that a coordinate that should be whole, or half, is exactly that. */
 struct resizing {
     enum transformation transformation;
+    bool may_change;
     int64_t length, size;
     double numerator, denominator;
     double start, end; /* of the crop, as shares of the axis */
@@ -77,39 +79,42 @@ static bool is_unchanged(const struct resizing *axis) {
            axis->end == 1;
 }
 
-static void read_scales(struct tensor scales, struct shape listed, struct resizing *axes) {
+static void read_scales(struct tensor scales, struct axes listed, struct resizing *axes) {
     struct builder *builder = scales.node->builder;
-    operand_vector(scales, "the list of scales", listed.rank);
-    for (int i = 0; i < listed.rank; i++) {
-        struct resizing *axis = &axes[listed.dims[i]];
+    operand_vector(scales, "the list of scales", SIZE(listed.count));
+    for (int i = 0; i < listed.count; i++) {
+        struct resizing *axis = &axes[listed.axis[i]];
         double scale = operand_real(scales, "the scales", i), size = scale * (double)axis->length;
         REQUIRE(builder, scale > 0 && scale <= MAX_ELEMENTS && size <= MAX_ELEMENTS,
                 "the scale %g must be above 0, and give a size of at most 2^56", scale);
         /* As in ONNX's shape inference, the product is an f32: 10 times 0.7 is 7. */
         axis->size = (int64_t)(size < 0x1p23 ? (float)size : size);
+        axis->may_change = scale != 1;
         struct fraction meant = fraction_meant(scale);
         axis->numerator = meant.numerator;
         axis->denominator = meant.denominator;
     }
 }
 
-static void read_sizes(struct tensor given, struct shape listed, struct resizing *axes) {
+static void read_sizes(struct tensor given, struct axes listed, struct resizing *axes) {
     struct builder *builder = given.node->builder;
     enum aspect_policy policy = attribute_integer(builder, "keep_aspect_ratio_policy");
-    struct shape sizes =
-        operand_shape(operand_vector(given, "the list of sizes", listed.rank), "the list of sizes");
+    struct shape sizes = operand_shape(
+        operand_vector(given, "the list of sizes", SIZE(listed.count)), "the list of sizes");
     struct resizing chosen = {0};
-    for (int i = 0; i < listed.rank; i++) {
-        struct resizing *axis = &axes[listed.dims[i]];
-        axis->size = sizes.dims[i];
+    for (int i = 0; i < listed.count; i++) {
+        struct resizing *axis = &axes[listed.axis[i]];
+        axis->may_change =
+            policy != STRETCH || !SAME(sizes.dims[i], DIM(builder->in[0], listed.axis[i]));
+        axis->size = axis->may_change ? size_pin(sizes.dims[i]) : axis->length;
         axis->numerator = (double)axis->size;
         axis->denominator = (double)MAX(axis->length, 1);
         bool smaller = axis->numerator * chosen.denominator < chosen.numerator * axis->denominator;
         if (i == 0 || smaller == (policy == NOT_LARGER))
             chosen = *axis;
     }
-    for (int i = 0; i < listed.rank && policy != STRETCH; i++) {
-        struct resizing *axis = &axes[listed.dims[i]];
+    for (int i = 0; i < listed.count && policy != STRETCH; i++) {
+        struct resizing *axis = &axes[listed.axis[i]];
         axis->numerator = chosen.numerator;
         axis->denominator = chosen.denominator;
         double size = round((double)axis->length * chosen.numerator / chosen.denominator);
@@ -124,14 +129,15 @@ static double read_edge(struct tensor box, int64_t position) {
     return tensor_dtype(box) == GPUFUSE_F32 ? meant.numerator / meant.denominator : edge;
 }
 
-static void read_crop(struct builder *builder, struct shape listed, struct resizing *axes) {
+static void read_crop(struct builder *builder, struct axes listed, struct resizing *axes) {
     struct tensor box = builder->in[1];
     REQUIRE(builder, box.node, "tf_crop_and_resize needs a region of interest");
-    operand_vector(box, "the region of interest", 2 * listed.rank);
-    for (int i = 0; i < listed.rank; i++) {
-        struct resizing *axis = &axes[listed.dims[i]];
+    operand_vector(box, "the region of interest", SIZE(2 * listed.count));
+    for (int i = 0; i < listed.count; i++) {
+        struct resizing *axis = &axes[listed.axis[i]];
         axis->start = read_edge(box, i);
-        axis->end = read_edge(box, listed.rank + i);
+        axis->end = read_edge(box, listed.count + i);
+        axis->may_change |= axis->start != 0 || axis->end != 1;
     }
 }
 
@@ -142,15 +148,15 @@ static struct shape read_axes(struct builder *builder, struct resizing *axes) {
         attribute_integer(builder, "coordinate_transformation_mode");
     for (int i = 0; i < RANK(x); i++)
         axes[i] = (struct resizing){.transformation = transformation,
-                                    .length = DIM(x, i),
-                                    .size = DIM(x, i),
+                                    .length = DIM(x, i).at_hand,
+                                    .size = DIM(x, i).at_hand,
                                     .numerator = 1,
                                     .denominator = 1,
                                     .end = 1};
-    struct shape listed =
-        axes_resolve(builder, attribute_list(builder, "axes", shape_of_axes(RANK(x))), RANK(x));
-    bool has_scales = scales.node && tensor_count(scales) > 0;
-    REQUIRE(builder, has_scales != (sizes.node && tensor_count(sizes) > 0),
+    struct axes listed =
+        axes_resolve(builder, attribute_list(builder, "axes", shape_counting(RANK(x))), RANK(x));
+    bool has_scales = scales.node && !SAME(tensor_count(scales), 0);
+    REQUIRE(builder, has_scales != (sizes.node && !SAME(tensor_count(sizes), 0)),
             "either the scales or the sizes must be given");
     if (has_scales)
         read_scales(scales, listed, axes);
@@ -160,8 +166,12 @@ static struct shape read_axes(struct builder *builder, struct resizing *axes) {
         read_crop(builder, listed, axes);
 
     struct shape shape = tensor_shape(x);
-    for (int i = 0; i < RANK(x); i++)
-        shape.dims[i] = axes[i].size;
+    for (int i = 0; i < RANK(x); i++) {
+        if (axes[i].may_change) {
+            size_pin(shape.dims[i]);
+            shape.dims[i] = SIZE(axes[i].size);
+        }
+    }
     return shape;
 }
 
@@ -182,7 +192,7 @@ static struct tensor lay_table(struct builder *builder, enum gpufuse_dtype dtype
 
 static struct tensor take(struct tensor x, int axis, const union element *indices,
                           struct shape sizes) {
-    enum gpufuse_dtype dtype = DIM(x, axis) <= INT32_MAX ? GPUFUSE_I32 : GPUFUSE_I64;
+    enum gpufuse_dtype dtype = SURELY_AT_MOST(DIM(x, axis), INT32_MAX) ? GPUFUSE_I32 : GPUFUSE_I64;
     struct tensor table = lay_table(x.node->builder, dtype, indices, sizes, axis, RANK(x));
     struct shape shape = tensor_shape(x);
     shape.dims[axis] = sizes.dims[0];
@@ -258,7 +268,7 @@ static struct tensor append_axis(struct tensor x, int64_t size) {
 static struct tensor append_neighbours(struct tensor x, int place, int64_t taps) {
     x = append_axis(x, taps);
     x.layout.strides[RANK(x) - 1] = x.layout.strides[place];
-    return tensor_slice(x, place, 0, DIM(x, place) - taps + 1, 1);
+    return tensor_slice(x, place, SIZE(0), MINUS(DIM(x, place), taps - 1), 1);
 }
 
 /* Fills in the indices and weights of result `i`. If it is to read a run of neighbours, the run
@@ -294,11 +304,11 @@ static struct pending_sum add_taps(struct pending_sum sum, int place, const stru
     bool in_runs = is_finite && filter.taps <= axis->length;
     struct shape sizes = SHAPE(axis->size, filter.taps);
     struct shape index_sizes = in_runs ? SHAPE(axis->size, 1) : sizes;
-    union element *weights = builder_table(builder, builder_count(builder, sizes));
-    union element *indices = builder_table(builder, shape_count(index_sizes));
+    union element *weights = builder_table(builder, size_pin(builder_count(builder, sizes)));
+    union element *indices = builder_table(builder, size_pin(shape_count(index_sizes)));
     for (int64_t i = 0; i < axis->size; i++)
         weigh_taps(axis, &filter, i, in_runs, indices, &weights[i * filter.taps]);
-    for (int64_t i = 0; i < shape_count(sizes); i++)
+    for (int64_t i = 0; i < axis->size * filter.taps; i++)
         weights[i] = element_of(dtype, weights[i].real);
 
     if (sum.taps * filter.taps > MAX_JOINT_TAPS)
@@ -337,11 +347,11 @@ void lower_resize(struct builder *builder) {
     enum gpufuse_dtype dtype = tensor_dtype(x);
     struct resizing axes[GPUFUSE_MAX_RANK] = {0};
     struct shape shape = read_axes(builder, axes);
-    if (builder_count(builder, shape) == 0) {
+    if (SAME(builder_count(builder, shape), 0)) {
         builder->out[0] = tensor_expand(tensor_number(builder, dtype, 0), shape);
         return;
     }
-    REQUIRE(builder, tensor_count(x) > 0, "the empty input %s has nothing to enlarge",
+    REQUIRE(builder, !SAME(tensor_count(x), 0), "the empty input %s has nothing to enlarge",
             SHAPE_TEXT(x));
     /* Scales too near 1 to change any size change nothing, as in PyTorch and ONNX Runtime. */
     if (shape_equal(shape, tensor_shape(x)) && axes[0].transformation != CROP) {
@@ -351,11 +361,11 @@ void lower_resize(struct builder *builder) {
 
     bool nearest = attribute_integer(builder, "mode") == NEAREST;
     bool rounds = !nearest && !dtype_is_float(dtype);
-    struct shape order = tensor_leading_order(&x, 1);
+    struct axes order = tensor_leading_order(&x, 1);
     struct pending_sum sum = {
         .elements = tensor_permute(rounds ? tensor_cast(x, GPUFUSE_F32) : x, order), .taps = 1};
-    for (int place = 0; place < order.rank; place++) {
-        const struct resizing *axis = &axes[order.dims[place]];
+    for (int place = 0; place < order.count; place++) {
+        const struct resizing *axis = &axes[order.axis[place]];
         if (is_unchanged(axis))
             continue;
         if (nearest)
@@ -366,8 +376,8 @@ void lower_resize(struct builder *builder) {
     x = take_sum(sum).elements;
     if (rounds)
         x = tensor_cast(APPLY(ROUND, x), dtype);
-    for (int place = 0; place < order.rank; place++) {
-        const struct resizing *axis = &axes[order.dims[place]];
+    for (int place = 0; place < order.count; place++) {
+        const struct resizing *axis = &axes[order.axis[place]];
         if (axis->transformation == CROP && !is_unchanged(axis))
             x = extrapolate(x, place, axis);
     }

@@ -3,19 +3,29 @@
 
 #include <math.h>
 
+static struct tensor tensor_of_sizes(struct builder *builder, struct shape sizes,
+                                     struct shape shape) {
+    struct known elements[MAX_AXES];
+    for (int i = 0; i < sizes.rank; i++)
+        elements[i] = known_of_size(GPUFUSE_I64, sizes.dims[i]);
+    return tensor_of(node_of_known(builder, GPUFUSE_I64, sizes.rank, elements, false), shape);
+}
+
+static int read_bound(struct builder *builder, const char *name, int rank) {
+    if (!attribute_is_given(builder, name))
+        return rank;
+    return (int)size_pin(position_resolve(SIZE(attribute_integer(builder, name)), SIZE(rank)));
+}
+
 void lower_shape(struct builder *builder) {
     struct tensor x = builder->in[0];
-    int64_t start = position_resolve(attribute_integer(builder, "start"), RANK(x));
-    int64_t end = attribute_is_given(builder, "end")
-                      ? position_resolve(attribute_integer(builder, "end"), RANK(x))
-                      : RANK(x);
-    struct shape part = shape_part(tensor_shape(x), (int)start, (int)end);
-    builder->out[0] = tensor_from_data(builder, GPUFUSE_I64, SHAPE(part.rank), part.dims, false);
+    struct shape part = shape_part(tensor_shape(x), read_bound(builder, "start", RANK(x)),
+                                   read_bound(builder, "end", RANK(x)));
+    builder->out[0] = tensor_of_sizes(builder, part, SHAPE(part.rank));
 }
 
 void lower_size(struct builder *builder) {
-    int64_t count = tensor_count(builder->in[0]);
-    builder->out[0] = tensor_from_data(builder, GPUFUSE_I64, (struct shape){0}, &count, false);
+    builder->out[0] = tensor_size(builder, GPUFUSE_I64, tensor_count(builder->in[0]));
 }
 
 /* Exact for integers, however large. More than MAX_ELEMENTS if it is endless. */
@@ -34,14 +44,26 @@ static int64_t range_length(enum gpufuse_dtype dtype, union element start, union
     return (int64_t)MIN((distance - 1) / step, MAX_ELEMENTS) + 1;
 }
 
+/* Whole numbers may be formulas, as the ends of a range of positions are. */
+static struct size measure_range(struct tensor start, struct tensor limit, struct tensor delta) {
+    enum gpufuse_dtype dtype = tensor_dtype(start);
+    union element step = operand_element(delta, "the step", 0);
+    if (!dtype_is_float(dtype) && step.integer > 0) {
+        struct size from = operand_size(start, "the start", 0),
+                    to = operand_size(limit, "the limit", 0);
+        if (from.formula || to.formula)
+            return IS_LESS(from, to) ? OVER_UP(MINUS(to, from), step.integer) : SIZE(0);
+    }
+    return SIZE(range_length(dtype, operand_element(start, "the start", 0),
+                             operand_element(limit, "the limit", 0), step));
+}
+
 void lower_range(struct builder *builder) {
     struct tensor start = operand_scalar(builder->in[0], "the start");
     struct tensor limit = operand_scalar(builder->in[1], "the limit");
     struct tensor delta = operand_scalar(builder->in[2], "the step");
     REQUIRE(builder, operand_real(delta, "the step", 0) != 0, "the step must not be 0");
-    struct shape shape = SHAPE(range_length(
-        tensor_dtype(start), operand_element(start, "the start", 0),
-        operand_element(limit, "the limit", 0), operand_element(delta, "the step", 0)));
+    struct shape shape = SHAPE(measure_range(start, limit, delta));
     struct tensor places = operand_like(tensor_coordinate(builder, shape, 0), start);
     builder->out[0] = POINTWISE("a + b * c", start, places, delta);
 }
@@ -83,22 +105,23 @@ void lower_reshape(struct builder *builder) {
     struct shape shape = asked;
     int free_axis = -1;
     for (int i = 0; i < shape.rank; i++) {
-        if (shape.dims[i] == 0 && !attribute_integer(builder, "allowzero")) {
+        if (IS_EQUAL(shape.dims[i], 0) && !attribute_integer(builder, "allowzero")) {
             REQUIRE(builder, i < RANK(x), "the 0 in %s copies an axis that %s lacks",
                     shape_text(builder->arena, asked), SHAPE_TEXT(x));
             shape.dims[i] = DIM(x, i);
-        } else if (shape.dims[i] < 0) {
-            REQUIRE(builder, shape.dims[i] == -1 && free_axis < 0,
+        } else if (IS_LESS(shape.dims[i], 0)) {
+            REQUIRE(builder, IS_EQUAL(shape.dims[i], -1) && free_axis < 0,
                     "the shape %s may have one -1, and no other negative entry",
                     shape_text(builder->arena, asked));
             free_axis = i;
-            shape.dims[i] = 1;
+            shape.dims[i] = SIZE(1);
         }
     }
-    int64_t fixed = builder_count(builder, shape);
-    if (free_axis >= 0 && fixed > 0)
-        shape.dims[free_axis] = tensor_count(x) / fixed;
-    REQUIRE(builder, shape_count(shape) == tensor_count(x) && (free_axis < 0 || fixed > 0),
+    struct size fixed = builder_count(builder, shape);
+    if (free_axis >= 0 && !SAME(fixed, 0))
+        shape.dims[free_axis] = OVER(tensor_count(x), fixed);
+    REQUIRE(builder,
+            IS_EQUAL(shape_count(shape), tensor_count(x)) && (free_axis < 0 || !SAME(fixed, 0)),
             "%s cannot be reshaped to %s", SHAPE_TEXT(x), shape_text(builder->arena, asked));
     builder->out[0] = tensor_reshape(x, shape);
 }
@@ -115,13 +138,13 @@ void lower_flatten(struct builder *builder) {
 void lower_squeeze(struct builder *builder) {
     struct tensor x = builder->in[0];
     struct shape ones = {0};
-    for (int i = 0; i < RANK(x); i++)
-        if (DIM(x, i) == 1)
-            ones.dims[ones.rank++] = i;
+    for (int i = 0; i < RANK(x) && !builder->in[1].node; i++)
+        if (IS_EQUAL(DIM(x, i), 1))
+            ones.dims[ones.rank++] = SIZE(i);
     axis_set axes = axes_as_set(builder, operand_list(builder->in[1], "the axes", ones), RANK(x));
     for (int i = 0; i < RANK(x); i++)
-        REQUIRE(builder, !(axes >> i & 1) || DIM(x, i) == 1, "axis %d of %s does not have size 1",
-                i, SHAPE_TEXT(x));
+        REQUIRE(builder, !(axes >> i & 1) || IS_EQUAL(DIM(x, i), 1),
+                "axis %d of %s does not have size 1", i, SHAPE_TEXT(x));
     builder->out[0] = tensor_reshape(x, shape_without(tensor_shape(x), axes));
 }
 
@@ -131,9 +154,9 @@ void lower_unsqueeze(struct builder *builder) {
     struct shape shape = {.rank = RANK(x) + axes.rank};
     REQUIRE(builder, shape.rank <= GPUFUSE_MAX_RANK, "the result has rank %d; the most is %d",
             (int)shape.rank, GPUFUSE_MAX_RANK);
-    axes = axes_resolve(builder, axes, (int)shape.rank);
+    axes_resolve(builder, axes, (int)shape.rank); /* only to refuse a repeat */
     axis_set added = axes_as_set(builder, axes, (int)shape.rank);
     for (int i = 0, next = 0; i < shape.rank; i++)
-        shape.dims[i] = added >> i & 1 ? 1 : DIM(x, next++);
+        shape.dims[i] = added >> i & 1 ? SIZE(1) : DIM(x, next++);
     builder->out[0] = tensor_reshape(x, shape);
 }

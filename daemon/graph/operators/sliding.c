@@ -1,12 +1,13 @@
 #include "daemon/graph/operators/sliding.h"
 
 #include <math.h>
+#include <string.h>
 
 /* With every size under 2^31, no product of two overflows. */
 static struct shape checked(struct builder *builder, const char *name, struct shape list,
                             int least) {
     for (int i = 0; i < list.rank; i++)
-        REQUIRE(builder, list.dims[i] >= least && list.dims[i] <= INT32_MAX,
+        REQUIRE(builder, !IS_LESS(list.dims[i], least) && !IS_LESS(INT32_MAX, list.dims[i]),
                 "'%s' is %s, but each entry must be from %d to 2^31 - 1", name,
                 shape_text(builder->arena, list), least);
     return list;
@@ -35,8 +36,13 @@ struct sliding sliding_read(struct tensor x, struct shape taps) {
     return sliding;
 }
 
-int64_t sliding_span(const struct sliding *sliding, int axis) {
-    return (sliding->taps.dims[axis] - 1) * sliding->dilations.dims[axis] + 1;
+struct size sliding_span(const struct sliding *sliding, int axis) {
+    return PLUS(TIMES(MINUS(sliding->taps.dims[axis], 1), sliding->dilations.dims[axis]), 1);
+}
+
+struct size sliding_reach(const struct sliding *sliding, int axis) {
+    return PLUS(TIMES(MINUS(sliding->steps.dims[axis], 1), sliding->strides.dims[axis]),
+                sliding_span(sliding, axis));
 }
 
 struct sliding sliding_fit(struct tensor x, struct shape taps, bool ceil_mode) {
@@ -44,21 +50,22 @@ struct sliding sliding_fit(struct tensor x, struct shape taps, bool ceil_mode) {
     struct sliding sliding = sliding_read(x, taps);
     enum auto_pad mode = attribute_integer(builder, "auto_pad");
     for (int i = 0; i < sliding.rank; i++) {
-        int64_t length = sliding.lengths.dims[i], stride = sliding.strides.dims[i];
-        int64_t span = sliding_span(&sliding, i), *steps = &sliding.steps.dims[i];
+        struct size length = sliding.lengths.dims[i], stride = sliding.strides.dims[i];
+        struct size span = sliding_span(&sliding, i), *steps = &sliding.steps.dims[i];
         if (mode == AUTO_PAD_SAME_UPPER || mode == AUTO_PAD_SAME_LOWER) {
-            *steps = divide_up(length, stride);
-            int64_t padding = MAX((*steps - 1) * stride + span - length, 0);
-            sliding.before.dims[i] = (padding + (mode == AUTO_PAD_SAME_LOWER)) / 2;
-            sliding.after.dims[i] = padding - sliding.before.dims[i];
+            *steps = OVER_UP(length, stride);
+            struct size padding = GREATER(MINUS(sliding_reach(&sliding, i), length), 0);
+            sliding.before.dims[i] = OVER(PLUS(padding, mode == AUTO_PAD_SAME_LOWER), 2);
+            sliding.after.dims[i] = MINUS(padding, sliding.before.dims[i]);
             continue;
         }
-        int64_t end = sliding.before.dims[i] + length;
-        int64_t room = end + sliding.after.dims[i] - span + (ceil_mode ? stride - 1 : 0);
-        REQUIRE(builder, room >= 0, "a window of %" PRId64 " does not fit axis %d of %s", span,
-                i + 2, SHAPE_TEXT(x));
-        *steps = room / stride + 1;
-        *steps -= ceil_mode && (*steps - 1) * stride >= end; /* it would start past the input */
+        struct size end = PLUS(sliding.before.dims[i], length);
+        struct size room = MINUS(PLUS(end, sliding.after.dims[i]), span);
+        struct size last = ceil_mode ? OVER_UP(room, stride) : OVER(room, stride);
+        REQUIRE(builder, !IS_LESS(last, 0), "a window of %" PRId64 " does not fit axis %d of %s",
+                span.at_hand, i + 2, SHAPE_TEXT(x));
+        bool starts_outside = ceil_mode && !IS_LESS(TIMES(last, stride), end);
+        *steps = PLUS(last, !starts_outside);
     }
     return sliding;
 }
@@ -67,28 +74,35 @@ struct tensor sliding_unfold(const struct sliding *sliding, struct tensor x, dou
     struct builder *builder = x.node->builder;
     struct shape before = shape_join(SHAPE(0, 0), sliding->before), after = before;
     for (int i = 0; i < sliding->rank; i++) {
-        int64_t reach =
-            (sliding->steps.dims[i] - 1) * sliding->strides.dims[i] + sliding_span(sliding, i);
-        after.dims[2 + i] = MAX(reach - before.dims[2 + i] - DIM(x, 2 + i), 0);
+        struct size excess =
+            MINUS(sliding_reach(sliding, i), PLUS(before.dims[2 + i], DIM(x, 2 + i)));
+        /* Where the excess differs between jobs, the padding that was asked for is most often
+         * enough. */
+        struct size asked = sliding->after.dims[i];
+        bool asked_will_do = excess.formula && CAN_ASSUME_AT_MOST(excess, asked);
+        after.dims[2 + i] = asked_will_do ? asked : GREATER(excess, 0);
     }
     x = tensor_pad(x, before, after, PAD_CONSTANT, tensor_number(builder, tensor_dtype(x), fill));
 
     for (int i = 0; i < sliding->rank; i++) {
         int step_axis = 2 + i, tap_axis = (int)x.layout.shape.rank++;
         x.layout.strides[tap_axis] = x.layout.strides[step_axis];
-        x = tensor_slice(x, step_axis, 0, sliding->steps.dims[i], sliding->strides.dims[i]);
-        x = tensor_slice(x, tap_axis, 0, sliding->taps.dims[i], sliding->dilations.dims[i]);
+        x = tensor_slice(x, step_axis, SIZE(0), sliding->steps.dims[i],
+                         size_pin(sliding->strides.dims[i]));
+        x = tensor_slice(x, tap_axis, SIZE(0), sliding->taps.dims[i],
+                         size_pin(sliding->dilations.dims[i]));
     }
     builder_count(builder, tensor_shape(x));
     return x;
 }
 
 /* The slowest spatial axis, as a place in `order`, if neighbouring windows along it overlap. */
-static int find_slide(const struct sliding *sliding, struct shape order) {
-    for (int place = 0; place < order.rank; place++) {
-        int axis = (int)order.dims[place] - 2;
+static int find_slide(const struct sliding *sliding, struct axes order) {
+    for (int place = 0; place < order.count; place++) {
+        int axis = order.axis[place] - 2;
         if (axis >= 0)
-            return sliding_span(sliding, axis) > sliding->strides.dims[axis] ? place : -1;
+            return !SURELY_AT_MOST(sliding_span(sliding, axis), sliding->strides.dims[axis]) ? place
+                                                                                             : -1;
     }
     return -1;
 }
@@ -96,9 +110,9 @@ static int find_slide(const struct sliding *sliding, struct shape order) {
 struct tensor sliding_reduce(const struct sliding *sliding, struct tensor x, enum scalar scalar,
                              const struct tensor *weights) {
     int rank = RANK(x), unfolded_rank = rank + sliding->rank;
-    struct shape order = tensor_leading_order(&x, 1);
-    struct shape taps_last =
-        shape_join(order, shape_part(shape_of_axes(unfolded_rank), rank, unfolded_rank));
+    struct axes order = tensor_leading_order(&x, 1);
+    struct axes taps_last = axes_in_order(unfolded_rank);
+    memcpy(taps_last.axis, order.axis, (size_t)rank * sizeof *order.axis);
     struct tensor windows = sliding_unfold(sliding, x, scalar == SCALAR_MAX ? -INFINITY : 0);
     windows = tensor_permute(windows, taps_last);
     windows = tensor_of(tensor_settle(windows), tensor_shape(windows));
@@ -106,8 +120,8 @@ struct tensor sliding_reduce(const struct sliding *sliding, struct tensor x, enu
     if (weights) {
         struct tensor filters =
             tensor_reshape(*weights, SHAPE(DIM(x, 1), shape_count(sliding->taps)));
-        if (order.dims[rank - 1] == 1)
-            filters = tensor_repack(filters, SHAPE(1, 0)); /* channels last, as in x */
+        if (order.axis[rank - 1] == 1)
+            filters = tensor_repack(filters, AXES(1, 0)); /* channels last, as in x */
         struct shape shape = shape_join(shape_filled(rank, 1), sliding->taps);
         shape.dims[1] = DIM(x, 1);
         filters = tensor_permute(tensor_reshape(filters, shape), taps_last);

@@ -20,7 +20,9 @@ struct sliding sliding_read(struct tensor x, struct shape taps);
 /* The same, with automatic padding applied and the steps counted. */
 struct sliding sliding_fit(struct tensor x, struct shape taps, bool ceil_mode);
 /* The distance from a window's first tap to just past its last. */
-int64_t sliding_span(const struct sliding *sliding, int axis);
+struct size sliding_span(const struct sliding *sliding, int axis);
+/* The same, from the first window to the last. */
+struct size sliding_reach(const struct sliding *sliding, int axis);
 
 /* [batch, channel, step..., tap...], with `fill` where a tap is outside. */
 struct tensor sliding_unfold(const struct sliding *sliding, struct tensor x, double fill);

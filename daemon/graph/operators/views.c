@@ -1,11 +1,13 @@
 /* Operators that move elements and compute nothing. */
 #include "daemon/graph/operators/lowerings.h"
 
+#include <stdlib.h>
+
 void lower_transpose(struct builder *builder) {
     struct tensor x = builder->in[0];
     struct shape reversed = {.rank = RANK(x)};
     for (int i = 0; i < RANK(x); i++)
-        reversed.dims[i] = RANK(x) - 1 - i;
+        reversed.dims[i] = SIZE(RANK(x) - 1 - i);
     struct shape order = attribute_tuple(builder, "perm", reversed);
     builder->out[0] = tensor_permute(x, axes_resolve(builder, order, RANK(x)));
 }
@@ -28,7 +30,7 @@ void lower_tile(struct builder *builder) {
     }
     x = tensor_expand(tensor_reshape(x, single), tiled);
     for (int i = 0; i < shape.rank; i++)
-        shape.dims[i] *= repeats.dims[i];
+        shape.dims[i] = TIMES(shape.dims[i], repeats.dims[i]);
     builder->out[0] = tensor_reshape(x, shape);
 }
 
@@ -42,41 +44,44 @@ static int64_t read_block_size(struct builder *builder) {
 void lower_depth_to_space(struct builder *builder) {
     struct tensor x = builder->in[0];
     int64_t block = read_block_size(builder);
-    int64_t n = DIM(x, 0), c = DIM(x, 1) / (block * block), h = DIM(x, 2), w = DIM(x, 3);
-    REQUIRE(builder, DIM(x, 1) % (block * block) == 0,
+    struct size n = DIM(x, 0), c = OVER(DIM(x, 1), block * block), h = DIM(x, 2), w = DIM(x, 3);
+    REQUIRE(builder, IS_MULTIPLE(DIM(x, 1), block * block),
             "the channels of %s are no multiple of the square of 'blocksize'", SHAPE_TEXT(x));
     if (attribute_integer(builder, "mode"))
         x = tensor_reshape(x, SHAPE(n, c, block, block, h, w));
     else
         x = tensor_move_axis(tensor_reshape(x, SHAPE(n, block, block, c, h, w)), 3, 1);
-    x = tensor_permute(x, SHAPE(0, 1, 4, 2, 5, 3));
-    builder->out[0] = tensor_reshape(x, SHAPE(n, c, h * block, w * block));
+    x = tensor_permute(x, AXES(0, 1, 4, 2, 5, 3));
+    builder->out[0] = tensor_reshape(x, SHAPE(n, c, TIMES(h, block), TIMES(w, block)));
 }
 
 void lower_space_to_depth(struct builder *builder) {
     struct tensor x = builder->in[0];
     int64_t block = read_block_size(builder);
-    int64_t n = DIM(x, 0), c = DIM(x, 1), h = DIM(x, 2) / block, w = DIM(x, 3) / block;
-    REQUIRE(builder, DIM(x, 2) % block == 0 && DIM(x, 3) % block == 0,
+    struct size n = DIM(x, 0), c = DIM(x, 1), h = OVER(DIM(x, 2), block),
+                w = OVER(DIM(x, 3), block);
+    REQUIRE(builder, IS_MULTIPLE(DIM(x, 2), block) && IS_MULTIPLE(DIM(x, 3), block),
             "the height and width of %s must be multiples of 'blocksize'", SHAPE_TEXT(x));
-    x = tensor_permute(tensor_reshape(x, SHAPE(n, c, h, block, w, block)), SHAPE(0, 3, 5, 1, 2, 4));
+    x = tensor_permute(tensor_reshape(x, SHAPE(n, c, h, block, w, block)), AXES(0, 3, 5, 1, 2, 4));
     if (attribute_integer(builder, "mode"))
         x = tensor_move_axis(x, 3, 1);
-    builder->out[0] = tensor_reshape(x, SHAPE(n, c * block * block, h, w));
+    builder->out[0] = tensor_reshape(x, SHAPE(n, TIMES(c, block * block), h, w));
 }
 
-static struct tensor slice_axis(struct tensor x, int axis, int64_t start, int64_t end,
+static struct tensor slice_axis(struct tensor x, int axis, struct size start, struct size end,
                                 int64_t step) {
-    int64_t length = DIM(x, axis);
+    struct size length = DIM(x, axis), distance;
     start = position_resolve(start, length);
     step = CLAMP(step, -MAX_ELEMENTS, MAX_ELEMENTS);
     if (step > 0) {
-        int64_t distance = MAX(position_resolve(end, length) - start, 0);
-        return tensor_slice(x, axis, start, divide_up(distance, step), step);
+        distance = MINUS(position_resolve(end, length), start);
+    } else {
+        bool goes_to_the_front = IS_LESS(end, MINUS(0, length));
+        start = IS_LESS(start, length) ? start : MINUS(length, 1);
+        distance = MINUS(start, goes_to_the_front ? SIZE(-1) : position_resolve(end, length));
     }
-    start = MIN(start, length - 1);
-    end = end < -length ? -1 : position_resolve(end, length);
-    return tensor_slice(x, axis, start, divide_up(MAX(start - end, 0), -step), step);
+    struct size count = IS_LESS(0, distance) ? OVER_UP(distance, llabs(step)) : SIZE(0);
+    return tensor_slice(x, axis, start, count, step);
 }
 
 void lower_slice(struct builder *builder) {
@@ -84,14 +89,15 @@ void lower_slice(struct builder *builder) {
     struct shape starts = operand_list(builder->in[1], "the starts", (struct shape){0});
     int count = (int)starts.rank;
     struct shape ends = operand_list(builder->in[2], "the ends", (struct shape){0});
-    struct shape axes = operand_list(builder->in[3], "the axes", shape_of_axes(count));
+    struct shape listed = operand_list(builder->in[3], "the axes", shape_counting(count));
     struct shape steps = operand_list(builder->in[4], "the steps", shape_filled(count, 1));
-    REQUIRE(builder, ends.rank == count && axes.rank == count && steps.rank == count,
+    REQUIRE(builder, ends.rank == count && listed.rank == count && steps.rank == count,
             "the starts, ends, axes and steps must be lists of one length");
-    axes = axes_resolve(builder, axes, RANK(x));
+    struct axes axes = axes_resolve(builder, listed, RANK(x));
     for (int i = 0; i < count; i++) {
-        REQUIRE(builder, steps.dims[i] != 0, "a step must not be 0");
-        x = slice_axis(x, (int)axes.dims[i], starts.dims[i], ends.dims[i], steps.dims[i]);
+        int64_t step = size_pin(steps.dims[i]);
+        REQUIRE(builder, step != 0, "a step must not be 0");
+        x = slice_axis(x, axes.axis[i], starts.dims[i], ends.dims[i], step);
     }
     builder->out[0] = x;
 }
@@ -99,21 +105,25 @@ void lower_slice(struct builder *builder) {
 void lower_split(struct builder *builder) {
     struct tensor x = builder->in[0], sizes = builder->in[1];
     int axis = attribute_axis(builder, RANK(x));
-    int64_t parts = (int64_t)builder->operation->output_count, length = DIM(x, axis), start = 0;
+    int64_t parts = (int64_t)builder->operation->output_count;
+    struct size length = DIM(x, axis), start = {0};
     REQUIRE(builder,
             !attribute_is_given(builder, "num_outputs") ||
                 attribute_integer(builder, "num_outputs") == parts,
             "'num_outputs' must be the number of outputs, %" PRId64, parts);
     if (sizes.node)
-        operand_vector(sizes, "the list of sizes", parts);
+        operand_vector(sizes, "the list of sizes", SIZE(parts));
     for (int64_t i = 0; i < parts; i++) {
-        int64_t left = length - start;
-        int64_t size = sizes.node ? operand_element(sizes, "the sizes", i).integer
-                                  : MIN(divide_up(length, parts), left);
-        REQUIRE(builder, size >= 0 && (i + 1 < parts ? size <= left : size == left),
+        struct size left = MINUS(length, start), size = left;
+        if (sizes.node)
+            size = operand_size(sizes, "the sizes", i);
+        else if (i + 1 < parts && !IS_LESS(left, OVER_UP(length, parts)))
+            size = OVER_UP(length, parts);
+        REQUIRE(builder,
+                !IS_LESS(size, 0) && (i + 1 < parts ? !IS_LESS(left, size) : IS_EQUAL(size, left)),
                 "the sizes must be 0 or more, and add up to axis %d of %s", axis, SHAPE_TEXT(x));
         builder->out[i] = tensor_slice(x, axis, start, size, 1);
-        start += size;
+        start = PLUS(start, size);
     }
 }
 
@@ -133,21 +143,32 @@ void lower_concat(struct builder *builder) {
 void lower_pad(struct builder *builder) {
     struct tensor x = builder->in[0];
     struct shape pads = operand_list(builder->in[1], "the pads", (struct shape){0});
-    struct shape axes = operand_list(builder->in[3], "the axes", shape_of_axes(RANK(x)));
-    axes = axes_resolve(builder, axes, RANK(x));
-    REQUIRE(builder, pads.rank == 2 * axes.rank,
+    struct shape listed = operand_list(builder->in[3], "the axes", shape_counting(RANK(x)));
+    struct axes axes = axes_resolve(builder, listed, RANK(x));
+    REQUIRE(builder, pads.rank == 2 * axes.count,
             "the pads %s must have two entries for each of %d axes",
-            shape_text(builder->arena, pads), (int)axes.rank);
+            shape_text(builder->arena, pads), axes.count);
     struct shape before = shape_filled(RANK(x), 0), after = before;
     for (int i = 0; i < pads.rank; i++) {
-        REQUIRE(builder, pads.dims[i] >= -MAX_ELEMENTS && pads.dims[i] <= MAX_ELEMENTS,
+        REQUIRE(builder,
+                !IS_LESS(pads.dims[i], -MAX_ELEMENTS) && !IS_LESS(MAX_ELEMENTS, pads.dims[i]),
                 "the pads %s are too large", shape_text(builder->arena, pads));
-        (i < axes.rank ? &before : &after)->dims[axes.dims[i % axes.rank]] = pads.dims[i];
+        (i < axes.count ? &before : &after)->dims[axes.axis[i % axes.count]] = pads.dims[i];
     }
     struct tensor value = builder->in[2].node ? operand_scalar(builder->in[2], "the value")
                                               : tensor_number(builder, tensor_dtype(x), 0);
     builder->out[0] = tensor_pad(x, before, after, attribute_integer(builder, "mode"),
                                  tensor_keep(value, tensor_dtype(x)));
+}
+
+static struct size literal_size(const struct node *literal) {
+    return known_size(node_element(literal, SIZE(0)));
+}
+
+static bool is_one_valid_index(const struct node *indices, struct size length) {
+    return indices->primitive == NODE_LITERAL &&
+           !IS_LESS(literal_size(indices), MINUS(0, length)) &&
+           IS_LESS(literal_size(indices), length);
 }
 
 void lower_gather(struct builder *builder) {
@@ -158,9 +179,11 @@ void lower_gather(struct builder *builder) {
                                     shape_part(flat, axis + 1, RANK(x)));
     flat.dims[axis] = tensor_count(indices);
 
-    int64_t index = indices.node->value.integer, length = DIM(x, axis);
-    if (indices.node->primitive == NODE_LITERAL && index >= -length && index < length)
-        x = tensor_expand(tensor_slice(x, axis, position_resolve(index, length), 1, 1), flat);
+    if (is_one_valid_index(indices.node, DIM(x, axis)))
+        x = tensor_expand(tensor_slice(x, axis,
+                                       position_resolve(literal_size(indices.node), DIM(x, axis)),
+                                       SIZE(1), 1),
+                          flat);
     else
         x = tensor_gather(x, axis, tensor_expand(tensor_along(indices, axis, RANK(x)), flat), true);
     builder->out[0] = tensor_reshape(x, shape);
@@ -171,7 +194,7 @@ void lower_gather_elements(struct builder *builder) {
     int axis = attribute_axis(builder, RANK(x));
     operand_require_rank(indices, "the tensor of indices", RANK(x), RANK(x));
     for (int i = 0; i < RANK(x); i++)
-        REQUIRE(builder, i == axis || DIM(indices, i) <= DIM(x, i),
+        REQUIRE(builder, i == axis || !IS_LESS(DIM(x, i), DIM(indices, i)),
                 "the indices %s are longer than the data %s along axis %d", SHAPE_TEXT(indices),
                 SHAPE_TEXT(x), i);
     builder->out[0] = tensor_gather(x, axis, indices, true);
@@ -183,28 +206,29 @@ void lower_gather_slices(struct builder *builder) {
     int last = RANK(indices) - 1;
     int64_t shared = attribute_integer(builder, "batch_dims");
     REQUIRE(builder,
-            shared >= 0 && shared <= last && DIM(indices, last) >= 1 &&
-                DIM(indices, last) <= RANK(x) - shared &&
+            shared >= 0 && shared <= last && size_pin(DIM(indices, last)) >= 1 &&
+                size_pin(DIM(indices, last)) <= RANK(x) - shared &&
                 shape_equal(shape_part(tensor_shape(x), 0, (int)shared),
                             shape_part(tensor_shape(indices), 0, (int)shared)),
             "the indices %s do not fit the data %s with 'batch_dims' %" PRId64, SHAPE_TEXT(indices),
             SHAPE_TEXT(x), shared);
-    int first = (int)shared, depth = (int)DIM(indices, last);
+    int first = (int)shared, depth = (int)size_pin(DIM(indices, last));
     struct shape tuples = shape_part(tensor_shape(indices), 0, last);
     struct shape slice = shape_part(tensor_shape(x), first + depth, RANK(x));
-    int64_t batch = shape_count(shape_part(tuples, 0, first));
-    int64_t picks = shape_count(shape_part(tuples, first, last));
+    struct size batch = shape_count(shape_part(tuples, 0, first));
+    struct size picks = shape_count(shape_part(tuples, first, last));
     indices = tensor_reshape(indices, SHAPE(batch, picks, depth));
 
     struct tensor rows = {0};
     for (int i = 0; i < depth; i++) {
-        int64_t length = DIM(x, first + i);
+        struct size length = DIM(x, first + i);
         struct tensor all = tensor_coordinate(builder, SHAPE(batch, length, 1), 1);
-        struct tensor at = tensor_gather(all, 1, tensor_slice(indices, 2, i, 1, 1), true);
-        struct tensor size = tensor_parameter(builder, GPUFUSE_I64, (double)length);
+        struct tensor at =
+            tensor_gather(all, 1, tensor_slice(indices, 2, SIZE(i), SIZE(1), 1), true);
+        struct tensor size = tensor_size(builder, GPUFUSE_I64, length);
         rows = i == 0 ? at : POINTWISE("a * b + c", rows, size, at);
     }
-    int64_t row_count = shape_count(shape_part(tensor_shape(x), first, first + depth));
+    struct size row_count = shape_count(shape_part(tensor_shape(x), first, first + depth));
     x = tensor_reshape(x, SHAPE(batch, row_count, shape_count(slice)));
     x = tensor_gather(x, 1, tensor_expand(rows, SHAPE(batch, picks, DIM(x, 2))), false);
     builder->out[0] = tensor_reshape(x, shape_join(tuples, slice));

@@ -8,7 +8,7 @@ static bool are_aligned(const struct tensor *operands, int count) {
     for (const struct tensor *x = operands; x < operands + count; x++) {
         bool is_number = x > operands && x->node->primitive == NODE_LITERAL && RANK(*x) == 0;
         if (!is_number && !(layout_is_identity(&x->layout, x->node->count) &&
-                            shape_equal(x->layout.shape, operands->layout.shape)))
+                            shape_same(x->layout.shape, operands->layout.shape)))
             return false;
     }
     return true;
@@ -30,7 +30,9 @@ static struct node *make_scalar(struct builder *builder, struct node draft, int 
         return node_make(builder, draft);
     *tensor = view->operands[0];
     return node_make(builder,
-                     (struct node){NODE_VIEW, draft.dtype, .count = view->count,
+                     (struct node){.primitive = NODE_VIEW,
+                                   .dtype = draft.dtype,
+                                   .count = view->count,
                                    .operands = {make_scalar(builder, draft, most_views - 1)},
                                    .layout = view->layout});
 }
@@ -39,7 +41,10 @@ static struct tensor apply_as(enum scalar scalar, enum gpufuse_dtype dtype,
                               const struct tensor *operands) {
     struct builder *builder = operands[0].node->builder;
     int arity = scalar_rules[scalar].arity;
-    struct node draft = {NODE_SCALAR, dtype, scalar, .count = operands[0].node->count};
+    struct node draft = {.primitive = NODE_SCALAR,
+                         .dtype = dtype,
+                         .scalar = scalar,
+                         .count = operands[0].node->count};
     struct shape shape = tensor_shape(operands[0]);
     if (are_aligned(operands, arity)) {
         for (int i = 0; i < arity; i++)
@@ -53,7 +58,7 @@ static struct tensor apply_as(enum scalar scalar, enum gpufuse_dtype dtype,
     struct tensor expanded[MAX_OPERANDS] = {0};
     for (int i = 0; i < arity; i++)
         expanded[i] = tensor_expand(operands[i], shape);
-    struct shape order = tensor_leading_order(expanded, arity);
+    struct axes order = tensor_leading_order(expanded, arity);
     draft.count = shape_count(shape);
     for (int i = 0; i < arity; i++)
         draft.operands[i] = tensor_settle(tensor_permute(expanded[i], order));
@@ -80,7 +85,10 @@ struct tensor tensor_cast(struct tensor x, enum gpufuse_dtype dtype) {
 }
 
 struct tensor tensor_keep(struct tensor x, enum gpufuse_dtype dtype) {
-    struct node draft = {NODE_SCALAR, dtype, SCALAR_KEEP, .count = x.node->count,
+    struct node draft = {.primitive = NODE_SCALAR,
+                         .dtype = dtype,
+                         .scalar = SCALAR_KEEP,
+                         .count = x.node->count,
                          .operands = {x.node}};
     if (tensor_dtype(x) != dtype)
         x.node = make_scalar(x.node->builder, draft, MAX_VIEWS_PASSED);
@@ -99,14 +107,17 @@ struct tensor tensor_round(struct tensor x) {
 }
 
 struct tensor tensor_store(struct tensor x) {
-    struct node draft = {NODE_STORE, tensor_dtype(x), .count = shape_count(tensor_shape(x)),
+    struct node draft = {.primitive = NODE_STORE,
+                         .dtype = tensor_dtype(x),
+                         .count = tensor_count(x),
                          .operands = {tensor_settle(x)}};
     return tensor_of(node_make(x.node->builder, draft), tensor_shape(x));
 }
 
-struct tensor tensor_repack(struct tensor x, struct shape order) {
+struct tensor tensor_repack(struct tensor x, struct axes order) {
     struct tensor ordered = tensor_permute(x, order);
-    if (!node_is_fixed(x.node) || shape_count(tensor_shape(x)) > x.node->weights ||
+    if (!node_is_fixed(x.node) || !layout_is_constant(&x.layout) ||
+        tensor_count(x).at_hand > x.node->weights ||
         (x.node->primitive != NODE_VIEW && layout_is_identity(&ordered.layout, x.node->count)))
         return x;
     return tensor_unpermute(tensor_store(ordered), order);
@@ -123,17 +134,22 @@ static struct padding describe_padding(struct shape source, struct shape before,
     struct padding padding = {.mode = mode};
     bool merging = false;
     for (int i = 0; i < source.rank; i++) {
-        bool plain = padded.dims[i] == source.dims[i];
+        bool plain = SAME(padded.dims[i], source.dims[i]);
         if (!plain || !merging) {
             padding.source = shape_join(padding.source, SHAPE(1));
             padding.padded = shape_join(padding.padded, SHAPE(1));
             padding.before = shape_join(padding.before, SHAPE(before.dims[i]));
         }
-        padding.source.dims[padding.source.rank - 1] *= source.dims[i];
-        padding.padded.dims[padding.padded.rank - 1] *= padded.dims[i];
+        int64_t last = padding.source.rank - 1;
+        padding.source.dims[last] = TIMES(padding.source.dims[last], source.dims[i]);
+        padding.padded.dims[last] = TIMES(padding.padded.dims[last], padded.dims[i]);
         merging = plain;
     }
     return padding;
+}
+
+static struct size cut_by(struct size pad) {
+    return IS_LESS(pad, 0) ? MINUS(0, pad) : SIZE(0);
 }
 
 struct tensor tensor_pad(struct tensor x, struct shape before, struct shape after,
@@ -141,75 +157,88 @@ struct tensor tensor_pad(struct tensor x, struct shape before, struct shape afte
     struct builder *builder = x.node->builder;
     struct shape padded = tensor_shape(x);
     for (int i = 0; i < RANK(x); i++) {
-        padded.dims[i] += before.dims[i] + after.dims[i];
-        int64_t start = MAX(-before.dims[i], 0), end = DIM(x, i) + MIN(after.dims[i], 0);
-        if (padded.dims[i] < 0)
+        padded.dims[i] = PLUS(padded.dims[i], PLUS(before.dims[i], after.dims[i]));
+        if (IS_LESS(padded.dims[i], 0))
             arena_refuse(builder->arena, "the pads cut more than all of axis %d", i);
-        x = tensor_slice(x, i, start, MAX(end - start, 0), 1);
-        before.dims[i] = MAX(before.dims[i], 0);
+        struct size start = cut_by(before.dims[i]);
+        struct size kept = MINUS(DIM(x, i), PLUS(start, cut_by(after.dims[i])));
+        x = tensor_slice(x, i, start, IS_LESS(kept, 0) ? SIZE(0) : kept, 1);
+        before.dims[i] = PLUS(before.dims[i], start);
     }
-    int64_t count = builder_count(builder, padded);
-    if (shape_equal(padded, tensor_shape(x)))
+    struct size count = builder_count(builder, padded);
+    if (shape_same(padded, tensor_shape(x)))
         return x;
     value = tensor_reshape(value, (struct shape){0});
-    if (shape_count(tensor_shape(x)) == 0) {
-        if (mode != PAD_CONSTANT && count > 0)
+    if (SAME(tensor_count(x), 0)) {
+        if (mode != PAD_CONSTANT && !SAME(count, 0))
             arena_refuse(builder->arena, "an empty tensor can only be padded with a constant");
         return tensor_expand(value, padded);
     }
 
-    struct shape order = tensor_leading_order(&x, 1);
+    struct axes order = tensor_leading_order(&x, 1);
     x = tensor_permute(x, order);
     padded = shape_pick(padded, order);
     struct padding padding =
         describe_padding(tensor_shape(x), shape_pick(before, order), padded, mode);
-    struct node draft = {NODE_PAD, common_dtype(x.node, value.node), .count = count,
-                         .operands = {tensor_settle(x)}, .padding = INTERN(builder, padding)};
+    struct node draft = {.primitive = NODE_PAD,
+                         .dtype = common_dtype(x.node, value.node),
+                         .count = count,
+                         .operands = {tensor_settle(x)},
+                         .padding = INTERN(builder, padding)};
     draft.operands[1] = tensor_settle(value);
     return tensor_unpermute(tensor_of(node_make(builder, draft), padded), order);
 }
 
 /* A balanced tree, so that finding an element's part takes few tests. */
 static struct tensor concat_in_order(const struct tensor *parts, size_t count, int axis,
-                                     struct shape order) {
+                                     struct axes order) {
     if (count == 1)
         return tensor_permute(parts[0], order);
     struct tensor left = concat_in_order(parts, count / 2, axis, order);
     struct tensor right = concat_in_order(parts + count / 2, count - count / 2, axis, order);
-    if (DIM(left, axis) == 0 || DIM(right, axis) == 0)
-        return DIM(left, axis) == 0 ? right : left;
+    if (IS_EQUAL(DIM(left, axis), 0))
+        return right;
+    if (IS_EQUAL(DIM(right, axis), 0))
+        return left;
 
     struct builder *builder = left.node->builder;
     struct shape shape = tensor_shape(left);
-    shape.dims[axis] += DIM(right, axis);
-    struct node draft = {NODE_CONCAT, common_dtype(left.node, right.node),
-                         .count = builder_count(builder, shape), .operands = {tensor_settle(left)}};
+    shape.dims[axis] = PLUS(shape.dims[axis], DIM(right, axis));
+    struct node draft = {.primitive = NODE_CONCAT,
+                         .dtype = common_dtype(left.node, right.node),
+                         .count = builder_count(builder, shape),
+                         .operands = {tensor_settle(left)}};
     draft.operands[1] = tensor_settle(right);
-    int64_t inner = shape_count(shape_part(shape, axis + 1, (int)shape.rank));
-    struct concatenation concatenation = {DIM(left, axis) * inner, DIM(right, axis) * inner};
+    struct size inner = shape_count(shape_part(shape, axis + 1, (int)shape.rank));
+    struct concatenation concatenation = {.left = TIMES(DIM(left, axis), inner),
+                                          .right = TIMES(DIM(right, axis), inner)};
     draft.concatenation = INTERN(builder, concatenation);
     return tensor_of(node_make(builder, draft), shape);
 }
 
 struct tensor tensor_concat(const struct tensor *parts, size_t count, int axis) {
-    struct shape order = tensor_leading_order(parts, count);
-    int place = (int)shape_inverse(order).dims[axis];
+    struct axes order = tensor_leading_order(parts, count);
+    int place = axes_inverse(order).axis[axis];
     return tensor_unpermute(concat_in_order(parts, count, place, order), order);
 }
 
 struct tensor tensor_gather(struct tensor x, int axis, struct tensor indices, bool checked) {
     struct builder *builder = x.node->builder;
-    int64_t count = shape_count(tensor_shape(indices));
-    if (count > 0 && DIM(x, axis) == 0)
+    struct size count = tensor_count(indices);
+    if (!SAME(count, 0) && IS_EQUAL(DIM(x, axis), 0))
         arena_fail(builder->arena, GPUFUSE_ERROR_INDEX,
                    "any index is out of range: the axis is empty");
 
     struct layout first = x.layout;
     first.shape = tensor_shape(indices);
-    first.strides[axis] = 0;
-    struct gathering gathering = {layout_collapse(&first), DIM(x, axis), x.layout.strides[axis],
-                                  checked};
-    struct node draft = {NODE_GATHER, tensor_dtype(x), .count = count,
+    first.strides[axis] = SIZE(0);
+    struct gathering gathering = {.layout = layout_collapse(&first),
+                                  .length = DIM(x, axis),
+                                  .stride = x.layout.strides[axis],
+                                  .checked = checked};
+    struct node draft = {.primitive = NODE_GATHER,
+                         .dtype = tensor_dtype(x),
+                         .count = count,
                          .operands = {x.node, tensor_settle(indices)},
                          .gathering = INTERN(builder, gathering)};
     return tensor_of(node_make(builder, draft), tensor_shape(indices));

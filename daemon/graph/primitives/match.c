@@ -18,7 +18,7 @@ struct node *operand_of(struct node *node, enum scalar scalar, int which) {
 }
 
 bool is_number(const struct node *node, double number) {
-    return node && node->primitive == NODE_LITERAL && node->value.real == number;
+    return node && node_is_number(node) && node->value.real == number;
 }
 
 /* What `node` repeats along the axes that `sums` reduces, or NULL. */
@@ -78,7 +78,8 @@ static bool is_centre(struct node *centre, enum summand summand, struct node *x,
     if (summand != SUMMAND_SQUARE)
         return reduces(summand == SUMMAND_POWER ? unguarded(centre) : centre, SCALAR_MAX, x, sums);
     const struct node *count = operand_of(centre, SCALAR_DIVIDE, 1);
-    return count && count->primitive == NODE_LITERAL && count->value.real >= 1 &&
+    return count && count->primitive == NODE_LITERAL &&
+           (count->sizes ? SURELY_AT_MOST(1, *count->sizes) : count->value.real >= 1) &&
            reduces(operand_of(centre, SCALAR_DIVIDE, 0), SCALAR_ADD, x, sums);
 }
 

@@ -9,6 +9,34 @@ bool node_is_leaf(const struct node *node) {
     return node->operand_count == 0;
 }
 
+static bool shape_is_constant(struct shape shape) {
+    return layout_is_constant(&(struct layout){.shape = shape});
+}
+
+static bool details_are_constant(const struct node *node) {
+    switch (node->primitive) {
+    case NODE_VIEW:
+        return layout_is_constant(node->layout);
+    case NODE_PAD:
+        return shape_is_constant(node->padding->source) && shape_is_constant(node->padding->before);
+    case NODE_CONCAT:
+        return !node->concatenation->left.formula && !node->concatenation->right.formula;
+    case NODE_GATHER:
+        return layout_is_constant(&node->gathering->layout) && !node->gathering->length.formula &&
+               !node->gathering->stride.formula;
+    case NODE_REDUCE:
+        return layout_is_constant(&node->reduction->columns);
+    case NODE_CONTRACTION:
+        return !node->contraction->k.formula;
+    default:
+        return true;
+    }
+}
+
+bool node_is_constant(const struct node *node) {
+    return !node->count.formula && !node->sizes && details_are_constant(node);
+}
+
 bool node_is_fixed(const struct node *node) {
     return node->weights > 0 && !node->varying;
 }
@@ -16,17 +44,19 @@ bool node_is_fixed(const struct node *node) {
 /* What is computed from constants alone is prepared once, unless it is much larger than they are
  * (a broadcast would fill memory) or can fail (a fault belongs to a job). */
 static void derive_stage(struct node *node) {
-    node->weights = node->primitive == NODE_CONSTANT ? node->count : 0;
-    node->varying = node->primitive == NODE_INPUT || node->primitive == NODE_PRODUCTS ||
+    node->weights = node->primitive == NODE_CONSTANT ? node->count.at_hand : 0;
+    node->varying = !node_is_constant(node) || node->primitive == NODE_INPUT ||
+                    node->primitive == NODE_PRODUCTS ||
                     (node->primitive == NODE_GATHER && node->gathering->checked) ||
                     (node->primitive >= NODE_REDUCE && node->builder->loops_can_fail);
     for (int i = 0; i < node->operand_count; i++) {
         node->weights += node->operands[i]->weights;
         node->varying |= node->operands[i]->varying;
     }
-    if (node->primitive != NODE_VIEW && node->weights > 0 && node->count > 4 * node->weights)
+    if (node->primitive != NODE_VIEW && node->weights > 0 &&
+        node->count.at_hand > 4 * node->weights)
         node->varying = true;
-    node->weights = MIN(node->weights, node->count);
+    node->weights = MIN(node->weights, size_estimate(node->count));
 }
 
 static struct node *intern(struct builder *builder, const struct node *draft) {
@@ -48,7 +78,10 @@ static struct node *intern(struct builder *builder, const struct node *draft) {
 
 struct node *node_literal(struct builder *builder, enum gpufuse_dtype dtype, union element value,
                           bool parameter) {
-    return intern(builder, &(struct node){NODE_LITERAL, dtype, .count = 1, .value = value,
+    return intern(builder, &(struct node){.primitive = NODE_LITERAL,
+                                          .dtype = dtype,
+                                          .count = SIZE(1),
+                                          .value = value,
                                           .parameter = parameter});
 }
 
@@ -66,12 +99,44 @@ struct node *node_table(struct builder *builder, enum gpufuse_dtype dtype, int64
         return node_literal(builder, dtype, (union element){0}, false);
     if (count == 1 && !secret)
         return node_literal(builder, dtype, elements[0], true);
-    return intern(builder, &(struct node){NODE_TABLE, dtype, .count = count, .elements = elements,
+    return intern(builder, &(struct node){.primitive = NODE_TABLE,
+                                          .dtype = dtype,
+                                          .count = SIZE(count),
+                                          .elements = elements,
                                           .secret = secret});
 }
 
+struct node *node_of_known(struct builder *builder, enum gpufuse_dtype dtype, int64_t count,
+                           const struct known *elements, bool secret) {
+    union element *values = builder_table(builder, count);
+    bool has_formulas = false;
+    for (int64_t i = 0; i < count; i++) {
+        values[i] = elements[i].value;
+        has_formulas |= elements[i].size.formula != NULL;
+    }
+    if (!has_formulas)
+        return node_table(builder, dtype, count, values, secret);
+
+    struct node draft = {.dtype = dtype, .count = SIZE(count)};
+    if (count == 1) {
+        draft.primitive = NODE_LITERAL;
+        draft.value = values[0];
+        draft.sizes = INTERN(builder, elements->size);
+        draft.parameter = true;
+        return intern(builder, &draft);
+    }
+    struct size *sizes = NEW_ARRAY(builder->arena, struct size, count);
+    for (int64_t i = 0; i < count; i++)
+        sizes[i] = elements[i].size;
+    draft.primitive = NODE_TABLE;
+    draft.elements = values;
+    draft.sizes = sizes;
+    draft.secret = secret;
+    return intern(builder, &draft);
+}
+
 struct node *node_make(struct builder *builder, struct node draft) {
-    if (draft.count == 0)
+    if (IS_EQUAL(draft.count, 0))
         return node_literal(builder, draft.dtype, (union element){0}, false);
     while (draft.operand_count < MAX_OPERANDS && draft.operands[draft.operand_count])
         draft.operand_count++;

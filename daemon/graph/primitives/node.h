@@ -45,33 +45,33 @@ struct padding {
 };
 
 struct concatenation {
-    int64_t left, right; /* elements that each operand gives to one row of the result */
+    struct size left, right; /* elements that each operand gives to one row of the result */
 };
 
 struct gathering {
     struct layout layout; /* from a position of the result to where index 0 lies in operand 0 */
-    int64_t length, stride;
+    struct size length, stride;
     int64_t checked; /* 0 if the planner made the indices */
 };
 
 struct window {
     int64_t taps; /* each result comes of so many consecutive elements of the operand */
     /* The axis along which neighbouring results share taps; its extent is 1 if there is none. */
-    int64_t slide_stride, slide_extent;
+    struct size slide_stride, slide_extent;
 };
 
 /* Element `column` of row `row` is at the sum of their positions in these layouts. */
 struct reduction {
     struct layout rows, columns;
     struct layout broadcast; /* from a position of the operand to its row */
-    int64_t row_count, length;
+    struct size row_count, length;
     int64_t exclusive, reverse; /* of a scan: a sum leaves out its own element; starts at the end */
 };
 
 struct contraction {
-    int64_t batch, m, n, k;
+    struct size batch, m, n, k;
     int64_t batch_inside; /* the result is [m, batch, n] in place of [batch, m, n] */
-    int64_t depth;        /* of attention: the length of a query; k is the number of keys */
+    struct size depth;    /* of attention: the length of a query; k is the number of keys */
     int64_t guarded;      /* of attention: weights that would be NaN are 0 */
 };
 
@@ -81,7 +81,7 @@ struct node {
     enum gpufuse_dtype dtype;
     enum scalar scalar; /* also how a reduction or a window combines */
     int operand_count;
-    int64_t count;
+    struct size count;
     struct node *operands[MAX_OPERANDS];
     union {
         size_t port;
@@ -95,6 +95,9 @@ struct node {
         const struct reduction *reduction;
         const struct contraction *contraction;
     };
+    /* Of a literal or a table whose elements differ between jobs; else NULL. An element whose size
+     * has a formula is that size, in this type, and its own value is only the one at hand. */
+    const struct size *sizes;
     int32_t parameter; /* a literal that may differ between workloads: general kernels take it as an
                           argument */
     int32_t secret;    /* a table made from a client's tensor: it must never become a literal */
@@ -110,7 +113,7 @@ struct node {
                         keeping */
 };
 
-/* The state of lowering one graph for one set of shapes. */
+/* The state of lowering one graph for one class of shapes. */
 struct builder {
     struct arena *arena;
     const struct graph *graph;
@@ -129,6 +132,12 @@ struct builder {
     struct tensor *in, *out;
 };
 
+/* An element that the planner knows: `size` if that has a formula, and else `value`. */
+struct known {
+    union element value;
+    struct size size;
+};
+
 /* The node for what `draft` computes, simplified, or folded if its operands are known. */
 struct node *node_make(struct builder *builder, struct node draft);
 struct node *node_literal(struct builder *builder, enum gpufuse_dtype dtype, union element value,
@@ -136,20 +145,30 @@ struct node *node_literal(struct builder *builder, enum gpufuse_dtype dtype, uni
 /* Keeps `elements`. */
 struct node *node_table(struct builder *builder, enum gpufuse_dtype dtype, int64_t count,
                         const union element *elements, bool secret);
+/* A literal or a table, of elements that may have formulas. */
+struct node *node_of_known(struct builder *builder, enum gpufuse_dtype dtype, int64_t count,
+                           const struct known *elements, bool secret);
 /* Room for a table that the planner works out. A graph may have only so much of it. */
 union element *builder_table(struct builder *builder, int64_t count);
 #define INTERN(builder, detail)                                                                    \
     map_intern((builder)->arena, &(builder)->details, &(detail), sizeof(detail))
 
 bool node_is_leaf(const struct node *node);
+/* None of its own sizes differs between jobs. */
+bool node_is_constant(const struct node *node);
+/* A literal that is the same for every job, so that its `value` may be relied on. */
+static inline bool node_is_number(const struct node *node) {
+    return node->primitive == NODE_LITERAL && !node->sizes;
+}
 /* It can be computed once, in the prepare stage. */
 bool node_is_fixed(const struct node *node);
 
 /* Folding, in fold.c. A known node is a literal, a table or an iota. */
 bool node_is_known(const struct node *node);
-union element node_element(const struct node *node, int64_t position);
+struct known node_element(const struct node *node, struct size position);
+struct known known_of_size(enum gpufuse_dtype dtype, struct size size);
+/* Of an integer type. */
+struct size known_size(struct known known);
+union element known_pin(struct known known);
 /* A literal or a table in place of `draft`, or NULL if it is too large or its operands unknown. */
 struct node *node_fold(struct builder *builder, const struct node *draft);
-
-/* The coordinate of the source that a padded one repeats; for PAD_CONSTANT, -1 if none. */
-int64_t padding_source(const struct padding *padding, int axis, int64_t coordinate);

@@ -8,11 +8,11 @@
 static struct reduction describe_reduction(struct shape shape, axis_set axes) {
     struct layout rows = layout_dense(shape), columns = rows;
     for (int i = 0; i < shape.rank; i++)
-        (axes >> i & 1 ? &rows : &columns)->shape.dims[i] = 1;
+        (axes >> i & 1 ? &rows : &columns)->shape.dims[i] = SIZE(1);
     struct layout broadcast = layout_dense(rows.shape);
     broadcast.shape = shape;
     for (int i = 0; i < shape.rank; i++)
-        broadcast.strides[i] *= !(axes >> i & 1);
+        broadcast.strides[i] = TIMES(broadcast.strides[i], !(axes >> i & 1));
     return (struct reduction){.rows = layout_collapse(&rows),
                               .columns = layout_collapse(&columns),
                               .broadcast = layout_collapse(&broadcast),
@@ -24,29 +24,31 @@ static struct reduction describe_reduction(struct shape shape, axis_set axes) {
 static struct tensor combine(enum primitive primitive, struct tensor x, enum scalar scalar,
                              axis_set axes, bool exclusive, bool reverse) {
     struct builder *builder = x.node->builder;
-    struct shape order = tensor_leading_order(&x, 1);
+    struct axes order = tensor_leading_order(&x, 1);
     x = tensor_permute(x, order);
     struct shape shape = tensor_shape(x);
     axis_set moved = 0;
-    for (int i = 0; i < order.rank; i++) {
-        moved |= (axes >> order.dims[i] & 1) << i;
+    for (int i = 0; i < order.count; i++) {
+        moved |= (axes >> order.axis[i] & 1) << i;
         if (moved >> i & 1 && primitive == NODE_REDUCE)
-            shape.dims[i] = 1;
+            shape.dims[i] = SIZE(1);
     }
 
     struct reduction reduction = describe_reduction(tensor_shape(x), moved);
     reduction.exclusive = exclusive;
     reduction.reverse = reverse;
     enum gpufuse_dtype dtype = dtype_widened(tensor_dtype(x));
-    if (reduction.length == 1 && !exclusive)
+    if (SAME(reduction.length, 1) && !exclusive)
         return tensor_unpermute(x, order);
     struct node *node =
-        reduction.length <= 1
+        SURELY_AT_MOST(reduction.length, 1)
             ? node_literal(builder, dtype, scalar_identity(scalar, dtype), false)
-            : node_make(builder,
-                        (struct node){primitive, dtype, scalar, .count = shape_count(shape),
-                                      .operands = {tensor_settle(x)},
-                                      .reduction = INTERN(builder, reduction)});
+            : node_make(builder, (struct node){.primitive = primitive,
+                                               .dtype = dtype,
+                                               .scalar = scalar,
+                                               .count = shape_count(shape),
+                                               .operands = {tensor_settle(x)},
+                                               .reduction = INTERN(builder, reduction)});
     return tensor_unpermute(tensor_of(node, shape), order);
 }
 
@@ -62,20 +64,20 @@ struct tensor tensor_scan(struct tensor x, int axis, bool exclusive, bool revers
 struct tensor tensor_mean(struct tensor x, axis_set axes) {
     enum gpufuse_dtype dtype = tensor_dtype(x);
     bool narrow = !dtype_is_float(dtype) && dtype_size(dtype) < 8;
-    double length = 1;
+    struct size length = SIZE(1);
     for (int i = 0; i < RANK(x); i++)
-        length *= axes >> i & 1 ? (double)DIM(x, i) : 1;
+        length = TIMES(length, axes >> i & 1 ? DIM(x, i) : SIZE(1));
     struct tensor sum = tensor_reduce(narrow ? tensor_cast(x, GPUFUSE_I64) : x, SCALAR_ADD, axes);
     struct tensor mean =
-        APPLY(DIVIDE, sum, tensor_parameter(x.node->builder, tensor_dtype(sum), length));
+        APPLY(DIVIDE, sum, tensor_size(x.node->builder, tensor_dtype(sum), length));
     return narrow ? tensor_cast(mean, dtype) : mean;
 }
 
 /* The same reduction of other terms, which are flat. */
 static struct tensor reduce_like(const struct node *like, struct tensor terms) {
-    struct node draft = {NODE_REDUCE,
-                         like->dtype,
-                         like->scalar,
+    struct node draft = {.primitive = NODE_REDUCE,
+                         .dtype = like->dtype,
+                         .scalar = like->scalar,
                          .count = like->count,
                          .operands = {tensor_settle(terms)},
                          .reduction = like->reduction};
@@ -97,17 +99,21 @@ struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, i
     struct builder *builder = x.node->builder;
     int rank = RANK(x) - tap_axes;
     struct shape shape = shape_part(tensor_shape(x), 0, rank);
-    struct window window = {shape_count(shape_part(tensor_shape(x), rank, RANK(x))), 1, 1};
+    struct size taps = shape_count(shape_part(tensor_shape(x), rank, RANK(x)));
     x = tensor_of(tensor_settle(x), tensor_shape(x));
-    if (window.taps <= 1 || window.taps > MAX_TAPS)
+    if (taps.formula || taps.at_hand <= 1 || taps.at_hand > MAX_TAPS)
         return tensor_reshape(tensor_reduce(x, scalar, AXES_BETWEEN(rank, RANK(x))), shape);
 
+    struct window window = {.taps = taps.at_hand, .slide_stride = SIZE(1), .slide_extent = SIZE(1)};
     if (slide >= 0) {
         window.slide_stride = shape_count(shape_part(shape, slide + 1, rank));
         window.slide_extent = shape.dims[slide];
     }
-    struct node draft = {
-        NODE_WINDOW,          dtype_widened(tensor_dtype(x)),   scalar, .count = shape_count(shape),
-        .operands = {x.node}, .window = INTERN(builder, window)};
+    struct node draft = {.primitive = NODE_WINDOW,
+                         .dtype = dtype_widened(tensor_dtype(x)),
+                         .scalar = scalar,
+                         .count = shape_count(shape),
+                         .operands = {x.node},
+                         .window = INTERN(builder, window)};
     return tensor_of(node_make(builder, draft), shape);
 }

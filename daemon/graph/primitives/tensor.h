@@ -27,6 +27,10 @@ static inline enum gpufuse_dtype tensor_dtype(struct tensor x) {
     return x.node->dtype;
 }
 
+static inline struct size tensor_count(struct tensor x) {
+    return shape_count(tensor_shape(x));
+}
+
 /* A set of axes has a bit for each. */
 typedef uint32_t axis_set;
 #define AXES_BETWEEN(first, end) ((axis_set)((1U << (end)) - (1U << (first))))
@@ -34,11 +38,12 @@ typedef uint32_t axis_set;
 /* Making tensors (tensor.c) */
 
 /* The number of elements of a shape; refuses too many. */
-int64_t builder_count(struct builder *builder, struct shape shape);
+struct size builder_count(struct builder *builder, struct shape shape);
 struct tensor tensor_of(struct node *node, struct shape shape);
 /* A scalar that belongs to an operator's definition, or one that a workload or its shapes chose. */
 struct tensor tensor_number(struct builder *builder, enum gpufuse_dtype dtype, double number);
 struct tensor tensor_parameter(struct builder *builder, enum gpufuse_dtype dtype, double number);
+struct tensor tensor_size(struct builder *builder, enum gpufuse_dtype dtype, struct size size);
 struct tensor tensor_from_data(struct builder *builder, enum gpufuse_dtype dtype,
                                struct shape shape, const void *data, bool secret);
 /* Elements from builder_table. They stay in memory, however few, so they never change a kernel. */
@@ -51,20 +56,21 @@ struct tensor tensor_coordinate(struct builder *builder, struct shape shape, int
 
 struct node *tensor_settle(struct tensor x);
 struct tensor tensor_reshape(struct tensor x, struct shape shape);
-struct tensor tensor_permute(struct tensor x, struct shape order);
-struct tensor tensor_unpermute(struct tensor x, struct shape order);
+struct tensor tensor_permute(struct tensor x, struct axes order);
+struct tensor tensor_unpermute(struct tensor x, struct axes order);
 struct tensor tensor_move_axis(struct tensor x, int from, int to);
-struct tensor tensor_slice(struct tensor x, int axis, int64_t start, int64_t count, int64_t step);
+struct tensor tensor_slice(struct tensor x, int axis, struct size start, struct size count,
+                           int64_t step);
 struct tensor tensor_flip(struct tensor x, int axis);
 /* Each element so many times in a row along `axis`. */
-struct tensor tensor_repeat(struct tensor x, int axis, int64_t times);
+struct tensor tensor_repeat(struct tensor x, int axis, struct size times);
 /* Broadcasts, as NumPy does; refuses if that is not possible. */
 struct tensor tensor_expand(struct tensor x, struct shape shape);
 struct shape builder_broadcast(struct builder *builder, struct shape a, struct shape b);
 /* A vector, lying along `axis` of a shape of `rank` axes. */
 struct tensor tensor_along(struct tensor vector, int axis, int rank);
 /* The order of axes to compute in, given operands of one shape. */
-struct shape tensor_leading_order(const struct tensor *operands, size_t count);
+struct axes tensor_leading_order(const struct tensor *operands, size_t count);
 
 /* Computing (compute.c) */
 
@@ -79,7 +85,7 @@ struct tensor tensor_round(struct tensor x);
 struct tensor tensor_store(struct tensor x);
 /* Has `x` dense in the given order of axes if it can be prepared; other tensors stay as they are.
  */
-struct tensor tensor_repack(struct tensor x, struct shape order);
+struct tensor tensor_repack(struct tensor x, struct axes order);
 
 /* Negative amounts cut. `value` is a single element, used by PAD_CONSTANT. */
 struct tensor tensor_pad(struct tensor x, struct shape before, struct shape after,

@@ -1,7 +1,7 @@
 #include "daemon/graph/workload/dimensions.h"
 
+#include "daemon/graph/sizes/layout.h"
 #include "daemon/graph/support/dictionary.h"
-#include "daemon/graph/support/layout.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 

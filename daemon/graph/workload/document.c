@@ -164,7 +164,7 @@ struct gpufuse_shape document_shape(struct arena *arena, const msgpack_object *v
             refuse(arena, &dims.ptr[i], "a dimension",
                    symbols ? "0 or more, or a name" : "0 or more");
     }
-    if (shape_count(shape_from_public(&shape)) > MAX_ELEMENTS)
+    if (shape_count(shape_from_public(&shape)).at_hand > MAX_ELEMENTS)
         arena_fail(arena, GPUFUSE_ERROR_LIMIT, "the shape has more than 2^56 elements");
     return shape;
 }
@@ -229,7 +229,7 @@ static const void *pack_numbers(struct arena *arena, const msgpack_object *value
 
 const void *document_data(struct arena *arena, const msgpack_object *value,
                           enum gpufuse_dtype dtype, const struct gpufuse_shape *shape) {
-    size_t count = (size_t)shape_count(shape_from_public(shape));
+    size_t count = (size_t)shape_count(shape_from_public(shape)).at_hand;
     if (value->type == MSGPACK_OBJECT_BIN) {
         if (value->via.bin.size != count * dtype_size(dtype))
             arena_refuse(arena, "the data has %u bytes, but its shape and type need %zu",

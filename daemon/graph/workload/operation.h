@@ -1,7 +1,7 @@
 /* A loaded graph from the inside: values, and the operations that read and define them. */
 #pragma once
 
-#include "daemon/graph/support/layout.h"
+#include "daemon/graph/sizes/layout.h"
 #include "daemon/graph/workload/graph.h"
 #include "proto/dtype.h"
 

@@ -24,6 +24,17 @@ static void emit_loop_check(struct code *code) {
          code_fault(code), FAULT_LOOP_CUT);
 }
 
+void emit_part_bounds(struct code *code, struct size length, const char *length_name, int grain) {
+    struct size rounds = OVER_UP(length, grain);
+    code_rely_on(code, code->schedule.parts, rounds);
+    code_declare_size(code, "rounds", OVER(rounds, code->schedule.parts));
+    code_declare_size(code, "longer_parts", MODULO(rounds, code->schedule.parts));
+    emit(code,
+         "const index begin = (part * rounds + min(part, longer_parts)) * %d;\n"
+         "const index end = min(begin + (rounds + (part < longer_parts)) * %d, %s);",
+         grain, grain, length_name);
+}
+
 /* A kernel is written with 32-bit indices, and again with 64 if any of them might not fit. It is
  * also written again if its census pays. */
 static struct outline write_phase(struct commission *commission, int phase) {
@@ -61,7 +72,7 @@ static void write_phases(void *context) {
     struct outline outline = {.more = true};
     for (int phase = 0; outline.more; phase++) {
         outline = write_phase(commission, phase);
-        set->scratch_bytes = MAX(set->scratch_bytes, outline.scratch_bytes);
+        set->scratch_bytes = size_keep(GREATER(set->scratch_bytes, outline.scratch_bytes));
     }
 }
 
@@ -74,7 +85,8 @@ struct kernel_set *kernel_set_write(const struct plan *plan, const struct unit *
                                     .tier = tier};
     if (!commission.arena)
         return NULL;
-    if (arena_run(commission.arena, write_phases, &commission, error))
+    if (arena_run(commission.arena, write_phases, &commission, error) &&
+        algebra_check(plan->algebra, error))
         return commission.set;
     arena_free(commission.arena);
     return NULL;

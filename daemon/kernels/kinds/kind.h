@@ -24,9 +24,9 @@ struct candidates {
 
 /* What a kind's writer reports of one kernel. */
 struct outline {
-    int64_t work_groups;
+    struct size work_groups;
     bool more; /* another kernel of the same unit follows */
-    uint64_t scratch_bytes;
+    struct size scratch_bytes;
 };
 
 struct kind {
@@ -53,7 +53,7 @@ void offer(struct candidates *candidates, struct schedule schedule);
 
 /* Into how many parts `work` must be cut, for none to exceed `most`; but no more than the scratch
  * memory has room for, if each leaves so many results there. */
-int parts_for_work(double work, double most, int64_t results);
+int parts_for_work(double work, double most, struct size results);
 
 /* The lanes that make the narrowest accesses to its large buffers 16 bytes wide. */
 int subject_lanes(const struct subject *subject);
@@ -64,15 +64,10 @@ int subject_work_group(const struct subject *subject, int wanted);
  * the work-group. */
 void emit_work_item(struct code *code);
 
+/* Declares `begin` and `end`, the bounds of share number `part` of an axis. Each has a whole number
+ * of rounds of `grain`, but for the axis's end, and none is empty. */
+void emit_part_bounds(struct code *code, struct size length, const char *length_name, int grain);
+
 static inline bool is_power_of_two(int64_t number) {
     return number > 0 && (number & (number - 1)) == 0;
-}
-
-static inline int64_t power_of_two_from(int64_t number) {
-    return number <= 1 ? 1 : INT64_C(2) << (63 - __builtin_clzll((uint64_t)number - 1));
-}
-
-/* The largest power of two up to `limit`, which is one itself, that divides `number`. */
-static inline int dividing_lanes(int64_t number, int limit) {
-    return (int)((number | limit) & -(number | limit));
 }

@@ -54,10 +54,10 @@ int subject_lanes(const struct subject *subject) {
     size_t narrowest = sizeof(uint64_t);
     const struct unit *unit = subject->unit;
     for (size_t i = 0; i < unit->access_count; i++)
-        most = MAX(most, subject->plan->buffers[unit->accesses[i].buffer].count);
+        most = MAX(most, size_estimate(subject->plan->buffers[unit->accesses[i].buffer].count));
     for (size_t i = 0; i < unit->access_count; i++) {
         const struct plan_buffer *buffer = &subject->plan->buffers[unit->accesses[i].buffer];
-        if (buffer->count >= most / 4)
+        if (size_estimate(buffer->count) >= most / 4)
             narrowest = MIN(narrowest, dtype_size(buffer->dtype));
     }
     return (int)MIN(ACCESS_BYTES / narrowest, 8);
@@ -69,8 +69,8 @@ int subject_work_group(const struct subject *subject, int wanted) {
     return wanted;
 }
 
-int parts_for_work(double work, double most, int64_t results) {
-    int64_t room = MIN(MAX_SCRATCH_BYTES / 8 / results, MAX_FIELD);
+int parts_for_work(double work, double most, struct size results) {
+    int64_t room = MIN(MAX_SCRATCH_BYTES / 8 / size_estimate(results), MAX_FIELD);
     return (int)fmax(fmin(ceil(work / most), (double)room), 1);
 }
 

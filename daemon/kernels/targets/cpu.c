@@ -130,8 +130,8 @@ static const struct kind *choose_kind(const struct subject *subject, const struc
 static struct schedule guess_map(const struct subject *subject) {
     struct axis down = subject->group->down;
     struct schedule flat = map_guess_flat(subject);
-    int lanes = dividing_lanes(down.stride, flat.lanes);
-    if (down.extent == 0 || 2 * lanes < flat.lanes)
+    int lanes = size_alignment(down.stride, flat.lanes);
+    if (SAME(down.extent, 0) || 2 * lanes < flat.lanes)
         return flat;
     return map_guess_downwards(subject, lanes, subject->group->kind == UNIT_MAP ? 8 : 4);
 }
@@ -141,7 +141,7 @@ static struct schedule guess_reduce(const struct subject *subject) {
     struct schedule schedule = reduce_guess_alone(subject);
     schedule.work_group = 1;
     struct team team = team_measure(subject->group, &schedule);
-    if (team.row_vectors < 256)
+    if (size_estimate(team.row_vectors) < 256)
         return reduce_split_for(subject, schedule, 4 * subject->target->compute_units, 1024);
     schedule.work_group = subject_work_group(subject, team.across ? 256 : 16);
     return team.across ? reduce_split_for(subject, schedule, INT32_MAX, 4) : schedule;
@@ -153,7 +153,8 @@ static struct schedule guess(const struct subject *subject, const struct kind *k
     if (kind == &reduce_kind)
         return guess_reduce(subject);
     if (kind == &attention_kind)
-        return attention_guess(subject, 1, subject->group->anchor->contraction->m >= 16 ? 16 : 1);
+        return attention_guess(
+            subject, 1, AT_MOST_AT_HAND(16, subject->group->anchor->contraction->m) ? 16 : 1);
     return kind->guess(subject);
 }
 

@@ -114,14 +114,15 @@ static void fetch_words(struct code *code, size_t buffer, const struct index *pl
     const char *pointer =
         PRINT(code, "((global const uint *)%s)", code_buffer(code, buffer, false));
     const char *start = index_text(code, place);
-    const char *last = code_size(code, "last", details->highest / 4);
+    const char *last = code_size(code, "last", OVER(details->highest, 4));
     int lanes = (int)place->lanes;
     struct value words[3];
     for (int i = 0; i < 3; i++) {
         struct value at =
             value_define(code, code_index_dtype(code), lanes, "min((%s >> 2) + %d, (%s)%s)", start,
                          i, type_name(code, code_index_dtype(code), lanes), last);
-        const struct index *word = index_variable(code, at.text, details->highest / 4 + 1, lanes);
+        const struct index *word =
+            index_variable(code, at.text, PLUS(OVER(details->highest, 4), 1), lanes);
         words[i] = value_define(
             code, GPUFUSE_U32, lanes, "%s",
             read_bits(code, (struct array){.pointer = pointer, .dtype = GPUFUSE_U32}, word));
@@ -172,20 +173,20 @@ void buffer_store(struct code *code, size_t buffer, const struct index *position
     write_bits(code, array, place, value_encode(code, value, array.dtype));
 }
 
-static struct array scratch_array(struct code *code, int64_t region, enum gpufuse_dtype dtype) {
-    const char *start = region ? code_size(code, "region", region) : "0";
+static struct array scratch_array(struct code *code, struct size region, enum gpufuse_dtype dtype) {
+    const char *start = SAME(region, 0) ? "0" : code_size(code, "region", region);
     const char *pointer = PRINT(code, "((global %s *)(%s + %s))", type_name(code, dtype, 1),
                                 code_scratch(code), start);
     return (struct array){.pointer = pointer, .dtype = dtype_computed(dtype)};
 }
 
-struct value scratch_load(struct code *code, int64_t region, enum gpufuse_dtype dtype,
+struct value scratch_load(struct code *code, struct size region, enum gpufuse_dtype dtype,
                           const struct index *position) {
     return value_define(code, dtype, (int)position->lanes, "%s",
                         read_bits(code, scratch_array(code, region, dtype), position));
 }
 
-void scratch_store(struct code *code, int64_t region, const struct index *position,
+void scratch_store(struct code *code, struct size region, const struct index *position,
                    struct value value) {
     write_bits(code, scratch_array(code, region, value.dtype), position,
                value_spread(code, value, (int)position->lanes).text);

@@ -19,7 +19,7 @@ void buffer_store(struct code *code, size_t buffer, const struct index *position
 
 /* Scratch memory holds values as they are computed. `region` counts bytes, and the lanes of
  * `position` are neighbours. */
-struct value scratch_load(struct code *code, int64_t region, enum gpufuse_dtype dtype,
+struct value scratch_load(struct code *code, struct size region, enum gpufuse_dtype dtype,
                           const struct index *position);
-void scratch_store(struct code *code, int64_t region, const struct index *position,
+void scratch_store(struct code *code, struct size region, const struct index *position,
                    struct value value);

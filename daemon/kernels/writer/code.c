@@ -7,6 +7,7 @@
 #define MAX_NARROW_SIZE (INT64_C(1) << 29)
 #define MAX_ARGUMENTS 250
 #define ARGUMENT_BYTES 8
+#define MAX_UNKNOWNS 12 /* arguments that are kept for code_formula */
 
 /* Intel's extension has the same functions, and needs no enabling. */
 static const char enable_subgroups[] = //
@@ -37,7 +38,8 @@ static void open_scope(struct code *code) {
  * emulated. mad will not do in its place: OpenCL C 1.2 promises nothing of its accuracy. */
 void code_start(struct code *code, const struct unit *unit) {
     size_t arguments = MIN(code->target->argument_bytes / ARGUMENT_BYTES, MAX_ARGUMENTS + 2);
-    code->spare_arguments = (int)arguments - 2 * (int)unit->access_count - 2;
+    code->spare_unknowns = code->plan->algebra ? MAX_UNKNOWNS : 0;
+    code->spare_arguments = (int)arguments - 2 * (int)unit->access_count - 2 - code->spare_unknowns;
     open_scope(code);
     if (code->target->emulates_fma)
         text_print(code->arena, &code->definitions,
@@ -46,9 +48,8 @@ void code_start(struct code *code, const struct unit *unit) {
 }
 
 /* Contraction is off so that a value has the same bits in every kernel that computes it. */
-struct kernel code_finish(struct code *code, const char *name, int64_t work_groups) {
-    int64_t items = work_groups * code->schedule.work_group;
-    code->overflowed |= items > 2 * MAX_NARROW_SIZE;
+struct kernel code_finish(struct code *code, const char *name, struct size work_groups) {
+    code_bound_size(code, TIMES(work_groups, code->schedule.work_group), 2 * MAX_NARROW_SIZE);
     const char *source = PRINT(
         code,
         "#pragma OPENCL FP_CONTRACT OFF\n%s%s%s"
@@ -63,7 +64,7 @@ struct kernel code_finish(struct code *code, const char *name, int64_t work_grou
                            .source = source,
                            .arguments = code->arguments,
                            .argument_count = code->argument_count,
-                           .global_size = (size_t)items,
+                           .work_groups = size_keep(work_groups),
                            .local_size = (size_t)code->schedule.work_group};
 }
 
@@ -164,48 +165,81 @@ static bool has_room_for_values(const struct code *code) {
     return code->tier == TIER_GENERAL && code->spare_arguments > 0;
 }
 
-static void add_value(struct code *code, const char *type, const char *name, const void *bytes,
-                      size_t size) {
-    struct argument argument = {.kind = ARGUMENT_VALUE, .name = name, .size = size};
-    memcpy(argument.value, bytes, size);
-    add_argument(code, PRINT(code, "const %s ", type), argument);
-    code->spare_arguments--;
+static void add_value(struct code *code, const char *type, const char *name, struct size value,
+                      size_t bytes) {
+    if (code->group->stage == STAGE_PREPARE) /* it runs once, for all jobs */
+        size_pin(value);
+    add_argument(
+        code, PRINT(code, "const %s ", type),
+        (struct argument){
+            .kind = ARGUMENT_VALUE, .name = name, .size = bytes, .value = size_keep(value)});
 }
 
-const char *code_argument(struct code *code, const char *type, const char *stem, const void *bytes,
-                          size_t size) {
+/* Equal numbers may be chance, and must not change the text. Equal formulas are none. */
+const char *code_argument(struct code *code, const char *type, const char *stem, struct size value,
+                          size_t bytes) {
+    const char *key = value.formula ? PRINT(code, "%s %p", type, (void *)value.formula) : NULL;
+    if (key && *slot_of_text(code, key))
+        return *slot_of_text(code, key);
     if (!has_room_for_values(code))
         return NULL;
     const char *name = code_name(code, stem);
-    add_value(code, type, name, bytes, size);
+    add_value(code, type, name, value, bytes);
+    code->spare_arguments--;
+    if (key)
+        *slot_of_text(code, key) = (void *)name;
     return name;
 }
 
-static void add_size(struct code *code, const char *name, int64_t size) {
-    int32_t narrow = (int32_t)size;
-    add_value(code, "index", name, code->wide ? (void *)&size : (void *)&narrow,
-              code->wide ? sizeof size : sizeof narrow);
+static const char *name_unknown(void *context, struct size unknown) {
+    struct code *code = context;
+    void **name = code_slot(code, unknown.formula);
+    if (!*name && code->tier == TIER_GENERAL && code->spare_unknowns-- > 0) {
+        *name = (void *)code_name(code, "unknown");
+        add_value(code, "long", *name, unknown, sizeof(int64_t));
+    }
+    return *name ? *name : PRINT(code, "%" PRId64 "L", size_pin(unknown));
 }
 
-static const char *size_literal(struct code *code, int64_t size) {
-    return PRINT(code, "%" PRId64 "%s", size, code->wide ? "L" : "");
+const char *code_formula(struct code *code, struct size size) {
+    return PRINT(code, "(%s)", size_text(code->arena, size, name_unknown, code));
 }
 
-void code_declare_size(struct code *code, const char *name, int64_t size) {
-    code->overflowed |= size > MAX_NARROW_SIZE;
-    if (has_room_for_values(code))
-        add_size(code, name, size);
-    else
-        emit_first(code, "const index %s = %s;", name, size_literal(code, size));
+void code_bound_size(struct code *code, struct size size, int64_t limit) {
+    code->overflowed |= !code->wide && !CAN_ASSUME_AT_MOST(size, limit);
 }
 
-const char *code_size(struct code *code, const char *stem, int64_t size) {
-    code->overflowed |= size > INT32_MAX || size < -INT32_MAX;
-    if (!has_room_for_values(code))
-        return size_literal(code, size);
-    const char *name = code_name(code, stem);
-    add_size(code, name, size);
-    return name;
+void(code_rely_on)(struct code *code, struct size a, struct size b) {
+    if (IS_LESS(b, a))
+        arena_fail(code->arena, GPUFUSE_ERROR_UNSUPPORTED, "a schedule does not fit its kernel");
+}
+
+static size_t index_bytes(const struct code *code) {
+    return dtype_size(code_index_dtype(code));
+}
+
+/* Where arguments have run out, the kernel works a formula out for itself. */
+static const char *size_in_place(struct code *code, struct size size) {
+    if (size.formula && code->tier == TIER_GENERAL)
+        return PRINT(code, "((index)%s)", code_formula(code, size));
+    return PRINT(code, "%" PRId64 "%s", size_pin(size), code->wide ? "L" : "");
+}
+
+void(code_declare_size)(struct code *code, const char *name, struct size size) {
+    code_bound_size(code, size, MAX_NARROW_SIZE);
+    if (!has_room_for_values(code)) {
+        emit_first(code, "const index %s = %s;", name, size_in_place(code, size));
+        return;
+    }
+    add_value(code, "index", name, size, index_bytes(code));
+    code->spare_arguments--;
+}
+
+const char *(code_size)(struct code *code, const char *stem, struct size size) {
+    code_bound_size(code, size, INT32_MAX);
+    code_bound_size(code, MINUS(0, size), INT32_MAX);
+    const char *name = code_argument(code, "index", stem, size, index_bytes(code));
+    return name ? name : size_in_place(code, size);
 }
 
 const char *code_buffer(struct code *code, size_t buffer, bool writes) {

@@ -45,13 +45,13 @@ struct code {
     struct text definitions, functions, parameters, prologue, body;
     struct argument *arguments;
     size_t argument_count, byte_load_count;
-    int spare_arguments, serial;
+    int spare_arguments, spare_unknowns, serial;
     struct scope *scope;
     struct map memos, counters, indices, atoms;
 };
 
 void code_start(struct code *code, const struct unit *unit);
-struct kernel code_finish(struct code *code, const char *name, int64_t work_groups);
+struct kernel code_finish(struct code *code, const char *name, struct size work_groups);
 
 #define PRINT(code, ...) arena_print((code)->arena, __VA_ARGS__)
 
@@ -79,12 +79,23 @@ void code_remember(struct code *code, const void *key, const void *other_key, co
 void **code_slot(struct code *code, const void *key);
 
 /* Declares `name` as an index with this value. */
-void code_declare_size(struct code *code, const char *name, int64_t size);
-/* The text of a size that needs no particular name. */
-const char *code_size(struct code *code, const char *stem, int64_t size);
-/* An argument that holds `bytes`; NULL if the value should be a literal instead. */
-const char *code_argument(struct code *code, const char *type, const char *stem, const void *bytes,
-                          size_t size);
+void code_declare_size(struct code *code, const char *name, struct size size);
+/* The text of an index that needs no particular name. */
+const char *code_size(struct code *code, const char *stem, struct size size);
+/* An argument of `bytes` bytes with this value; NULL if there is to be none. */
+const char *code_argument(struct code *code, const char *type, const char *stem, struct size value,
+                          size_t bytes);
+/* The text of a size, as a long, that takes no argument of its own. */
+const char *code_formula(struct code *code, struct size size);
+/* Has the kernel written with wide indices, unless the size is at most `limit`. */
+void code_bound_size(struct code *code, struct size size, int64_t limit);
+/* The kernel would be wrong unless a <= b. Its schedule has seen to that for the job at hand. */
+void code_rely_on(struct code *code, struct size a, struct size b);
+
+/* These take plain integers too. */
+#define code_declare_size(code, name, size) code_declare_size(code, name, SIZE(size))
+#define code_size(code, stem, size) code_size(code, stem, SIZE(size))
+#define code_rely_on(code, a, b) code_rely_on(code, SIZE(a), SIZE(b))
 
 /* Pointers: to a buffer's first element, to the scratch memory's bytes, to the fault word. */
 const char *code_buffer(struct code *code, size_t buffer, bool writes);

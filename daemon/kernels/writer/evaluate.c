@@ -17,7 +17,8 @@ static struct value literal(struct code *code, const struct node *node, const vo
         return value_literal(code, node->dtype, node->value);
     void **known = code_slot(code, use);
     if (!*known) {
-        struct value value = value_parameter(code, node->dtype, node->value);
+        struct value value = node->sizes ? value_size(code, node->dtype, *node->sizes)
+                                         : value_parameter(code, node->dtype, node->value);
         *known = arena_copy(code->arena, &value, sizeof value);
     }
     return *(struct value *)*known;
@@ -52,22 +53,22 @@ static struct value is_inside(struct code *code, struct confinement confinement)
     return inside;
 }
 
-static const struct index *variable_of(struct code *code, struct value value, int64_t count) {
+static const struct index *variable_of(struct code *code, struct value value, struct size count) {
     value = value_cast(code, value, code_index_dtype(code));
-    code->overflowed |= count > INT32_MAX;
+    code_bound_size(code, count, INT32_MAX);
     return index_variable(code, value.text, count, value.lanes);
 }
 
 /* As padding_source, for the modes that repeat elements. `at` counts from the source's start. */
 static const struct index *repeat_edges(struct code *code, enum pad_mode mode,
-                                        const struct index *at, int64_t size) {
-    if (mode == PAD_EDGE || size == 1)
-        return index_clamp(code, at, 0, size - 1);
+                                        const struct index *at, struct size size) {
+    if (mode == PAD_EDGE || IS_EQUAL(size, 1))
+        return index_clamp(code, at, SIZE(0), MINUS(size, 1));
     if (mode == PAD_WRAP)
         return index_divide(code, at, size).remainder;
-    const struct index *phase = index_divide(code, at, 2 * (size - 1)).remainder;
-    const struct index *back =
-        index_scale_add(code, phase, -1, index_constant(code, 2 * (size - 1)));
+    struct size period = TIMES(MINUS(size, 1), 2);
+    const struct index *phase = index_divide(code, at, period).remainder;
+    const struct index *back = index_scale_add(code, phase, -1, index_constant(code, period));
     struct value forth = index_value(code, phase);
     return variable_of(code, COMPUTE(code, MIN, forth, index_value(code, back)), size);
 }
@@ -76,16 +77,16 @@ static const struct index *repeat_edges(struct code *code, enum pad_mode mode,
 static const struct index *unpad(struct code *code, const struct padding *padding,
                                  const struct index *position, struct value *inside) {
     const struct index *source = index_constant(code, 0);
-    int64_t stride = 1;
+    struct size stride = SIZE(1);
     for (int64_t axis = padding->source.rank - 1; axis >= 0; axis--) {
-        int64_t size = padding->source.dims[axis], before = padding->before.dims[axis];
+        struct size size = padding->source.dims[axis], before = padding->before.dims[axis];
         struct division division = {.remainder = position};
         if (axis > 0)
             division = index_divide(code, position, padding->padded.dims[axis]);
         const struct index *at = division.remainder;
-        bool padded = size != padding->padded.dims[axis];
+        bool padded = !SAME(size, padding->padded.dims[axis]);
         if (padded && padding->mode != PAD_CONSTANT) {
-            at = repeat_edges(code, padding->mode, index_offset(code, at, -before), size);
+            at = repeat_edges(code, padding->mode, index_offset(code, at, MINUS(0, before)), size);
         } else if (padded) {
             struct confinement confinement = index_confine(code, at, before, size);
             at = confinement.result;
@@ -95,7 +96,7 @@ static const struct index *unpad(struct code *code, const struct padding *paddin
             }
         }
         source = index_scale_add(code, at, stride, source);
-        stride *= size;
+        stride = TIMES(stride, size);
         position = division.quotient;
     }
     return source;
@@ -113,12 +114,12 @@ static struct value compute_pad(struct code *code, const struct node *node,
 /* Where all lanes take the same side, only that side is computed. */
 static struct value compute_concat(struct code *code, const struct node *node,
                                    const struct index *position) {
-    int64_t sizes[] = {node->concatenation->left, node->concatenation->right};
-    struct division row = index_divide(code, position, sizes[0] + sizes[1]);
+    struct size sizes[] = {node->concatenation->left, node->concatenation->right};
+    struct division row = index_divide(code, position, PLUS(sizes[0], sizes[1]));
     struct confinement columns[2];
     const struct index *sides[2];
     for (int i = 0; i < 2; i++) {
-        columns[i] = index_confine(code, row.remainder, i * sizes[0], sizes[i]);
+        columns[i] = index_confine(code, row.remainder, TIMES(i, sizes[0]), sizes[i]);
         sides[i] = index_scale_add(code, row.quotient, sizes[i], columns[i].result);
         if (columns[i].tested == columns[i].limited)
             return operand(code, node, i, sides[i]);
@@ -141,8 +142,7 @@ static struct value compute_concat(struct code *code, const struct node *node,
 /* A negative index counts from the end. One out of range fails the job, and reads element 0. */
 static struct value check_index(struct code *code, const struct node *node, struct value given) {
     struct value zero = value_number(code, GPUFUSE_U64, 0);
-    struct value length =
-        value_parameter(code, GPUFUSE_U64, (union element){.integer = node->gathering->length});
+    struct value length = value_size(code, GPUFUSE_U64, node->gathering->length);
     struct value forward = value_cast(code, given, GPUFUSE_U64);
     struct value at = COMPUTE(code, MIN, forward, COMPUTE(code, ADD, forward, length));
     struct value outside = COMPUTE(code, AT_MOST, length, at);
@@ -261,17 +261,17 @@ static struct value compute_sink(struct code *code, const struct node *node,
     return compute_once(code, node, position);
 }
 
-void sinks_compute(struct code *code, int64_t count, const struct index *position) {
+void sinks_compute(struct code *code, struct size count, const struct index *position) {
     for (size_t i = code->group->sink_count; i-- > 0;)
-        if (code->group->sinks[i].node->count == count)
+        if (SAME(code->group->sinks[i].node->count, count))
             compute_sink(code, code->group->sinks[i].node, position);
 }
 
-void sinks_store(struct code *code, int64_t count, const struct index *position) {
+void sinks_store(struct code *code, struct size count, const struct index *position) {
     sinks_compute(code, count, position);
     for (size_t i = code->group->sink_count; i-- > 0;) {
         const struct sink *sink = &code->group->sinks[i];
-        if (sink->node->count == count)
+        if (SAME(sink->node->count, count))
             buffer_store(code, sink->buffer,
                          sink->scatter ? index_locate(code, sink->scatter, position) : position,
                          compute_sink(code, sink->node, position));
@@ -281,7 +281,7 @@ void sinks_store(struct code *code, int64_t count, const struct index *position)
 static bool pads_with_zero(const struct node *node) {
     const struct node *filling = node->operands[1];
     return node->padding->mode != PAD_CONSTANT ||
-           (filling->primitive == NODE_LITERAL && filling->value.integer == 0);
+           (node_is_number(filling) && filling->value.integer == 0);
 }
 
 bool locate(struct code *code, const struct node *node, const struct index *position,

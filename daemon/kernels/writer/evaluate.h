@@ -15,8 +15,8 @@ struct value accumulate(struct code *code, enum scalar scalar, struct value accu
 
 /* Computes the group's sinks that have `count` elements, and then stores them. Computing them all
  * first lets a kernel write over what it reads. */
-void sinks_compute(struct code *code, int64_t count, const struct index *position);
-void sinks_store(struct code *code, int64_t count, const struct index *position);
+void sinks_compute(struct code *code, struct size count, const struct index *position);
+void sinks_store(struct code *code, struct size count, const struct index *position);
 
 /* An element that is in memory as it is, or is zero where `inside` is false. */
 struct location {

@@ -1,16 +1,10 @@
 #include "daemon/kernels/writer/index.h"
 
-#include <stdlib.h>
-
-static int64_t floor_divide(int64_t dividend, int64_t divisor) {
-    return dividend / divisor - (dividend % divisor < 0);
+struct size last_below(struct size count) {
+    return SAME(count, 0) ? count : MINUS(count, 1);
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    return b == 0 ? llabs(a) : common_divisor(b, a % b);
-}
-
-static struct index *draft_index(struct code *code, int64_t capacity, int64_t constant) {
+static struct index *draft_index(struct code *code, int64_t capacity, struct size constant) {
     struct index *draft =
         arena_allocate(code->arena, 1, sizeof *draft + (size_t)capacity * sizeof(struct term));
     draft->constant = draft->low = draft->high = constant;
@@ -19,12 +13,13 @@ static struct index *draft_index(struct code *code, int64_t capacity, int64_t co
 }
 
 /* Terms are added in the order that their atoms were made. */
-static void add_term(struct index *draft, const struct atom *atom, int64_t factor) {
-    if (factor == 0)
+static void add_term(struct index *draft, const struct atom *atom, struct size factor) {
+    if (SAME(factor, 0))
         return;
     draft->terms[draft->term_count++] = (struct term){.atom = atom, .factor = factor};
-    draft->low += factor * (factor > 0 ? atom->low : atom->high);
-    draft->high += factor * (factor > 0 ? atom->high : atom->low);
+    bool falls = IS_LESS(factor, 0);
+    draft->low = PLUS(draft->low, TIMES(factor, falls ? atom->high : atom->low));
+    draft->high = PLUS(draft->high, TIMES(factor, falls ? atom->low : atom->high));
     draft->lanes = MAX(draft->lanes, atom->lanes);
 }
 
@@ -39,20 +34,20 @@ static const struct index *index_of_atom(struct code *code, struct atom atom) {
         atom.serial = code->serial++;
         *slot = arena_copy(code->arena, &atom, sizeof atom);
     }
-    struct index *draft = draft_index(code, 1, 0);
-    add_term(draft, *slot, 1);
+    struct index *draft = draft_index(code, 1, SIZE(0));
+    add_term(draft, *slot, SIZE(1));
     return intern(code, draft);
 }
 
-const struct index *index_constant(struct code *code, int64_t constant) {
+const struct index *(index_constant)(struct code *code, struct size constant) {
     return intern(code, draft_index(code, 0, constant));
 }
 
 /* The name is copied so that two variables are never one, though a later scope reuse the name. */
-const struct index *index_variable(struct code *code, const char *name, int64_t count, int lanes) {
+const struct index *(index_variable)(struct code *code, const char *name, struct size count,
+                                     int lanes) {
     return index_of_atom(code, (struct atom){.kind = ATOM_VARIABLE,
-                                             .low = 0,
-                                             .high = MAX(count - 1, 0),
+                                             .high = last_below(count),
                                              .lanes = lanes,
                                              .name = PRINT(code, "%s", name)});
 }
@@ -60,78 +55,87 @@ const struct index *index_variable(struct code *code, const char *name, int64_t 
 const struct index *index_lanes(struct code *code, const struct index *vector, int lanes) {
     if (lanes == 1)
         return vector;
-    struct atom lane = {.kind = ATOM_LANE, .high = lanes - 1, .lanes = lanes};
+    struct atom lane = {.kind = ATOM_LANE, .high = SIZE(lanes - 1), .lanes = lanes};
     return index_scale_add(code, vector, lanes, index_of_atom(code, lane));
 }
 
-const struct index *index_scale_add(struct code *code, const struct index *a, int64_t factor,
-                                    const struct index *b) {
-    struct index *sum =
-        draft_index(code, a->term_count + b->term_count, a->constant * factor + b->constant);
+const struct index *(index_scale_add)(struct code *code, const struct index *a, struct size factor,
+                                      const struct index *b) {
+    struct index *sum = draft_index(code, a->term_count + b->term_count,
+                                    PLUS(TIMES(a->constant, factor), b->constant));
     for (int64_t i = 0, j = 0; i < a->term_count || j < b->term_count;) {
         int64_t left = i < a->term_count ? a->terms[i].atom->serial : INT64_MAX;
         int64_t right = j < b->term_count ? b->terms[j].atom->serial : INT64_MAX;
         add_term(sum, left <= right ? a->terms[i].atom : b->terms[j].atom,
-                 (left <= right ? a->terms[i].factor * factor : 0) +
-                     (right <= left ? b->terms[j].factor : 0));
+                 PLUS(left <= right ? TIMES(a->terms[i].factor, factor) : SIZE(0),
+                      right <= left ? b->terms[j].factor : SIZE(0)));
         i += left <= right;
         j += right <= left;
     }
     return intern(code, sum);
 }
 
-const struct index *index_offset(struct code *code, const struct index *a, int64_t offset) {
+const struct index *(index_offset)(struct code *code, const struct index *a, struct size offset) {
     return index_scale_add(code, a, 1, index_constant(code, offset));
 }
 
 /* a = quotient * divisor + remainder, where the quotient takes the terms that divide exactly. The
  * remainder's least value is from 0 to divisor - 1, but its greatest may be more. */
-static struct division separate(struct code *code, const struct index *a, int64_t divisor) {
-    struct index *whole = draft_index(code, a->term_count, 0);
+static struct division separate(struct code *code, const struct index *a, struct size divisor) {
+    struct index *whole = draft_index(code, a->term_count, SIZE(0));
     struct index *rest = draft_index(code, a->term_count, a->constant);
     for (int64_t i = 0; i < a->term_count; i++) {
         struct term term = a->terms[i];
-        if (term.factor % divisor == 0)
-            add_term(whole, term.atom, term.factor / divisor);
+        if (SURELY_DIVIDES(divisor, term.factor))
+            add_term(whole, term.atom, OVER(term.factor, divisor));
         else
             add_term(rest, term.atom, term.factor);
     }
-    int64_t carried = floor_divide(rest->low, divisor);
+    struct size carried = OVER(rest->low, divisor);
     return (struct division){.quotient = index_offset(code, whole, carried),
-                             .remainder = index_offset(code, rest, -carried * divisor)};
+                             .remainder =
+                                 index_offset(code, rest, MINUS(0, TIMES(carried, divisor)))};
 }
 
-static int64_t largest_factor(const struct index *a) {
-    int64_t largest = 0;
-    for (int64_t i = 0; i < a->term_count; i++)
-        largest = MAX(largest, llabs(a->terms[i].factor));
+static struct size largest_factor(const struct index *a) {
+    struct size largest = {0};
+    for (int64_t i = 0; i < a->term_count; i++) {
+        struct size factor = size_magnitude(a->terms[i].factor);
+        if (size_estimate(factor) > size_estimate(largest) || i == 0)
+            largest = factor;
+    }
     return largest;
+}
+
+/* Of what `separate` has left. */
+static bool is_below(const struct index *remainder, struct size divisor) {
+    return remainder->term_count == 0 || SURELY_AT_MOST(PLUS(remainder->high, 1), divisor);
 }
 
 /* Terms that are too small to reach the next multiple of some factor of the divisor, as lanes
  * mostly are, cannot change the quotient. They go straight to the remainder. */
-struct division index_divide(struct code *code, const struct index *a, int64_t divisor) {
+struct division index_divide(struct code *code, const struct index *a, struct size divisor) {
     struct division exact = separate(code, a, divisor);
-    if (exact.remainder->high < divisor)
+    if (is_below(exact.remainder, divisor))
         return exact;
 
-    int64_t grain = divisor;
+    struct size grain = divisor;
     struct division split = exact;
-    while (split.remainder->high >= grain) {
-        grain = common_divisor(grain, largest_factor(split.remainder));
+    while (!is_below(split.remainder, grain)) {
+        struct size finer = size_common_divisor(grain, largest_factor(split.remainder));
+        grain = SAME(finer, grain) || finer.at_hand <= 0 ? SIZE(1) : finer;
         split = separate(code, exact.remainder, grain);
     }
     const struct index *source = split.quotient;
-    int64_t part = divisor / grain;
+    struct size part = OVER(divisor, grain);
     struct atom quotient = {.kind = ATOM_QUOTIENT,
-                            .low = source->low / part,
-                            .high = source->high / part,
+                            .low = source->low.formula ? SIZE(0) : OVER(source->low, part),
+                            .high = OVER(source->high, part),
                             .lanes = source->lanes,
                             .source = source,
                             .divisor = part};
     struct atom remainder = {.kind = ATOM_REMAINDER,
-                             .low = 0,
-                             .high = part - 1,
+                             .high = MINUS(part, 1),
                              .lanes = source->lanes,
                              .source = source,
                              .divisor = part};
@@ -141,17 +145,23 @@ struct division index_divide(struct code *code, const struct index *a, int64_t d
         .remainder = index_scale_add(code, index_of_atom(code, remainder), grain, split.remainder)};
 }
 
-static int64_t limit(int64_t value, int64_t floor, int64_t ceiling) {
-    return MAX(floor, MIN(value, ceiling));
+/* A bound on the clamped value of `end`; `otherwise` if it is unsure where that lies. */
+static struct size limit(struct size end, struct size floor, struct size ceiling,
+                         struct size otherwise) {
+    if (SURELY_AT_MOST(end, floor))
+        return floor;
+    if (SURELY_AT_MOST(ceiling, end))
+        return ceiling;
+    return SURELY_AT_MOST(floor, end) && SURELY_AT_MOST(end, ceiling) ? end : otherwise;
 }
 
-const struct index *index_clamp(struct code *code, const struct index *a, int64_t floor,
-                                int64_t ceiling) {
-    if (a->low >= floor && a->high <= ceiling)
+const struct index *index_clamp(struct code *code, const struct index *a, struct size floor,
+                                struct size ceiling) {
+    if (SURELY_AT_MOST(floor, a->low) && SURELY_AT_MOST(a->high, ceiling))
         return a;
     struct atom clamp = {.kind = ATOM_CLAMP,
-                         .low = limit(a->low, floor, ceiling),
-                         .high = limit(a->high, floor, ceiling),
+                         .low = limit(a->low, floor, ceiling, floor),
+                         .high = limit(a->high, floor, ceiling, ceiling),
                          .lanes = a->lanes,
                          .source = a,
                          .floor = floor,
@@ -160,19 +170,19 @@ const struct index *index_clamp(struct code *code, const struct index *a, int64_
 }
 
 /* A vector that lies wholly inside or wholly outside moves as one, so its lanes stay together. */
-struct confinement index_confine(struct code *code, const struct index *a, int64_t start,
-                                 int64_t count) {
+struct confinement index_confine(struct code *code, const struct index *a, struct size start,
+                                 struct size count) {
     int lanes = (int)a->lanes;
-    struct division vector = separate(code, a, lanes);
-    if (lanes > 1 && vector.quotient->lanes == 1 && vector.remainder->high < lanes &&
-        start % lanes == 0 && count % lanes == 0) {
+    struct division vector = separate(code, a, SIZE(lanes));
+    if (lanes > 1 && vector.quotient->lanes == 1 && is_below(vector.remainder, SIZE(lanes)) &&
+        SURELY_DIVIDES(lanes, start) && SURELY_DIVIDES(lanes, count)) {
         struct confinement whole =
-            index_confine(code, vector.quotient, start / lanes, count / lanes);
+            index_confine(code, vector.quotient, OVER(start, lanes), OVER(count, lanes));
         whole.result = index_scale_add(code, whole.result, lanes, vector.remainder);
         return whole;
     }
-    const struct index *tested = index_offset(code, a, -start);
-    const struct index *limited = index_clamp(code, tested, 0, count - 1);
+    const struct index *tested = index_offset(code, a, MINUS(0, start));
+    const struct index *limited = index_clamp(code, tested, SIZE(0), MINUS(count, 1));
     return (struct confinement){.result = limited, .tested = tested, .limited = limited};
 }
 
@@ -195,8 +205,8 @@ const struct index *index_first_lane(struct code *code, const struct index *a) {
 }
 
 int index_alignment(const struct index *a, int limit) {
-    int64_t bits = a->constant | limit;
+    limit = size_alignment(a->constant, limit);
     for (int64_t i = 0; i < a->term_count; i++)
-        bits |= a->terms[i].factor;
-    return (int)(bits & -bits);
+        limit = size_alignment(a->terms[i].factor, limit);
+    return limit;
 }

@@ -2,6 +2,9 @@
  * range. That lets most of the divisions that views call for cancel before any text is written, and
  * shows whether the lanes of a vector are neighbours in memory, and how they are aligned.
  *
+ * Factors and ranges are sizes, and only what is sure of them is used. So the text is right for a
+ * whole class of jobs, and shows nothing of the one at hand.
+ *
  * Indices are interned: equal ones are the same pointer. */
 #pragma once
 
@@ -11,44 +14,48 @@ enum atom_kind { ATOM_VARIABLE, ATOM_LANE, ATOM_QUOTIENT, ATOM_REMAINDER, ATOM_C
 
 struct atom {
     int64_t kind;
-    int64_t low, high;
+    struct size low, high;
     int64_t lanes;
     const char *name;           /* of a variable */
     const struct index *source; /* of the last three */
-    int64_t divisor, floor, ceiling;
+    struct size divisor, floor, ceiling;
     int64_t serial;
 };
 
 struct term {
     const struct atom *atom;
-    int64_t factor;
+    struct size factor;
 };
 
 struct index {
-    int64_t low, high, lanes;
-    int64_t constant, term_count;
+    struct size low, high, constant;
+    int64_t lanes, term_count;
     struct term terms[];
 };
 
-const struct index *index_constant(struct code *code, int64_t constant);
+/* Of a count that is 0, in code that then never runs, this is no bound. */
+struct size last_below(struct size count);
+
+const struct index *index_constant(struct code *code, struct size constant);
 /* A variable of the kernel, with values from 0 to count - 1. */
-const struct index *index_variable(struct code *code, const char *name, int64_t count, int lanes);
+const struct index *index_variable(struct code *code, const char *name, struct size count,
+                                   int lanes);
 /* The positions of the lanes of vector number `vector`. */
 const struct index *index_lanes(struct code *code, const struct index *vector, int lanes);
 
 /* a * factor + b */
-const struct index *index_scale_add(struct code *code, const struct index *a, int64_t factor,
+const struct index *index_scale_add(struct code *code, const struct index *a, struct size factor,
                                     const struct index *b);
-const struct index *index_offset(struct code *code, const struct index *a, int64_t offset);
+const struct index *index_offset(struct code *code, const struct index *a, struct size offset);
 
 struct division {
     const struct index *quotient, *remainder;
 };
 
-struct division index_divide(struct code *code, const struct index *a, int64_t divisor);
+struct division index_divide(struct code *code, const struct index *a, struct size divisor);
 
-const struct index *index_clamp(struct code *code, const struct index *a, int64_t floor,
-                                int64_t ceiling);
+const struct index *index_clamp(struct code *code, const struct index *a, struct size floor,
+                                struct size ceiling);
 
 /* `result` is a - start where that is from 0 to count - 1, and elsewhere some value in that range.
  * The former holds where `tested` equals `limited`; they are one pointer if it always does. */
@@ -56,8 +63,8 @@ struct confinement {
     const struct index *result, *tested, *limited;
 };
 
-struct confinement index_confine(struct code *code, const struct index *a, int64_t start,
-                                 int64_t count);
+struct confinement index_confine(struct code *code, const struct index *a, struct size start,
+                                 struct size count);
 
 const struct index *index_locate(struct code *code, const struct layout *layout,
                                  const struct index *position);
@@ -71,5 +78,12 @@ int index_alignment(const struct index *a, int limit);
 const char *index_text(struct code *code, const struct index *a);
 struct value index_value(struct code *code, const struct index *a);
 /* Declares a variable with the value of `text`. */
-const struct index *index_declare(struct code *code, const char *stem, int64_t count,
+const struct index *index_declare(struct code *code, const char *stem, struct size count,
                                   const char *text);
+
+/* These take plain integers too. */
+#define index_constant(code, constant) index_constant(code, SIZE(constant))
+#define index_variable(code, name, count, lanes) index_variable(code, name, SIZE(count), lanes)
+#define index_scale_add(code, a, factor, b) index_scale_add(code, a, SIZE(factor), b)
+#define index_offset(code, a, offset) index_offset(code, a, SIZE(offset))
+#define index_declare(code, stem, count, text) index_declare(code, stem, SIZE(count), text)

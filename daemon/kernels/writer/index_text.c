@@ -2,9 +2,6 @@
  */
 #include "daemon/kernels/writer/index.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-
 static const char *index_type(struct code *code, int64_t lanes) {
     return lanes > 1 ? type_name(code, code_index_dtype(code), (int)lanes) : "index";
 }
@@ -23,20 +20,36 @@ static const char *lanes_text(struct code *code, int64_t lanes) {
 }
 
 /* For a dividend below 2^31 and 2^(s-1) < d <= 2^s, x / d is x * (2^(31+s) / d + 1) >> (31 + s). */
+static int64_t bits_of_divisor(int64_t divisor, int64_t less) {
+    return (divisor > 1 ? 64 - __builtin_clzll((uint64_t)divisor - 1) : 0) - less;
+}
+
+static int64_t inverse_of_divisor(int64_t divisor, int64_t unused) {
+    (void)unused;
+    if (divisor < 1 || divisor > INT32_MAX)
+        return 0;
+    return (int64_t)((UINT64_C(1) << (31 + bits_of_divisor(divisor, 0))) / (uint64_t)divisor + 1);
+}
+
+/* A divisor of 1 would need a shift of -1, so where it is possible the dividend is doubled. */
 static const char *quotient_text(struct code *code, const struct atom *atom) {
     const char *source = index_text(code, atom->source);
-    int lanes = (int)atom->lanes;
-    const char *type = type_name(code, code_index_dtype(code), lanes);
-    if (code->wide || atom->divisor > INT32_MAX)
-        return PRINT(code, "%s / %s", source, code_size(code, "size", atom->divisor));
+    const char *type = type_name(code, code_index_dtype(code), (int)atom->lanes);
+    struct size divisor = atom->divisor;
+    code_bound_size(code, divisor, INT32_MAX);
+    if (code->wide)
+        return PRINT(code, "%s / %s", source, code_size(code, "size", divisor));
 
-    int bits = 64 - __builtin_clzll((uint64_t)atom->divisor - 1);
-    uint32_t inverse = (uint32_t)((UINT64_C(1) << (31 + bits)) / (uint64_t)atom->divisor + 1);
-    const char *multiplier = code_argument(code, "uint", "inverse", &inverse, sizeof inverse);
-    if (!multiplier)
-        return PRINT(code, "as_%s(as_u%s(%s) / %" PRId64 "u)", type, type, source, atom->divisor);
-    return PRINT(code, "as_%s(mul_hi(as_u%s(%s), (u%s)%s)) >> %s", type, type, source, type,
-                 multiplier, code_size(code, "shift", bits - 1));
+    const char *inverse =
+        code_argument(code, "uint", "inverse", size_apply(inverse_of_divisor, divisor, SIZE(0)),
+                      sizeof(uint32_t));
+    if (!inverse)
+        return PRINT(code, "as_%s(as_u%s(%s) / (uint)%s)", type, type, source,
+                     code_size(code, "size", divisor));
+    bool doubles = !SURELY_AT_MOST(2, divisor);
+    return PRINT(code, "as_%s(mul_hi(as_u%s(%s)%s, (u%s)%s)) >> %s", type, type, source,
+                 doubles ? " * 2" : "", type, inverse,
+                 code_size(code, "shift", size_apply(bits_of_divisor, divisor, SIZE(!doubles))));
 }
 
 static const char *remainder_text(struct code *code, const struct atom *atom) {
@@ -48,10 +61,10 @@ static const char *remainder_text(struct code *code, const struct atom *atom) {
 
 static const char *clamp_text(struct code *code, const struct atom *atom) {
     const char *text = index_text(code, atom->source), *type = index_type(code, atom->lanes);
-    if (atom->source->low < atom->floor)
+    if (!SURELY_AT_MOST(atom->floor, atom->source->low))
         text = PRINT(code, "max(%s, (%s)%s)", text, type,
-                     atom->floor ? code_size(code, "first", atom->floor) : "0");
-    if (atom->source->high > atom->ceiling)
+                     SAME(atom->floor, 0) ? "0" : code_size(code, "first", atom->floor));
+    if (!SURELY_AT_MOST(atom->source->high, atom->ceiling))
         text = PRINT(code, "min(%s, (%s)%s)", text, type, code_size(code, "last", atom->ceiling));
     return text;
 }
@@ -69,19 +82,19 @@ static const char *atom_text(struct code *code, const struct atom *atom) {
     return name;
 }
 
-/* No partial sum may overflow either, so this adds up the terms' magnitudes. */
+/* No partial sum may overflow either, so this adds up the terms' magnitudes. No atom is negative.
+ */
 static void check_range(struct code *code, const struct index *a) {
-    int64_t reach = llabs(a->constant);
-    for (int64_t i = 0; i < a->term_count; i++)
-        reach += llabs(a->terms[i].factor) *
-                 MAX(llabs(a->terms[i].atom->low), llabs(a->terms[i].atom->high));
-    code->overflowed |= reach > INT32_MAX;
+    struct size reach = GREATER(a->constant, MINUS(0, a->constant));
+    for (const struct term *term = a->terms; term < a->terms + a->term_count; term++)
+        reach = PLUS(reach, TIMES(size_magnitude(term->factor), term->atom->high));
+    code_bound_size(code, reach, INT32_MAX);
 }
 
 /* Equal strides of different atoms may be chance, so they are different arguments. */
-static const char *stride_text(struct code *code, const struct atom *atom, int64_t stride) {
-    const int64_t key[] = {atom->serial, stride};
-    void **known = map_slot(code->arena, &code->atoms, key, sizeof key);
+static const char *stride_text(struct code *code, const struct atom *atom, struct size stride) {
+    const struct term key = {.atom = atom, .factor = stride};
+    void **known = map_slot(code->arena, &code->atoms, &key, sizeof key);
     if (!*known)
         *known = (void *)code_size(code, "stride", stride);
     return *known;
@@ -90,12 +103,15 @@ static const char *stride_text(struct code *code, const struct atom *atom, int64
 static const char *sum_text(struct code *code, const struct index *a) {
     struct text sum = {0};
     for (int64_t i = 0; i < a->term_count; i++) {
-        int64_t factor = a->terms[i].factor, size = llabs(factor);
-        text_print(code->arena, &sum, "%s%s", factor < 0 ? (i ? " - " : "-") : (i ? " + " : ""),
+        bool falls = IS_LESS(a->terms[i].factor, 0);
+        struct size size = size_magnitude(a->terms[i].factor);
+        text_print(code->arena, &sum, "%s%s", falls ? (i ? " - " : "-") : (i ? " + " : ""),
                    atom_text(code, a->terms[i].atom));
-        if (size > 1 && size == code->schedule.lanes)
-            text_print(code->arena, &sum, " * %d", (int)size);
-        else if (size > 1)
+        if (SAME(size, 1))
+            continue;
+        if (SAME(size, code->schedule.lanes))
+            text_print(code->arena, &sum, " * %d", code->schedule.lanes);
+        else
             text_print(code->arena, &sum, " * %s", stride_text(code, a->terms[i].atom, size));
     }
     return text_string(&sum);
@@ -107,13 +123,17 @@ const char *index_text(struct code *code, const struct index *a) {
         return name;
     check_range(code, a);
     if (a->term_count == 0) {
-        name = a->constant ? code_size(code, "offset", a->constant) : code->wide ? "0L" : "0";
-    } else if (a->constant != 0) {
-        const char *rest = index_text(code, index_offset(code, a, -a->constant));
-        name = declare(code, a->lanes,
-                       PRINT(code, "%s %c %s", rest, a->constant < 0 ? '-' : '+',
-                             code_size(code, "offset", llabs(a->constant))));
-    } else if (a->term_count == 1 && a->terms[0].factor == 1) {
+        name = !SAME(a->constant, 0) ? code_size(code, "offset", a->constant)
+               : code->wide          ? "0L"
+                                     : "0";
+    } else if (!SAME(a->constant, 0)) {
+        const char *rest = index_text(code, index_offset(code, a, MINUS(0, a->constant)));
+        bool falls = SURELY_AT_MOST(a->constant, 0);
+        name =
+            declare(code, a->lanes,
+                    PRINT(code, "%s %c %s", rest, falls ? '-' : '+',
+                          code_size(code, "offset", falls ? MINUS(0, a->constant) : a->constant)));
+    } else if (a->term_count == 1 && SAME(a->terms[0].factor, 1)) {
         name = atom_text(code, a->terms[0].atom);
     } else {
         name = declare(code, a->lanes, sum_text(code, a));
@@ -127,8 +147,8 @@ struct value index_value(struct code *code, const struct index *a) {
         .text = index_text(code, a), .dtype = code_index_dtype(code), .lanes = (int)a->lanes};
 }
 
-const struct index *index_declare(struct code *code, const char *stem, int64_t count,
-                                  const char *text) {
+const struct index *(index_declare)(struct code *code, const char *stem, struct size count,
+                                    const char *text) {
     const char *name = code_name(code, stem);
     emit(code, "const index %s = %s;", name, text);
     return index_variable(code, name, count, 1);

@@ -72,13 +72,38 @@ struct value value_number(struct code *code, enum gpufuse_dtype dtype, double nu
 
 struct value value_parameter(struct code *code, enum gpufuse_dtype dtype, union element element) {
     enum gpufuse_dtype computed = dtype_computed(dtype);
-    uint64_t bits = 0;
+    union {
+        uint32_t narrow;
+        int64_t wide;
+    } bits;
     element_store(computed, &bits, 0,
                   dtype == GPUFUSE_BOOL ? (union element){.integer = -element.integer} : element);
-    const char *name =
-        code_argument(code, type_name(code, dtype, 1), "scalar", &bits, dtype_size(computed));
+    const char *name = code_argument(code, type_name(code, dtype, 1), "scalar",
+                                     SIZE(dtype_size(computed) == 4 ? bits.narrow : bits.wide),
+                                     dtype_size(computed));
     return name ? (struct value){.text = name, .dtype = dtype, .lanes = 1}
                 : value_literal(code, dtype, element);
+}
+
+static int64_t bits_of_real(int64_t number, int64_t bytes) {
+    union {
+        float f32;
+        double f64;
+        uint32_t narrow;
+        int64_t wide;
+    } narrow = {.f32 = (float)number}, wide = {.f64 = (double)number};
+    return bytes == 4 ? narrow.narrow : wide.wide;
+}
+
+struct value value_size(struct code *code, enum gpufuse_dtype dtype, struct size size) {
+    size_t bytes = dtype_size(dtype_computed(dtype));
+    const char *type = type_name(code, dtype, 1);
+    struct size bits = dtype_is_float(dtype) ? size_apply(bits_of_real, size, SIZE(bytes)) : size;
+    const char *name = code_argument(code, type, "scalar", bits, bytes);
+    return (struct value){.text =
+                              name ? name : PRINT(code, "((%s)%s)", type, code_formula(code, size)),
+                          .dtype = dtype,
+                          .lanes = 1};
 }
 
 struct value value_spread(struct code *code, struct value value, int lanes) {

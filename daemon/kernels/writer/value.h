@@ -16,6 +16,7 @@ struct value value_literal(struct code *code, enum gpufuse_dtype dtype, union el
 struct value value_number(struct code *code, enum gpufuse_dtype dtype, double number);
 /* An argument of a general kernel, and a literal of a specialised one. */
 struct value value_parameter(struct code *code, enum gpufuse_dtype dtype, union element element);
+struct value value_size(struct code *code, enum gpufuse_dtype dtype, struct size size);
 
 struct value value_spread(struct code *code, struct value value, int lanes);
 /* `count` lanes from `first` on, which is a multiple of it. */

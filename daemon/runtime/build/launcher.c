@@ -3,13 +3,15 @@
 #include "daemon/base/allocate.h"
 #include "daemon/kernels/writer/family.h"
 
-#define NEVER_SET (UINT64_C(1) << 63) /* neither an offset nor a serial */
+#define NEVER_SET (UINT64_C(1) << 63)
 
 /* A first guess, from one compute unit's usual share of bandwidth and arithmetic. */
-static double unit_nanoseconds(const struct device *device, const struct unit *unit) {
+double launch_guess(const struct launch *launch, const struct device *device,
+                    const int64_t *figures) {
+    double bytes = (double)size_in(launch->unit->bytes_moved, figures);
     double units = device->target.compute_units > 0 ? device->target.compute_units : 1;
     double bytes_each = device->is_cpu ? 5 : 20, work_each = device->is_cpu ? 10 : 400;
-    return 4000 + ((double)unit->bytes_moved / bytes_each + (double)unit->work / work_each) / units;
+    return 4000 + (bytes / bytes_each + unit_work(launch->unit, figures) / work_each) / units;
 }
 
 struct launcher *launcher_start(struct programs *programs, const struct plan *plan,
@@ -33,16 +35,15 @@ struct launcher *launcher_start(struct programs *programs, const struct plan *pl
                                   .launch_count = set->count,
                                   .programs = programs,
                                   .urgency = urgency,
-                                  .origin = origin,
-                                  .kind = unit->kind,
-                                  .bytes_moved = unit->bytes_moved};
+                                  .origin = origin};
     for (size_t i = 0; i < set->count; i++) {
         const struct kernel *kernel = &set->kernels[i];
         launcher->launches[i] = (struct launch){
             .program = program_request(programs, kernel, urgency, origin, error),
-            .global_size = kernel->global_size,
+            .unit = unit,
+            .work_groups = kernel->work_groups,
             .local_size = kernel->local_size,
-            .guess = unit_nanoseconds(programs_device(programs), unit),
+
             .pace = 1,
         };
         if (!launcher->launches[i].program) {
@@ -53,10 +54,26 @@ struct launcher *launcher_start(struct programs *programs, const struct plan *pl
     return launcher;
 }
 
-static size_t argument_place(const struct argument *argument) {
-    if (argument->kind == ARGUMENT_SCRATCH)
-        return PLACE_SCRATCH;
-    return argument->kind == ARGUMENT_FAULT ? PLACE_FAULT : PLACE_BUFFERS + argument->buffer;
+static struct slot slot_of(const struct argument *argument, cl_uint number) {
+    struct slot slot = {
+        .argument = number, .place = PLACE_BUFFERS + argument->buffer, .last = NEVER_SET};
+    if (argument->kind == ARGUMENT_SCRATCH || argument->kind == ARGUMENT_FAULT) {
+        slot.place = argument->kind == ARGUMENT_FAULT ? PLACE_FAULT : PLACE_SCRATCH;
+    } else if (argument->kind == ARGUMENT_OFFSET) {
+        slot.source = SLOT_OFFSET;
+        slot.bytes = sizeof(int64_t);
+    } else if (argument->kind == ARGUMENT_VALUE) {
+        slot.source = SLOT_FIGURE;
+        slot.figure = argument->value;
+        slot.bytes = argument->size;
+    }
+    return slot;
+}
+
+static cl_int set_number(cl_kernel kernel, cl_uint argument, size_t bytes, uint64_t number) {
+    uint32_t narrow = (uint32_t)number;
+    return clSetKernelArg(kernel, argument, bytes,
+                          bytes == sizeof narrow ? (void *)&narrow : &number);
 }
 
 static bool launch_fits(struct launcher *launcher, const struct launch *launch,
@@ -83,14 +100,10 @@ static bool launch_finish(struct launch *launch, const struct kernel *kernel,
     launch->kernel = clCreateKernel(launch->program->handle, kernel->name, &status);
     for (cl_uint i = 0; status == CL_SUCCESS && i < kernel->argument_count; i++) {
         const struct argument *argument = &kernel->arguments[i];
-        if (argument->kind == ARGUMENT_VALUE)
-            status = clSetKernelArg(launch->kernel, i, argument->size, argument->value);
+        if (argument->kind == ARGUMENT_VALUE && !argument->value.formula)
+            status = set_number(launch->kernel, i, argument->size, argument->value.at_hand);
         else
-            launch->slots[launch->slot_count++] =
-                (struct slot){.argument = i,
-                              .is_offset = argument->kind == ARGUMENT_OFFSET,
-                              .place = argument_place(argument),
-                              .last = NEVER_SET};
+            launch->slots[launch->slot_count++] = slot_of(argument, i);
     }
     return driver_check(status, "setting up a kernel", error);
 }
@@ -156,11 +169,11 @@ void kernel_set_hash(const struct kernel_set *set, bool with_values, struct hash
         hasher_add_text(hasher, kernel->source);
         if (!with_values)
             continue;
-        hasher_add_number(hasher, kernel->global_size);
+        hasher_add_number(hasher, kernel->work_groups.at_hand);
         hasher_add_number(hasher, kernel->local_size);
         for (size_t i = 0; i < kernel->argument_count; i++)
             if (kernel->arguments[i].kind == ARGUMENT_VALUE)
-                hasher_add(hasher, kernel->arguments[i].value, kernel->arguments[i].size);
+                hasher_add_number(hasher, kernel->arguments[i].value.at_hand);
     }
 }
 
@@ -179,18 +192,27 @@ bool unit_key(const struct device *device, const struct plan *plan, const struct
     return true;
 }
 
-cl_int launch_set_places(struct launch *launch, const struct place *places) {
+static uint64_t slot_value(const struct slot *slot, const struct place *places,
+                           const int64_t *figures) {
+    if (slot->source == SLOT_FIGURE)
+        return (uint64_t)size_in(slot->figure, figures);
+    const struct place *place = &places[slot->place];
+    return slot->source == SLOT_OFFSET ? (uint64_t)place->offset
+           : place->memory             ? place->memory->serial
+                                       : 0;
+}
+
+cl_int launch_set_arguments(struct launch *launch, const struct place *places,
+                            const int64_t *figures) {
     for (struct slot *slot = launch->slots; slot < launch->slots + launch->slot_count; slot++) {
-        const struct place *place = &places[slot->place];
-        const struct memory *memory = place->memory;
-        uint64_t wanted = slot->is_offset ? (uint64_t)place->offset : memory ? memory->serial : 0;
-        if (slot->last == wanted)
+        uint64_t wanted = slot_value(slot, places, figures);
+        if (slot->last == wanted && wanted != NEVER_SET)
             continue;
-        cl_mem handle = memory ? memory->handle : NULL;
-        cl_int status =
-            slot->is_offset
-                ? clSetKernelArg(launch->kernel, slot->argument, sizeof wanted, &wanted)
-                : clSetKernelArg(launch->kernel, slot->argument, sizeof handle, &handle);
+        cl_mem handle =
+            slot->source == SLOT_MEMORY && wanted ? places[slot->place].memory->handle : NULL;
+        cl_int status = slot->source == SLOT_MEMORY
+                            ? clSetKernelArg(launch->kernel, slot->argument, sizeof handle, &handle)
+                            : set_number(launch->kernel, slot->argument, slot->bytes, wanted);
         slot->last = status == CL_SUCCESS ? wanted : NEVER_SET;
         if (status != CL_SUCCESS)
             return status;
@@ -213,13 +235,19 @@ struct routine *routine_create(struct workers *errands, struct launcher *const *
     for (size_t i = 0; i < count; i++) {
         struct launcher *launcher = routine->launchers[routine->launcher_count++] = launchers[i];
         launcher->references++;
-        if (launcher->scratch_bytes > routine->scratch_bytes)
-            routine->scratch_bytes = launcher->scratch_bytes;
+
         for (size_t j = 0; j < launcher->launch_count; j++)
-            if (launcher->launches[j].global_size > 0)
-                routine->launches[routine->launch_count++] = &launcher->launches[j];
+
+            routine->launches[routine->launch_count++] = &launcher->launches[j];
     }
     return routine;
+}
+
+uint64_t routine_scratch_bytes(const struct routine *routine, const int64_t *figures) {
+    int64_t most = 0;
+    for (size_t i = 0; i < routine->launcher_count; i++)
+        most = MAX(most, size_in(routine->launchers[i]->scratch_bytes, figures));
+    return (uint64_t)most;
 }
 
 static void routine_free(struct task *task) {

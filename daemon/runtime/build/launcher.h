@@ -1,5 +1,5 @@
-/* A launcher is a unit made ready to launch: its kernels built, and their values set once and for
- * all. What changes from job to job, the buffers and offsets, comes from a table of places. A
+/* A launcher is a unit made ready to launch: its kernels built, and their constants set once and
+ * for all. What changes from job to job comes from the job's figures and its table of places. A
  * launch remembers what it last set, so a repeated job sets no argument at all.
  *
  * A routine is a list of launchers. Neither changes once it is made: the tuner makes new ones,
@@ -18,23 +18,27 @@ struct place {
 
 enum { PLACE_SCRATCH, PLACE_FAULT, PLACE_BUFFERS };
 
+/* An argument that may differ between jobs. */
 struct slot {
     cl_uint argument;
-    bool is_offset;
+    enum { SLOT_MEMORY, SLOT_OFFSET, SLOT_FIGURE } source;
     size_t place;
-    uint64_t last; /* the offset, or the memory's serial */
+    struct size figure;
+    size_t bytes;  /* of a number */
+    uint64_t last; /* the number, or the memory's serial */
 };
 
 struct launch {
     struct program *program;
     cl_kernel kernel;
-    size_t global_size, local_size;
+    const struct unit *unit;
+    struct size work_groups;
+    size_t local_size;
     struct slot *slots;
     size_t slot_count;
-    double guess; /* nanoseconds, from the plan's counts */
 
     /* The device thread's. */
-    double pace; /* how many times `guess` it has been seen to take */
+    double pace; /* how many times its guess it has been seen to take */
     bool proven; /* it has run to its end */
 };
 
@@ -43,14 +47,13 @@ struct launcher {
     struct schedule schedule;
     enum tier tier;
     struct kernel_set *set; /* until launcher_finish */
-    uint64_t scratch_bytes;
+    struct size scratch_bytes;
     size_t launch_count;
     int work_group_limit; /* if launcher_finish found a kernel that allows too few; else 0 */
     struct programs *programs;
     enum urgency urgency;
     struct origin origin;
-    enum unit_kind kind;
-    uint64_t bytes_moved;
+
     struct launch launches[];
 };
 
@@ -77,14 +80,18 @@ void kernel_set_hash(const struct kernel_set *set, bool with_values, struct hash
 bool unit_key(const struct device *device, const struct plan *plan, const struct unit *unit,
               enum tier tier, struct key *key, struct gpufuse_error *error);
 
+/* Nanoseconds, from the plan's counts. */
+double launch_guess(const struct launch *launch, const struct device *device,
+                    const int64_t *figures);
+
 /* For the device thread. */
-cl_int launch_set_places(struct launch *launch, const struct place *places);
+cl_int launch_set_arguments(struct launch *launch, const struct place *places,
+                            const int64_t *figures);
 
 struct routine {
     atomic_size_t references;
     struct workers *errands;
     struct task freeing;
-    uint64_t scratch_bytes;
     struct launcher **launchers;
     struct launch **launches;
     size_t launcher_count, launch_count;
@@ -93,6 +100,8 @@ struct routine {
 /* Takes its own references to the launchers, which must be finished. */
 struct routine *routine_create(struct workers *errands, struct launcher *const *launchers,
                                size_t count, struct gpufuse_error *error);
+
+uint64_t routine_scratch_bytes(const struct routine *routine, const int64_t *figures);
 
 /* For any thread. Accepts NULL. */
 void routine_release(struct routine *routine);

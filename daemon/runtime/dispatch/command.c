@@ -40,7 +40,7 @@ struct command job_command(const struct job *job, size_t index) {
         return (struct command){.transfer = parcel_transfer(&job->parcels[index], TRANSFER_UPLOAD)};
     index -= job->upload_count;
     if (index < job_launch_count(job))
-        return (struct command){.launch = job->routine->launches[index]};
+        return (struct command){.launch = job->routine->launches[index], .figures = job->figures};
     index -= job_launch_count(job);
     if (index < job->download_count)
         return (struct command){.transfer =
@@ -55,12 +55,13 @@ struct command job_command(const struct job *job, size_t index) {
 
 uint64_t command_size(const struct command *command) {
     const struct launch *launch = command->launch;
-    return launch ? launch->global_size / launch->local_size : command->transfer.bytes;
+    return launch ? (uint64_t)size_in(launch->work_groups, command->figures)
+                  : command->transfer.bytes;
 }
 
 double command_guess(const struct command *command, const struct device *device) {
     if (command->launch)
-        return command->launch->guess;
+        return launch_guess(command->launch, device, command->figures);
     const struct transfer *transfer = &command->transfer;
     double bytes_each_nanosecond = 8;
     if (!device->is_cpu && (transfer->kind == TRANSFER_COPY || transfer->kind == TRANSFER_CLEAR))
@@ -160,10 +161,11 @@ static cl_int transfer_enqueue(cl_command_queue queue, const struct transfer *tr
     }
 }
 
-static cl_int launch_enqueue(cl_command_queue queue, struct launch *launch,
+static cl_int launch_enqueue(cl_command_queue queue, const struct command *command,
                              const struct place *places, uint64_t done, uint64_t groups,
                              cl_event *event) {
-    cl_int status = launch_set_places(launch, places);
+    struct launch *launch = command->launch;
+    cl_int status = launch_set_arguments(launch, places, command->figures);
     size_t offset = done * launch->local_size, size = groups * launch->local_size;
     if (status != CL_SUCCESS)
         return status;
@@ -174,6 +176,6 @@ static cl_int launch_enqueue(cl_command_queue queue, struct launch *launch,
 cl_int command_enqueue(const struct command *command, cl_command_queue queue,
                        const struct place *places, uint64_t done, uint64_t piece, cl_event *event) {
     if (command->launch)
-        return launch_enqueue(queue, command->launch, places, done, piece, event);
+        return launch_enqueue(queue, command, places, done, piece, event);
     return transfer_enqueue(queue, &command->transfer, done, piece, event);
 }

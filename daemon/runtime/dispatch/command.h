@@ -8,6 +8,7 @@
  * the launches, the downloads, the transfers after, and reading the fault word. */
 struct command {
     struct launch *launch; /* NULL for a transfer */
+    const int64_t *figures;
     struct transfer transfer;
     bool reads_fault;
 };

@@ -36,8 +36,9 @@ static bool job_suits_hatch(const struct job *job) {
     const struct routine *routine = job->routine;
     uint64_t room = job_upload_room(job) + job_download_room(job);
     return room > 0 && room <= HATCH_BYTES && routine->launcher_count == 1 &&
-           routine->launchers[0]->kind == UNIT_MAP &&
-           routine->launchers[0]->bytes_moved <= 2 * HATCH_BYTES;
+           routine->launches[0]->unit->kind == UNIT_MAP &&
+           (uint64_t)size_in(routine->launches[0]->unit->bytes_moved, job->figures) <=
+               2 * HATCH_BYTES;
 }
 
 /* A stream's second job may not upload: that might be what its first has yet to download. A small

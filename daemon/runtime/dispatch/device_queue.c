@@ -103,8 +103,8 @@ static bool packet_start_watch(struct packet *packet, struct device_queue *queue
     struct hasher hasher;
     hasher_start(&hasher, "launch");
     hasher_add(&hasher, &program->entry.key, sizeof program->entry.key);
-    hasher_add_number(&hasher, launch->global_size);
-    hasher_add_number(&hasher, (uint64_t)launch->guess);
+    hasher_add_number(&hasher, command_size(&first) * launch->local_size);
+    hasher_add_number(&hasher, size_in(launch->unit->bytes_moved, first.figures));
     queue->on_probation = hasher_finish(&hasher);
     if (!watchdog_allows(queue->context->watchdog, &queue->on_probation, &packet->job->error))
         return error_prefix(&packet->job->error, "%s, at this size", program->name);

@@ -77,6 +77,7 @@ struct job {
     size_t parcel_count, upload_count, download_count;
     struct routine *routine;    /* may be NULL */
     const struct place *places; /* if PLACE_FAULT has memory, the word is cleared and read back */
+    const int64_t *figures;     /* NULL: those that its plan has at hand */
     bool timed;                 /* by the device's clock; its stream must have no other job */
     void (*finish)(struct job *job); /* called on the device thread, in the stream's order */
     _Atomic enum job_state state;

@@ -11,7 +11,7 @@ struct plan *model_plan(const struct model *model, struct plan_request request,
 }
 
 static uint64_t buffer_bytes(const struct plan_buffer *buffer) {
-    return (uint64_t)buffer->count * dtype_size(buffer->dtype);
+    return (uint64_t)buffer->count.at_hand * dtype_size(buffer->dtype);
 }
 
 static const struct weight *executable_weight(const struct executable *executable, size_t index) {
@@ -33,8 +33,6 @@ static bool executable_place_buffers(struct executable *executable, struct gpufu
         }
         if (buffer->role == BUFFER_TABLE || buffer->role == BUFFER_CONSTANT)
             place->memory = executable_weight(executable, i)->memory;
-        else if (buffer->role == BUFFER_AUXILIARY)
-            place->offset = (int64_t)(buffer->arena_offset / dtype_size(buffer->dtype));
     }
     return true;
 }
@@ -75,10 +73,11 @@ static bool executable_run_launcher(struct executable *executable, struct launch
     if (!(job.routine = routine_create(engine->errands, &launcher, 1, error)))
         return false;
     struct memory **scratch = &executable->places[PLACE_SCRATCH].memory;
-    if (launcher->scratch_bytes > 0)
-        *scratch = memory_allocate(engine->allocator, owner->quota, launcher->scratch_bytes, error);
-    bool ran = (*scratch || launcher->scratch_bytes == 0) &&
-               scheduler_run(engine->scheduler, &job, NULL, error);
+    uint64_t scratch_bytes = launcher->scratch_bytes.at_hand;
+    if (scratch_bytes > 0)
+        *scratch = memory_allocate(engine->allocator, owner->quota, scratch_bytes, error);
+    bool ran =
+        (*scratch || scratch_bytes == 0) && scheduler_run(engine->scheduler, &job, NULL, error);
     memory_release(*scratch);
     *scratch = NULL;
     routine_release(job.routine);

@@ -15,7 +15,7 @@ struct executable {
     size_t first_run_unit;
 
     /* A job's table of places starts as a copy of this. What is left to set is the inputs, the
-     * outputs, the memory of the auxiliary buffers, the scratch and the fault word. */
+     * outputs, the auxiliary buffers, the scratch and the fault word. */
     struct place *places;
     size_t place_count;
 

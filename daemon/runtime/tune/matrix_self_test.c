@@ -60,7 +60,8 @@ static bool proof_run_unit(struct proof *proof, const struct unit *unit,
     struct job job = {.stream = &proof->stream, .places = proof->places};
     memory_release(*scratch);
     *scratch =
-        launcher ? memory_allocate(engine->allocator, NULL, launcher->scratch_bytes, error) : NULL;
+        launcher ? memory_allocate(engine->allocator, NULL, launcher->scratch_bytes.at_hand, error)
+                 : NULL;
     bool ran = *scratch && launcher_finish(launcher, error) &&
                (job.routine = routine_create(engine->errands, &launcher, 1, error)) &&
                scheduler_run(engine->scheduler, &job, NULL, error);
@@ -77,7 +78,7 @@ static bool proof_run(struct proof *proof, struct gpufuse_error *error) {
     for (size_t i = 0; i < plan->buffer_count; i++) {
         const struct plan_buffer *buffer = &plan->buffers[i];
         struct transfer start = {.kind = TRANSFER_UPLOAD,
-                                 .bytes = buffer->count * dtype_size(buffer->dtype)};
+                                 .bytes = buffer->count.at_hand * dtype_size(buffer->dtype)};
         start.host =
             buffer->role == BUFFER_INPUT ? proof->matrices[buffer->port] : (void *)buffer->data;
         start.kind = start.host ? TRANSFER_UPLOAD : TRANSFER_CLEAR;

@@ -63,7 +63,7 @@ static void search_gather(struct search *search, const struct key *family) {
     const struct search_request *request = &search->request;
     struct schedule nearest, candidates[MAX_CANDIDATES];
     search_enter(search, &search->general.launcher->schedule);
-    if (cache_nearest_schedule(request->engine->cache, family, request->unit->bytes_moved,
+    if (cache_nearest_schedule(request->engine->cache, family, request->unit->bytes_moved.at_hand,
                                &nearest) &&
         schedule_fits(request->plan, request->unit, &nearest))
         search_enter(search, &nearest);
@@ -219,7 +219,7 @@ static struct launcher *search_find(struct search *search, struct tuning *tuning
     tuning->kind = unit_kind_name(request->unit->kind);
     tuning->level = effort_name(request->effort);
     tuning->schedule = winner->launcher->schedule;
-    tuning->bytes_moved = request->unit->bytes_moved;
+    tuning->bytes_moved = request->unit->bytes_moved.at_hand;
     tuning->before_us = search->general.time;
     tuning->after_us = winner->time;
     winner->launcher->references++;

@@ -24,11 +24,12 @@ struct trial {
 /* How many elements come before the first, with its alignment as the plan was told. */
 static int64_t buffer_lead(const struct plan_buffer *buffer) {
     int64_t vector = 16 / (int64_t)dtype_size(buffer->dtype);
-    return (vector - 1 - buffer->lowest) / vector * vector + buffer->unaligned;
+    return (vector - 1 - buffer->lowest.at_hand) / vector * vector + buffer->unaligned;
 }
 
 static uint64_t buffer_room(const struct plan_buffer *buffer) {
-    return (uint64_t)(buffer_lead(buffer) + buffer->highest + 1) * dtype_size(buffer->dtype);
+    return (uint64_t)(buffer_lead(buffer) + buffer->highest.at_hand + 1) *
+           dtype_size(buffer->dtype);
 }
 
 /* Wide integers that may be indices are zero. A job's own tensors are none, unless they are
@@ -151,9 +152,10 @@ void trial_free(struct trial *trial) {
 bool trial_time(struct trial *trial, struct launcher *launcher, double *microseconds,
                 struct gpufuse_error *error) {
     struct memory **scratch = &trial->places[PLACE_SCRATCH].memory;
-    if (launcher->scratch_bytes > (*scratch ? (*scratch)->bytes : 0)) {
+    uint64_t scratch_bytes = launcher->scratch_bytes.at_hand;
+    if (scratch_bytes > (*scratch ? (*scratch)->bytes : 0)) {
         memory_release(*scratch);
-        if (!(*scratch = trial_allocate(trial, launcher->scratch_bytes, error)))
+        if (!(*scratch = trial_allocate(trial, scratch_bytes, error)))
             return false;
     }
     struct transfer sweep = {.kind = TRANSFER_CLEAR,

@@ -96,7 +96,10 @@ static void places_write(const struct submission *submission, struct place *plac
         const struct operand *operand = buffer_operand(operands, buffer);
         struct place *place = &places[PLACE_BUFFERS + i];
         if (buffer->role == BUFFER_AUXILIARY)
-            place->memory = operands->slots[SLOT_ARENA].memory;
+            *place =
+                (struct place){.memory = operands->slots[SLOT_ARENA].memory,
+                               .offset = size_in(buffer->arena_offset, submission->job.figures) >>
+                                         __builtin_ctzll(dtype_size(buffer->dtype))};
         else if (operand && operand->parcel)
             operand->parcel->place = place;
         else if (operand)

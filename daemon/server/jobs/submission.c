@@ -134,7 +134,7 @@ static void planning_resume(struct detour *detour) {
 static bool outputs_suit(const struct plan_request *request, const struct plan *plan) {
     for (size_t i = 0; i < plan->graph->output_count; i++) {
         const struct binding *bound = &request->outputs[i];
-        const struct gpufuse_shape *shape = &plan->output_shapes[i];
+        struct gpufuse_shape own = shape_in(plan->output_shapes[i], NULL), *shape = &own;
         if (bound->dtype != plan->graph->outputs[i].dtype || bound->shape.rank != shape->rank ||
             memcmp(bound->shape.dims, shape->dims, (size_t)shape->rank * sizeof *shape->dims) != 0)
             return false;
@@ -217,8 +217,9 @@ static void submission_gather_workspace(struct submission *submission) {
     if (submission->executable && !submission->job.routine) {
         const struct plan *plan = submission->executable->plan;
         submission->job.routine = executable_routine(submission->executable);
-        slots[SLOT_ARENA].bytes = plan->arena_bytes;
-        slots[SLOT_SCRATCH].bytes = submission->job.routine->scratch_bytes;
+        slots[SLOT_ARENA].bytes = size_in(plan->arena_bytes, submission->job.figures);
+        slots[SLOT_SCRATCH].bytes =
+            routine_scratch_bytes(submission->job.routine, submission->job.figures);
         slots[SLOT_FAULT].bytes = plan->may_fault ? sizeof submission->job.fault : 0;
         plans_count_job(submission->workload, &submission->plan_key, submission->executable);
     }

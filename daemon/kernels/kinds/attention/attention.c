@@ -4,34 +4,34 @@
 
 #define MAX_WORK 0x1p28 /* products and nodes, in one work-group */
 
-static int64_t keys_per_part(const struct contraction *sizes, int keys, int parts) {
-    return divide_up(divide_up(sizes->k, keys), parts) * keys;
-}
-
-/* No part is empty, and `parts` is 0 if there is one. */
+/* `parts` is 0 if there is one. */
 void attention_bound(const struct subject *subject, struct schedule *schedule) {
     const struct group *group = subject->group;
     const struct contraction *sizes = group->anchor->contraction;
-    double work =
-        (double)sizes->k * schedule->tile_m * (double)(sizes->depth + sizes->n + group->size);
+    double work = (double)size_estimate(sizes->k) * schedule->tile_m *
+                  (double)(size_estimate(PLUS(sizes->depth, sizes->n)) + group->size);
     int parts = parts_for_work(work, MAX_WORK, group->anchor->count);
-    parts = (int)divide_up(sizes->k, keys_per_part(sizes, schedule->tile_k, parts));
+
     schedule->parts = parts > 1 ? parts : 0;
 }
 
 /* Where each part's results are in scratch memory, in bytes. The sums come first. */
 struct regions {
-    int64_t tops, weights, end;
+    struct size tops, weights, end;
 };
 
 static struct regions regions_of(const struct code *code) {
     const struct node *anchor = code->group->anchor;
-    int64_t sums = anchor->count * code->schedule.parts, rows = sums / anchor->contraction->n;
-    int64_t tops = divide_up(sums, 4) * ACCESS_BYTES, plane = divide_up(rows, 4) * ACCESS_BYTES;
-    return (struct regions){.tops = tops, .weights = tops + plane, .end = tops + 2 * plane};
+    struct size sums = TIMES(anchor->count, code->schedule.parts),
+                rows = OVER(sums, anchor->contraction->n);
+    struct size tops = TIMES(OVER_UP(sums, 4), ACCESS_BYTES),
+                plane = TIMES(OVER_UP(rows, 4), ACCESS_BYTES);
+    return (struct regions){
+        .tops = tops, .weights = PLUS(tops, plane), .end = PLUS(tops, TIMES(plane, 2))};
 }
 
-static const struct index *in_part(struct code *code, int64_t count, const struct index *position) {
+static const struct index *in_part(struct code *code, struct size count,
+                                   const struct index *position) {
     return index_scale_add(code, index_variable(code, "part", code->schedule.parts, 1), count,
                            position);
 }
@@ -49,20 +49,20 @@ struct attention attention_declare(struct code *code) {
         .batch = index_variable(code, "batch", sizes->batch, 1),
         .begin = "0",
         .end = "keys",
-        .outline = {.work_groups = sizes->batch * divide_up(sizes->m, code->schedule.tile_m)}};
+        .outline = {.work_groups = TIMES(sizes->batch, OVER_UP(sizes->m, code->schedule.tile_m))}};
     const char *tile = "group";
     int parts = code->schedule.parts;
     if (parts > 1) {
         code_declare_size(code, "parts", parts);
-        code_declare_size(code, "span", keys_per_part(sizes, code->schedule.tile_k, parts));
-        emit(code, "const index tile = group / parts, part = group %% parts;\n"
-                   "const index begin = part * span, end = min(begin + span, keys);");
+        emit(code, "const index tile = group / parts, part = group %% parts;");
+        emit_part_bounds(code, sizes->k, "keys", code->schedule.tile_k);
         tile = "tile";
         attention.begin = "begin";
         attention.end = "end";
-        attention.outline = (struct outline){.work_groups = attention.outline.work_groups * parts,
-                                             .more = true,
-                                             .scratch_bytes = regions_of(code).end};
+        attention.outline =
+            (struct outline){.work_groups = TIMES(attention.outline.work_groups, parts),
+                             .more = true,
+                             .scratch_bytes = regions_of(code).end};
     }
     emit(code,
          "const index tiles_high = (queries + QUERIES - 1) / QUERIES;\n"
@@ -72,7 +72,7 @@ struct attention attention_declare(struct code *code) {
 }
 
 static const struct index *position_in_row(struct code *code, const struct attention *attention,
-                                           const struct index *query, int64_t length,
+                                           const struct index *query, struct size length,
                                            const struct index *column) {
     const struct index *row = index_scale_add(code, attention->batch, attention->sizes->m, query);
     return index_scale_add(code, row, length, column);
@@ -109,8 +109,8 @@ void attention_finish(struct code *code, const struct attention *attention,
         store_results(code, position, sums, weight);
         return;
     }
-    scratch_store(code, 0, in_part(code, code->group->anchor->count, position), sums);
-    const struct index *row = in_part(code, sizes->batch * sizes->m,
+    scratch_store(code, SIZE(0), in_part(code, code->group->anchor->count, position), sums);
+    const struct index *row = in_part(code, TIMES(sizes->batch, sizes->m),
                                       index_scale_add(code, attention->batch, sizes->m, query));
     emit(code, "if (%s == 0) {", value_part(code, index_value(code, column), 0, 1).text);
     scratch_store(code, regions_of(code).tops, row, top);
@@ -130,8 +130,8 @@ struct outline attention_join_parts(struct code *code) {
                "    return;\n"
                "float top = -INFINITY, weight = 0, sum = 0;");
     const struct index *position = index_variable(code, "id", anchor->count, 1);
-    const struct index *row =
-        in_part(code, sizes->batch * sizes->m, index_divide(code, position, sizes->n).quotient);
+    const struct index *row = in_part(code, TIMES(sizes->batch, sizes->m),
+                                      index_divide(code, position, sizes->n).quotient);
     emit(code, "for (index part = 0; part < parts; part++) {");
     emit(code, "top = fmax(top, %s);\n}", scratch_load(code, regions.tops, GPUFUSE_F32, row).text);
     emit(code, "const float level = top == -INFINITY ? 0.0f : top;\n"
@@ -139,7 +139,7 @@ struct outline attention_join_parts(struct code *code) {
     struct value its_top = scratch_load(code, regions.tops, GPUFUSE_F32, row);
     struct value its_weight = scratch_load(code, regions.weights, GPUFUSE_F32, row);
     struct value its_sum =
-        scratch_load(code, 0, GPUFUSE_F32, in_part(code, anchor->count, position));
+        scratch_load(code, SIZE(0), GPUFUSE_F32, in_part(code, anchor->count, position));
     emit(code,
          "const float fade = %s(%s - level);\n"
          "weight = fma(%s, fade, weight);\n"
@@ -149,5 +149,5 @@ struct outline attention_join_parts(struct code *code) {
          its_sum.text);
     store_results(code, position, (struct value){.text = "sum", .dtype = GPUFUSE_F32, .lanes = 1},
                   (struct value){.text = "weight", .dtype = GPUFUSE_F32, .lanes = 1});
-    return (struct outline){.work_groups = divide_up(anchor->count, code->schedule.work_group)};
+    return (struct outline){.work_groups = OVER_UP(anchor->count, code->schedule.work_group)};
 }

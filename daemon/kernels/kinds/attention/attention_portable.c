@@ -5,8 +5,8 @@
 
 #define MAX_KEYS 16 /* in a block */
 
-static int padded(int64_t size) {
-    return 8 * (int)divide_up(size, 8);
+static int padded(struct size size) {
+    return 8 * (int)size_pin(OVER_UP(size, 8));
 }
 
 static void stage_block(struct code *code, struct factor_block block, const char *element) {
@@ -81,9 +81,10 @@ static struct outline write_attention(struct code *code, int phase) {
     emit_first(code, "typedef %s real;", type_name(code, GPUFUSE_F32, lanes));
     emit_first(code, "local float key_block[KEYS][DEPTH], value_block[KEYS][WIDTH];");
 
+    code_rely_on(code, lanes, sizes->m);
     const char *first = PRINT(code, "min(first_query + item * %d, queries - %d)", lanes, lanes);
     const struct index *query =
-        index_scale_add(code, index_declare(code, "row", sizes->m - lanes + 1, first), 1,
+        index_scale_add(code, index_declare(code, "row", MINUS(sizes->m, lanes - 1), first), 1,
                         index_lanes(code, index_constant(code, 0), lanes));
     emit(code, "real query[DEPTH], sums[WIDTH] = {(real)0}, top = -INFINITY, weight = 0;");
     load_query(code, &attention, query, unrolling);
@@ -132,7 +133,7 @@ static bool has_room(const struct subject *subject, int keys) {
 }
 
 static bool attention_fits(const struct subject *subject, const struct schedule *schedule) {
-    return schedule->lanes <= subject->group->anchor->contraction->m &&
+    return AT_MOST_AT_HAND(schedule->lanes, subject->group->anchor->contraction->m) &&
            schedule->tile_m == schedule->work_group * schedule->lanes &&
            is_power_of_two(schedule->tile_k) && schedule->tile_k <= MAX_KEYS &&
            has_room(subject, schedule->tile_k);

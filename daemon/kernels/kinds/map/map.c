@@ -12,13 +12,13 @@
 
 static bool is_first_of_its_count(const struct group *group, size_t sink) {
     for (size_t i = 0; i < sink; i++)
-        if (group->sinks[i].node->count == group->sinks[sink].node->count)
+        if (SAME(group->sinks[i].node->count, group->sinks[sink].node->count))
             return false;
     return true;
 }
 
 /* Each run of work-items takes `id` from 0, and leaves it for the next. */
-static const struct index *open_run(struct code *code, int64_t items, const char **size) {
+static const struct index *open_run(struct code *code, struct size items, const char **size) {
     *size = code_size(code, "items", items);
     emit(code, "if (id < %s) {", *size);
     return index_variable(code, "id", items, 1);
@@ -28,7 +28,7 @@ static void close_run(struct code *code, const char *size) {
     emit(code, "return;\n}\nid -= %s;", size);
 }
 
-static void write_results(struct code *code, int64_t count, const struct index **positions,
+static void write_results(struct code *code, struct size count, const struct index **positions,
                           int repeat) {
     for (int i = 0; i < repeat; i++)
         sinks_compute(code, count, positions[i]);
@@ -37,33 +37,36 @@ static void write_results(struct code *code, int64_t count, const struct index *
 }
 
 /* Work-items past the end repeat the last vector: they store the same bits again. */
-static int64_t write_flat(struct code *code, int64_t count) {
+static struct size write_flat(struct code *code, struct size count) {
     int lanes = code->schedule.lanes, repeat = code->schedule.repeat;
-    int64_t vectors = count / lanes, items = divide_up(vectors, repeat), tail = count % lanes;
+    struct size vectors = OVER(count, lanes), items = OVER_UP(vectors, repeat);
+    struct size tail = MODULO(count, lanes);
     const char *size;
     const struct index *id = open_run(code, items, &size), *positions[MAX_REPEAT];
     for (int i = 0; i < repeat; i++) {
-        const struct index *vector = index_offset(code, id, i * items);
-        positions[i] = index_lanes(code, index_clamp(code, vector, 0, MAX(vectors - 1, 0)), lanes);
+        const struct index *vector = index_offset(code, id, TIMES(i, items));
+        positions[i] =
+            index_lanes(code, index_clamp(code, vector, SIZE(0), last_below(vectors)), lanes);
     }
     write_results(code, count, positions, repeat);
     close_run(code, size);
 
     bool any_length = code->tier == TIER_GENERAL && code->group->kind == UNIT_MAP;
-    if (lanes > 1 && (tail > 0 || any_length)) {
+    if (lanes > 1 && (!SAME(tail, 0) || any_length)) {
         open_run(code, tail, &size);
-        const char *text = PRINT(code, "%s + id", code_size(code, "tail", count - tail));
+        const char *text = PRINT(code, "%s + id", code_size(code, "tail", MINUS(count, tail)));
         sinks_store(code, count, index_declare(code, "position", count, text));
         close_run(code, size);
     }
-    return items + tail;
+    return PLUS(items, tail);
 }
 
 /* Where block number `block` starts. The last one overlaps its neighbour so as to be whole. */
-static const struct index *block_start(struct code *code, const struct index *block, int64_t size,
-                                       int64_t extent) {
+static const struct index *block_start(struct code *code, const struct index *block, int size,
+                                       struct size extent) {
+    code_rely_on(code, size, extent);
     const struct index *start = index_scale_add(code, block, size, index_constant(code, 0));
-    return index_clamp(code, start, 0, extent - size);
+    return index_clamp(code, start, SIZE(0), MINUS(extent, size));
 }
 
 static const struct index *position_at(struct code *code, const struct index *outer,
@@ -73,12 +76,14 @@ static const struct index *position_at(struct code *code, const struct index *ou
                            across);
 }
 
-static int64_t write_downwards(struct code *code, int64_t count) {
+static struct size write_downwards(struct code *code, struct size count) {
     struct axis down = code->group->down;
     int lanes = code->schedule.lanes, repeat = code->schedule.repeat;
-    int64_t blocks = divide_up(down.extent, repeat), items = count / down.extent / lanes * blocks;
+    struct size blocks = OVER_UP(down.extent, repeat);
+    struct size items = TIMES(OVER(OVER(count, down.extent), lanes), blocks);
     const char *size;
-    struct division across = index_divide(code, open_run(code, items, &size), down.stride / lanes);
+    struct division across =
+        index_divide(code, open_run(code, items, &size), OVER(down.stride, lanes));
     struct division block = index_divide(code, across.quotient, blocks);
     const struct index *top = block_start(code, block.remainder, repeat, down.extent);
     const struct index *positions[MAX_REPEAT];
@@ -118,11 +123,12 @@ static const struct index *open_tile_loop(struct code *code, struct corner corne
     return position_at(code, corner.outer, downwards ? fast : slow, downwards ? slow : fast);
 }
 
-static int64_t write_tiled(struct code *code, int64_t count) {
+static struct size write_tiled(struct code *code, struct size count) {
     const struct group *group = code->group;
     int lanes = code->schedule.lanes, side = code->schedule.tile_m;
-    int64_t wide = divide_up(group->down.stride, side), high = divide_up(group->down.extent, side);
-    int64_t work_groups = count / group->down.extent / group->down.stride * wide * high;
+    struct size wide = OVER_UP(group->down.stride, side), high = OVER_UP(group->down.extent, side);
+    struct size sheets = OVER(count, TIMES(group->down.extent, group->down.stride));
+    struct size work_groups = TIMES(sheets, TIMES(wide, high));
     code_define(code, "LANES", lanes);
     code_define(code, "TILE", side);
     emit_work_item(code);
@@ -131,8 +137,8 @@ static int64_t write_tiled(struct code *code, int64_t count) {
     struct division row = index_divide(code, column.quotient, high);
     struct corner corner = {
         .outer = row.quotient,
-        .top = block_start(code, row.remainder, side / lanes, group->down.extent / lanes),
-        .left = block_start(code, column.remainder, side / lanes, group->down.stride / lanes)};
+        .top = block_start(code, row.remainder, side / lanes, OVER(group->down.extent, lanes)),
+        .left = block_start(code, column.remainder, side / lanes, OVER(group->down.stride, lanes))};
 
     const struct index *position = open_tile_loop(code, corner, true);
     for (size_t i = 0; i < group->turned_count; i++) {
@@ -161,13 +167,13 @@ static int64_t write_tiled(struct code *code, int64_t count) {
 }
 
 static bool goes_down(const struct group *group, const struct schedule *schedule) {
-    return group->down.extent > 0 && schedule->repeat > 1;
+    return !SAME(group->down.extent, 0) && schedule->repeat > 1;
 }
 
 static struct outline write_map(struct code *code, int phase) {
     (void)phase;
     const struct group *group = code->group;
-    int64_t items = 0, count = group->sinks[0].node->count;
+    struct size items = {0}, count = group->sinks[0].node->count;
     if (code->schedule.tile_m)
         return (struct outline){.work_groups = write_tiled(code, count)};
     emit(code, "index id = get_global_id(0);");
@@ -176,8 +182,8 @@ static struct outline write_map(struct code *code, int phase) {
     else
         for (size_t i = 0; i < group->sink_count; i++)
             if (is_first_of_its_count(group, i))
-                items += write_flat(code, group->sinks[i].node->count);
-    return (struct outline){.work_groups = divide_up(items, code->schedule.work_group)};
+                items = PLUS(items, write_flat(code, group->sinks[i].node->count));
+    return (struct outline){.work_groups = OVER_UP(items, code->schedule.work_group)};
 }
 
 static bool tile_fits(const struct subject *subject, const struct schedule *schedule) {
@@ -188,10 +194,11 @@ static bool tile_fits(const struct subject *subject, const struct schedule *sche
         bytes +=
             (size_t)side * (side + 1) * dtype_size(dtype_computed(group->turned[i].node->dtype));
     return is_power_of_two(side) && is_power_of_two(schedule->work_group) && side >= lanes &&
-           side <= MIN(group->down.extent, group->down.stride) && side <= schedule->work_group &&
-           group->down.extent % lanes == 0 && group->down.stride % lanes == 0 &&
+           side <= schedule->work_group && SURELY_DIVIDES(lanes, group->down.extent) &&
+           SURELY_DIVIDES(lanes, group->down.stride) &&
            (int64_t)side * side >= lanes * schedule->work_group && bytes > 0 &&
-           bytes <= subject->target->local_bytes;
+           bytes <= subject->target->local_bytes && AT_MOST_AT_HAND(side, group->down.extent) &&
+           AT_MOST_AT_HAND(side, group->down.stride);
 }
 
 static bool map_fits(const struct subject *subject, const struct schedule *schedule) {
@@ -200,8 +207,8 @@ static bool map_fits(const struct subject *subject, const struct schedule *sched
         return tile_fits(subject, schedule);
     if (schedule->repeat == 1)
         return true;
-    if (goes_down(group, schedule) &&
-        (schedule->repeat > group->down.extent || group->down.stride % schedule->lanes != 0))
+    if (goes_down(group, schedule) && (!SURELY_DIVIDES(schedule->lanes, group->down.stride) ||
+                                       !AT_MOST_AT_HAND(schedule->repeat, group->down.extent)))
         return false;
     return schedule->repeat > 0 && schedule->repeat <= MAX_REPEAT && !group->in_place &&
            schedule->repeat * group->size <= MAX_WRITTEN_SIZE;
@@ -213,7 +220,8 @@ static int guess_lanes(const struct subject *subject) {
     for (size_t i = 0; i < subject->group->node_count; i++) {
         const struct node *node = subject->group->nodes[i];
         if (node->primitive == NODE_CONCAT)
-            lanes = dividing_lanes(node->concatenation->left | node->concatenation->right, lanes);
+            lanes = size_alignment(node->concatenation->left,
+                                   size_alignment(node->concatenation->right, lanes));
     }
     return lanes;
 }
@@ -221,9 +229,10 @@ static int guess_lanes(const struct subject *subject) {
 /* Large tiles move longer lines, if there are enough of them to fill the device. */
 static struct schedule guess_tiles(const struct subject *subject, struct schedule flat) {
     struct axis down = subject->group->down;
-    int lanes = dividing_lanes(down.stride | down.extent, MIN(flat.lanes, 4));
+    int lanes = size_alignment(down.stride, size_alignment(down.extent, MIN(flat.lanes, 4)));
     struct schedule large = {.work_group = flat.work_group, .lanes = lanes, .tile_m = 2 * TILE};
-    int64_t tiles = subject->group->sinks[0].node->count / large.tile_m / large.tile_m;
+    int64_t tiles =
+        size_estimate(subject->group->sinks[0].node->count) / large.tile_m / large.tile_m;
     if (tiles >= 16 * subject->target->compute_units && tile_fits(subject, &large))
         return large;
     return (struct schedule){.work_group = flat.work_group, .lanes = lanes, .tile_m = TILE};
@@ -235,9 +244,10 @@ struct schedule map_guess_flat(const struct subject *subject) {
 }
 
 struct schedule map_guess_downwards(const struct subject *subject, int lanes, int depth) {
-    struct schedule downwards = {.work_group = subject_work_group(subject, 128),
-                                 .lanes = lanes,
-                                 .repeat = (int)MIN(subject->group->down.extent, depth)};
+    while (depth > 1 && !AT_MOST_AT_HAND(depth, subject->group->down.extent))
+        depth--;
+    struct schedule downwards = {
+        .work_group = subject_work_group(subject, 128), .lanes = lanes, .repeat = depth};
     return map_fits(subject, &downwards) ? downwards : map_guess_flat(subject);
 }
 
@@ -245,16 +255,16 @@ struct schedule map_guess_downwards(const struct subject *subject, int lanes, in
 static struct schedule guess_map(const struct subject *subject) {
     struct axis down = subject->group->down;
     struct schedule flat = map_guess_flat(subject);
-    if (down.extent == 0)
+    if (SAME(down.extent, 0))
         return flat;
     struct schedule tiled = guess_tiles(subject, flat);
     if (tile_fits(subject, &tiled))
         return tiled;
     if (subject->group->kind == UNIT_WINDOW) {
-        int lanes = dividing_lanes(down.stride, MIN(flat.lanes, 4));
+        int lanes = size_alignment(down.stride, MIN(flat.lanes, 4));
         return map_guess_downwards(subject, lanes, lanes < 4 ? 8 : 4);
     }
-    int lanes = dividing_lanes(down.stride, flat.lanes);
+    int lanes = size_alignment(down.stride, flat.lanes);
     return 2 * lanes < flat.lanes ? flat : map_guess_downwards(subject, lanes, 4);
 }
 
@@ -277,7 +287,7 @@ static void propose_map(struct candidates *candidates) {
         propose_tiles(candidates);
         return;
     }
-    bool slides = candidates->subject->group->down.extent > 0;
+    bool slides = !SAME(candidates->subject->group->down.extent, 0);
     const int widths[] = {first.lanes, first.lanes / 2, 2 * first.lanes, first.lanes / 4};
     for (int width = 0; width < 4; width++) {
         offer(candidates, (struct schedule){.work_group = first.work_group,

@@ -15,7 +15,7 @@ struct factor factor_of(const struct group *group, int which) {
 }
 
 int factor_lanes(const struct factor *factor, int most) {
-    int lanes = dividing_lanes(factor->depth_is_fast ? factor->depth : factor->outer, most);
+    int lanes = size_alignment(factor->depth_is_fast ? factor->depth : factor->outer, most);
     return 2 * lanes >= most ? lanes : 1;
 }
 
@@ -25,7 +25,7 @@ const struct index *factor_position(struct code *code, const struct factor *fact
     const struct index *place = factor->on_left
                                     ? index_scale_add(code, outer, factor->depth, depth)
                                     : index_scale_add(code, depth, factor->outer, outer);
-    return index_scale_add(code, batch, factor->outer * factor->depth, place);
+    return index_scale_add(code, batch, TIMES(factor->outer, factor->depth), place);
 }
 
 int block_passes(const struct code *code, const struct factor_block *block) {
@@ -50,17 +50,18 @@ void block_open(struct code *code, const struct factor_block *block, const char 
 
 /* The coordinate along one axis, kept inside the factor. */
 static const struct index *coordinate(struct code *code, const char *name, const char *first,
-                                      int64_t extent, int size, int lanes, struct value *inside) {
+                                      struct size extent, int size, int lanes,
+                                      struct value *inside) {
     const char *at = PRINT(code, "%s + %s", first, name);
     if (lanes > 1)
         at = PRINT(code, "(%s) >> %d", at, __builtin_ctz(lanes));
-    if (code->tier == TIER_GENERAL || extent % size != 0) {
-        const char *last = code_size(code, "last", extent / lanes - 1);
+    if (code->tier == TIER_GENERAL || !SURELY_DIVIDES(size, extent)) {
+        const char *last = code_size(code, "last", MINUS(OVER(extent, lanes), 1));
         if (inside)
             *inside = value_define(code, GPUFUSE_BOOL, 1, "-(%s <= %s)", at, last);
         at = PRINT(code, "min((index)(%s), %s)", at, last);
     }
-    return index_lanes(code, index_declare(code, name, extent / lanes, at), lanes);
+    return index_lanes(code, index_declare(code, name, OVER(extent, lanes), at), lanes);
 }
 
 struct fetch block_fetch(struct code *code, const struct factor_block *block) {

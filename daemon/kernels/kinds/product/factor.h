@@ -6,7 +6,7 @@
 
 struct factor {
     const struct node *node;
-    int64_t outer, depth;
+    struct size outer, depth;
     bool on_left;       /* its positions are [batch, outer, depth], and not [batch, depth, outer] */
     bool depth_is_fast; /* in memory */
 };

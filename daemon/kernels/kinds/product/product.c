@@ -16,18 +16,14 @@
 /* The model is rough, so it takes this much of a gain for a first choice to have two kernels. */
 #define SPLIT_CAUTION 5
 
-static int64_t tile_count(const struct group *group, const struct schedule *schedule) {
+static struct size tile_count(const struct group *group, const struct schedule *schedule) {
     const struct contraction *sizes = group->anchor->contraction;
-    return group_sibling_count(group) * sizes->batch * divide_up(sizes->m, schedule->tile_m) *
-           divide_up(sizes->n, schedule->tile_n);
+    return TIMES(TIMES(group_sibling_count(group), sizes->batch),
+                 TIMES(OVER_UP(sizes->m, schedule->tile_m), OVER_UP(sizes->n, schedule->tile_n)));
 }
 
-static int64_t sum_count(const struct group *group) {
-    return group_sibling_count(group) * group->anchor->count;
-}
-
-static int64_t steps_per_part(const struct contraction *sizes, const struct schedule *schedule) {
-    return divide_up(divide_up(sizes->k, schedule->tile_k), schedule->parts);
+static struct size sum_count(const struct group *group) {
+    return TIMES(group_sibling_count(group), group->anchor->count);
 }
 
 static size_t weights_buffer(const struct group *group) {
@@ -35,13 +31,13 @@ static size_t weights_buffer(const struct group *group) {
 }
 
 /* Declares `sibling`, and `work`, the number of this work-group among that sibling's. */
-static void declare_sibling(struct code *code, int64_t work_groups) {
+static void declare_sibling(struct code *code, struct size work_groups) {
     emit_work_item(code);
     if (!code->group->sibling) {
         emit(code, "const index work = group;");
         return;
     }
-    code_declare_size(code, "share", work_groups / group_sibling_count(code->group));
+    code_declare_size(code, "share", OVER(work_groups, group_sibling_count(code->group)));
     emit(code, "const index sibling = group / share, work = group %% share;");
 }
 
@@ -67,7 +63,7 @@ struct product product_declare(struct code *code, int most_lanes) {
     code_declare_size(code, "m", sizes->m);
     code_declare_size(code, "n", sizes->n);
     code_declare_size(code, "k", sizes->k);
-    int64_t work_groups = tile_count(code->group, schedule) * schedule->parts;
+    struct size work_groups = TIMES(tile_count(code->group, schedule), schedule->parts);
     declare_sibling(code, work_groups);
     if (code->group->sibling)
         choose_weights(code);
@@ -79,18 +75,18 @@ struct product product_declare(struct code *code, int most_lanes) {
                "const index first_n = spot / band_height * TILE_N;");
     if (schedule->parts > 1) {
         code_declare_size(code, "parts", schedule->parts);
-        code_declare_size(code, "span", steps_per_part(sizes, schedule) * schedule->tile_k);
-        emit(code, "const index batch = sheet / parts, part = sheet %% parts;\n"
-                   "const index begin = part * span, end = min(begin + span, k);");
+        emit(code, "const index batch = sheet / parts, part = sheet %% parts;");
+        emit_part_bounds(code, sizes->k, "k", schedule->tile_k);
     } else {
         emit(code, "const index batch = sheet, begin = 0, end = k;");
     }
 
-    const struct index *batch =
-        sizes->batch > 1 ? index_variable(code, "batch", sizes->batch, 1) : index_constant(code, 0);
+    const struct index *batch = !SAME(sizes->batch, 1)
+                                    ? index_variable(code, "batch", sizes->batch, 1)
+                                    : index_constant(code, 0);
     struct factor left = factor_of(code->group, 0), right = factor_of(code->group, 1);
-    uint64_t scratch = (uint64_t)sum_count(code->group) * schedule->parts *
-                       dtype_size(dtype_computed(anchor->dtype));
+    struct size scratch =
+        TIMES(sum_count(code->group), schedule->parts * dtype_size(dtype_computed(anchor->dtype)));
     return (struct product){.left = {.factor = left,
                                      .outer = schedule->tile_m,
                                      .depth = schedule->tile_k,
@@ -105,11 +101,11 @@ struct product product_declare(struct code *code, int most_lanes) {
                                       .first_outer = "first_n"},
                             .outline = {.work_groups = work_groups,
                                         .more = schedule->parts > 1,
-                                        .scratch_bytes = schedule->parts > 1 ? scratch : 0}};
+                                        .scratch_bytes = schedule->parts > 1 ? scratch : SIZE(0)}};
 }
 
 int product_lanes(const struct code *code, int most) {
-    int lanes = dividing_lanes(code->group->anchor->contraction->n, most);
+    int lanes = size_alignment(code->group->anchor->contraction->n, most);
     return 2 * lanes >= most ? lanes : 1;
 }
 
@@ -151,7 +147,7 @@ void product_finish(struct code *code, const struct product *product, const char
     const struct index *down =
         index_declare(code, "row", sizes->m, PRINT(code, "min(first_m + %s, m - 1)", row));
     const struct index *across = index_declare(
-        code, "column", sizes->n / sums.lanes,
+        code, "column", OVER(sizes->n, sums.lanes),
         PRINT(code, "min(first_n + %s, n - 1) >> %d", column, __builtin_ctz(sums.lanes)));
     const struct index *line = sizes->batch_inside
                                    ? index_scale_add(code, down, sizes->batch, batch)
@@ -165,24 +161,24 @@ void product_finish(struct code *code, const struct product *product, const char
         return;
     }
     emit(code, "if (%s) {", inside);
-    scratch_store(code, 0, part_position(code, position), sums);
+    scratch_store(code, SIZE(0), part_position(code, position), sums);
     emit(code, "}");
 }
 
 struct outline product_add_parts(struct code *code) {
     const struct node *anchor = code->group->anchor;
     int lanes = product_lanes(code, 4);
-    int64_t vectors = anchor->count / lanes;
+    struct size vectors = OVER(anchor->count, lanes);
     code_declare_size(code, "parts", code->schedule.parts);
     code_declare_size(code, "vectors", vectors);
-    int64_t work_groups =
-        group_sibling_count(code->group) * divide_up(vectors, code->schedule.work_group);
+    struct size work_groups =
+        TIMES(group_sibling_count(code->group), OVER_UP(vectors, code->schedule.work_group));
     declare_sibling(code, work_groups);
     emit(code, "const index id = min(work * GROUP + item, vectors - 1);");
     const struct index *position = index_lanes(code, index_variable(code, "id", vectors, 1), lanes);
     struct value sum = value_variable(code, "sum", value_number(code, anchor->dtype, 0), lanes);
     emit(code, "#pragma unroll 4\nfor (index part = 0; part < parts; part++) {");
-    struct value more = scratch_load(code, 0, anchor->dtype, part_position(code, position));
+    struct value more = scratch_load(code, SIZE(0), anchor->dtype, part_position(code, position));
     value_assign(code, sum, COMPUTE(code, ADD, sum, more));
     emit(code, "}");
     store_results(code, position, sum, "work * GROUP + item < vectors");
@@ -208,12 +204,11 @@ bool repertoire_suits(const struct subject *subject, const struct repertoire *re
     return shape_fits(subject, repertoire, &repertoire->shapes[repertoire->count - 1]);
 }
 
-/* No part is empty. A small tile counts as 32 by 32, since fetching takes most of its time. */
+/* A small tile counts as 32 by 32, since fetching takes most of its time. */
 static int least_parts(const struct subject *subject, const struct schedule *shape) {
-    int64_t k = subject->group->anchor->contraction->k, steps = divide_up(k, shape->tile_k);
-    double work = (double)k * MAX(shape->tile_m * shape->tile_n, 32 * 32);
-    int parts = parts_for_work(work, MAX_WORK, sum_count(subject->group));
-    return parts == 1 ? 1 : (int)divide_up(steps, divide_up(steps, parts));
+    double k = (double)size_estimate(subject->group->anchor->contraction->k);
+    return parts_for_work(k * MAX(shape->tile_m * shape->tile_n, 32 * 32), MAX_WORK,
+                          sum_count(subject->group));
 }
 
 static bool parts_fit(const struct subject *subject, const struct schedule *schedule) {
@@ -221,9 +216,10 @@ static bool parts_fit(const struct subject *subject, const struct schedule *sche
     int least = least_parts(subject, schedule);
     if (schedule->parts <= least)
         return schedule->parts == least;
-    int64_t span = steps_per_part(sizes, schedule) * schedule->tile_k;
-    return schedule->parts <= USUAL_PARTS && (schedule->parts - 1) * span < sizes->k &&
-           sum_count(subject->group) <= MAX_SCRATCH_BYTES / 8 / schedule->parts;
+    return schedule->parts <= USUAL_PARTS &&
+           size_estimate(sum_count(subject->group)) <= MAX_SCRATCH_BYTES / 8 / schedule->parts &&
+           schedule->parts <= divide_up(size_estimate(sizes->k), schedule->tile_k) &&
+           AT_MOST_AT_HAND(schedule->parts, OVER_UP(sizes->k, schedule->tile_k));
 }
 
 bool product_fits(const struct subject *subject, const struct repertoire *repertoire,
@@ -244,15 +240,19 @@ static double estimate_cycles(const struct subject *subject, const struct step_s
     const struct node *anchor = subject->group->anchor;
     int units = subject->target->compute_units;
     double area = schedule->tile_m * schedule->tile_n;
-    double depth = (double)steps_per_part(anchor->contraction, schedule) * schedule->tile_k;
+    int64_t k = size_estimate(anchor->contraction->k);
+    double depth =
+        (double)divide_up(divide_up(k, schedule->tile_k), schedule->parts) * schedule->tile_k;
     double per_depth = fmax(area / speed->products_per_cycle,
                             (schedule->tile_m + schedule->tile_n) / speed->elements_per_cycle);
-    double waves = ceil((double)tile_count(subject->group, schedule) * schedule->parts / units);
+    double waves =
+        ceil((double)size_estimate(tile_count(subject->group, schedule)) * schedule->parts / units);
     double cycles = waves * (depth * per_depth + area / 8) + sqrt(waves) * TILE_LATENCY;
     if (schedule->parts > 1 && waves > 4 * schedule->parts)
         cycles *= 1.25; /* a full device gains less from a split than whole waves suggest */
     if (schedule->parts > 1)
-        cycles += LAUNCH_LATENCY + (double)sum_count(subject->group) * schedule->parts / units / 4;
+        cycles += LAUNCH_LATENCY +
+                  (double)size_estimate(sum_count(subject->group)) * schedule->parts / units / 4;
     return depth > LONGEST_PLAIN_SUM ? cycles * depth / LONGEST_PLAIN_SUM : cycles;
 }
 
@@ -290,7 +290,9 @@ static size_t rank_shapes(const struct subject *subject, const struct repertoire
 
 struct schedule product_guess(const struct subject *subject, const struct repertoire *repertoire) {
     struct estimate ranked[2 * MAX_SHAPES];
-    double caution = subject->group->anchor->contraction->k > LONGEST_PLAIN_SUM ? 1 : SPLIT_CAUTION;
+    double caution = size_estimate(subject->group->anchor->contraction->k) > LONGEST_PLAIN_SUM
+                         ? 1
+                         : SPLIT_CAUTION;
     if (rank_shapes(subject, repertoire, repertoire->usual, caution, ranked) > 0 ||
         rank_shapes(subject, repertoire, repertoire->count - repertoire->spare, caution, ranked) >
             0 ||

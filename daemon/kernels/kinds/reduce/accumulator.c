@@ -205,26 +205,28 @@ struct value accumulator_finish(struct code *code, const struct team *team,
 }
 
 /* The room for one value of each part of each row. */
-static int64_t plane_bytes(const struct code *code, const struct accumulator *accumulator) {
-    return divide_up(accumulator->node->count * code->schedule.parts, 2) * 16;
+static struct size plane_bytes(const struct code *code, const struct accumulator *accumulator) {
+    return TIMES(OVER_UP(TIMES(accumulator->node->count, code->schedule.parts), 2), 16);
 }
 
-int64_t accumulator_scratch_bytes(const struct code *code, const struct accumulator *accumulator) {
-    return (sum_count(accumulator) + has_pivot(accumulator)) * plane_bytes(code, accumulator);
+struct size accumulator_scratch_bytes(const struct code *code,
+                                      const struct accumulator *accumulator) {
+    return TIMES(sum_count(accumulator) + has_pivot(accumulator), plane_bytes(code, accumulator));
 }
 
-struct accumulator accumulator_load(struct code *code, struct accumulator kind, int64_t region,
+struct accumulator accumulator_load(struct code *code, struct accumulator kind, struct size region,
                                     const struct index *position) {
-    for (int i = 0; i < sum_count(&kind); i++, region += plane_bytes(code, &kind))
+    for (int i = 0; i < sum_count(&kind); i++, region = PLUS(region, plane_bytes(code, &kind)))
         kind.sums[i] = scratch_load(code, region, kind.node->dtype, position);
     if (has_pivot(&kind))
         kind.pivot = scratch_load(code, region, kind.node->dtype, position);
     return kind;
 }
 
-void accumulator_store(struct code *code, struct accumulator accumulator, int64_t region,
+void accumulator_store(struct code *code, struct accumulator accumulator, struct size region,
                        const struct index *position) {
-    for (int i = 0; i < sum_count(&accumulator); i++, region += plane_bytes(code, &accumulator))
+    for (int i = 0; i < sum_count(&accumulator);
+         i++, region = PLUS(region, plane_bytes(code, &accumulator)))
         scratch_store(code, region, position, accumulator.sums[i]);
     if (has_pivot(&accumulator))
         scratch_store(code, region, position, accumulator.pivot);

@@ -41,8 +41,9 @@ struct value accumulator_finish(struct code *code, const struct team *team,
                                 struct accumulator accumulator);
 
 /* A region of scratch memory holds an accumulator for each part of each row. */
-int64_t accumulator_scratch_bytes(const struct code *code, const struct accumulator *accumulator);
-struct accumulator accumulator_load(struct code *code, struct accumulator kind, int64_t region,
+struct size accumulator_scratch_bytes(const struct code *code,
+                                      const struct accumulator *accumulator);
+struct accumulator accumulator_load(struct code *code, struct accumulator kind, struct size region,
                                     const struct index *position);
-void accumulator_store(struct code *code, struct accumulator accumulator, int64_t region,
+void accumulator_store(struct code *code, struct accumulator accumulator, struct size region,
                        const struct index *position);

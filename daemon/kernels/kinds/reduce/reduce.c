@@ -23,11 +23,11 @@ struct reduce {
     struct result {
         struct accumulator accumulator; /* its kind, with no values */
         int pass;
-        int64_t region; /* of scratch memory */
+        struct size region; /* of scratch memory */
     } * results;
     size_t result_count;
     int pass_count;
-    int64_t scratch_bytes;
+    struct size scratch_bytes;
     struct chunk chunks[MAX_CHUNKS], loose;
 };
 
@@ -62,7 +62,8 @@ static void order_passes(struct reduce *reduce) {
         if (node->primitive == NODE_REDUCE) {
             struct result result = plan_result(reduce, node);
             APPEND(code->arena, reduce->results, reduce->result_count, result);
-            reduce->scratch_bytes += accumulator_scratch_bytes(code, &result.accumulator);
+            reduce->scratch_bytes =
+                PLUS(reduce->scratch_bytes, accumulator_scratch_bytes(code, &result.accumulator));
             passes[i] = result.pass + 1;
             reduce->pass_count = MAX(reduce->pass_count, passes[i]);
         }
@@ -74,9 +75,10 @@ static void order_passes(struct reduce *reduce) {
 static struct chunk ragged_chunk(struct reduce *reduce, const char *vector) {
     struct code *code = reduce->code;
     int lanes = code->schedule.lanes;
-    int64_t length = reduce->team.reduction->length;
-    const char *last = code_size(code, "last", length - lanes);
-    const struct index *first = index_declare(code, "column", length - lanes + 1,
+    struct size length = reduce->team.reduction->length;
+    code_rely_on(code, lanes, length);
+    const char *last = code_size(code, "last", MINUS(length, lanes));
+    const struct index *first = index_declare(code, "column", MINUS(length, lanes - 1),
                                               PRINT(code, "min(%s * LANES, %s)", vector, last));
     const struct index *column =
         index_scale_add(code, first, 1, index_lanes(code, index_constant(code, 0), lanes));
@@ -90,7 +92,7 @@ static struct chunk peeled_chunk(struct reduce *reduce, const char *vector) {
     struct code *code = reduce->code;
     int lanes = code->schedule.lanes;
     const struct index *whole =
-        index_declare(code, "vector", code->group->anchor->operands[0]->count / lanes,
+        index_declare(code, "vector", OVER(code->group->anchor->operands[0]->count, lanes),
                       PRINT(code, "first_vector + min((index)%s, length - 1)", vector));
     return (struct chunk){.position = index_lanes(code, whole, lanes),
                           .inside = value_define(code, GPUFUSE_BOOL, 1, "-(%s < end)", vector)};
@@ -108,8 +110,8 @@ static void declare_chunks(struct reduce *reduce, const char *start) {
             reduce->chunks[i] = (reduce->peeled ? peeled_chunk : ragged_chunk)(reduce, vector);
             continue;
         }
-        bool within =
-            reduce->cached ? (i + 1) * schedule->team <= team->length : team->length % stride == 0;
+        bool within = reduce->cached ? SURELY_AT_MOST((i + 1) * schedule->team, team->length)
+                                     : SURELY_DIVIDES(stride, team->length);
         struct chunk chunk = {0};
         if (!within || code->tier == TIER_GENERAL) {
             chunk.inside = value_define(code, GPUFUSE_BOOL, 1, "-(%s < end)", vector);
@@ -206,21 +208,21 @@ static void finish_pass(struct reduce *reduce, const struct accumulator *accumul
                    accumulator_finish(reduce->code, &reduce->team, accumulators[i]));
 }
 
-static bool has_sinks(const struct group *group, int64_t count) {
+static bool has_sinks(const struct group *group, struct size count) {
     for (size_t i = 0; i < group->sink_count; i++)
-        if (group->sinks[i].node->count == count)
+        if (SAME(group->sinks[i].node->count, count))
             return true;
     return false;
 }
 
-static void store_chunk(struct code *code, int64_t count, struct chunk chunk) {
+static void store_chunk(struct code *code, struct size count, struct chunk chunk) {
     const char *inside = chunk.inside.text;
     emit(code, "if (has_row%s) {", inside ? PRINT(code, " && any(%s)", inside) : "");
     sinks_store(code, count, chunk.position);
     emit(code, "}");
 }
 
-static void store_elements(struct reduce *reduce, int64_t count) {
+static void store_elements(struct reduce *reduce, struct size count) {
     struct code *code = reduce->code;
     if (reduce->peeled)
         store_chunk(code, count, reduce->loose);
@@ -239,8 +241,9 @@ static void store_elements(struct reduce *reduce, int64_t count) {
 /* Declares `first_vector` and `length`, the aligned vectors within the row. */
 static void peel_row(struct reduce *reduce) {
     struct code *code = reduce->code;
-    int64_t count = code->group->anchor->operands[0]->count;
-    code->overflowed |= count > INT32_MAX / 2;
+    struct size count = code->group->anchor->operands[0]->count;
+    code_bound_size(code, count, INT32_MAX / 2);
+    code_rely_on(code, 2 * code->schedule.lanes, reduce->team.reduction->length);
     code_declare_size(code, "elements", reduce->team.reduction->length);
     emit(code, "const index row_start = row * elements, row_end = row_start + elements;\n"
                "const index first_vector = (row_start + LANES - 1) / LANES;\n"
@@ -254,7 +257,7 @@ static void peel_row(struct reduce *reduce) {
 static void declare_bounds(struct reduce *reduce) {
     struct code *code = reduce->code;
     const struct schedule *schedule = &code->schedule;
-    int64_t span = divide_up(reduce->team.length, schedule->parts);
+    struct size span = OVER_UP(reduce->team.length, schedule->parts);
     int64_t stride = schedule->team * schedule->repeat;
     code_define(code, "LANES", schedule->lanes);
     code_define(code, "REPEAT", schedule->repeat);
@@ -262,7 +265,7 @@ static void declare_bounds(struct reduce *reduce) {
         peel_row(reduce);
     else
         code_declare_size(code, "length", reduce->team.length);
-    code->overflowed |= reduce->team.reduction->length > INT32_MAX / 2;
+    code_bound_size(code, reduce->team.reduction->length, INT32_MAX / 2);
     if (schedule->parts > 1) {
         code_declare_size(code, "parts", schedule->parts);
         code_declare_size(code, "span", span);
@@ -273,8 +276,10 @@ static void declare_bounds(struct reduce *reduce) {
     if (reduce->cached)
         declare_chunks(reduce, "member");
     else
-        code_declare_size(code, "stretch",
-                          stride * MAX((int64_t)sqrt((double)span / stride / schedule->repeat), 8));
+        code_declare_size(
+            code, "stretch",
+            stride *
+                MAX((int64_t)sqrt((double)size_estimate(span) / stride / schedule->repeat), 8));
 }
 
 /* If the general kernel with vectors loops over short rows too, that saves two builds. */
@@ -282,7 +287,8 @@ static bool keeps_row_in_registers(const struct code *code, const struct team *t
     const struct schedule *schedule = &code->schedule;
     if (code->family->prefers_loops && code->tier == TIER_GENERAL && schedule->lanes > 1)
         return false;
-    return schedule->parts == 1 && schedule->team * schedule->repeat >= team->length;
+    return schedule->parts == 1 &&
+           CAN_ASSUME_AT_MOST(team->length, schedule->team * schedule->repeat);
 }
 
 struct outline reduce_write(struct code *code, int phase) {
@@ -295,9 +301,9 @@ struct outline reduce_write(struct code *code, int phase) {
     order_passes(&reduce);
     declare_bounds(&reduce);
 
-    struct outline outline = {.work_groups = reduce.team.blocks * schedule->parts,
+    struct outline outline = {.work_groups = TIMES(reduce.team.blocks, schedule->parts),
                               .more = split && phase < reduce.pass_count,
-                              .scratch_bytes = split ? reduce.scratch_bytes : 0};
+                              .scratch_bytes = split ? reduce.scratch_bytes : SIZE(0)};
     for (int pass = 0; pass < (split ? phase : reduce.pass_count); pass++)
         finish_pass(&reduce, split ? walk_parts(&reduce, pass) : walk_row(&reduce, pass));
     if (outline.more) {

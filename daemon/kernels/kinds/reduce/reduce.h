@@ -7,7 +7,7 @@
 #define MAX_CHUNKS 64 /* the greatest `repeat` */
 
 static inline bool rows_are_ragged(const struct group *group, int lanes) {
-    return team_lane_extent(group) % lanes != 0;
+    return !SURELY_DIVIDES(lanes, team_lane_extent(group));
 }
 
 struct outline reduce_write(struct code *code, int phase);

@@ -9,8 +9,8 @@
 /* Whether a row is one run in memory, and longer than this. */
 static bool rows_run_past(const struct group *group, int64_t length) {
     const struct reduction *reduction = group->anchor->reduction;
-    return reduction->columns.shape.rank == 1 && reduction->columns.strides[0] == 1 &&
-           reduction->length > length;
+    return reduction->columns.shape.rank == 1 && SAME(reduction->columns.strides[0], 1) &&
+           !AT_MOST_AT_HAND(reduction->length, length);
 }
 
 static bool lanes_fit(const struct subject *subject, const struct schedule *schedule) {
@@ -23,7 +23,7 @@ static bool lanes_fit(const struct subject *subject, const struct schedule *sche
 }
 
 static int most_parts(const struct group *group) {
-    return (int)MAX(MIN(MAX_SCRATCH_BYTES / 8 / group->anchor->count, MAX_PARTS), 1);
+    return (int)MAX(MIN(MAX_SCRATCH_BYTES / 8 / size_estimate(group->anchor->count), MAX_PARTS), 1);
 }
 
 /* A team past the last row repeats that row, unless it is alone. */
@@ -32,8 +32,9 @@ static int least_parts(const struct subject *subject, const struct schedule *sch
     struct team team = team_measure(group, schedule);
     int64_t teams = schedule->work_group / schedule->team;
     if (subject->family->lone_teams)
-        teams = MIN(teams, team.row_vectors);
-    double work = (double)teams * (double)team.length * schedule->lanes * group->size;
+        teams = MIN(teams, size_estimate(team.row_vectors));
+    double work =
+        (double)teams * (double)size_estimate(team.length) * schedule->lanes * group->size;
     return parts_for_work(work, MAX_WORK, group->anchor->count);
 }
 
@@ -54,9 +55,9 @@ static bool reduce_fits(const struct subject *subject, const struct schedule *sc
 struct schedule reduce_split_for(const struct subject *subject, struct schedule schedule,
                                  int64_t work_groups, int least_rounds) {
     struct team team = team_measure(subject->group, &schedule);
-    int64_t rounds = team.length / ((int64_t)schedule.team * schedule.repeat);
-    int64_t parts =
-        MIN(MIN(work_groups / team.blocks, rounds / least_rounds), most_parts(subject->group));
+    int64_t rounds = size_estimate(team.length) / ((int64_t)schedule.team * schedule.repeat);
+    int64_t parts = MIN(MIN(work_groups / size_estimate(team.blocks), rounds / least_rounds),
+                        most_parts(subject->group));
     schedule.parts = parts >= 4 || (parts > 1 && rounds > 64) ? (int)parts : 1;
     return schedule;
 }
@@ -65,7 +66,7 @@ struct schedule reduce_split_for(const struct subject *subject, struct schedule 
 static int guess_lanes(const struct subject *subject) {
     int lanes = subject_lanes(subject);
     if (!rows_are_ragged(subject->group, lanes))
-        return team_lane_extent(subject->group) > lanes ? lanes : 1;
+        return size_estimate(team_lane_extent(subject->group)) > lanes ? lanes : 1;
     if (subject->family->unaligned_vectors)
         return rows_run_past(subject->group, lanes) ? lanes : 1;
     bool peels = rows_run_past(subject->group, LONG_ROW * lanes) &&
@@ -85,10 +86,11 @@ struct schedule reduce_guess_alone(const struct subject *subject) {
 static struct schedule guess_reduce(const struct subject *subject) {
     struct schedule schedule = reduce_guess_alone(subject);
     struct team team = team_measure(subject->group, &schedule);
-    int64_t members = power_of_two_from(divide_up(team.length, schedule.repeat));
+    int64_t members = power_of_two_from(divide_up(size_estimate(team.length), schedule.repeat));
     int64_t enough = (int64_t)subject->target->compute_units * 8, neighbours = 1;
     if (team.across)
-        neighbours = MIN(power_of_two_from(team.row_vectors), team.blocks >= enough ? 256 : 32);
+        neighbours = MIN(power_of_two_from(size_estimate(team.row_vectors)),
+                         size_estimate(team.blocks) >= enough ? 256 : 32);
     schedule.team = (int)MAX(MIN(members, schedule.work_group / neighbours), 1);
     return reduce_split_for(subject, schedule, enough, 2);
 }
@@ -103,7 +105,8 @@ static void propose_team(struct candidates *candidates, int items, int lanes, in
                                 .parts = 1};
     if (!lanes_fit(subject, &schedule))
         return;
-    int64_t repeat = divide_up(team_measure(subject->group, &schedule).length, members);
+    int64_t repeat =
+        divide_up(size_estimate(team_measure(subject->group, &schedule).length), members);
     schedule.repeat = repeat * lanes <= 64 ? (int)repeat : candidates->first.repeat;
     if (repeat * lanes <= 64)
         offer(candidates, schedule);
@@ -115,7 +118,7 @@ static void propose_team(struct candidates *candidates, int items, int lanes, in
 static void propose_reduce(struct candidates *candidates) {
     static const int shifts[] = {0, 1, -1, -2, 2};
     struct schedule first = candidates->first, other = first;
-    int dividing = dividing_lanes(team_lane_extent(candidates->subject->group),
+    int dividing = size_alignment(team_lane_extent(candidates->subject->group),
                                   subject_lanes(candidates->subject));
     int widest = MAX(dividing, first.lanes);
     if (dividing < widest) /* unpeeled, the row may fit in the registers of a large team */

@@ -1,10 +1,10 @@
 #include "daemon/kernels/kinds/reduce/team.h"
 
 static bool goes_across(const struct reduction *reduction) {
-    return reduction->columns.strides[reduction->columns.shape.rank - 1] != 1;
+    return !SAME(reduction->columns.strides[reduction->columns.shape.rank - 1], 1);
 }
 
-int64_t team_lane_extent(const struct group *group) {
+struct size team_lane_extent(const struct group *group) {
     const struct reduction *reduction = group->anchor->reduction;
     const struct layout *layout = goes_across(reduction) ? &reduction->rows : &reduction->columns;
     return layout->shape.dims[layout->shape.rank - 1];
@@ -17,10 +17,10 @@ struct team team_measure(const struct group *group, const struct schedule *sched
                         .length = reduction->length,
                         .row_vectors = reduction->row_count};
     if (team.across)
-        team.row_vectors /= schedule->lanes;
+        team.row_vectors = OVER(team.row_vectors, schedule->lanes);
     else
-        team.length = divide_up(team.length, schedule->lanes);
-    team.blocks = divide_up(team.row_vectors, schedule->work_group / schedule->team);
+        team.length = OVER_UP(team.length, schedule->lanes);
+    team.blocks = OVER_UP(team.row_vectors, schedule->work_group / schedule->team);
     return team;
 }
 

@@ -8,17 +8,17 @@
 struct team {
     const struct reduction *reduction;
     bool across;
-    bool alone;     /* it has one member, whatever the sizes */
-    int64_t length; /* of a row, in vectors */
-    int64_t blocks; /* work-groups that it takes to cover the rows once */
-    int64_t row_vectors;
+    bool alone;         /* it has one member, whatever the sizes */
+    struct size length; /* of a row, in vectors */
+    struct size blocks; /* work-groups that it takes to cover the rows once */
+    struct size row_vectors;
     const struct index *row;
 };
 
 /* The shape of the work under a schedule; `row` is left unset. */
 struct team team_measure(const struct group *group, const struct schedule *schedule);
 /* The extent of the axis that lanes lie along. */
-int64_t team_lane_extent(const struct group *group);
+struct size team_lane_extent(const struct group *group);
 /* As subject_work_group, and with room in local memory for its teams to combine their values. */
 int team_work_group(const struct subject *subject, int lanes, int wanted);
 bool team_fits(const struct subject *subject, const struct schedule *schedule);

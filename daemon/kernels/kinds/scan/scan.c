@@ -27,9 +27,9 @@ struct scan {
     struct code *code;
     const struct node *node;
     struct team team;
-    int row_lanes;          /* those of a vector that lie along one row */
-    int64_t vectors, loose; /* of a row: whole vectors, and the elements left over */
-    int64_t parts;
+    int row_lanes;              /* those of a vector that lie along one row */
+    struct size vectors, loose; /* of a row: whole vectors, and the elements left over */
+    struct size parts;
     struct value zero;
 };
 
@@ -60,7 +60,8 @@ static const struct index *position_of(struct scan *scan, const struct index *fi
     struct code *code = scan->code;
     const struct reduction *reduction = scan->node->reduction;
     if (reduction->reverse)
-        first = index_scale_add(code, first, -1, index_constant(code, reduction->length - lanes));
+        first =
+            index_scale_add(code, first, -1, index_constant(code, MINUS(reduction->length, lanes)));
     const struct index *spread = index_lanes(code, index_constant(code, 0), lanes);
     return team_position(code, &scan->team, index_scale_add(code, first, 1, spread));
 }
@@ -92,7 +93,7 @@ static void write_part_total(struct scan *scan) {
     walk_close(code, walk, sum);
     struct value total = team_combine(code, &scan->team, SCALAR_ADD, whole);
     emit(code, "if (has_row && member == 0) {");
-    scratch_store(code, 0, part_position(scan, "part"), total);
+    scratch_store(code, SIZE(0), part_position(scan, "part"), total);
     emit(code, "}");
 }
 
@@ -100,7 +101,8 @@ static struct value sum_earlier_parts(struct scan *scan) {
     struct code *code = scan->code;
     struct value carry = value_variable(code, "carry", scan->zero, (int)scan->team.row->lanes);
     struct walk walk = walk_open(scan, carry, "member", "part", "team", "64 * team");
-    walk_close(code, walk, scratch_load(code, 0, scan->node->dtype, part_position(scan, "at")));
+    walk_close(code, walk,
+               scratch_load(code, SIZE(0), scan->node->dtype, part_position(scan, "at")));
     return team_combine(code, &scan->team, SCALAR_ADD, carry);
 }
 
@@ -195,7 +197,7 @@ static struct value write_turn(struct scan *scan, struct walk walk) {
 
 static void write_loose_elements(struct scan *scan, struct value whole) {
     struct code *code = scan->code;
-    int64_t length = scan->node->reduction->length;
+    struct size length = scan->node->reduction->length;
     code_declare_size(code, "elements", length);
     emit(code, "if (has_row && member == 0 && end == length) {");
     emit(code, "for (index at = length * %d; at < elements; at++) {", scan->row_lanes);
@@ -210,12 +212,14 @@ static void write_loose_elements(struct scan *scan, struct value whole) {
 static void declare_bounds(struct scan *scan) {
     struct code *code = scan->code;
     int64_t stride = (int64_t)code->schedule.team * code->schedule.repeat;
-    int64_t turns = divide_up(divide_up(scan->vectors, stride), code->schedule.parts);
-    scan->parts = divide_up(scan->vectors, turns * stride);
+    code_rely_on(code, 1, scan->vectors);
+    struct size turns = OVER_UP(OVER_UP(scan->vectors, stride), code->schedule.parts);
+    scan->parts = code->schedule.parts > 1 ? OVER_UP(scan->vectors, TIMES(turns, stride)) : SIZE(1);
     code_define(code, "REPEAT", code->schedule.repeat);
     code_declare_size(code, "length", scan->vectors);
-    code_declare_size(code, "span", turns * stride);
-    code_declare_size(code, "stretch", stride * MAX((int64_t)sqrt((double)turns), LEAST_STRETCH));
+    code_declare_size(code, "span", TIMES(turns, stride));
+    code_declare_size(code, "stretch",
+                      stride * MAX((int64_t)sqrt((double)size_estimate(turns)), LEAST_STRETCH));
     emit(code, "const index begin = part * span, end = min(begin + span, length);");
 }
 
@@ -224,25 +228,26 @@ static struct outline write_scan(struct code *code, int phase) {
     struct scan scan = {.code = code, .node = node, .team = team_declare(code)};
     scan.zero = value_number(code, node->dtype, 0);
     scan.row_lanes = scan.team.across ? 1 : code->schedule.lanes;
-    scan.vectors = node->reduction->length / scan.row_lanes;
-    scan.loose = node->reduction->length % scan.row_lanes;
+    scan.vectors = OVER(node->reduction->length, scan.row_lanes);
+    scan.loose = MODULO(node->reduction->length, scan.row_lanes);
     declare_bounds(&scan);
 
-    bool split = scan.parts > 1;
+    bool split = IS_LESS(1, scan.parts);
     if (split && phase == 0) {
         write_part_total(&scan);
-        int64_t totals = (scan.parts - 1) * node->reduction->row_count;
-        return (struct outline){.work_groups = scan.team.blocks * (scan.parts - 1),
+        struct size totals = TIMES(scan.parts, node->reduction->row_count);
+        return (struct outline){.work_groups = TIMES(scan.team.blocks, MINUS(scan.parts, 1)),
                                 .more = true,
-                                .scratch_bytes = totals * dtype_size(dtype_computed(node->dtype))};
+                                .scratch_bytes =
+                                    TIMES(totals, dtype_size(dtype_computed(node->dtype)))};
     }
     struct value whole = value_variable(code, "whole", split ? sum_earlier_parts(&scan) : scan.zero,
                                         (int)scan.team.row->lanes);
     struct walk walk = walk_open(&scan, whole, "begin", "end", "REPEAT * team", "stretch");
     walk_close(code, walk, write_turn(&scan, walk));
-    if (scan.loose > 0)
+    if (!SAME(scan.loose, 0))
         write_loose_elements(&scan, whole);
-    return (struct outline){.work_groups = scan.team.blocks * scan.parts};
+    return (struct outline){.work_groups = TIMES(scan.team.blocks, scan.parts)};
 }
 
 static int most_repeats(const struct group *group) {
@@ -250,17 +255,19 @@ static int most_repeats(const struct group *group) {
 }
 
 static int64_t turns_of(const struct subject *subject, const struct schedule *schedule) {
-    return divide_up(team_measure(subject->group, schedule).length,
+    return divide_up(size_estimate(team_measure(subject->group, schedule).length),
                      (int64_t)schedule->team * schedule->repeat);
 }
 
 static int most_parts(const struct subject *subject, const struct schedule *schedule) {
-    int64_t room = MAX_SCRATCH_BYTES / 8 / subject->group->anchor->reduction->row_count;
+    int64_t room =
+        MAX_SCRATCH_BYTES / 8 / size_estimate(subject->group->anchor->reduction->row_count);
     return (int)CLAMP(MIN(room, turns_of(subject, schedule)), 1, MAX_PARTS);
 }
 
 static int least_parts(const struct subject *subject, const struct schedule *schedule) {
-    int64_t work = (int64_t)subject->unit->work / team_measure(subject->group, schedule).blocks;
+    int64_t work =
+        (int64_t)subject->unit->work / size_estimate(team_measure(subject->group, schedule).blocks);
     int64_t turns = subject->family->lone_teams ? MAX_LONE_TURNS : MAX_TURNS;
     int64_t parts =
         MAX(divide_up(work, MAX_WORK_GROUP_WORK), divide_up(turns_of(subject, schedule), turns));
@@ -268,10 +275,12 @@ static int least_parts(const struct subject *subject, const struct schedule *sch
 }
 
 static bool scan_fits(const struct subject *subject, const struct schedule *schedule) {
-    int64_t extent = team_lane_extent(subject->group);
+    struct size extent = team_lane_extent(subject->group);
     return team_fits(subject, schedule) && schedule->repeat > 0 &&
-           schedule->repeat <= most_repeats(subject->group) && schedule->lanes <= extent &&
-           (!team_measure(subject->group, schedule).across || extent % schedule->lanes == 0) &&
+           schedule->repeat <= most_repeats(subject->group) &&
+           AT_MOST_AT_HAND(schedule->lanes, extent) &&
+           (!team_measure(subject->group, schedule).across ||
+            SURELY_DIVIDES(schedule->lanes, extent)) &&
            schedule->parts >= least_parts(subject, schedule) &&
            schedule->parts <= most_parts(subject, schedule);
 }
@@ -282,38 +291,41 @@ static struct schedule split_rows(const struct subject *subject, struct schedule
     struct team team = team_measure(subject->group, &schedule);
     bool lone = subject->family->lone_teams;
     int64_t units = subject->target->compute_units, parts = 1;
-    if (team.blocks < (lone ? units / 2 : 2 * units) &&
+    int64_t blocks = size_estimate(team.blocks);
+    if (blocks < (lone ? units / 2 : 2 * units) &&
         turns_of(subject, &schedule) >= (lone ? 1024 : 8))
-        parts = MIN((lone ? 4 : 16) * units / team.blocks, (int64_t)sqrt((double)team.length));
+        parts = MIN((lone ? 4 : 16) * units / blocks,
+                    (int64_t)sqrt((double)size_estimate(team.length)));
     schedule.parts =
         (int)CLAMP(parts, least_parts(subject, &schedule), most_parts(subject, &schedule));
     return schedule;
 }
 
 static int guess_lanes(const struct subject *subject, bool across) {
-    int64_t extent = team_lane_extent(subject->group);
+    struct size extent = team_lane_extent(subject->group);
     int lanes = subject_lanes(subject);
     if (across) /* a CPU takes a whole line of its cache; a team's lanes pass through local memory
                  */
-        return dividing_lanes(extent, subject->family->lone_teams ? MAX_LANES : MIN(lanes, 4));
-    return extent % lanes == 0 || extent > 8 * lanes ? lanes : 1;
+        return size_alignment(extent, subject->family->lone_teams ? MAX_LANES : MIN(lanes, 4));
+    return SURELY_DIVIDES(lanes, extent) || size_estimate(extent) > 8 * lanes ? lanes : 1;
 }
 
 static struct schedule guess_scan(const struct subject *subject) {
     struct schedule schedule = {.work_group = 1, .lanes = 1, .repeat = 1, .team = 1};
     schedule.lanes = guess_lanes(subject, team_measure(subject->group, &schedule).across);
     struct team team = team_measure(subject->group, &schedule);
-    int64_t enough = 8 * (int64_t)subject->target->compute_units;
+    int64_t rows = size_estimate(team.row_vectors),
+            enough = 8 * (int64_t)subject->target->compute_units;
     if (subject->family->lone_teams) {
-        schedule.work_group = subject_work_group(subject, team.row_vectors >= 16 * enough ? 16 : 1);
+        schedule.work_group = subject_work_group(subject, rows >= 16 * enough ? 16 : 1);
         return split_rows(subject, schedule);
     }
     schedule.work_group = subject_work_group(subject, 256);
     schedule.repeat = MIN(team.across || schedule.lanes == 1 ? 4 : 2, most_repeats(subject->group));
-    int64_t members = power_of_two_from(divide_up(team.length, schedule.repeat)), neighbours = 1;
+    int64_t members = power_of_two_from(divide_up(size_estimate(team.length), schedule.repeat)),
+            neighbours = 1;
     if (team.across) /* wide bands if they fill the device, else the narrowest that read well */
-        neighbours = MIN(power_of_two_from(team.row_vectors),
-                         CLAMP(power_of_two_from(team.row_vectors / enough), 8, 256));
+        neighbours = MIN(power_of_two_from(rows), CLAMP(power_of_two_from(rows / enough), 8, 256));
     schedule.team = (int)CLAMP(schedule.work_group / neighbours, 1, members);
     return split_rows(subject, schedule);
 }

@@ -29,8 +29,8 @@ struct tiles {
 
 static struct tiles tiles_of(const struct group *group, const struct schedule *schedule) {
     const struct contraction *sizes = group->anchor->contraction;
-    int depth = STEP_DEPTH * (int)divide_up(sizes->depth, STEP_DEPTH);
-    int width = STEP_DEPTH * (int)divide_up(sizes->n, STEP_DEPTH);
+    int depth = STEP_DEPTH * (int)size_pin(OVER_UP(sizes->depth, STEP_DEPTH));
+    int width = STEP_DEPTH * (int)size_pin(OVER_UP(sizes->n, STEP_DEPTH));
     struct tiles tiles = {.queries = tile_of(group, 0, schedule->tile_m, depth),
                           .keys = tile_of(group, 1, schedule->tile_k, depth),
                           .values = tile_of(group, 2, width, schedule->tile_k)};
@@ -73,12 +73,12 @@ static struct value open_sums(struct code *code, const struct sums *sums, int la
 
 static void make_scores(struct code *code, const struct attention *attention,
                         const struct sums *scores) {
-    int lanes = dividing_lanes(attention->sizes->k, 2);
+    int lanes = size_alignment(attention->sizes->k, 2);
     struct value products = open_sums(code, scores, lanes);
     const struct index *query =
         index_declare(code, "row", attention->sizes->m, "min(query, queries - 1)");
     const struct index *key =
-        index_declare(code, "key", attention->sizes->k / lanes,
+        index_declare(code, "key", OVER(attention->sizes->k, lanes),
                       PRINT(code, "min(first_key + column, keys - 1) >> %d", lanes - 1));
     struct value score =
         attention_score(code, attention, query, index_lanes(code, key, lanes),
@@ -86,7 +86,7 @@ static void make_scores(struct code *code, const struct attention *attention,
     for (int lane = 0; lane < lanes; lane++)
         emit(code, "own[%d] = %s;", lane, value_part(code, score, lane, 1).text);
     emit(code, "}");
-    if (code->tier == TIER_GENERAL || attention->sizes->k % code->schedule.tile_k != 0) {
+    if (code->tier == TIER_GENERAL || !SURELY_DIVIDES(code->schedule.tile_k, attention->sizes->k)) {
         emit(code, "if (first_key + KEYS > keys) {");
         open_sums(code, scores, 1);
         emit(code, "*own = first_key + column < keys ? *own : -INFINITY;\n}\n}");
@@ -135,7 +135,7 @@ static void make_weights(struct code *code, const struct sums *scores) {
 static void finish_rows(struct code *code, const struct attention *attention,
                         const struct sums *sums) {
     const struct contraction *sizes = attention->sizes;
-    int lanes = dividing_lanes(sizes->n, 2);
+    int lanes = size_alignment(sizes->n, 2);
     emit(code,
          "#pragma unroll\n"
          "for (int i = 0; i < 2 * ROWS; i++)\n"
@@ -143,8 +143,8 @@ static void finish_rows(struct code *code, const struct attention *attention,
          function_of_swap(code));
     struct value own = open_sums(code, sums, lanes);
     emit(code, "if (query < queries && column < width) {");
-    const struct index *column =
-        index_declare(code, "column", sizes->n / lanes, PRINT(code, "column >> %d", lanes - 1));
+    const struct index *column = index_declare(code, "column", OVER(sizes->n, lanes),
+                                               PRINT(code, "column >> %d", lanes - 1));
     attention_finish(code, attention, index_variable(code, "query", sizes->m, 1),
                      index_lanes(code, column, lanes), own,
                      (struct value){.text = "tops[row]", .dtype = GPUFUSE_F32, .lanes = 1},
