@@ -6,3 +6,6 @@ list(TRANSFORM wrapped REPLACE "^(RELEASE\\(|[A-Z]+\\([^,]+, )([A-Za-z]+).*" "LI
 add_executable(gpufused-faulty faults.c ${PROJECT_SOURCE_DIR}/daemon/main.c)
 target_link_libraries(gpufused-faulty PRIVATE gpufuse-daemon)
 target_link_options(gpufused-faulty PRIVATE ${wrapped})
+
+add_executable(test-programs programs.c)
+target_link_libraries(test-programs PRIVATE gpufuse-daemon)

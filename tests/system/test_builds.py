@@ -87,6 +87,18 @@ def test_background_tuning_compiles_in_a_helper_of_low_priority(start):
         harness.wait_until(lambda: os.getpriority(os.PRIO_PROCESS, helper) > own, "its priority")
 
 
+@pytest.mark.concurrent
+def test_programs_built_ahead_tell_of_their_end_and_are_then_at_hand(tmp_path):
+    for is_cached in 0, 1:
+        done = harness.run([harness.program("test-programs"), tmp_path / "cache.db"], tmp_path)
+        assert done.stdout.splitlines() == [
+            f"sound: at hand {is_cached}, building 0, at hand 1, built 1",
+            "broken: at hand 0, building 0, at hand 0, built 0",
+            f"{2 - is_cached} compiled, 0 for jobs",
+        ]
+        assert "the build of broken failed" in done.stderr and "did not start" not in done.stderr
+
+
 def own_pocl_cache(folder):
     return {"POCL_CACHE_DIR": folder, "POCL_KERNEL_CACHE": None}
 
