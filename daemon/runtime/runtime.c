@@ -100,6 +100,8 @@ bool runtime_open(struct runtime *runtime, const struct runtime_options *options
 }
 
 void runtime_close(struct runtime *runtime) {
+    if (runtime->engine.programs)
+        compilers_wind_down(programs_compilers(runtime->engine.programs));
     workers_free(runtime->tuner);
     workers_free(runtime->background_tuner.thread);
     workers_free(runtime->planners);

@@ -66,6 +66,17 @@ def child_environment(directory, changes=None):
     return {name: str(value) for name, value in environment.items() if value is not None}
 
 
+def helpers_of(pid):
+    """The ids of a process's compile helpers."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            is_child = f"PPid:\t{pid}\n" in (process / "status").read_text()
+            if is_child and b"--assist" in (process / "cmdline").read_bytes():
+                found.append(int(process.name))
+    return found
+
+
 def is_alive(pid):
     with suppress(OSError):
         return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
@@ -231,14 +242,7 @@ class Daemon:
         return targets
 
     def helpers(self):
-        """The ids of its compile helpers."""
-        found = []
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                is_child = f"PPid:\t{self.pid}\n" in (process / "status").read_text()
-                if is_child and b"--assist" in (process / "cmdline").read_bytes():
-                    found.append(int(process.name))
-        return found
+        return helpers_of(self.pid)
 
     def client_descriptors(self):
         return {name for name in self.descriptors() if name.startswith(("socket:", "/memfd:"))}

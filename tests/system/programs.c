@@ -5,6 +5,7 @@
 #include <semaphore.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 struct waiter {
     struct program_notice notice;
@@ -31,6 +32,21 @@ static void build_ahead(struct programs *programs, const char *name, const char 
     program_release(program);
 }
 
+/* The helper of low priority never answers, so only starting again elsewhere ends this. */
+static void build_for_a_job_after_all(struct programs *programs) {
+    struct kernel kernel = {.name = "late", .source = "kernel void late(global int *x) {}"};
+    struct gpufuse_error error;
+    puts("stop the helper");
+    fflush(stdout);
+    getchar();
+    struct program *ahead =
+        program_request(programs, &kernel, URGENCY_AHEAD, (struct origin){0}, &error);
+    usleep(200000);
+    program_release(program_request(programs, &kernel, URGENCY_JOB, (struct origin){0}, &error));
+    printf("late: built %d\n", program_await(ahead, &error));
+    program_release(ahead);
+}
+
 int main(int count, char **words) {
     static const struct settings settings = {
         .cache_size = UNLIMITED, .assistants = 1, .idle_seconds = 60, .build_seconds = 600};
@@ -48,6 +64,7 @@ int main(int count, char **words) {
         build_ahead(programs, "broken", "kernel void broken(global int *x) { *x = y; }");
         struct program_counts counts = programs_count(programs);
         printf("%d compiled, %d for jobs\n", (int)counts.compiles, (int)counts.foreground_compiles);
+        build_for_a_job_after_all(programs);
     }
     runtime_close(&runtime);
     return !opened;

@@ -2,6 +2,8 @@
 
 import os
 import resource
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -79,24 +81,38 @@ def test_a_cached_kernel_is_loaded_while_every_compiler_is_busy(start):
 
 @pytest.mark.concurrent
 def test_background_tuning_compiles_in_a_helper_of_low_priority(start):
-    daemon = start(tune="rapid")
+    """And the daemon stops without waiting for it."""
+    daemon, faults = start.faulty(tune="rapid")
     with Client(daemon) as client:
         double, x = client.load(DOUBLE), client.resident(4096)
+        client.run(double, [x], [x])
+        faults.hang_in_compile = 1
         harness.wait_until(lambda: client.run(double, [x], [x]) or daemon.helpers(), "a helper")
         [helper], own = daemon.helpers(), os.getpriority(os.PRIO_PROCESS, 0)
         harness.wait_until(lambda: os.getpriority(os.PRIO_PROCESS, helper) > own, "its priority")
+    daemon.process.terminate()
+    harness.wait_until(lambda: not harness.is_alive(helper), "the helper's end")
+    faults.hang_in_compile = 0
+    assert daemon.wait() == 0
 
 
 @pytest.mark.concurrent
 def test_programs_built_ahead_tell_of_their_end_and_are_then_at_hand(tmp_path):
+    command = [harness.program("test-programs"), tmp_path / "cache.db"]
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    environment = harness.child_environment(tmp_path)
     for is_cached in 0, 1:
-        done = harness.run([harness.program("test-programs"), tmp_path / "cache.db"], tmp_path)
-        assert done.stdout.splitlines() == [
-            f"sound: at hand {is_cached}, building 0, at hand 1, built 1",
-            "broken: at hand 0, building 0, at hand 0, built 0",
-            f"{2 - is_cached} compiled, 0 for jobs",
-        ]
-        assert "the build of broken failed" in done.stderr and "did not start" not in done.stderr
+        with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
+            assert [process.stdout.readline() for _ in range(4)] == [
+                f"sound: at hand {is_cached}, building 0, at hand 1, built 1\n",
+                "broken: at hand 0, building 0, at hand 0, built 0\n",
+                f"{2 - is_cached} compiled, 0 for jobs\n",
+                "stop the helper\n",
+            ]
+            [helper] = harness.helpers_of(process.pid)
+            os.kill(helper, signal.SIGSTOP)
+            assert process.communicate("\n", timeout=harness.PATIENCE)[0] == "late: built 1\n"
+        assert process.returncode == 0
 
 
 def own_pocl_cache(folder):

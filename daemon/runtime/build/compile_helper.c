@@ -5,7 +5,6 @@
 
 #include <argz.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -28,15 +27,19 @@ static bool send_frame(struct channel *channel, const void *body, size_t size) {
     return status == CHANNEL_DONE;
 }
 
-/* CHANNEL_AGAIN if the other end has been silent for `seconds`. */
+/* CHANNEL_AGAIN if the other end has been silent for over `seconds`, or for one while `give_up`,
+ * which may be NULL, is true. */
 static enum channel_status receive_frame(struct channel *channel, uint64_t seconds,
-                                         struct frame *frame) {
-    int patience = seconds < INT_MAX / 1000 ? 1000 * ((int)seconds + 1) : -1;
+                                         const atomic_bool *give_up, struct frame *frame) {
+    struct pollfd input = {.fd = channel->socket, .events = POLLIN};
     enum channel_status status;
-    while ((status = channel_next(channel, frame, NULL)) == CHANNEL_AGAIN &&
-           poll(&(struct pollfd){.fd = channel->socket, .events = POLLIN}, 1, patience) != 0)
+    for (uint64_t silent = 0; (status = channel_next(channel, frame, NULL)) == CHANNEL_AGAIN;) {
+        if (poll(&input, 1, seconds == FOREVER ? -1 : 1000) == 0 &&
+            (++silent > seconds || (give_up && *give_up)))
+            break;
         if (channel_receive(channel, false, NULL) > CHANNEL_AGAIN)
             return CHANNEL_CLOSED;
+    }
     return status;
 }
 
@@ -51,10 +54,10 @@ static struct key key_of_device(const struct device *device) {
 static bool helper_answer(const struct device *device, struct channel *channel) {
     char name[128];
     struct frame frame;
-    if (receive_frame(channel, FOREVER, &frame) != CHANNEL_DONE)
+    if (receive_frame(channel, FOREVER, NULL, &frame) != CHANNEL_DONE)
         return false;
     snprintf(name, sizeof name, "%s", frame.body);
-    if (receive_frame(channel, FOREVER, &frame) != CHANNEL_DONE)
+    if (receive_frame(channel, FOREVER, NULL, &frame) != CHANNEL_DONE)
         return false;
     struct build build = {0};
     struct gpufuse_error error = {GPUFUSE_OK};
@@ -118,9 +121,8 @@ static pid_t spawn_helper(const struct helper_setup *setup, int socket) {
 }
 
 bool compile_helper_start(struct compile_helper *helper, const struct helper_setup *setup,
-                          const struct device *device, int niceness, uint64_t seconds) {
+                          const struct device *device, uint64_t seconds) {
     int ends[2];
-    *helper = (struct compile_helper){0};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return false;
     helper->process = spawn_helper(setup, ends[1]);
@@ -129,12 +131,14 @@ bool compile_helper_start(struct compile_helper *helper, const struct helper_set
         close(ends[0]);
         return false;
     }
-    if (niceness)
-        setpriority(PRIO_PROCESS, (id_t)helper->process, getpriority(PRIO_PROCESS, 0) + niceness);
+    if (helper->niceness)
+        setpriority(PRIO_PROCESS, (id_t)helper->process,
+                    getpriority(PRIO_PROCESS, 0) + helper->niceness);
     channel_open(&helper->channel, ends[0], MAX_FRAME_BYTES);
     struct key key = key_of_device(device);
     struct frame greeting;
-    return receive_frame(&helper->channel, seconds, &greeting) == CHANNEL_DONE &&
+    return receive_frame(&helper->channel, seconds, helper->is_recalled, &greeting) ==
+               CHANNEL_DONE &&
            greeting.size == sizeof key && memcmp(greeting.body, &key, sizeof key) == 0;
 }
 
@@ -147,9 +151,9 @@ enum helper_outcome compile_helper_build(struct compile_helper *helper, const ch
     *build = (struct build){0};
     if (send_frame(channel, name, strlen(name) + 1) &&
         send_frame(channel, source, strlen(source) + 1) &&
-        (status = receive_frame(channel, seconds, &frame)) == CHANNEL_DONE) {
+        (status = receive_frame(channel, seconds, helper->is_recalled, &frame)) == CHANNEL_DONE) {
         memcpy(error, frame.body, frame.size < sizeof *error ? frame.size : sizeof *error);
-        status = receive_frame(channel, seconds, &frame);
+        status = receive_frame(channel, seconds, helper->is_recalled, &frame);
     }
     if (status == CHANNEL_AGAIN) {
         kill(helper->process, SIGKILL);
@@ -170,7 +174,7 @@ void compile_helper_stop(struct compile_helper *helper) {
     if (!helper->process)
         return;
     shutdown(helper->channel.socket, SHUT_WR);
-    receive_frame(&helper->channel, LEAVING_SECONDS, &(struct frame){0});
+    receive_frame(&helper->channel, LEAVING_SECONDS, helper->is_recalled, &(struct frame){0});
     channel_close(&helper->channel);
     kill(helper->process, SIGKILL);
     waitpid(helper->process, NULL, 0);

@@ -9,6 +9,7 @@
 #include "daemon/runtime/build/compile.h"
 #include "proto/channel.h"
 
+#include <stdatomic.h>
 #include <sys/types.h>
 
 /* What a helper is started with, so that it finds the daemon's device. */
@@ -20,6 +21,10 @@ struct helper_setup {
 };
 
 struct compile_helper {
+    int niceness;
+    const atomic_bool *is_recalled; /* once true, a second's silence counts as a hang */
+
+    /* Private to compile_helper.c; zeros to begin with. */
     pid_t process;
     struct channel channel;
 };
@@ -34,7 +39,7 @@ enum helper_outcome {
 /* Waits until it has opened the device, for `seconds` at most. It lasts no longer than the calling
  * thread, and is to be stopped even if this fails. */
 bool compile_helper_start(struct compile_helper *helper, const struct helper_setup *setup,
-                          const struct device *device, int niceness, uint64_t seconds);
+                          const struct device *device, uint64_t seconds);
 enum helper_outcome compile_helper_build(struct compile_helper *helper, const char *name,
                                          const char *source, uint64_t seconds, struct build *build,
                                          struct gpufuse_error *error);

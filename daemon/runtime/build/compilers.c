@@ -18,6 +18,7 @@ struct crew {
     enum urgency first; /* and the one after it */
     int niceness;
     size_t most, count, idle, waiting;
+    atomic_bool is_recalled; /* its build must not go on at a low priority */
 };
 
 struct sighting {
@@ -35,6 +36,7 @@ struct compilers {
     struct crew prompt, background;
     int64_t next_start;
     bool stopping, is_compiling_here;
+    struct order *order_in_background;
     struct order *order_here; /* NULL for the warm-up */
     struct task task_here;
 
@@ -162,6 +164,8 @@ static struct order *post_await_order(struct post *post) {
     crew->idle--;
     struct order *order =
         crew->waiting ? order_take(compilers, crew_next_order(compilers, crew)) : NULL;
+    if (crew == &compilers->background)
+        compilers->order_in_background = order;
     pthread_mutex_unlock(&compilers->lock);
     return order;
 }
@@ -172,14 +176,21 @@ static bool post_fill(struct post *post, struct order *order) {
     enum helper_outcome outcome = compile_helper_build(&post->helper, order->name, order->source,
                                                        compilers->context->settings->build_seconds,
                                                        &order->build, &order->error);
-    if (outcome == HELPER_DIED && !order->has_lost_helper) {
-        order->has_lost_helper = true;
-        pthread_mutex_lock(&compilers->lock);
-        order_enqueue(compilers, order, order->urgency);
-        pthread_mutex_unlock(&compilers->lock);
-        return false;
-    }
     bool is_lost = outcome == HELPER_DIED || outcome == HELPER_HUNG;
+    pthread_mutex_lock(&compilers->lock);
+    bool starts_again =
+        is_lost && (post->crew->is_recalled || (outcome == HELPER_DIED && !order->has_lost_helper));
+    if (order == compilers->order_in_background) {
+        compilers->order_in_background = NULL;
+        post->crew->is_recalled = compilers->stopping;
+    }
+    if (starts_again) {
+        order->has_lost_helper |= outcome == HELPER_DIED;
+        order_enqueue(compilers, order, order->urgency);
+    }
+    pthread_mutex_unlock(&compilers->lock);
+    if (starts_again)
+        return false;
     if (is_lost)
         log_write(LOG_WARNING, "in the build of %s, %s", order->name, order->error.message);
     if (outcome == HELPER_BUILT)
@@ -192,8 +203,7 @@ static bool post_fill(struct post *post, struct order *order) {
 static bool post_start(struct post *post) {
     const struct build_context *context = post->compilers->context;
     uint64_t seconds = context->settings->build_seconds;
-    if (!compile_helper_start(&post->helper, context->helper_setup, context->device,
-                              post->crew->niceness, seconds))
+    if (!compile_helper_start(&post->helper, context->helper_setup, context->device, seconds))
         return false;
     struct build build = {0};
     bool warm = !post->is_extra ||
@@ -207,7 +217,7 @@ static void post_keep(struct task *task) {
     struct post *post = CONTAINER_OF(task, struct post, task);
     struct compilers *compilers = post->compilers;
     bool started = post_start(post);
-    if (!started)
+    if (!started && !post->crew->is_recalled)
         log_write(LOG_INFO, "a compile helper did not start, so builds may hold up jobs");
     struct order *order;
     for (int builds = 0; started && builds < BUILDS_IN_A_LIFE; builds++)
@@ -233,7 +243,11 @@ static bool crew_hire(struct compilers *compilers, struct crew *crew, bool is_ex
     struct post *post = malloc(sizeof *post);
     if (!post)
         return false;
-    *post = (struct post){.compilers = compilers, .crew = crew, .is_extra = is_extra};
+    *post =
+        (struct post){.compilers = compilers,
+                      .crew = crew,
+                      .is_extra = is_extra,
+                      .helper = {.niceness = crew->niceness, .is_recalled = &crew->is_recalled}};
     crew->count++;
     workers_post(compilers->threads, &post->task, post_keep);
     return true;
@@ -265,8 +279,20 @@ void compilers_order(struct compilers *compilers, struct order *order, enum urge
 
 void compilers_hasten(struct compilers *compilers, struct order *order, enum urgency urgency) {
     pthread_mutex_lock(&compilers->lock);
-    if (order->is_waiting && urgency < order->urgency)
+    if (order->is_waiting) {
         order_enqueue(compilers, order_take(compilers, order), urgency);
+    } else if (order == compilers->order_in_background) {
+        order->urgency = urgency;
+        if (order_crew(compilers, order) == &compilers->prompt)
+            compilers->background.is_recalled = true;
+    }
+    pthread_mutex_unlock(&compilers->lock);
+}
+
+void compilers_wind_down(struct compilers *compilers) {
+    pthread_mutex_lock(&compilers->lock);
+    compilers->stopping = compilers->background.is_recalled = true;
+    pthread_cond_broadcast(&compilers->changed);
     pthread_mutex_unlock(&compilers->lock);
 }
 
@@ -303,14 +329,13 @@ void compilers_free(struct compilers *compilers) {
         return;
     struct list cancelled;
     list_init(&cancelled);
+    compilers_wind_down(compilers);
     pthread_mutex_lock(&compilers->lock);
-    compilers->stopping = true;
     for (size_t i = 0; i < URGENCY_COUNT; i++)
         LIST_EACH(link, &compilers->orders[i]) {
             list_append(&cancelled,
                         &order_take(compilers, CONTAINER_OF(link, struct order, link))->link);
         }
-    pthread_cond_broadcast(&compilers->changed);
     pthread_mutex_unlock(&compilers->lock);
     for (struct list *link; (link = list_take(&cancelled));) {
         struct order *order = CONTAINER_OF(link, struct order, link);

@@ -53,12 +53,16 @@ struct order {
 struct compilers *compilers_create(const struct build_context *context, size_t width,
                                    struct gpufuse_error *error);
 
+/* Hires no more helpers, and keeps no one waiting for the one of low priority. */
+void compilers_wind_down(struct compilers *compilers);
+
 /* Cancels the orders that wait, and waits for the others. */
 void compilers_free(struct compilers *compilers);
 
 void compilers_order(struct compilers *compilers, struct order *order, enum urgency urgency);
 
-/* Raises the urgency of an order, if it still waits. */
+/* Raises an order's urgency. On a busy machine the helper of low priority may take very long, so
+ * once someone waits, it has a second at most before the build starts again elsewhere. */
 void compilers_hasten(struct compilers *compilers, struct order *order, enum urgency urgency);
 
 /* A connection counts as there from each job's end, until it leaves or has long been quiet. The
