@@ -58,7 +58,8 @@ static void input_translate(struct translation *translation, const Onnx__ValueIn
     if (type && !onnx_dtype(translation, type->elem_type, &dtype))
         return;
     if (!type || !type->shape) {
-        translation_lack(translation, "a tensor type and a rank for input \"%s\"", name);
+        if (type || !input->type || !input->type->value_case) /* else its kind has been noted */
+            translation_lack(translation, "a tensor type and a rank for input \"%s\"", name);
         return;
     }
     json_t *shape = json_array();
