@@ -291,7 +291,8 @@ void compilers_hasten(struct compilers *compilers, struct order *order, enum urg
 
 void compilers_wind_down(struct compilers *compilers) {
     pthread_mutex_lock(&compilers->lock);
-    compilers->stopping = compilers->background.is_recalled = true;
+    compilers->stopping = true;
+    compilers->background.is_recalled = true;
     pthread_cond_broadcast(&compilers->changed);
     pthread_mutex_unlock(&compilers->lock);
 }
