@@ -1,5 +1,6 @@
 /* Binds a workload's inputs. A symbolic dimension takes its size from --dim, or from the first file
  * that has it. The daemon checks bindings too, but only here can an error name the file. */
+#include "client/ctl/npz.h"
 #include "client/ctl/text.h"
 #include "client/ctl/workload.h"
 #include "proto/dtype.h"
@@ -7,12 +8,25 @@
 
 #include <inttypes.h>
 
+const char *port_path(struct session *session, const char *name) {
+    const char *path = options_find(&session->options, OPTION_INPUT, name);
+    const char *archive = session->options.archive;
+    return !path && archive && npz_holds(session, archive, name) ? archive : path;
+}
+
+static struct gpufuse_array *file_read(struct session *session, const char *path,
+                                       const char *name) {
+    if (npz_recognise(path))
+        return npz_read(session, path, name);
+    struct gpufuse_array *array = gpufuse_array_read(path, name, &session->error);
+    return array ? OWN(session, gpufuse_array_free, array) : NULL;
+}
+
 const struct gpufuse_array *port_read(struct session *session, const struct gpufuse_port *port,
                                       const char *noun, const char *path) {
-    struct gpufuse_array *array = gpufuse_array_read(path, port->name, &session->error);
+    struct gpufuse_array *array = file_read(session, path, port->name);
     if (!array)
         session_fail(session, "%s \"%s\": %s", noun, port->name, session->error.message);
-    OWN(session, gpufuse_array_free, array);
     bool suits = array->dtype == port->dtype && array->shape.rank == port->shape.rank;
     for (int axis = 0; suits && axis < port->shape.rank; axis++)
         suits = port->symbols[axis] || array->shape.dims[axis] == port->shape.dims[axis];
@@ -119,7 +133,7 @@ void workload_bind(struct session *session, struct named_workload *workload) {
     declare_names(session, workload);
     workload->inputs = session_allocate(session, workload->input_count, sizeof *workload->inputs);
     for (size_t i = 0; i < workload->input_count; i++) {
-        const char *path = options_find(&session->options, OPTION_INPUT, workload->ports[i].name);
+        const char *path = port_path(session, workload->ports[i].name);
         if (path)
             bind_file(session, workload, i, path);
     }

@@ -1,5 +1,7 @@
 #include "client/ctl/options.h"
 
+#include "client/import/files.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
@@ -12,9 +14,9 @@ static const struct {
     const char *spelling, *argument, *help;
 } rows[OPTION_END] = {
     [OPTION_INPUT] = {"-i", "NAME=FILE",
-                      "bind an input or a constant to an NPY, safetensors, PNG or JPEG file"},
+                      "bind an input or constant to NPY, NPZ, safetensors, PNG or JPEG"},
     [OPTION_DESTINATION] = {"-o", "PATH", "where to write"},
-    [OPTION_OUTPUT] = {"--output", "NAME=FILE", "write one output, as NPY or PNG"},
+    [OPTION_OUTPUT] = {"--output", "NAME=FILE", "write one output, as NPY, NPZ or PNG"},
     [OPTION_DIM] = {"--dim", "NAME=N", "the size of a symbolic dimension"},
     [OPTION_PRECISION] = {"--precision", "TYPE", "let contractions round operands to tf32 or f16"},
     [OPTION_TARGET] = {"--target", "TARGET",
@@ -52,6 +54,12 @@ void usage_fail(const char *format, ...) {
 
 static void options_assign(struct options *options, enum option_id option, char *text) {
     char *equals = strchr(text, '=');
+    if (!equals && option == OPTION_INPUT && path_has_suffix(text, ".npz")) {
+        if (options->archive)
+            usage_fail("only one -i may be without a name");
+        options->archive = text;
+        return;
+    }
     if (!equals || !equals[1])
         usage_fail("%s takes %s, not \"%s\"", rows[option].spelling, rows[option].argument, text);
     *equals = '\0';

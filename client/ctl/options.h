@@ -49,6 +49,7 @@ struct options {
     const char *values[OPTION_END]; /* NULL if not given; "" for a flag that was */
     struct assignment *assignments;
     size_t assignment_count;
+    const char *archive; /* of -i FILE.npz, which binds whatever it has a name for */
     char **operands;
     int operand_count;
 };

@@ -1,5 +1,6 @@
 /* gpufusectl submit: one job, from files to files. */
 #include "client/ctl/command.h"
+#include "client/ctl/npz.h"
 #include "client/ctl/text.h"
 #include "client/ctl/workload.h"
 #include "client/import/document.h"
@@ -79,14 +80,54 @@ static void write_file(struct session *session, const char *name,
         session_fail(session, "output \"%s\": %s", name, session->error.message);
 }
 
-static void deliver_output(struct session *session, const char *name,
-                           const struct gpufuse_tensor *tensor) {
+static bool names_archive(const char *path) {
+    struct stat about;
+    return path && path_has_suffix(path, ".npz") &&
+           !(stat(path, &about) == 0 && S_ISDIR(about.st_mode));
+}
+
+static bool output_goes_to(struct session *session, const char *name, const char *path) {
+    const char *own = options_find(&session->options, OPTION_OUTPUT, name);
+    const char *common = session_option(session, OPTION_DESTINATION);
+    return (own && strcmp(own, path) == 0) || (common && strcmp(common, path) == 0);
+}
+
+/* Writes the archive at `path`, with all of its outputs, if `first` is the first of them. */
+static void write_archive(struct session *session, const struct named_workload *workload,
+                          struct gpufuse_tensor *const *outputs, size_t first, const char *path) {
+    struct named_array *arrays = session_allocate(session, workload->output_count, sizeof *arrays);
+    size_t count = 0;
+    for (size_t i = 0; i < workload->output_count; i++) {
+        const char *name = gpufuse_workload_output(workload->handle, i)->name;
+        if (!output_goes_to(session, name, path))
+            continue;
+        if (i < first)
+            return;
+        arrays[count] = (struct named_array){name,
+                                             {.dtype = gpufuse_tensor_dtype(outputs[i]),
+                                              .shape = *gpufuse_tensor_shape(outputs[i]),
+                                              .data = gpufuse_tensor_data(outputs[i])}};
+        session_check(session, array_measure(&arrays[count++].array, &session->error));
+    }
+    npz_write(session, path, arrays, count);
+}
+
+static void deliver_output(struct session *session, const struct named_workload *workload,
+                           struct gpufuse_tensor *const *outputs, size_t index) {
+    const char *name = gpufuse_workload_output(workload->handle, index)->name;
+    const struct gpufuse_tensor *tensor = outputs[index];
     const char *directory = session_option(session, OPTION_DESTINATION);
     const char *file = options_find(&session->options, OPTION_OUTPUT, name);
-    if (directory)
+    if (names_archive(directory)) {
+        if (index == 0)
+            write_archive(session, workload, outputs, index, directory);
+    } else if (directory) {
         write_file(session, name, tensor,
                    session_format(session, "%s/%s.npy", directory, percent_encode(session, name)));
-    if (file)
+    }
+    if (names_archive(file))
+        write_archive(session, workload, outputs, index, file);
+    else if (file)
         write_file(session, name, tensor, file);
     if (!directory && !session_option(session, OPTION_OUTPUT) &&
         !session_option(session, OPTION_JSON))
@@ -108,12 +149,12 @@ static void submit(struct session *session, char *const *operands) {
     struct gpufuse_tensor **outputs = workload_share_outputs(session, &workload, inputs);
     session_check(session, gpufuse_run(workload.handle, inputs, outputs, &session->error));
 
-    if (directory)
+    if (directory && !names_archive(directory))
         make_directories(session, directory);
     json_t *report = session_own_json(session, json_pack("{s[]}", "outputs"));
     for (size_t i = 0; i < workload.output_count; i++) {
         const char *name = gpufuse_workload_output(workload.handle, i)->name;
-        deliver_output(session, name, outputs[i]);
+        deliver_output(session, &workload, outputs, i);
         json_array_append_new(json_object_get(report, "outputs"),
                               describe_output(name, outputs[i]));
     }
@@ -124,7 +165,8 @@ const struct subcommand command_submit = {
     .name = "submit",
     .operands = "WORKLOAD",
     .summary = "run a workload on files",
-    .details = "Runs the workload once. -o names a folder, in which each output becomes NAME.npy.\n"
+    .details = "Runs the workload once. -o names a folder, in which each output becomes NAME.npy,\n"
+               "or one NPZ file for all. -i FILE.npz binds every name that the file has.\n"
                "With neither -o nor --output, prints each output's type, shape and first values.",
     .example = "submit colour_grade.json -i photo=photo.png --output graded=graded.png",
     .options = TAKES_WORKLOAD | TAKES(DESTINATION) | TAKES(OUTPUT) | TAKES(JSON) | TAKES_DAEMON,

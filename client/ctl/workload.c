@@ -30,7 +30,7 @@ static void bind_constant(struct session *session, struct named_workload *worklo
         !message_shape(declaration, "shape", FIELD_REQUIRED, &port.shape, NULL) ||
         !view_dense_bytes(port.dtype, &port.shape, &size, NULL))
         return;
-    const char *path = options_find(&session->options, OPTION_INPUT, name);
+    const char *path = port_path(session, name);
     if (path) {
         add_constant(workload, name, port_read(session, &port, "constant", path));
         return;

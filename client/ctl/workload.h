@@ -51,7 +51,9 @@ struct gpufuse_tensor **workload_share_outputs(struct session *session,
 json_t *workload_request(struct session *session, const struct named_workload *workload,
                          const char *type, json_t *fields, struct gpufuse_request_options extras);
 
-/* For workload.c and inputs.c: the array in `path`, which must suit `port`. */
+/* For workload.c and inputs.c: the file that -i gives `name`, or NULL; and the array in `path`,
+ * which must suit `port`. */
+const char *port_path(struct session *session, const char *name);
 const struct gpufuse_array *port_read(struct session *session, const struct gpufuse_port *port,
                                       const char *noun, const char *path);
 /* Small values from a fixed seed. Wide integers are 0 or 1, which suit indices and masks. */

@@ -159,17 +159,25 @@ bool npy_decode(msgpack_zone *zone, struct bytes file, struct gpufuse_array *arr
     return elements_arrange(zone, file, start, order, array, error);
 }
 
-void npy_write(FILE *stream, const struct gpufuse_array *array) {
-    char header[512]; /* eight dimensions of 20 digits take half of it */
-    int length = sprintf(header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                         dtype_size(array->dtype) == 1 ? '|' : '<', descriptors[array->dtype]);
+size_t npy_header(char header[NPY_HEADER_CAPACITY], const struct gpufuse_array *array) {
+    char *text = header + LENGTH_OFFSET + 2, *end = text;
+    end += sprintf(end, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                   dtype_size(array->dtype) == 1 ? '|' : '<', descriptors[array->dtype]);
     for (int axis = 0; axis < array->shape.rank; axis++)
-        length += sprintf(header + length, "%" PRId64 ", ", array->shape.dims[axis]);
-    length += sprintf(header + length, ")}");
+        end += sprintf(end, "%" PRId64 ", ", array->shape.dims[axis]);
+    end = stpcpy(end, ")}");
+    while ((end + 1 - header) % HEADER_ALIGNMENT != 0)
+        *end++ = ' ';
+    *end++ = '\n';
 
-    int start = LENGTH_OFFSET + 2;
-    int padded = (start + length + HEADER_ALIGNMENT) / HEADER_ALIGNMENT * HEADER_ALIGNMENT - start;
-    (void)fprintf(stream, "%s%c%c%c%c%-*s\n", signature, 1, 0, padded & 0xff, padded >> 8,
-                  padded - 1, header);
+    const char version[] = {1, 0};
+    memcpy(mempcpy(header, signature, SIGNATURE_SIZE), version, sizeof version);
+    element_store(GPUFUSE_U16, header + LENGTH_OFFSET, 0, (union element){.integer = end - text});
+    return (size_t)(end - header);
+}
+
+void npy_write(FILE *stream, const struct gpufuse_array *array) {
+    char header[NPY_HEADER_CAPACITY];
+    (void)fwrite(header, 1, npy_header(header, array), stream);
     (void)fwrite(array->data, 1, array->size, stream);
 }
