@@ -42,7 +42,9 @@ if(GPUFUSE_DAEMON)
   add_subdirectory(examples)
 endif()
 
-if(PROJECT_IS_TOP_LEVEL)
+if(PROJECT_IS_TOP_LEVEL AND SKBUILD)
+  add_subdirectory(packaging/python)
+elseif(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(packaging)
 endif()
 

@@ -20,6 +20,7 @@ add_library(gpufuse-daemon STATIC
   runtime/build/program.c
   runtime/device/catalogue.c
   runtime/device/device.c
+  runtime/device/drivers.c
   runtime/device/memory.c
   runtime/device/pin.c
   runtime/device/pocl.c
@@ -65,6 +66,7 @@ add_library(gpufuse-daemon STATIC
   server/requests/upkeep.c
   server/requests/workloads.c
   server/server.c
+  server/setup/background.c
   server/setup/configuration.c
   server/setup/listener.c)
 target_link_libraries(gpufuse-daemon PUBLIC gpufuse-compiler PkgConfig::DAEMON Threads::Threads)

@@ -5,6 +5,7 @@
 #include "daemon/runtime/device/catalogue.h"
 #include "daemon/runtime/tune/matrix_self_test.h"
 #include "daemon/server/server.h"
+#include "daemon/server/setup/background.h"
 #include "daemon/server/setup/configuration.h"
 #include "daemon/server/setup/listener.h"
 #include "proto/address.h"
@@ -33,6 +34,8 @@ static const char usage[] =
     "  --tune LEVEL       off, rapid, normal or exhaustive: how hot shapes are tuned\n"
     "  --target NAME      write kernels as for another architecture, such as portable\n"
     "  --matrix STEP      use no matrix step above portable, mma or wgmma\n"
+    "  --background       return once a daemon answers at the socket, starting one if none does\n"
+    "  --leave-after N    exit after N seconds without a client\n"
     "  --quiet            log only warnings and errors\n"
     "  --list-devices     print the devices as JSON, and exit\n"
     "  --version, --help\n"
@@ -42,6 +45,7 @@ static const char usage[] =
 struct arguments {
     const char *socket, *instance;
     bool assists; /* another daemon has started this process to compile for it */
+    bool in_background;
     struct server_options server;
     char cache_path[PATH_MAX], configuration_path[PATH_MAX];
 };
@@ -51,16 +55,32 @@ static int refuse_usage(const char *complaint, const char *word) {
     return EXIT_USAGE;
 }
 
+static bool seconds_parse(const char *text, int *seconds) {
+    char *end;
+    long value = strtol(text, &end, 10);
+    *seconds = (int)value;
+    return *text && !*end && value >= 0 && value <= INT_MAX;
+}
+
 /* An exit status, or CARRY_ON. */
 static int arguments_parse(struct arguments *arguments, int count, char **words) {
     static const struct option options[] = {
-        {"socket", required_argument, NULL, 0},   {"instance", required_argument, NULL, 0},
-        {"cache", required_argument, NULL, 0},    {"config", required_argument, NULL, 0},
-        {"device", required_argument, NULL, 0},   {"tune", required_argument, NULL, 0},
-        {"target", required_argument, NULL, 0},   {"matrix", required_argument, NULL, 0},
-        {"list-devices", no_argument, NULL, 'l'}, {"version", no_argument, NULL, 'v'},
-        {"help", no_argument, NULL, 'h'},         {"quiet", no_argument, NULL, 'q'},
-        {"assist", no_argument, NULL, 'a'},       {0},
+        {"socket", required_argument, NULL, 0},
+        {"instance", required_argument, NULL, 0},
+        {"cache", required_argument, NULL, 0},
+        {"config", required_argument, NULL, 0},
+        {"device", required_argument, NULL, 0},
+        {"tune", required_argument, NULL, 0},
+        {"target", required_argument, NULL, 0},
+        {"matrix", required_argument, NULL, 0},
+        {"list-devices", no_argument, NULL, 'l'},
+        {"version", no_argument, NULL, 'v'},
+        {"help", no_argument, NULL, 'h'},
+        {"quiet", no_argument, NULL, 'q'},
+        {"assist", no_argument, NULL, 'a'},
+        {"background", no_argument, NULL, 'b'},
+        {"leave-after", required_argument, NULL, 'e'},
+        {0},
     };
     struct server_options *server = &arguments->server;
     const char *matrix = matrix_step_name(MATRIX_WGMMA);
@@ -76,6 +96,15 @@ static int arguments_parse(struct arguments *arguments, int count, char **words)
         if (found == 'q' || found == 'a') {
             setlogmask(LOG_UPTO(found == 'q' ? LOG_WARNING : LOG_ERR));
             arguments->assists |= found == 'a';
+            continue;
+        }
+        if (found == 'b') {
+            arguments->in_background = true;
+            continue;
+        }
+        if (found == 'e') {
+            if (!seconds_parse(optarg, &server->leave_after))
+                return refuse_usage("--leave-after takes a whole number of seconds, not", optarg);
             continue;
         }
         if (found != 0)
@@ -140,6 +169,18 @@ static bool arguments_complete(struct arguments *arguments, struct gpufuse_error
     return true;
 }
 
+static bool arguments_enter_background(const struct server_options *server,
+                                       struct gpufuse_error *error) {
+    const char *paths[] = {server->address.sun_path, server->runtime.cache_path,
+                           server->configuration_path};
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
+        if (paths[i] && *paths[i] != '/')
+            return error_set(error, GPUFUSE_ERROR_INVALID,
+                             "--background leaves this folder, so \"%s\" must be an absolute path",
+                             paths[i]);
+    return background_enter(&server->address, error);
+}
+
 static void raise_descriptor_limit(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
@@ -151,7 +192,9 @@ static bool run(struct arguments *arguments, struct gpufuse_error *error) {
         return compile_helper_serve(arguments->server.runtime.device,
                                     arguments->server.runtime.target, error);
     raise_descriptor_limit();
-    return arguments_complete(arguments, error) && server_run(&arguments->server, error);
+    return arguments_complete(arguments, error) &&
+           (!arguments->in_background || arguments_enter_background(&arguments->server, error)) &&
+           server_run(&arguments->server, error);
 }
 
 int main(int count, char **words) {

@@ -2,6 +2,7 @@
 #include "client/ctl/command.h"
 #include "client/ctl/spawn.h"
 #include "client/ctl/text.h"
+#include "proto/advice.h"
 
 static void devices(struct session *session, char *const *operands) {
     static const struct column columns[] = {{"INDEX", "index", CELL_INTEGER},
@@ -19,7 +20,7 @@ static void devices(struct session *session, char *const *operands) {
         return;
     json_t *list = json_object_get(report, "devices"), *device;
     if (json_array_size(list) == 0)
-        session_fail(session, "there is no OpenCL device; `gpufusectl doctor` may say why");
+        session_fail(session, ADVICE_NO_DEVICE);
     size_t index;
     json_array_foreach(list, index, device) {
         bool chosen = json_is_true(json_object_get(device, "default"));

@@ -5,6 +5,7 @@
 #include "client/ctl/spawn.h"
 #include "client/ctl/text.h"
 #include "proto/address.h"
+#include "proto/advice.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -85,7 +86,8 @@ static void check_drivers(struct doctor *doctor) {
     for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
         const char *library = known[i][1];
         const char *stem = SAY(doctor, "%.*s", (int)strcspn(library, "."), library);
-        if (!strstr(named, stem) && dlopen(library, RTLD_LAZY))
+        bool is_found_anyway = i == 0 && !getenv("OCL_ICD_VENDORS"); /* by gpufused */
+        if (!is_found_anyway && !strstr(named, stem) && dlopen(library, RTLD_LAZY))
             find(doctor, "drivers",
                  SAY(doctor, "%s is installed, but no ICD file in %s names it", library, folder),
                  SAY(doctor, "run `mkdir -p %s && echo %s > %s/%s.icd`", folder, library, folder,
@@ -131,8 +133,7 @@ static void check_devices(struct doctor *doctor) {
     if (!report)
         find(doctor, "devices", doctor->session->error.message, "install gpufused");
     else if (json_array_size(doctor->devices) == 0)
-        find(doctor, "devices", "OpenCL offers no device",
-             "install your GPU's OpenCL driver, or pocl-opencl-icd to use the CPU");
+        find(doctor, "devices", "OpenCL offers no device", ADVICE_INSTALL_DRIVER);
     size_t index;
     json_array_foreach(doctor->devices, index, device) {
         find(doctor, "devices",
@@ -145,7 +146,7 @@ static void check_devices(struct doctor *doctor) {
 static void check_absent_daemon(struct doctor *doctor) {
     struct session *session = doctor->session;
     const char *remedy = "run `systemctl enable --now gpufuse.socket`, with or without --user; "
-                         "or run gpufused; or give commands --private";
+                         "or run `gpufused --background`; or give commands --private";
     struct addresses addresses = {0};
     address_resolve(session_option(session, OPTION_SOCKET),
                     session_option(session, OPTION_INSTANCE), &addresses, NULL);

@@ -4,9 +4,5 @@ project(gpufuse-python LANGUAGES C)
 
 set(GPUFUSE_DAEMON OFF CACHE BOOL "")
 add_subdirectory(../.. gpufuse EXCLUDE_FROM_ALL)
-
-foreach(library gpufuse-client gpufuse-import)
-  install(FILES $<TARGET_FILE:${library}> RENAME lib${library}.so
-    DESTINATION gpufuse COMPONENT python)
-endforeach()
+add_subdirectory(../../packaging/python packaging)
 install(FILES ../../LICENSE DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT python)

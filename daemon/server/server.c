@@ -26,7 +26,7 @@ struct server {
 
     uv_loop_t loop;
     uv_poll_t listener_poll, signal_poll;
-    uv_timer_t housekeeping, heartbeat;
+    uv_timer_t housekeeping, heartbeat, lull;
     struct mailbox mailbox;
     int64_t last_activity, next_expiry;
     bool is_busy; /* housekeeping comes each second */
@@ -127,6 +127,20 @@ static void server_stop(struct server *server) {
     traces_end(&server->services.traces, NULL);
 }
 
+/* A client that has not been accepted yet loses only its greeting, and can start another daemon. */
+static void server_on_lull(uv_timer_t *timer) {
+    struct server *server = timer->loop->data;
+    int64_t left = server->options->leave_after * SECOND;
+    if (list_is_empty(&server->services.clients.all) && !runtime_has_tasks(&server->runtime))
+        left -= clock_now() - server->last_activity;
+    if (left > 0) {
+        uv_timer_start(timer, server_on_lull, (uint64_t)(left / MILLISECOND) + 1, 0);
+    } else if (!server->services.stopping) {
+        log_write(LOG_INFO, "leaving, after %d s without a client", server->options->leave_after);
+        server_stop(server);
+    }
+}
+
 static void server_on_signal(uv_poll_t *poll, int status, int events) {
     (void)status, (void)events;
     struct server *server = poll->loop->data;
@@ -221,6 +235,9 @@ static bool server_listen(struct server *server, struct gpufuse_error *error) {
     uv_poll_start(&server->listener_poll, UV_READABLE, server_on_connection);
     uv_timer_init(loop, &server->housekeeping);
     uv_timer_init(loop, &server->heartbeat);
+    uv_timer_init(loop, &server->lull);
+    if (server->options->leave_after)
+        uv_timer_start(&server->lull, server_on_lull, 0, 0);
     uint64_t microseconds;
     if (sd_watchdog_enabled(0, &microseconds) > 0)
         uv_timer_start(&server->heartbeat, server_on_heartbeat, 0, microseconds / 4000 + 1);

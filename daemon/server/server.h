@@ -13,8 +13,10 @@ struct server_options {
     struct sockaddr_un address;
     const char *configuration_path; /* may be NULL */
     const char *tune;               /* if not NULL, it overrides the file */
+    int leave_after;                /* seconds without a client; 0 for never */
     struct runtime_options runtime;
 };
 
-/* Serves until a signal stops it. If the device is lost, the process exits from within. */
+/* Serves until a signal stops it, or `leave_after` does. If the device is lost, the process exits
+ * from within. */
 bool server_run(const struct server_options *options, struct gpufuse_error *error);

@@ -9,3 +9,5 @@ target_link_options(gpufused-faulty PRIVATE ${wrapped})
 
 add_executable(test-programs programs.c)
 target_link_libraries(test-programs PRIVATE gpufuse-daemon)
+
+add_library(mock-driver MODULE mock_driver.c)

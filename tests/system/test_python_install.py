@@ -1,46 +1,124 @@
-"""The Python package as users get it: a wheel built from a git URL, installed somewhere else."""
+"""The Python package as users get it: built by pip from a copy of the tree, and run elsewhere."""
 
+import json
+import os
+import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 
 import harness
+from machine import Machine
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = [pytest.mark.unsanitized, pytest.mark.deadline(900)]
 
 PROGRAM = """
 import gpufuse, numpy
 print(gpufuse.__file__)
 print(gpufuse.fuse(lambda x: x * 2 + 1)(numpy.arange(3, dtype="f4")))
 """
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
+UNOPTIMISED = [
+    "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-O0",
+    "--config-settings=cmake.define.CMAKE_C_COMPILER_LAUNCHER=ccache",
+]
+ON_EVERY_SYSTEM = re.compile(r"(libc|libm|libz|libgcc_s|libdl|libpthread|librt|ld-linux.*)\.so")
 
 
-def commit_working_tree(repository):
+@pytest.fixture
+def repository(tmp_path):
     """A repository of the tree as it stands, so that uncommitted changes are tested too."""
-    top = harness.ROOT.iterdir()
-    unwanted = [path.name for path in top if path.name.startswith((".", "build", "tests"))]
-    shutil.copytree(harness.ROOT, repository, ignore=shutil.ignore_patterns(*unwanted))
-    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+
+    def unwanted(parent, names):
+        starts = (".", "build", "tests") if Path(parent) == harness.ROOT else "__pycache__"
+        return [name for name in names if name.startswith(starts)]
+
+    folder = shutil.copytree(harness.ROOT, tmp_path / "repository", ignore=unwanted)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for command in ["init"], ["add", "."], ["commit", "--message=tree"]:
         subprocess.run(git + command, check=True, capture_output=True)
+    return folder
 
 
-def test_wheel_from_a_git_url(daemon, tmp_path):
-    def python(*arguments, **environment):
-        command = [sys.executable, *arguments]
-        return harness.run(command, tmp_path, environment=environment, cwd=tmp_path).stdout
+@pytest.fixture
+def python(tmp_path):
+    def run(*arguments, status=0, cwd=tmp_path, **environment):
+        options = {"environment": environment, "cwd": cwd, "status": status, "timeout": 800}
+        done = harness.run([sys.executable, *arguments], tmp_path, **options)
+        return done.stdout + done.stderr * status
 
-    commit_working_tree(tmp_path / "repository")
-    url = f"git+file://{tmp_path}/repository#subdirectory=client/python"
-    python("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", url)
+    return run
+
+
+def libraries_of(program):
+    listing = subprocess.run(["ldd", program], check=True, capture_output=True, text=True).stdout
+    assert "not found" not in listing
+    return {Path(path).resolve() for path in re.findall(r"=> (\S+)", listing)}
+
+
+def test_the_client_alone_from_a_git_url(daemon, repository, python, tmp_path):
+    url = f"git+file://{repository}#subdirectory=client/python"
+    python("-m", "pip", "wheel", *OFFLINE, *UNOPTIMISED, url)
     [wheel] = tmp_path.glob("gpufuse-*-py3-none-linux_*.whl")
     site = tmp_path / "site"
-    python("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
-    shutil.rmtree(tmp_path / "repository")
+    python("-m", "pip", "install", *OFFLINE, "--target", site, wheel)
+    shutil.rmtree(repository)
 
     where = {"PYTHONPATH": site, "GPUFUSE_LIBRARY_DIR": None, "GPUFUSE_SOCKET": daemon.socket}
     printed = python("-c", PROGRAM, **where)
     assert printed.splitlines() == [f"{site}/gpufuse/__init__.py", "[1. 3. 5.]"]
     assert (site / "gpufuse/py.typed").exists()
+
+
+def test_a_build_that_lacks_a_library_says_what_to_install(repository, python):
+    """By path and by URL. The advice must keep up with what ./dev installs."""
+    listed = re.search(r"build_packages=\((.*?)\)", (repository / "dev").read_text(), re.S)[1]
+    needed = set(re.findall(r"\S+-dev\b", listed)) - {"libcmocka-dev"}
+    for source in repository, f"git+file://{repository}":
+        said = python("-m", "pip", "wheel", *OFFLINE, source, status=1, PKG_CONFIG_LIBDIR="/none")
+        assert needed <= set(re.search("sudo apt install (.*)", said)[1].split())
+
+
+def install_from_an_archive(repository, python, folder):
+    """Source archive, wheel, repaired wheel, and a virtual environment that sees NumPy."""
+    pack = f"from scikit_build_core.build import build_sdist; build_sdist({str(folder)!r})"
+    python("-c", pack, cwd=repository)
+    shutil.rmtree(repository)
+    python("-m", "pip", "wheel", *OFFLINE, *UNOPTIMISED, *folder.glob("gpufuse-*.tar.gz"))
+    with_patchelf = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
+    python("-m", "auditwheel", "repair", "-z1", *folder.glob("gpufuse-*.whl"), PATH=with_patchelf)
+    [wheel] = folder.glob("wheelhouse/gpufuse-*-py3-none-manylinux_*.whl")
+    prefix = folder / "environment"
+    python("-m", "venv", "--without-pip", prefix)
+    python("-m", "pip", "--python", prefix / "bin/python", "install", *OFFLINE, wheel)
+    [site] = prefix.glob("lib/python*/site-packages")
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    return prefix, site
+
+
+def test_a_repaired_wheel_is_enough(repository, python, tmp_path):
+    prefix, site = install_from_an_archive(repository, python, tmp_path)
+    for binary in *site.glob("gpufuse/*.so"), *site.glob("gpufuse_programs/gpufuse*"):
+        outside = [path for path in libraries_of(binary) if not path.is_relative_to(site)]
+        assert all(ON_EVERY_SYSTEM.match(path.name) for path in outside), outside
+
+    with Machine() as machine:
+        machine.environment |= {"PYTHONPATH": None, "GPUFUSE_LIBRARY_DIR": None}
+        if (intel := Path(sys.prefix, "lib/libintelocl.so")).exists():
+            (prefix / "lib" / intel.name).symlink_to(intel)  # where the extra puts it
+            machine.remove_drivers()
+            for program in "gpufused", "gpufusectl":
+                for library in libraries_of(harness.program(program)):
+                    if not ON_EVERY_SYSTEM.match(library.name):
+                        machine.mounts[str(library)] = "/dev/null"
+            assert machine.run(harness.program("gpufused"), "--version", status=127)
+        start = "import gpufuse; gpufuse.connect(start=True)"
+        printed = machine.run(prefix / "bin/python", "-c", start + PROGRAM).stdout
+        assert printed.splitlines() == [f"{site}/gpufuse/__init__.py", "[1. 3. 5.]"]
+        status = json.loads(machine.run(prefix / "bin/gpufusectl", "status", "--json").stdout)
+        listed = json.loads(machine.run(prefix / "bin/gpufused", "--list-devices").stdout)
+        assert status["device"] in [device["name"] for device in listed["devices"]]

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from . import _dlpack
 from .errors import Error
 
 Array: TypeAlias = NDArray[Any]
@@ -74,7 +75,7 @@ def to_array(value: Any, dtype: DType | None = None) -> Array:
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value)
+        return _dlpack.take(value)
     if dtype is None or hasattr(value, "__array__"):
         return np.asarray(value)
     converted = np.asarray(value, dtype)

@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import msgpack
 import numpy as np
@@ -11,7 +11,14 @@ import numpy as np
 from . import _dtypes, _native
 from ._flights import writers
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | Mapping[str, Any]
+
+class _ModelProto(Protocol):
+    @property
+    def opset_import(self) -> Any: ...
+    def SerializeToString(self) -> bytes: ...
+
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | Mapping[str, Any] | _ModelProto
 _FORMAT_MSGPACK, _FORMAT_ONNX = 1, 2
 
 
@@ -40,8 +47,12 @@ def _import(source: Source) -> _native.Handle:
     elif isinstance(source, Mapping):
         encoded = encode(source)
         pointer = _native.call("import_memory", _FORMAT_MSGPACK, encoded, len(encoded), b".")
-    else:
+    elif isinstance(source, str | os.PathLike):
         pointer = _native.call("import_file", _native.text(os.fspath(source)))
+    elif hasattr(source, "opset_import"):
+        return _import(source.SerializeToString())
+    else:
+        raise TypeError(f"load takes a path, dict, ModelProto or bytes, not {type(source)}")
     return _native.Handle(pointer, "import")
 
 

@@ -7,7 +7,6 @@ import os
 import threading
 from collections.abc import Generator, Sequence
 from ctypes import POINTER, c_bool, c_char, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
-from pathlib import Path
 from typing import Any
 
 from .errors import Error
@@ -144,9 +143,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 @functools.cache
 def _library(name: str) -> ctypes.CDLL:
-    directory = os.environ.get("GPUFUSE_LIBRARY_DIR") or Path(__file__).parent
+    directory = os.environ.get("GPUFUSE_LIBRARY_DIR") or os.path.dirname(__file__)
     try:
-        return ctypes.CDLL(str(Path(directory, f"libgpufuse-{name}.so")))
+        return ctypes.CDLL(os.path.join(directory, f"libgpufuse-{name}.so"))
     except OSError as cause:
         advice = "install the package with pip, or set GPUFUSE_LIBRARY_DIR to a build's lib folder"
         raise Error(f"{cause}; {advice}", "system") from None

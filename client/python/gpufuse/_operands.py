@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from . import _dtypes, _native
+from . import _dlpack, _dtypes, _native
 from ._dtypes import NUMBERS, Array, DType
 from ._flights import Flight, writers
 from ._link import Link, settled
@@ -105,7 +105,7 @@ class Operands:
                 continue
             else:
                 if not isinstance(value, np.ndarray):
-                    value = outputs[port.name] = np.from_dlpack(value)
+                    value = outputs[port.name] = _dlpack.take(value)
                 array = _writable(port.name, value, writes)
                 if tensor := tensor_of(self._link, array):
                     layouts.append(tensor)
@@ -145,7 +145,7 @@ class Operands:
 
 
 def _writable(name: str, value: Array, others: Sequence[Array]) -> Array:
-    if isinstance(value, np.ma.MaskedArray):
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):  # a slow import
         raise Error(f'the output "{name}" is a masked array, whose mask no job writes')
     array = _dtypes.to_array(value)
     if not array.flags.writeable:

@@ -1,11 +1,16 @@
 """Wakes the coroutines that await a connection's jobs, through one descriptor however many wait."""
 
-import asyncio
+from __future__ import annotations
+
 import threading
 from collections import Counter
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from . import _native
+
+if TYPE_CHECKING:
+    import asyncio
 
 
 def _resolve(future: asyncio.Future[None]) -> None:
@@ -22,6 +27,8 @@ class Waker:
         self._loops: Counter[asyncio.AbstractEventLoop] = Counter()
 
     async def until_ended(self, job: _native.Handle) -> None:
+        import asyncio  # slower to import than all of this package
+
         loop = asyncio.get_running_loop()
         future: asyncio.Future[None] = loop.create_future()
         with self._lock:

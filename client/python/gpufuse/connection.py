@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike
 from . import _dtypes, _loading, _native
 from ._flights import writers
 from ._link import Link, settled
+from ._starting import Starter
 from .errors import Error
 from .model import Model
 from .tensor import Tensor, readable
@@ -27,28 +29,38 @@ def connect(
     label: str | None = None,
     priority: Literal["low", "normal", "high"] = "normal",
     timeout: float | None = _USUAL_TIMEOUT,
+    start: bool = False,
 ) -> Connection:
     """Connects to `socket`, else to $GPUFUSE_SOCKET, else to the instance's daemon.
 
-    The daemon has `timeout` seconds to answer, now and when reconnecting.
+    The daemon has `timeout` seconds to answer, now and when reconnecting. With `start`, the user's
+    daemon is started if none answers, unless it is $GPUFUSE_SOCKET that says where to look.
     """
     if priority not in _PRIORITIES:
         raise Error(f"the priority is low, normal or high, not {priority!r}")
+    path = None if socket is None else os.fspath(socket)
     interrupter = _native.interrupter()
     options = _native.ConnectOptions(
         ctypes.sizeof(_native.ConnectOptions),
-        _native.text(None if socket is None else os.fspath(socket)),
+        _native.text(path),
         _native.text(instance),
         _native.text(label),
         _PRIORITIES.index(priority),
         _native.milliseconds(timeout),
         interrupter,
     )
-    return Connection(_native.call("connect", options), interrupter)
+    if not start or (path is None and os.environ.get("GPUFUSE_SOCKET")):
+        return Connection(_native.call("connect", options), interrupter)
+    starter = Starter(path, instance, timeout)
+    connection = Connection(starter.reach(lambda: _native.call("connect", options)), interrupter)
+    connection._starter = starter
+    return connection
 
 
 class Connection(Link):
     """Threads may share one. It does not survive a fork: the child connects for itself."""
+
+    _starter: Starter | None = None
 
     def __enter__(self) -> Connection:
         return self
@@ -73,8 +85,12 @@ class Connection(Link):
         self._ledger.land_ended()
         self._inputs.clear()
         self._outputs.clear()
+        again = functools.partial(_native.call, "reconnect", self._handle.pointer)
         try:
-            _native.call("reconnect", self._handle.pointer)
+            if self._starter:
+                self._starter.reach(again)
+            else:
+                again()
         finally:
             self._generation += 1
             self._abandon_jobs()
@@ -86,7 +102,7 @@ class Connection(Link):
         *,
         precision: Literal["tf32", "f16"] | None = None,
     ) -> Model:
-        """Loads a .onnx, .json or .msgpack file, a workload's dict, ONNX bytes, or "@name".
+        """Loads a .onnx, .json or .msgpack file, a dict, a ModelProto or its bytes, or "@name".
 
         `constants` has an array for each constant that the workload declares without data.
         """

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
-from . import _dtypes, _native
+from . import _dlpack, _dtypes, _native
 from ._dtypes import Array
 from ._flights import Flight, bounds_of
 from ._link import Link, settled
@@ -19,6 +19,8 @@ from .errors import Error
 from .job import Job, start
 
 _BASIC_INDEX = (int, np.integer, slice, type(None), type(...))
+_MOST_COPIED_TO_PRINT = 16 << 20  # bytes
+_DLPACK_CPU = 1
 
 
 def _address(array: Array) -> int:
@@ -63,7 +65,40 @@ class Tensor:
 
     def __repr__(self) -> str:
         kind = "shared" if self.is_shared else "resident"
-        return f"<gpufuse.Tensor {kind} {_dtypes.NAMES[self.dtype]}{list(self.shape)}>"
+        try:
+            elements = str(self)
+        except Error as error:
+            elements = f"({error})"
+        gap = "\n" if "\n" in elements else " "
+        name = f"{_dtypes.NAMES[self.dtype]}{list(self.shape)}"
+        return f"<gpufuse.Tensor {kind} {name}{gap}{elements}>"
+
+    def __str__(self) -> str:
+        """As NumPy prints it. Of a large resident tensor, only what is shown is copied."""
+        options = np.get_printoptions()
+        if self.is_shared:
+            return str(self.array)
+        if self._bytes <= _MOST_COPIED_TO_PRINT or math.prod(self.shape) <= options["threshold"]:
+            return str(self.numpy())
+        return np.array2string(self._corners(options["edgeitems"]), threshold=0)
+
+    def _corners(self, edge: int) -> Array:
+        """Each long axis is cut to its ends, with one element between them to be elided."""
+        for axis, size in enumerate(self.shape):
+            if size > 2 * edge + 1:
+                ends = slice(edge + 1), slice(size - edge, size)
+                parts = [self[(slice(None),) * axis + (end,)]._corners(edge) for end in ends]
+                return np.concatenate(parts, axis)
+        return self.numpy()
+
+    def __eq__(self, other: object) -> Any:
+        """Element by element, on the host."""
+        return np.asarray(self) == (np.asarray(other) if isinstance(other, Tensor) else other)
+
+    def __ne__(self, other: object) -> Any:
+        return np.logical_not(self == other)
+
+    __hash__ = object.__hash__
 
     @property
     def is_shared(self) -> bool:
@@ -166,10 +201,11 @@ class Tensor:
         return np.array(array, dtype) if copy else np.asarray(array, dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.array.__dlpack__(**options)
+        copies = options.get("copy") and not self.is_shared
+        return _dlpack.give(self.numpy() if copies else self.array, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.array.__dlpack_device__()
+        return _DLPACK_CPU, 0
 
 
 def shared_under(link: Link, array: Array) -> Tensor | None:

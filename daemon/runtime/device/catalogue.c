@@ -1,5 +1,7 @@
 #include "daemon/runtime/device/catalogue.h"
 
+#include "daemon/runtime/device/drivers.h"
+#include "proto/advice.h"
 #include "proto/error.h"
 
 #include <CL/cl_ext.h>
@@ -66,6 +68,7 @@ static void catalogue_read(struct catalogue *catalogue) {
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint platform_count;
     catalogue->count = 0;
+    drivers_load();
     if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count) != CL_SUCCESS)
         return;
     for (cl_uint p = 0; p < platform_count && p < MAX_PLATFORMS; p++) {
@@ -107,8 +110,7 @@ bool catalogue_select(const char *selector, cl_platform_id *platform, cl_device_
     struct catalogue catalogue;
     catalogue_read(&catalogue);
     if (catalogue.count == 0)
-        return error_set(error, GPUFUSE_ERROR_DEVICE,
-                         "there is no OpenCL device; `gpufusectl doctor` may say why");
+        return error_set(error, GPUFUSE_ERROR_DEVICE, ADVICE_NO_DEVICE);
     const struct entry *entry =
         selector ? catalogue_find(&catalogue, selector) : catalogue_default(&catalogue);
     if (!entry)

@@ -1,0 +1,8 @@
+# What a wheel holds beside its Python sources.
+foreach(library gpufuse-client gpufuse-import)
+  install(PROGRAMS $<TARGET_FILE:${library}> RENAME lib${library}.so
+    DESTINATION gpufuse COMPONENT python)
+endforeach()
+if(GPUFUSE_DAEMON)
+  install(TARGETS gpufused gpufusectl DESTINATION gpufuse_programs COMPONENT python)
+endif()
