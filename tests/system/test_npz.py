@@ -52,6 +52,12 @@ def test_by_name(submit, tmp_path):
         assert_array_equal(one["sum"], W - X)
 
 
+def test_the_layout_of_large_files(submit, tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 4)
+    np.savez(tmp_path / "in.npz", w=W, x=X)
+    assert "= 10 21 32 13 24 35" in submit("-i", "in.npz").stdout
+
+
 def test_bad_files_are_named(submit, tmp_path):
     def refusal(*words):
         return submit("-i", "w=good.npz", *words, status=1).stderr

@@ -95,5 +95,22 @@ print(*set(sys.modules) - before)
 """
     where = {"GPUFUSE_SOCKET": daemon.socket, "PYTHONPATH": harness.ROOT / "client/python"}
     done = harness.run([sys.executable, "-c", program], daemon.directory, environment=where)
-    slow = {"asyncio", "subprocess", "numpy.ma", "onnx", "torch", "importlib.metadata"}
+    slow = {"ml_dtypes", "asyncio", "subprocess", "numpy.ma", "onnx", "torch", "importlib.metadata"}
     assert not slow & set(done.stdout.split())
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    "tensor",
+    [
+        "c.shared([2], 'bf16')",
+        "c.shared([2], 'bfloat16')",
+        "c.upload(numpy.zeros(2, __import__('ml_dtypes').bfloat16))",
+        "gpufuse.fuse(lambda x: x.astype('bf16'))(numpy.zeros(2, 'f4'))",
+    ],
+)
+def test_bf16_is_learnt_when_first_met(daemon, tensor):
+    program = f"import gpufuse, numpy; c = gpufuse.connect(); print({tensor}.dtype)"
+    where = {"GPUFUSE_SOCKET": daemon.socket, "PYTHONPATH": harness.ROOT / "client/python"}
+    done = harness.run([sys.executable, "-c", program], daemon.directory, environment=where)
+    assert done.stdout == "bfloat16\n"

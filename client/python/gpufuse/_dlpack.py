@@ -6,7 +6,6 @@ A capsule holds a description that was made for that one exchange, so its type c
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -45,7 +44,7 @@ def _retype(capsule: Any, old: int, new: int) -> bool:
 
 
 def give(array: NDArray[Any], **options: Any) -> Any:
-    if array.dtype != ml_dtypes.bfloat16:
+    if array.dtype.name != "bfloat16":
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _retype(capsule, _UNSIGNED, _BFLOAT)
@@ -66,4 +65,8 @@ class _Disguise:
 def take(source: Any) -> NDArray[Any]:
     disguise = _Disguise(source)
     array: NDArray[Any] = np.from_dlpack(disguise)
-    return array.view(ml_dtypes.bfloat16) if disguise.is_bf16 else array
+    if disguise.is_bf16:
+        import ml_dtypes  # slow to import
+
+        array = array.view(ml_dtypes.bfloat16)
+    return array

@@ -1,9 +1,8 @@
 """Element types: between gpufuse's names and numbers, and NumPy's types."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -13,34 +12,69 @@ from .errors import Error
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
 # In the order of enum gpufuse_dtype.
-_BY_NAME: dict[str, DType] = {
-    "bool": np.dtype(np.bool_),
-    "u8": np.dtype(np.uint8),
-    "i8": np.dtype(np.int8),
-    "u16": np.dtype(np.uint16),
-    "i16": np.dtype(np.int16),
-    "u32": np.dtype(np.uint32),
-    "i32": np.dtype(np.int32),
-    "u64": np.dtype(np.uint64),
-    "i64": np.dtype(np.int64),
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f32": np.dtype(np.float32),
-    "f64": np.dtype(np.float64),
+_NUMPY_NAMES = {
+    "bool": "bool",
+    "u8": "uint8",
+    "i8": "int8",
+    "u16": "uint16",
+    "i16": "int16",
+    "u32": "uint32",
+    "i32": "int32",
+    "u64": "uint64",
+    "i64": "int64",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
 }
-BY_NUMBER = list(_BY_NAME.values())
-NUMBERS = {dtype: number for number, dtype in enumerate(BY_NUMBER)}
-NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
+
+
+class _Table(dict[_Key, _Value]):
+    """It gains bf16 when first indexed by it, since ml_dtypes can take 0.4 s to import."""
+
+    def __missing__(self, key: _Key) -> _Value:
+        _learn_bf16()
+        if key not in self:
+            raise KeyError(key)
+        return self[key]
+
+
+_BY_NAME = _Table[str, DType]()
+BY_NUMBER = _Table[int, DType]()
+NUMBERS = _Table[DType, int]()
+NAMES = _Table[DType, str]()
+
+
+def _learn(name: str) -> None:
+    dtype, number = np.dtype(_NUMPY_NAMES[name]), list(_NUMPY_NAMES).index(name)
+    _BY_NAME[name], BY_NUMBER[number], NUMBERS[dtype], NAMES[dtype] = dtype, dtype, number, name
+
+
+def _learn_bf16() -> None:
+    import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
+
+    _learn("bf16")
+
+
+for _name in _NUMPY_NAMES.keys() - {"bf16"}:
+    _learn(_name)
 
 
 def resolve(dtype: DTypeLike) -> DType:
     """Our names come first, so "i8" and "u8" are one byte wide, not NumPy's eight."""
-    if isinstance(dtype, str) and dtype in _BY_NAME:
+    if isinstance(dtype, str) and dtype in _NUMPY_NAMES:
         return _BY_NAME[dtype]
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        return _BY_NAME["bf16"]
     resolved = np.dtype(dtype)
     if not resolved.isnative:
         resolved = resolved.newbyteorder("=")
+    if resolved not in NUMBERS and resolved.name == "bfloat16":
+        _learn_bf16()
     if resolved not in NUMBERS:
         raise Error(f"gpufuse has no type for {resolved}", "unsupported")
     return resolved
