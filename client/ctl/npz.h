@@ -1,6 +1,6 @@
 /* NumPy's NPZ format: a zip archive in which each array is an NPY file, NAME.npy.
  *
- * It is here and not in libgpufuse-import, which would otherwise bring libzip to every program. */
+ * It is here and not in libgpufuse-import, so that the client libraries need no libzip. */
 #pragma once
 
 #include "client/ctl/session.h"

@@ -24,6 +24,7 @@ set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS "libgpufuse0 (= ${PROJECT_VERSION})
 
 set(CPACK_DEBIAN_CLIENT_PACKAGE_NAME gpufuse-client)
 set(CPACK_DEBIAN_CLIENT_DESCRIPTION "The command gpufusectl, the manual and examples.")
+set(CPACK_DEBIAN_CLIENT_PACKAGE_DEPENDS ${ZIP_PACKAGE})
 set(CPACK_DEBIAN_CLIENT_PACKAGE_REPLACES "libgpufuse0 (<= 0.1.0)") # which held the licence
 
 set(CPACK_DEBIAN_DAEMON_PACKAGE_NAME gpufuse)

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import harness
@@ -21,6 +22,7 @@ import gpufuse, numpy
 print(gpufuse.__file__)
 print(gpufuse.fuse(lambda x: x * 2 + 1)(numpy.arange(3, dtype="f4")))
 """
+PROGRAMS = "gpufused", "gpufusectl"
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 UNOPTIMISED = [
     "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-O0",
@@ -102,7 +104,7 @@ def install_from_an_archive(repository, python, folder):
 
 def test_a_repaired_wheel_is_enough(repository, python, tmp_path):
     prefix, site = install_from_an_archive(repository, python, tmp_path)
-    for binary in *site.glob("gpufuse/*.so"), *site.glob("gpufuse_programs/gpufuse*"):
+    for binary in *site.glob("gpufuse*/libgpufuse*.so"), *site.glob("gpufuse_programs/gpufuse*"):
         outside = [path for path in libraries_of(binary) if not path.is_relative_to(site)]
         assert all(ON_EVERY_SYSTEM.match(path.name) for path in outside), outside
 
@@ -111,14 +113,19 @@ def test_a_repaired_wheel_is_enough(repository, python, tmp_path):
         if (intel := Path(sys.prefix, "lib/libintelocl.so")).exists():
             (prefix / "lib" / intel.name).symlink_to(intel)  # where the extra puts it
             machine.remove_drivers()
-            for program in "gpufused", "gpufusectl":
-                for library in libraries_of(harness.program(program)):
-                    if not ON_EVERY_SYSTEM.match(library.name):
-                        machine.mounts[str(library)] = "/dev/null"
+            hidden = set(Path("/usr/lib").glob("*/libzip.so.*.*"))
+            hidden = hidden.union(*(libraries_of(harness.program(name)) for name in PROGRAMS))
+            for library in hidden:
+                if not ON_EVERY_SYSTEM.match(library.name):
+                    machine.mounts[str(library)] = "/dev/null"
             assert machine.run(harness.program("gpufused"), "--version", status=127)
         start = "import gpufuse; gpufuse.connect(start=True)"
         printed = machine.run(prefix / "bin/python", "-c", start + PROGRAM).stdout
         assert printed.splitlines() == [f"{site}/gpufuse/__init__.py", "[1. 3. 5.]"]
         status = json.loads(machine.run(prefix / "bin/gpufusectl", "status", "--json").stdout)
+        np.savez(machine.home / "in.npz", photo=np.zeros((2, 2, 3), "u1"))
+        grade = harness.ROOT / "examples/colour_grade.json"
+        machine.run(prefix / "bin/gpufusectl", "submit", grade, "-i", "in.npz", "-o", "out.npz")
+        assert np.load(machine.home / "out.npz")["graded"].shape == (2, 2, 3)
         listed = json.loads(machine.run(prefix / "bin/gpufused", "--list-devices").stdout)
         assert status["device"] in [device["name"] for device in listed["devices"]]
