@@ -7,6 +7,10 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path += [str(ROOT / "tests/system"), str(ROOT / "client/python")]
 
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["serving"]:
+        from traffic.command import main as serve
+
+        sys.exit(serve(sys.argv[2:]))
     from command import main
 
     sys.exit(main())

@@ -16,6 +16,7 @@ MINILM_SIZES = {
 # For each: its class, its published weights, and the configuration that those have.
 NETWORKS = {
     "minilm": (hf.BertModel, "sentence-transformers/all-MiniLM-L6-v2", MINILM_SIZES),
+    "bert": (hf.BertModel, "google-bert/bert-base-uncased", {}),
     "resnet50": (hf.ResNetForImageClassification, "microsoft/resnet-50", {"num_labels": 1000}),
     "vit": (hf.ViTForImageClassification, "google/vit-base-patch16-224", {"num_labels": 1000}),
     "distilgpt2": (hf.GPT2LMHeadModel, "distilbert/distilgpt2", {"n_layer": 6}),

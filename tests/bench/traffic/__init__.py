@@ -1,0 +1,1 @@
+"""The benchmark's `serving` part: `python3 tests/bench serving --help`."""

@@ -1,0 +1,188 @@
+"""The rows. Each has a function for our side, and most have one for the peer's."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from .clients import Neighbour, Ours, OursSmall, PyTorch, PyTorchSmall, act, become
+
+FOUR = ("minilm", "resnet50", "vit", "bert")
+PEER_BATCH = 32
+
+
+def soon():
+    return time.monotonic() + 0.1
+
+
+def summary(spells, seconds):
+    """Of the requests that began within `seconds`."""
+    rate, first, times = 0, 0, []
+    for ends, each in spells:
+        within = ends - each < seconds
+        rate += within.sum() / max(ends[within].max(initial=0), seconds)
+        first += (ends <= 1).sum()
+        times.append(each[within])
+    middle, tail, worst = np.percentile(np.concatenate(times) * 1e6, [50, 99, 100])
+    return {"rate": rate, "first_second": int(first), "median": middle, "p99": tail, "worst": worst}
+
+
+def spell(crowd, count, seconds):
+    start = soon()
+    return crowd.ask([(act, "spell", start, seconds, seed) for seed in range(count)])
+
+
+def traffic_figures(crowd, problems, seconds):
+    spells = spell(crowd, len(problems), seconds)
+    figures = summary(spells, seconds)
+    if len(set(problems)) > 1:
+        figures["models"] = {
+            problem.name: summary([s for s, p in zip(spells, problems) if p == problem], seconds)
+            for problem in dict.fromkeys(problems)
+        }
+    return figures
+
+
+def join(stage, daemon, problems):
+    stage.ours.ask([(become, Ours, problem, str(daemon.socket)) for problem in problems])
+
+
+def warm_cache(stage, problems):
+    """Serves this traffic, with no tuning, until it needs nothing more built."""
+    cache = stage.folder / f"{'+'.join(dict.fromkeys(p.name for p in problems))}.db"
+    with stage.daemon(problems, cache, tune="off") as daemon:
+        join(stage, daemon, problems)
+        deadline, before = time.monotonic() + stage.options.patience / 2, None
+        while time.monotonic() < deadline:
+            spell(stage.ours, len(problems), 0.3)
+            status = daemon.status()
+            if status["compiles"] == before and not status["background_tunings"]:
+                break
+            before = status["compiles"]
+    return cache
+
+
+def our_traffic(stage, names, each):
+    problems = stage.problems(names, each)
+    with stage.daemon(problems, warm_cache(stage, problems)) as daemon:
+        join(stage, daemon, problems)
+        if len(problems) > 1:
+            spell(stage.ours, len(problems), 0.5)
+        with stage.profile(daemon) as figures:
+            figures |= traffic_figures(stage.ours, problems, stage.options.seconds)
+    return figures
+
+
+def peer_traffic(stage, names, each, batch=1):
+    problems = stage.problems(names, each)
+    stage.peers.ask([(become, PyTorch, problem, stage.device, batch) for problem in problems])
+    spell(stage.peers, len(problems), 0.2)
+    figures = traffic_figures(stage.peers, problems, stage.options.seconds)
+    return figures | {"rate": figures["rate"] * batch}
+
+
+def small_jobs(stage, crowd, *client):
+    by_count = {}
+    for count in sorted({min(count, stage.options.clients) for count in (1, 8, 16, 32)}):
+        crowd.ask([(become, *client, stage.options.seconds / 2)] * count)
+        each = crowd.ask([(act, "figures", soon())] * count)
+        by_count[count] = {"rate": sum(figures["rate"] for figures in each)} | {
+            key: float(np.median([figures[key] for figures in each])) for key in ("median", "p99")
+        }
+    best = max(by_count, key=lambda count: by_count[count]["rate"])
+    note = f"best with {best}; alone {by_count[1]['median']:.1f} µs"
+    return by_count[best] | {"processes": by_count, "note": note}
+
+
+def our_small_jobs(stage):
+    with stage.daemon([], stage.folder / "small.db") as daemon, stage.profile(daemon) as figures:
+        figures |= small_jobs(stage, stage.ours, OursSmall, str(daemon.socket))
+    return figures
+
+
+def peer_small_jobs(stage):
+    return small_jobs(stage, stage.peers, PyTorchSmall, stage.device)
+
+
+def new_lengths(stage):
+    problems = stage.problems(["minilm"], 1)
+    with stage.daemon(problems, warm_cache(stage, problems)) as daemon:
+        join(stage, daemon, problems)
+        [(first, repeat)] = stage.ours.ask([(act, "new_lengths")])
+    note = f"{first * 1e6:,.0f} µs, {first / repeat:.2f}× a repeat"
+    return {"first": first * 1e6, "repeat": repeat * 1e6, "note": note}
+
+
+def neighbours(stage):
+    """The neighbour's kernels are in neither our cache nor the driver's."""
+    busy, other = stage.problems(["minilm", "resnet50"], 1)
+    seconds, figures, notes = stage.options.seconds, {}, []
+    with tempfile.TemporaryDirectory() as folder:
+        cache = Path(shutil.copy(warm_cache(stage, [busy]), folder))
+        with stage.daemon([busy], cache, drivers=Path(folder)) as daemon:
+            socket = str(daemon.socket)
+            stage.ours.ask([(become, Ours, busy, socket), (become, Neighbour, other, socket)])
+            spell(stage.ours, 1, 1)
+            usual = figures["usual"] = summary(spell(stage.ours, 1, seconds), seconds)
+            for deed in ("cold_start", "tuning"):
+                start = soon()
+                orders = [(act, "spell", start, 1.5 * seconds, 0), (act, deed, start)]
+                own, took = stage.ours.ask(orders)
+                beside = figures[deed] = summary([own], min(took, 1.5 * seconds))
+                share, delay = beside["rate"] / usual["rate"], beside["p99"] - usual["p99"]
+                notes.append(f"{deed.replace('_', ' ')}: {share:.0%}, {delay / 1e3:+.2f} ms")
+            stage.ours.ask([(act, "close")] * 2)
+    return figures | {"note": "; ".join(notes)}
+
+
+def compiles(stage):
+    """Every length alone and every batch at one length; and, of both together, each power of two
+    with a size of each other grain below it."""
+
+    def landmarks(most):
+        powers = [2**bits for bits in range(most.bit_length())]
+        return sorted({power - less for power in powers for less in (0, 1, 4) if power > less})
+
+    longest, largest = 4 * stage.options.tokens, stage.options.tokens // 2
+    shapes = {(1, length) for length in range(1, longest + 1)}
+    shapes |= {(batch, 9) for batch in range(1, largest + 1)}
+    shapes |= {(batch, length) for batch in landmarks(largest) for length in landmarks(longest)}
+    problems = stage.problems(["minilm"], 12)
+    with stage.daemon(problems, None, tune="off") as daemon:
+        join(stage, daemon, problems)
+        shares = [sorted(shapes)[first :: len(problems)] for first in range(len(problems))]
+        stage.ours.ask([(act, "visit", share) for share in shares])
+        status = daemon.status()
+    note = f"{status['compiles']} compiles and {status['plans']} plans, for {len(shapes)} shapes"
+    return {"compiles": status["compiles"], "plans": status["plans"], "note": note}
+
+
+@dataclass
+class Row:
+    target: str
+    models: tuple
+    ours: Callable
+    peer: Callable | None = None
+
+
+def traffic(target, names, each, peer_each=None, batch=1):
+    peer = partial(peer_traffic, names=names, each=peer_each or each, batch=batch)
+    return Row(target, names, partial(our_traffic, names=names, each=each), peer)
+
+
+ROWS = {
+    "small": Row("1×", (), our_small_jobs, peer_small_jobs),
+    "minilm-1": traffic("1×; 2 ms", ("minilm",), 1),
+    "minilm-12": traffic("1.5×", ("minilm",), 12),
+    "minilm-64": traffic("1× batches of 32", ("minilm",), 64, 1, PEER_BATCH),
+    "resnet50-12": traffic("1.5×", ("resnet50",), 12),
+    "four": traffic("1×", FOUR, 3),
+    "lengths": Row("1.2× at most", ("minilm",), new_lengths),
+    "neighbours": Row("95%, +2 ms", ("minilm", "resnet50"), neighbours),
+    "compiles": Row("40 at most", ("minilm",), compiles),
+}
