@@ -28,6 +28,8 @@ static void inherit(struct planner *planner, const struct node *node) {
         placement->pinned |= source->pinned && !(traits && traits->consumes_pinned);
         cost += planner_must_load(planner, node, operand) ? LOAD_COST : source->cost;
     }
+    if (node->primitive == NODE_SEARCH || node->primitive == NODE_STRETCH)
+        cost *= SEARCH_TURNS;
     placement->pinned |= node->primitive == NODE_PRODUCTS;
     placement->cost =
         (int)MIN(node->primitive == NODE_WINDOW ? (cost + 1) * node->window->taps : cost, MAX_COST);

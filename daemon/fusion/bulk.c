@@ -26,6 +26,8 @@ int bulk_weight(const struct node *node) {
         return MAX(scalar_rules[node->scalar].cost / 4, 1);
     case NODE_GATHER:
         return node->gathering->checked ? CHECKED_GATHER_WEIGHT : MOVE_WEIGHT;
+    case NODE_SEARCH:
+    case NODE_STRETCH:
     case NODE_CONCAT:
         return CONCAT_WEIGHT;
     case NODE_PAD:

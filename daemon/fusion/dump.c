@@ -23,6 +23,8 @@ static const char *const primitive_names[] = {
     [NODE_WINDOW] = "window",       [NODE_REDUCE] = "reduce",
     [NODE_SCAN] = "scan",           [NODE_CONTRACTION] = "contraction",
     [NODE_ATTENTION] = "attention", [NODE_PRODUCTS] = "products",
+    [NODE_SEARCH] = "search",       [NODE_STRETCH] = "stretch",
+    [NODE_SORT] = "sort",           [NODE_TALLY] = "tally",
 };
 
 static const char *const role_names[] = {
@@ -79,6 +81,8 @@ static void say_details(struct dump *dump, const struct node *node) {
             text_of(dump, node->concatenation->right));
         break;
     case NODE_GATHER:
+    case NODE_SEARCH:
+    case NODE_STRETCH:
         SAY(dump, " along [%s:%s]", text_of(dump, node->gathering->length),
             text_of(dump, node->gathering->stride));
         break;

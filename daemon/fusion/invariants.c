@@ -43,7 +43,12 @@ static bool counts_agree(const struct node *node) {
         return has_elements(node, shape_count(node->padding->padded)) &&
                has_elements(operands[0], shape_count(node->padding->source));
     case NODE_GATHER:
+    case NODE_SEARCH:
+    case NODE_STRETCH:
         return has_elements(operands[1], node->count);
+    case NODE_SORT:
+    case NODE_TALLY:
+        return has_elements(operands[0], TIMES(node->ordering->rows, node->ordering->length));
     case NODE_WINDOW:
         return has_elements(operands[0], TIMES(node->count, node->window->taps));
     case NODE_REDUCE:

@@ -62,7 +62,16 @@ struct plan_buffer {
 };
 
 /* Each has a row in traits.c. */
-enum unit_kind { UNIT_MAP, UNIT_REDUCE, UNIT_SCAN, UNIT_CONTRACTION, UNIT_WINDOW, UNIT_ATTENTION };
+enum unit_kind {
+    UNIT_MAP,
+    UNIT_REDUCE,
+    UNIT_SCAN,
+    UNIT_CONTRACTION,
+    UNIT_WINDOW,
+    UNIT_ATTENTION,
+    UNIT_SORT,
+    UNIT_TALLY,
+};
 
 /* Prepare units come first in a plan. They read only constants, tables and prepared buffers, and
  * write only prepared ones, so they run once; equal kernels, arguments and sources of data give

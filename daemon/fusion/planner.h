@@ -9,6 +9,8 @@
 #define MAX_KERNEL_SIZE 512
 #define MAX_KERNEL_WEIGHT 1024
 
+#define SEARCH_TURNS 16 /* a guess, for the loop of a search or of a stretch */
+
 struct planner {
     struct arena *arena;
     struct plan *plan;

@@ -77,7 +77,7 @@ static struct use operand_use(struct storage *storage, const struct node *node, 
                               struct use use) {
     const struct node *source = node->operands[operand];
     const struct traits *traits = traits_of_anchor(node);
-    if (traits && traits->factor_count == 0)
+    if (traits && traits->factor_count == 0 && !traits->reorders)
         return direct_use(storage, use.group, source->count);
     if (traits) {
         use.factor = operand < traits->factor_count;
@@ -90,6 +90,12 @@ static struct use operand_use(struct storage *storage, const struct node *node, 
     case NODE_WINDOW:
         use.evaluations *= (double)node->window->taps;
         use.copies *= (int)node->window->taps;
+        break;
+    case NODE_SEARCH:
+        use.evaluations *= operand == 0 ? SEARCH_TURNS : 1;
+        break;
+    case NODE_STRETCH: /* stretches do not overlap */
+        use.evaluations = operand == 0 ? (double)size_estimate(source->count) : use.evaluations;
         break;
     case NODE_CONCAT:
         use.evaluations *=
@@ -107,6 +113,8 @@ static double work_of(const struct node *node, const struct use *use) {
     const struct traits *traits = traits_of_anchor(node);
     if (traits)
         return traits->work(node);
+    if (node->primitive == NODE_SEARCH || node->primitive == NODE_STRETCH)
+        return use->evaluations * 4 * SEARCH_TURNS;
     if (node->primitive == NODE_SCALAR)
         return use->evaluations * scalar_rules[node->scalar].cost;
     return node->primitive == NODE_WINDOW ? (double)size_estimate(node->operands[0]->count) : 0;
@@ -209,7 +217,10 @@ static const char *reason_to_store(const struct storage *storage, const struct n
         return NULL;
     if (node->primitive == NODE_STORE)
         return node->builder->stores_all ? "fusion is off"
-               : node->varying           ? "it repacks the input of a convolution"
+               : node->varying           ? (node->operands[0]->primitive == NODE_SEARCH ||
+                                          node->operands[0]->primitive == NODE_STRETCH
+                                                ? "a scatter reads its result in a loop"
+                                                : "it repacks the input of a convolution")
                                          : "it repacks weights";
 
     if (placement->cut)

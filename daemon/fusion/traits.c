@@ -1,7 +1,16 @@
 #include "daemon/fusion/traits.h"
 
+#include <math.h>
+
 static double row_work(const struct node *anchor) {
     return (double)size_estimate(anchor->operands[0]->count);
+}
+
+/* Of a kind that goes over its rows about once for each doubling of their length. */
+static double pass_work(const struct node *anchor) {
+    const struct ordering *ordering = anchor->ordering;
+    double length = (double)size_estimate(ordering->length);
+    return 8 * (double)size_estimate(ordering->rows) * length * log2(length + 1);
 }
 
 static double product_work(const struct node *anchor) {
@@ -37,6 +46,16 @@ static const struct traits kinds[] = {
                    .anchored = true,
                    .anchor = NODE_SCAN,
                    .work = row_work},
+    [UNIT_SORT] = {.name = "sort",
+                   .anchored = true,
+                   .anchor = NODE_SORT,
+                   .reorders = true,
+                   .work = pass_work},
+    [UNIT_TALLY] = {.name = "tally",
+                    .anchored = true,
+                    .anchor = NODE_TALLY,
+                    .reorders = true,
+                    .work = pass_work},
     [UNIT_CONTRACTION] = {.name = "contraction",
                           .anchored = true,
                           .anchor = NODE_CONTRACTION,

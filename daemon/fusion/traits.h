@@ -19,6 +19,7 @@ struct traits {
     enum primitive anchor; /* the primitive that starts such a group */
     /* Further anchors over the same rows may join, and a row's results be spread over it. */
     bool shares_rows;
+    bool reorders;        /* its operands have no positions in common with its result */
     bool has_siblings;    /* see siblings.c */
     bool consumes_pinned; /* it supplies NODE_PRODUCTS, and its own result can be stored */
 

@@ -8,6 +8,7 @@ add_library(gpufuse-graph STATIC
   operators/products.c
   operators/reductions.c
   operators/resize.c
+  operators/scatters.c
   operators/shapes.c
   operators/sliding.c
   operators/table.c
@@ -19,8 +20,10 @@ add_library(gpufuse-graph STATIC
   primitives/formula.c
   primitives/match.c
   primitives/node.c
+  primitives/order.c
   primitives/reduce.c
   primitives/scalar.c
+  primitives/scatter.c
   primitives/tensor.c
   support/arena.c
   support/dictionary.c

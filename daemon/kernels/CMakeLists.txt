@@ -13,6 +13,8 @@ add_library(gpufuse-compiler STATIC
   kinds/reduce/team.c
   kinds/scan/scan.c
   kinds/schedule.c
+  kinds/sort/sort.c
+  kinds/tally/tally.c
   targets/cpu.c
   targets/nvidia.c
   targets/portable.c

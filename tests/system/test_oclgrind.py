@@ -41,6 +41,19 @@ def columns(g):
     g.ReduceSum(g.random("f32", 1031, 35), [0])
 
 
+def sorts(g):
+    g.TopK(g.random("f32", 2, 4500), [3000], results=2)
+    g.TopK(g.random("i32", 4500), [9], results=2)
+    g.TopK(g.random("f16", 70, 11), [11], results=2)
+
+
+def scatters(g):
+    for shape, count in ((9,), 5000), ((9001,), 70), ((5, 8), 100):
+        places = g.input("i64", g.generator.integers(0, shape[0], (count, 1)))
+        updates = g.random("f32", count, *shape[1:])
+        g.ScatterND(g.random("f32", *shape), places, updates, reduction="add")
+
+
 def long_row(g):
     g.ArgMax(g.random("f32", 70001))
 
@@ -107,6 +120,8 @@ KINDS = {
     "contraction": [matmul, skinny, conv, stem, siblings],
     "window": [depthwise, pool, resize],
     "attention": [attention],
+    "sort": [sorts],
+    "tally": [scatters],
 }
 
 

@@ -24,9 +24,13 @@ from onnx_examples import examples, model_of, typed_examples
 
 pytestmark = pytest.mark.unsanitized
 
-CLAIMED = set(reference.OPERATORS) - {"Fill"} | {"Upsample"}
+CLAIMED = set(reference.OPERATORS) - {"Fill"} | {"Scatter", "Upsample"}
 SCHEMAS = sorted(
-    (s for s in defs.get_all_schemas_with_history() if s.name in CLAIMED and not s.domain),
+    (
+        s
+        for s in defs.get_all_schemas_with_history()
+        if s.name in CLAIMED and not s.domain and (s.name, s.since_version) != ("Scatter", 11)
+    ),
     key=lambda schema: (schema.name, schema.since_version),
 )
 

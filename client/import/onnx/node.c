@@ -50,7 +50,7 @@ static bool operator_is_supported(const char *type) {
         if (strcmp(operator_names[i], type) == 0)
             return strcmp(type, "Fill") != 0; /* ours, not ONNX's */
     }
-    return strcmp(type, "Upsample") == 0; /* becomes Resize */
+    return strcmp(type, "Upsample") == 0 || strcmp(type, "Scatter") == 0; /* they are renamed */
 }
 
 bool onnx_node_translate(struct translation *translation, const Onnx__NodeProto *source) {

@@ -274,6 +274,11 @@ static void resize_asymmetrically(struct onnx_node *node) {
     node->translation->broken |= json_array_insert(node->in, 1, json_null()) != 0;
 }
 
+/* The word is the operator's later name. */
+static void rename_operator(struct onnx_node *node) {
+    translation_set(node->translation, node->operation, "op", json_string(node->words[0]));
+}
+
 /* ---- The table ---- */
 
 enum { ALWAYS = INT_MAX, MOST_WORDS = 6 };
@@ -323,6 +328,8 @@ static const struct upgrade_rule rules[] = {
     WORDS(" Slice ", 10, move_to_operands, "starts", "ends", "axes"),
     WORDS(" Pad ", 2, move_to_operands, "paddings"),
     WORDS(" Pad ", 11, move_to_operands, "pads", "value"),
+    WORDS(" Scatter ", ALWAYS, rename_operator, "ScatterElements"),
+    WORDS(" TopK ", 10, move_to_operands, "k"),
     RULE(" Split ", 2, cast_sizes),
     WORDS(" Split ", 13, move_to_operands, "split"),
     RULE(" Split ", 18, count_outputs),

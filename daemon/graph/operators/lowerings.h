@@ -24,6 +24,9 @@ lowering lower_transpose, lower_expand, lower_tile, lower_depth_to_space, lower_
 /* reductions.c */
 lowering lower_reduce, lower_reduce_reals, lower_argument, lower_cumulative_sum, lower_along_axis;
 
+/* scatters.c */
+lowering lower_scatter_elements, lower_scatter_slices, lower_top;
+
 /* norms.c */
 lowering lower_layer_norm, lower_rms_norm, lower_instance_norm, lower_group_norm, lower_batch_norm;
 

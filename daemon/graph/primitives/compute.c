@@ -72,6 +72,8 @@ struct tensor tensor_apply(enum scalar scalar, const struct tensor *operands) {
         return (struct tensor){logarithm, operands->layout};
     enum gpufuse_dtype dtype =
         dtype_widened(tensor_dtype(operands[scalar_rules[scalar].arity - 1]));
+    if (scalar == SCALAR_BITS)
+        dtype = dtype_of_bits(dtype);
     return apply_as(scalar, scalar_is_test(scalar) ? GPUFUSE_BOOL : dtype, operands);
 }
 
@@ -222,6 +224,18 @@ struct tensor tensor_concat(const struct tensor *parts, size_t count, int axis) 
     return tensor_unpermute(concat_in_order(parts, count, place, order), order);
 }
 
+const struct gathering *gathering_along(struct tensor x, int axis, struct shape result,
+                                        bool checked) {
+    struct layout first = x.layout;
+    first.shape = result;
+    first.strides[axis] = SIZE(0);
+    struct gathering gathering = {.layout = layout_collapse(&first),
+                                  .length = DIM(x, axis),
+                                  .stride = x.layout.strides[axis],
+                                  .checked = checked};
+    return INTERN(x.node->builder, gathering);
+}
+
 struct tensor tensor_gather(struct tensor x, int axis, struct tensor indices, bool checked) {
     struct builder *builder = x.node->builder;
     struct size count = tensor_count(indices);
@@ -229,17 +243,10 @@ struct tensor tensor_gather(struct tensor x, int axis, struct tensor indices, bo
         arena_fail(builder->arena, GPUFUSE_ERROR_INDEX,
                    "any index is out of range: the axis is empty");
 
-    struct layout first = x.layout;
-    first.shape = tensor_shape(indices);
-    first.strides[axis] = SIZE(0);
-    struct gathering gathering = {.layout = layout_collapse(&first),
-                                  .length = DIM(x, axis),
-                                  .stride = x.layout.strides[axis],
-                                  .checked = checked};
     struct node draft = {.primitive = NODE_GATHER,
                          .dtype = tensor_dtype(x),
                          .count = count,
                          .operands = {x.node, tensor_settle(indices)},
-                         .gathering = INTERN(builder, gathering)};
+                         .gathering = gathering_along(x, axis, tensor_shape(indices), checked)};
     return tensor_of(node_make(builder, draft), tensor_shape(indices));
 }

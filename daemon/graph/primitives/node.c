@@ -22,10 +22,15 @@ static bool details_are_constant(const struct node *node) {
     case NODE_CONCAT:
         return !node->concatenation->left.formula && !node->concatenation->right.formula;
     case NODE_GATHER:
+    case NODE_SEARCH:
+    case NODE_STRETCH:
         return layout_is_constant(&node->gathering->layout) && !node->gathering->length.formula &&
                !node->gathering->stride.formula;
     case NODE_REDUCE:
         return layout_is_constant(&node->reduction->columns);
+    case NODE_SORT:
+    case NODE_TALLY:
+        return !node->ordering->length.formula;
     case NODE_CONTRACTION:
         return !node->contraction->k.formula;
     default:

@@ -24,17 +24,22 @@ enum primitive {
     NODE_VIEW,   /* its operand at the position that `layout` gives */
     NODE_PAD,    /* operand 0 amid copies of operand 1, or of its own edges */
     NODE_CONCAT,
-    NODE_GATHER, /* operand 0 at a position that depends on the value of operand 1 */
+    NODE_GATHER,  /* operand 0 at a position that depends on the value of operand 1 */
+    NODE_SEARCH,  /* how many elements along an ascending axis of operand 0 are below operand 1 */
+    NODE_STRETCH, /* operand 0 combined along an axis, from operand 1 up to operand 2 */
 
     NODE_WINDOW, /* a short reduction, done by one work-item */
     NODE_REDUCE,
     NODE_SCAN,        /* running sums */
+    NODE_SORT,        /* the least u64 of each row, in order */
+    NODE_TALLY,       /* the integers of operand 1, combined in the bins that operand 0 names */
     NODE_CONTRACTION, /* [batch, m, k] times [batch, k, n] */
     NODE_ATTENTION,   /* queries, keys, values, and the scores as a function of NODE_PRODUCTS */
     NODE_PRODUCTS,    /* the products of queries and keys, inside an attention node */
 };
 
 #define MAX_OPERANDS 4
+#define MAX_STRETCH 64 /* elements */
 
 enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP };
 
@@ -68,6 +73,11 @@ struct reduction {
     int64_t exclusive, reverse; /* of a scan: a sum leaves out its own element; starts at the end */
 };
 
+/* Each of so many dense rows of the operands gives `kept` results. */
+struct ordering {
+    struct size rows, length, kept;
+};
+
 struct contraction {
     struct size batch, m, n, k;
     int64_t batch_inside; /* the result is [m, batch, n] in place of [batch, m, n] */
@@ -93,6 +103,7 @@ struct node {
         const struct gathering *gathering;
         const struct window *window;
         const struct reduction *reduction;
+        const struct ordering *ordering;
         const struct contraction *contraction;
     };
     /* Of a literal or a table whose elements differ between jobs; else NULL. An element whose size

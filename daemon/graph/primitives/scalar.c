@@ -20,6 +20,12 @@ enum gpufuse_dtype dtype_widened(enum gpufuse_dtype dtype) {
     return dtype_is_half(dtype) ? GPUFUSE_F32 : dtype;
 }
 
+enum gpufuse_dtype dtype_of_bits(enum gpufuse_dtype dtype) {
+    if (dtype_is_float(dtype))
+        return dtype == GPUFUSE_F64 ? GPUFUSE_U64 : GPUFUSE_U32;
+    return dtype == GPUFUSE_U64 ? GPUFUSE_F64 : GPUFUSE_F32;
+}
+
 static union element integer(uint64_t bits) {
     return (union element){.integer = (int64_t)bits};
 }
@@ -190,6 +196,11 @@ union element scalar_evaluate(enum scalar scalar, enum gpufuse_dtype from, enum 
         return a;
     if (scalar == SCALAR_CAST)
         return cast(from, to, a);
+    if (scalar == SCALAR_BITS) {
+        uint64_t stored;
+        element_store(dtype_widened(from), &stored, 0, a);
+        return element_load(to, &stored, 0);
+    }
     if (scalar == SCALAR_WHERE)
         return operands[a.integer ? 1 : 2];
     if (dtype_is_float(from))

@@ -8,6 +8,7 @@
 #define SCALARS(SCALAR)                                                                            \
     SCALAR(KEEP, keep, 1, 0, NULL) /* changes the storage type only; rounds if it is stored */     \
     SCALAR(CAST, cast, 1, 1, NULL)                                                                 \
+    SCALAR(BITS, bits, 1, 0, NULL) /* see dtype_of_bits */                                         \
     SCALAR(ADD, add, 2, 1, NULL)                                                                   \
     SCALAR(SUBTRACT, subtract, 2, 1, NULL)                                                         \
     SCALAR(MULTIPLY, multiply, 2, 1, NULL)                                                         \
@@ -73,6 +74,8 @@ bool scalar_is_test(enum scalar scalar); /* its result is a bool */
 
 /* The type that arithmetic on `dtype` is done in: f32 for the half types. */
 enum gpufuse_dtype dtype_widened(enum gpufuse_dtype dtype);
+/* The other reading of the same bits: u32 for f32 and u64 for f64, and the other way round. */
+enum gpufuse_dtype dtype_of_bits(enum gpufuse_dtype dtype);
 
 /* The value that `dtype` holds in place of `value`: rounded, or wrapped. */
 union element element_fit(enum gpufuse_dtype dtype, union element value);

@@ -93,6 +93,8 @@ struct tensor tensor_pad(struct tensor x, struct shape before, struct shape afte
 struct tensor tensor_concat(const struct tensor *parts, size_t count, int axis);
 /* `x` and `indices` have the result's shape, except that `x` has its own size along `axis`. */
 struct tensor tensor_gather(struct tensor x, int axis, struct tensor indices, bool checked);
+const struct gathering *gathering_along(struct tensor x, int axis, struct shape result,
+                                        bool checked);
 
 /* Reducing (reduce.c) */
 

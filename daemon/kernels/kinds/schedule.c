@@ -24,6 +24,10 @@ static const struct kind *portable_kind_of(const struct group *group) {
         return &reduce_kind;
     case UNIT_SCAN:
         return &scan_kind;
+    case UNIT_SORT:
+        return &sort_kind;
+    case UNIT_TALLY:
+        return &tally_kind;
     case UNIT_CONTRACTION:
         return &product_kind;
     case UNIT_ATTENTION:

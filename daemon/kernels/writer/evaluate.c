@@ -40,6 +40,9 @@ static struct value compute_scalar(struct code *code, const struct node *node,
         return operands[0];
     if (node->scalar == SCALAR_CAST)
         return value_cast(code, operands[0], node->dtype);
+    if (node->scalar == SCALAR_BITS)
+        return value_define(code, node->dtype, operands[0].lanes, "as_%s(%s)",
+                            type_name(code, node->dtype, operands[0].lanes), operands[0].text);
     return value_apply(code, node->scalar, operands);
 }
 
@@ -166,6 +169,56 @@ static struct value compute_gather(struct code *code, const struct node *node,
     return operand(code, node, 0, index_scale_add(code, chosen, gathering->stride, first));
 }
 
+/* Operand 0 of a search or a stretch, so far along its axis from `first`. */
+static struct value element_along(struct code *code, const struct node *node,
+                                  const struct index *first, struct value at) {
+    const struct index *chosen = variable_of(code, at, node->gathering->length);
+    return operand(code, node, 0, index_scale_add(code, chosen, node->gathering->stride, first));
+}
+
+/* The answer is from `below` to `below + left`. Every lane takes the same number of turns. */
+static struct value compute_search(struct code *code, const struct node *node,
+                                   const struct index *position) {
+    const struct index *first = index_locate(code, &node->gathering->layout, position);
+    struct value key = operand(code, node, 1, position);
+    struct value below = value_variable(code, "below", value_number(code, GPUFUSE_I32, 0),
+                                        MAX(key.lanes, (int)first->lanes));
+    const char *left = code_name(code, "left");
+    emit(code, "for (int %s = %s; %s > 0; %s >>= 1) {", left,
+         code_size(code, "length", node->gathering->length), left, left);
+    struct value probe =
+        value_define(code, GPUFUSE_I32, below.lanes, "%s + ((%s - 1) >> 1)", below.text, left);
+    struct value is_less = COMPUTE(code, LESS, element_along(code, node, first, probe), key);
+    struct value past = COMPUTE(code, ADD, probe, value_number(code, GPUFUSE_I32, 1));
+    value_assign(code, below, COMPUTE(code, WHERE, is_less, past, below));
+    emit(code, "}");
+    return below;
+}
+
+/* A lane whose stretch has ended reads on, within the axis, and ignores what it finds. */
+static struct value compute_stretch(struct code *code, const struct node *node,
+                                    const struct index *position) {
+    const struct index *first = index_locate(code, &node->gathering->layout, position);
+    struct value begin = operand(code, node, 1, position), end = operand(code, node, 2, position);
+    struct value identity =
+        value_literal(code, node->dtype, scalar_identity(node->scalar, node->dtype));
+    struct value total = value_variable(code, "total", identity, (int)position->lanes);
+    struct value last = value_size(code, GPUFUSE_I32, MINUS(node->gathering->length, 1));
+    struct value count = COMPUTE(code, SUBTRACT, end, begin), most = value_part(code, count, 0, 1);
+    for (int lane = 1; lane < count.lanes; lane++)
+        most = COMPUTE(code, MAX, most, value_part(code, count, lane, 1));
+    struct value turn = {.text = code_name(code, "turn"), .dtype = GPUFUSE_I32, .lanes = 1};
+    emit(code, "for (int %s = 0; %s < min(%s, %d); %s++) {", turn.text, turn.text, most.text,
+         MAX_STRETCH, turn.text);
+    struct value at = COMPUTE(code, MIN, COMPUTE(code, ADD, begin, turn), last);
+    struct value term = element_along(code, node, first, at);
+    if (count.lanes > 1)
+        term = COMPUTE(code, WHERE, COMPUTE(code, LESS, turn, count), term, identity);
+    value_assign(code, total, value_apply(code, node->scalar, (struct value[]){term, total}));
+    emit(code, "}");
+    return total;
+}
+
 static bool is_unstored(const struct code *code, const struct node *node, enum scalar scalar) {
     return node->primitive == NODE_SCALAR && node->scalar == scalar &&
            code->group->placements[node->id].buffer == NO_BUFFER;
@@ -218,6 +271,10 @@ static struct value compute(struct code *code, const struct node *node,
         return compute_concat(code, node, position);
     case NODE_GATHER:
         return compute_gather(code, node, position);
+    case NODE_SEARCH:
+        return compute_search(code, node, position);
+    case NODE_STRETCH:
+        return compute_stretch(code, node, position);
     case NODE_WINDOW:
         return compute_window(code, node, position);
     case NODE_PRODUCTS:

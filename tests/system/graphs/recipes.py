@@ -8,6 +8,7 @@ from reference.values import FLOATS, INTEGERS, NUMPY, TYPES
 
 from .graph import tensor
 from .growth import Growth, require
+from .ordering_recipes import scatter_elements, scatter_slices, top
 from .spatial_recipes import conv, conv_transpose, pool, resize
 
 ALPHAS = [0.125, 0.5, 1.5]
@@ -349,6 +350,9 @@ WEIGHTS = {
     pad: 3,
     gather: 3,
     gather_slices: 1,
+    scatter_elements: 1,
+    scatter_slices: 1,
+    top: 1,
     mask: 2,
     from_shapes: 1,
     reduce: 8,

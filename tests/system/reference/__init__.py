@@ -5,12 +5,12 @@ It shares nothing with the compiler, and test_reference.py holds it to ONNX's ow
 
 import numpy as np
 
-from . import contractions, pointwise, reductions, resize, views, windows
+from . import contractions, pointwise, reductions, resize, scatters, views, windows
 from .values import FLOATS, NUMPY, Value, round_once, round_stored, working_type
 
 OPERATORS = {
     name: function
-    for family in (pointwise, views, reductions, contractions, windows, resize)
+    for family in (pointwise, views, reductions, contractions, windows, resize, scatters)
     for name, function in family.OPERATORS.items()
 }
 
@@ -23,6 +23,9 @@ PLACES |= {
     "Gather": (None, "i64"),
     "GatherElements": (None, "i64"),
     "GatherND": (None, "i64"),
+    "ScatterElements": (None, "i64"),
+    "ScatterND": (None, "i64"),
+    "TopK": (None, "i64"),
     "ConstantOfShape": ("i64",),
     "Slice": (None, "i64", "i64", "i64", "i64"),
     "Pad": (None, "i64", None, "i64"),

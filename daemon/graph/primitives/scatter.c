@@ -1,0 +1,223 @@
+#include "daemon/graph/primitives/scatter.h"
+
+#define FEW_UPDATES 4 /* each row looks at them all, which takes no kernel of its own */
+#define WIDE_ROW 8
+#define BLOCK (MAX_STRETCH / 2)
+#define INFINITE_BITS "2139095040"
+
+static struct tensor identity_of(struct tensor like, enum scalar scalar) {
+    enum gpufuse_dtype dtype = dtype_widened(tensor_dtype(like));
+    return (struct tensor){
+        .node = node_literal(like.node->builder, dtype, scalar_identity(scalar, dtype), false)};
+}
+
+static struct tensor counting(struct builder *builder, struct size count) {
+    return tensor_cast(tensor_coordinate(builder, SHAPE(count), 0), GPUFUSE_I32);
+}
+
+static struct tensor column_of(struct tensor vector) {
+    return tensor_along(vector, 0, 2);
+}
+
+static struct tensor pick_rows(struct tensor x, struct tensor rows) {
+    return tensor_gather(x, 0, tensor_expand(column_of(rows), SHAPE(tensor_count(rows), DIM(x, 1))),
+                         false);
+}
+
+/* Tallies */
+
+/* It is folded where a shape depends on it, so that takes a reduction. */
+static struct tensor tally_by_looking(struct tensor places, struct tensor values, struct size bins,
+                                      enum scalar scalar) {
+    struct builder *builder = places.node->builder;
+    struct tensor terms =
+        POINTWISE("where(equal(b, c), a, d)", values, places,
+                  tensor_coordinate(builder, SHAPE(bins, 1), 0), identity_of(values, scalar));
+    return builder->operation->sets_shape
+               ? tensor_reshape(tensor_reduce(terms, scalar, 1U << 1), SHAPE(bins))
+               : tensor_window(terms, scalar, 1, -1);
+}
+
+/* Of two vectors. The values have 32 bits, or 64 if they are added. */
+static struct tensor tally(struct tensor places, struct tensor values, struct size bins,
+                           enum scalar scalar) {
+    struct builder *builder = places.node->builder;
+    struct size count = tensor_count(places);
+    if ((!count.formula && count.at_hand <= FEW_UPDATES) || builder->operation->sets_shape)
+        return tally_by_looking(places, values, bins, scalar);
+    struct ordering ordering = {.rows = SIZE(1), .length = count, .kept = bins};
+    struct node draft = {.primitive = NODE_TALLY,
+                         .dtype = tensor_dtype(values),
+                         .scalar = scalar,
+                         .count = bins,
+                         .operands = {tensor_settle(places)},
+                         .ordering = INTERN(builder, ordering)};
+    draft.operands[1] = tensor_settle(values);
+    return tensor_of(node_make(builder, draft), SHAPE(bins));
+}
+
+static struct tensor keep_last(struct tensor data, struct tensor places, struct tensor updates) {
+    struct tensor numbers = counting(data.node->builder, DIM(updates, 0));
+    struct tensor last = tally(places, numbers, DIM(data, 0), SCALAR_MAX);
+    return POINTWISE("where(a < 0, b, c)", column_of(last), data,
+                     pick_rows(updates, POINTWISE("max(a, 0)", last)));
+}
+
+/* The greatest power of two by which so many terms, each below 4, add up within 63 bits. */
+static int64_t fixed_point_one(int64_t terms, int64_t unused) {
+    (void)unused;
+    return (INT64_C(1) << 60) / power_of_two_from(CLAMP(terms, 1024, INT32_MAX));
+}
+
+/* From the bits of a magnitude to those of its power of two, kept where the inverse is normal. */
+static struct tensor exponent_of(struct tensor magnitude) {
+    return POINTWISE("shift_left(min(max(shift_right(a, 23), 1), 253), 23)", magnitude);
+}
+
+/* In a sum that has an infinity, the two halves count the positive and the negative ones. */
+static struct tensor add_reals(struct tensor data, struct tensor places, struct tensor terms) {
+    struct builder *builder = data.node->builder;
+    struct size bins = tensor_count(data);
+    struct tensor one = tensor_size(builder, GPUFUSE_F32,
+                                    size_apply(fixed_point_one, tensor_count(terms), SIZE(0)));
+    struct tensor greatest = tally(places, POINTWISE("bits(abs(a))", terms), bins, SCALAR_MAX);
+    struct tensor own = tensor_gather(greatest, 0, places, false);
+    struct tensor inverse = POINTWISE("bits(shift_left(254, 23) - a)", exponent_of(own));
+    struct tensor fixed =
+        POINTWISE("where(b, rint(a * c * d), where(isinf(a), where(a < 0, 4294967296, 1), 0))",
+                  terms, POINTWISE("a < " INFINITE_BITS, own), inverse, one);
+    struct tensor sums = tally(places, tensor_cast(fixed, GPUFUSE_I64), bins, SCALAR_ADD);
+
+    struct tensor finite =
+        POINTWISE("a / b * bits(c)", tensor_cast(sums, GPUFUSE_F32), one, exponent_of(greatest));
+    struct tensor infinite =
+        POINTWISE("where(isnan(a), a, where(b, a, 0) - where(c, a, 0))", APPLY(BITS, greatest),
+                  POINTWISE("and(a, 4294967295) > 0", sums), POINTWISE("a > 4294967295", sums));
+    return POINTWISE("where(equal(a, 0), b, b + where(a < " INFINITE_BITS ", c, d))", greatest,
+                     data, finite, infinite);
+}
+
+/* A NaN has the highest rank, so the least is found as the greatest of the negatives. */
+static struct tensor take_extreme_reals(struct tensor data, struct tensor places,
+                                        struct tensor terms, enum scalar scalar) {
+    const char *turn = scalar == SCALAR_MIN ? "-a" : "a";
+    struct tensor ranks =
+        tally(places, tensor_rank(POINTWISE(turn, terms)), tensor_count(data), SCALAR_MAX);
+    struct tensor extreme = POINTWISE(turn, tensor_unrank(ranks, GPUFUSE_F32));
+    return POINTWISE("where(equal(a, 0), b, c)", ranks, data,
+                     tensor_apply(scalar, (struct tensor[]){data, extreme}));
+}
+
+static struct tensor scatter_by_tally(struct tensor data, struct tensor places,
+                                      struct tensor updates, enum scalar scalar) {
+    struct builder *builder = data.node->builder;
+    struct shape shape = tensor_shape(data);
+    struct size count = tensor_count(updates), bins = tensor_count(data);
+    if (!SAME(DIM(data, 1), 1))
+        places = POINTWISE("a * b + c", column_of(places),
+                           tensor_size(builder, GPUFUSE_I64, DIM(data, 1)),
+                           tensor_coordinate(builder, shape, 1));
+    places = tensor_reshape(places, SHAPE(count));
+    updates = tensor_reshape(updates, SHAPE(count));
+    data = tensor_reshape(data, SHAPE(bins));
+    if (!dtype_is_float(tensor_dtype(data)))
+        data = tensor_apply(scalar, (struct tensor[]){data, tally(places, updates, bins, scalar)});
+    else if (scalar == SCALAR_ADD)
+        data = add_reals(data, places, updates);
+    else
+        data = take_extreme_reals(data, places, updates, scalar);
+    return tensor_reshape(data, shape);
+}
+
+/* Sorting */
+
+/* For each pair of `begin` and `end`, those rows of `x` combined. */
+static struct tensor combine_stretches(struct tensor x, struct tensor begin, struct tensor end,
+                                       enum scalar scalar) {
+    struct shape shape = SHAPE(tensor_count(begin), DIM(x, 1));
+    struct node draft = {
+        .primitive = NODE_STRETCH,
+        .dtype = dtype_widened(tensor_dtype(x)),
+        .scalar = scalar,
+        .count = shape_count(shape),
+        .operands = {x.node, tensor_settle(tensor_expand(column_of(begin), shape))},
+        .gathering = gathering_along(x, 0, shape, false)};
+    draft.operands[2] = tensor_settle(tensor_expand(column_of(end), shape));
+    return tensor_of(node_make(x.node->builder, draft), shape);
+}
+
+/* Each row of `x` stands for `span` of the sorted `keys`. A block that is shared between two keys
+ * is of use to neither, and is not read. */
+static struct tensor combine_blocks(struct tensor x, struct tensor keys, int64_t span,
+                                    enum scalar scalar) {
+    struct builder *builder = x.node->builder;
+    struct size blocks = OVER(DIM(x, 0), BLOCK);
+    int64_t step = span * BLOCK;
+    struct tensor is_whole = APPLY(EQUAL, tensor_slice(keys, 0, SIZE(0), blocks, step),
+                                   tensor_slice(keys, 0, SIZE(step - 1), blocks, step));
+    struct tensor block = tensor_number(builder, GPUFUSE_I32, BLOCK);
+    struct tensor begin = APPLY(MULTIPLY, counting(builder, blocks), block);
+    struct tensor end = POINTWISE("where(c, a + b, a)", begin, block, is_whole);
+    return tensor_store(combine_stretches(x, begin, end, scalar));
+}
+
+static struct tensor scatter_by_sorting(struct tensor data, struct tensor places,
+                                        struct tensor updates, enum scalar scalar) {
+    struct builder *builder = data.node->builder;
+    struct size rows = DIM(data, 0);
+    struct sorted sorted = tensor_sort(tensor_cast(places, GPUFUSE_I32), 0, DIM(updates, 0), false);
+    struct tensor bounds =
+        tensor_store(tensor_search(sorted.values, 0, counting(builder, PLUS(rows, 1))));
+    struct tensor begin = tensor_slice(bounds, 0, SIZE(0), rows, 1);
+    struct tensor end = tensor_slice(bounds, 0, SIZE(1), rows, 1);
+    struct tensor is_reached = column_of(APPLY(LESS, begin, end));
+
+    struct tensor block = tensor_number(builder, GPUFUSE_I32, BLOCK), total = data;
+    struct tensor level = pick_rows(updates, tensor_cast(sorted.places, GPUFUSE_I32));
+    for (int64_t span = 1; IS_LESS(MAX_STRETCH, DIM(level, 0)); span *= BLOCK) {
+        struct tensor first = POINTWISE("min(a + and(-a, c - 1), b)", begin, end, block);
+        struct tensor last = POINTWISE("max(and(b, -c), a)", first, end, block);
+        struct tensor ends[] = {combine_stretches(level, begin, first, scalar),
+                                combine_stretches(level, last, end, scalar)};
+        total = tensor_apply(scalar, (struct tensor[]){total, tensor_apply(scalar, ends)});
+        level = combine_blocks(level, sorted.values, span, scalar);
+        begin = APPLY(DIVIDE, first, block);
+        end = APPLY(DIVIDE, last, block);
+    }
+    total = tensor_apply(scalar,
+                         (struct tensor[]){total, combine_stretches(level, begin, end, scalar)});
+    return APPLY(WHERE, is_reached, total, data);
+}
+
+static bool suits_tally(struct tensor data, struct tensor updates, enum scalar scalar) {
+    enum gpufuse_dtype dtype = tensor_dtype(data);
+    if (data.node->builder->operation->sets_shape && !dtype_is_float(dtype))
+        return true;
+    bool has_atomic = dtype_size(dtype) == 8 ? scalar == SCALAR_ADD && dtype != GPUFUSE_F64
+                                             : scalar != SCALAR_MULTIPLY;
+    return has_atomic && size_estimate(DIM(data, 1)) < WIDE_ROW &&
+           CAN_ASSUME_AT_MOST(tensor_count(updates), INT32_MAX);
+}
+
+struct tensor tensor_scatter(struct tensor data, struct tensor places, struct tensor updates,
+                             enum scalar scalar) {
+    struct builder *builder = data.node->builder;
+    enum gpufuse_dtype dtype = tensor_dtype(data);
+    if (IS_EQUAL(tensor_count(updates), 0))
+        return data;
+    builder_require_places(builder, DIM(updates, 0), "indices to scatter by");
+    if (scalar == SCALAR_KEEP)
+        return keep_last(data, places, updates);
+    if (!dtype_is_float(dtype) && dtype_size(dtype) < 4)
+        return tensor_cast(tensor_scatter(tensor_cast(data, GPUFUSE_I32), places,
+                                          tensor_cast(updates, GPUFUSE_I32),
+                                          dtype != GPUFUSE_BOOL       ? scalar
+                                          : scalar == SCALAR_ADD      ? SCALAR_MAX
+                                          : scalar == SCALAR_MULTIPLY ? SCALAR_MIN
+                                                                      : scalar),
+                           dtype);
+    if (suits_tally(data, updates, scalar))
+        return scatter_by_tally(data, places, updates, scalar);
+    builder_require_places(builder, PLUS(DIM(data, 0), BLOCK), "places to scatter to");
+    return scatter_by_sorting(data, places, updates, scalar);
+}

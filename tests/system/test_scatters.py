@@ -1,0 +1,105 @@
+"""Scatters and sorts, as a CPU's kernels and as a GPU's."""
+
+import json
+
+import numpy as np
+import pytest
+
+import gpufuse
+from graphs.graph import Graph, edge_values
+from test_scans import check, gpu_shaped  # noqa: F401
+
+
+def workload(op, inputs, outputs, operands=(), **attributes):
+    ports = [{"name": n, "dtype": dtype, "shape": shape} for n, (dtype, shape) in inputs.items()]
+    ops = [{"op": op, "in": [*inputs, *operands], "out": outputs, "attrs": attributes}]
+    return {"version": 1, "inputs": ports, "ops": ops, "outputs": outputs}
+
+
+def group_sums(width=()):
+    inputs = {
+        "x": ("f32", ["rows", *width]),
+        "i": ("i64", ["count", 1]),
+        "u": ("f32", ["count", *width]),
+    }
+    return workload("ScatterND", inputs, ["y"], reduction="add")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis", "k", "largest"),
+    [
+        ("f32", (3, 9001), 1, 9001, 0),
+        ("f32", (2, 128256), 1, 50, 1),
+        ("f16", (7001, 2), 0, 3000, 1),
+        ("i64", (301, 13), 1, 5, 0),
+    ],
+    ids=str,
+)
+def test_ties_keep_their_order_and_nan_is_greatest(check, dtype, shape, axis, k, largest):  # noqa: F811
+    g = Graph()
+    data = np.round(g.generator.standard_normal(shape) * 99).astype(edge_values(dtype).dtype)
+    data.flat[: 3 * len(edge_values(dtype))] = np.tile(edge_values(dtype), 3)
+    values, places = g.TopK(g.input(dtype, data), [k], axis=axis, largest=largest, results=2)
+    results = check(g, most_unknown=0)
+    chosen = np.take_along_axis(data, results[places], axis)
+    assert np.array_equal(np.signbit(results[values]), np.signbit(chosen))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "count", "reduction"),
+    [
+        ("i64", (70001,), 40000, "add"),
+        ("f32", (100,), 40000, "min"),
+        ("f16", (300, 24), 2500, "add"),
+        ("i32", (50, 3), 60, "mul"),
+        ("u8", (9, 5), 100, "none"),
+    ],
+    ids=str,
+)
+def test_many_updates_may_meet(check, dtype, shape, count, reduction):  # noqa: F811
+    g = Graph()
+    places = g.generator.integers(-shape[0], shape[0], (count, 1))
+    places[g.generator.random(count) < 0.9] = 7
+    x, updates = g.random(dtype, *shape), g.random(dtype, count, *shape[1:])
+    y = g.ScatterND(x, g.input("i64", places), g.Add(updates, 1), reduction=reduction)
+    g.aliases[y] = x
+    check(g)
+
+
+def test_sums_of_reals_depend_on_no_order_and_no_other_sum(check):  # noqa: F811
+    model, random = check.connection.load(group_sums()), np.random.default_rng(0)
+    for rows, count in (64, 50001), (61, 60003), (9, 7):
+        places = random.integers(0, rows, (count, 1))
+        scales = np.logspace(-36, 33, rows)
+        terms = (random.random(count) * scales[places[:, 0]]).astype("f4")
+        places[:6, 0], terms[:6] = [0, 1, 2, 2, 3, 3], np.array([1, -1, 1, -1, 1, np.nan]) * np.inf
+        x, order = np.zeros(rows, "f4"), random.permutation(count)
+        y = model(x, places, terms)
+        np.testing.assert_allclose(y, np.bincount(places[:, 0], terms, rows), rtol=2e-7)
+        assert y.tobytes() == model(x, places[order], terms[order]).tobytes()
+
+
+@pytest.mark.parametrize("index", [9, -10, 2**32])
+def test_a_bad_index_fails_the_job(connection, index):
+    model, places = connection.load(group_sums()), np.zeros((7, 1), int)
+    places[3] = index
+    with pytest.raises(gpufuse.Error, match=r"ScatterND.*out of range"):
+        model(np.zeros(9, "f4"), places, np.ones(7, "f4"))
+
+
+def test_a_scatter_may_decide_a_shape(connection):
+    g = Graph()
+    x = g.random("f32", 2, 3, 4)
+    y = g.Reshape(x, g.ScatterElements(g.Shape(x), [0, 2], [4, 2]))
+    assert connection.load(g.case().workload).output_shapes(g.arrays) == {y: (4, 3, 2)}
+
+
+@pytest.mark.parametrize(
+    ("shape", "k", "kernels"), [([1, 128256], 50, 3), ([4096, 64], 8, 1), ([2**24], 2**24, 14)]
+)
+def test_sorting_takes_few_kernels_and_fuses(ctl, tmp_path, shape, k, kernels):
+    path = tmp_path / "top.json"
+    path.write_text(json.dumps(workload("TopK", {"x": ("f32", shape)}, ["y", "i"], [[k]])))
+    plan = json.loads(ctl("explain", path, "--target", "nvidia-sm90", "--json").stdout)
+    assert [kernel["kind"] for kernel in plan["kernels"]] == ["sort"] * kernels
+    assert plan["arena_bytes"] == 0
