@@ -50,6 +50,8 @@ add_library(gpufuse-daemon STATIC
   server/loop/mailbox.c
   server/objects/damage.c
   server/objects/geometry.c
+  server/objects/improvements.c
+  server/objects/planning.c
   server/objects/plans.c
   server/objects/storage.c
   server/objects/tensor.c

@@ -46,14 +46,16 @@ static bool add_path(struct addresses *addresses, const char *path, struct gpufu
 static bool add_instance(struct addresses *addresses, const char *directory, const char *instance,
                          struct gpufuse_error *error) {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/gpufuse/%s.sock", directory, instance);
+    if (snprintf(path, sizeof path, "%s/gpufuse/%s.sock", directory, instance) >= PATH_MAX)
+        path[PATH_MAX - 1] = '\0'; /* it is refused as too long */
     return add_path(addresses, path, error);
 }
 
 /* Whether our folder is in `runtime`, or can be made there. */
 static bool runtime_is_usable(const char *runtime) {
     char path[PATH_MAX], *nearest = path;
-    snprintf(path, sizeof path, "%s/gpufuse", runtime);
+    if (snprintf(path, sizeof path, "%s/gpufuse", runtime) >= PATH_MAX)
+        return false;
     if (access(path, X_OK) == 0)
         return true;
     while (access(nearest, F_OK) != 0 && errno == ENOENT && strchr(nearest + 1, '/'))

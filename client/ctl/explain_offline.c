@@ -80,7 +80,8 @@ json_t *explain_offline(struct session *session, const char *path, const char *t
     const struct graph *graph =
         own_compiled(session, &workload, (void (*)(void *))graph_free,
                      graph_load(&workload.import->tree, MAX_OPERATIONS, &session->error));
-    struct plan_request request = {.target = &target,
+    struct plan_request request = {.scope = SCOPE_CLASS,
+                                   .target = &target,
                                    .inputs = bind_inputs(session, &workload, graph),
                                    .constants = bind_constants(session, &workload, graph),
                                    .dumps_passes = session_option(session, OPTION_PASSES) != NULL};

@@ -9,6 +9,7 @@ add_library(gpufuse-fusion STATIC
   lowering.c
   overlaps.c
   plan.c
+  request.c
   siblings.c
   storage.c
   traits.c

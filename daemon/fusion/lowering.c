@@ -53,6 +53,7 @@ static const struct tensor *lower_in_rounds(struct planner *planner) {
             algebra_check(plan->algebra, NULL)) {
             algebra_free(plan->algebra);
             plan->algebra = NULL;
+            plan->scope = plan->scope == SCOPE_CLASS ? SCOPE_SHAPE : plan->scope;
         }
         planner->builder = unused;
         const struct tensor *results =

@@ -5,7 +5,7 @@
 #define SPARE_BUFFERS 20
 #define MAX_BUFFERS 120
 
-static const struct pass {
+static const struct planning_pass {
     const char *name;
     void (*run)(struct planner *planner);
     void (*invariants)(const struct planner *planner); /* that hold from here on */
@@ -33,11 +33,11 @@ struct group *planner_add_group(struct planner *planner, enum unit_kind kind,
     return group;
 }
 
-static void run_pass(struct planner *planner, const struct pass *pass) {
+static void run_pass(struct planner *planner, const struct planning_pass *pass) {
     struct plan *plan = planner->plan;
     planner->pass = pass->name;
     pass->run(planner);
-    for (const struct pass *done = passes; GPUFUSE_CHECK_PASSES && done <= pass; done++)
+    for (const struct planning_pass *done = passes; GPUFUSE_CHECK_PASSES && done <= pass; done++)
         if (done->invariants)
             done->invariants(planner);
     if (planner->request->dumps_passes) {
@@ -53,7 +53,10 @@ static void run_passes(void *context) {
     if (graph->uses_f64 && !target->has_f64)
         arena_fail(planner->arena, GPUFUSE_ERROR_UNSUPPORTED, "this device has no f64");
     planner->plan = NEW(planner->arena, struct plan);
-    *planner->plan = (struct plan){.graph = graph, .target = *target, .arena = planner->arena};
+    *planner->plan = (struct plan){.graph = graph,
+                                   .target = *target,
+                                   .scope = planner->request->scope,
+                                   .arena = planner->arena};
     /* A reproducible workload's choices must be those of its class, whatever the plan is for. */
     bool has_class = planner->request->scope != SCOPE_SHAPE || graph->reproducible;
     if (has_class && !(planner->plan->algebra = algebra_new(NULL)))

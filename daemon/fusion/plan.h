@@ -103,7 +103,8 @@ struct pass_dump {
 struct plan {
     const struct graph *graph;
     struct target target;
-    struct algebra *algebra; /* NULL if it is for one shape, and so has only constants */
+    enum plan_scope scope;   /* a class whose dimensions all had to be pinned is a shape */
+    struct algebra *algebra; /* NULL if all its sizes are constants */
     struct shape *output_shapes;
     struct plan_buffer *buffers;
     struct unit *units;
@@ -116,6 +117,13 @@ struct plan {
 
     struct arena *arena; /* private to the compiler */
 };
+
+/* Of the elements that it carries, if it sets a shape. */
+size_t binding_element_bytes(const struct binding *binding);
+/* One allocation that holds all that the request points to, but for its target and constants. */
+struct plan_request *plan_request_copy(const struct graph *graph,
+                                       const struct plan_request *request,
+                                       struct gpufuse_error *error);
 
 /* NULL on failure. Keeps no pointer into `request`. */
 struct plan *plan_build(const struct graph *graph, const struct plan_request *request,

@@ -17,7 +17,7 @@ static bool runtime_start_workers(struct runtime *runtime, struct gpufuse_error 
     return (runtime->engine.errands = workers_create("errand", ERRAND_THREADS, error)) &&
            (runtime->planners = workers_create("planner", PLANNER_THREADS, error)) &&
            (runtime->tuner = workers_create("tuner", 1, error)) &&
-           (runtime->background_tuner.thread = workers_create("idle tuner", 1, error));
+           (runtime->idle_tuner = workers_create("idle tuner", 1, error));
 }
 
 static bool runtime_start_engine(struct runtime *runtime, const struct runtime_options *options,
@@ -103,7 +103,7 @@ void runtime_close(struct runtime *runtime) {
     if (runtime->engine.programs)
         compilers_wind_down(programs_compilers(runtime->engine.programs));
     workers_free(runtime->tuner);
-    workers_free(runtime->background_tuner.thread);
+    workers_free(runtime->idle_tuner);
     workers_free(runtime->planners);
     workers_drain(runtime->engine.errands);
     scheduler_free(runtime->engine.scheduler);
@@ -121,7 +121,7 @@ void runtime_close(struct runtime *runtime) {
 
 bool runtime_has_tasks(struct runtime *runtime) {
     return workers_load(runtime->engine.errands) || workers_load(runtime->planners) ||
-           workers_load(runtime->tuner) || workers_load(runtime->background_tuner.thread) ||
+           workers_load(runtime->tuner) || workers_load(runtime->idle_tuner) ||
            programs_are_building(runtime->engine.programs);
 }
 

@@ -23,7 +23,7 @@ struct runtime {
 
     struct workers *planners; /* loading and planning, which wait for the compiler */
     struct workers *tuner;
-    struct background_tuner background_tuner;
+    struct workers *idle_tuner;
 };
 
 /* `runtime` starts as zeros, and is to be closed even if opening fails. */

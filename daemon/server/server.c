@@ -120,7 +120,7 @@ static void server_stop(struct server *server) {
         return;
     sd_notify(0, "STOPPING=1");
     server->services.stopping = true;
-    server->runtime.background_tuner.stopping = true;
+    server->services.workloads.improvements.stopping = true;
     uv_close((uv_handle_t *)&server->listener_poll, NULL);
     listener_close(&server->listener);
     publishers_stop(&server->services.publishing);
@@ -213,9 +213,13 @@ static void server_turn(struct server *server) {
         session_attend(CONTAINER_OF(link, struct client, stirred));
 }
 
+/* Once nobody is left, what was being built for the future is given up. */
 static bool server_is_done(struct server *server) {
-    return server->services.stopping && list_is_empty(&server->services.clients.all) &&
-           list_is_empty(&server->services.publishing.publishers) && !server->expiry.gate;
+    if (!server->services.stopping || !list_is_empty(&server->services.clients.all) ||
+        !list_is_empty(&server->services.publishing.publishers))
+        return false;
+    compilers_wind_down(programs_compilers(server->runtime.engine.programs));
+    return !server->expiry.gate && server->services.workloads.improvements.count == 0;
 }
 
 /* Starting and ending */
@@ -249,6 +253,8 @@ static bool server_open_users(struct server *server, struct gpufuse_error *error
     users->errands = server->runtime.engine.errands;
     users->planners = server->runtime.planners;
     users->tuner = server->runtime.tuner;
+    gate_init(&server->services.workloads.improvements.tuning, server->runtime.idle_tuner,
+              &server->mailbox, 1);
     if (!users_open(users, error))
         return false;
     server->services.workloads.own_account = &users->own->account;
@@ -310,8 +316,7 @@ static void server_init_services(struct server *server) {
         .started_at = clock_now(),
         .users = {.settings = settings, .mailbox = &server->mailbox},
         .clients = {.settings = settings, .loop = &server->loop, .dispatch = session_dispatch},
-        .workloads = {.engine = &runtime->engine,
-                      .plans = {.settings = settings, .tuner = &runtime->background_tuner}},
+        .workloads = {.engine = &runtime->engine, .plans = {.settings = settings}},
         .publishing = {.loop = &server->loop, .socket = server->listener.address.sun_path},
     };
     struct list *lists[] = {&services->users.all,
@@ -321,7 +326,8 @@ static void server_init_services(struct server *server) {
                             &services->publishing.publishers,
                             &services->publishing.parked_opens,
                             &services->traces,
-                            &services->workloads.plans.by_use};
+                            &services->workloads.plans.by_use,
+                            &services->workloads.improvements.under_way};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         list_init(lists[i]);
     uv_timer_init(&server->loop, &services->clients.pause_timer);

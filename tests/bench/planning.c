@@ -31,7 +31,7 @@ static double time_planning(const msgpack_object *workload) {
     for (size_t i = 0; i < graph->input_count; i++)
         inputs[i] =
             (struct binding){.dtype = graph->inputs[i].dtype, .shape = graph->inputs[i].shape};
-    struct plan_request request = {.target = &target, .inputs = inputs};
+    struct plan_request request = {.scope = SCOPE_CLASS, .target = &target, .inputs = inputs};
     struct plan *plan = plan_build(graph, &request, &error);
     if (!plan)
         errx(1, "%s", error.message);

@@ -63,7 +63,8 @@ static void compile(const struct graph *graph, size_t choice) {
     struct gpufuse_error error = {0};
     struct target target;
     require(target_named(targets[choice % 4], &target, NULL), "the target is known");
-    struct plan_request request = {.target = &target, .inputs = inputs, .constants = constants};
+    struct plan_request request = {
+        .scope = SCOPE_CLASS, .target = &target, .inputs = inputs, .constants = constants};
     struct plan *plan = plan_build(graph, &request, &error);
     if (!explained(plan != NULL, &error))
         return;

@@ -38,6 +38,7 @@ def parse_options():
     add(
         "--elements", type=int, default=2**18, help="roughly the largest tensor; changes the graphs"
     )
+    add("--sizes", type=int, default=0, help="also run each graph at so many other sizes")
     add("--tune", metavar="LEVEL", help="also tune each graph, and check its specialised kernels")
     add("--shrink", type=int, default=3, help="how many failures each worker shrinks")
     add("--failures", type=Path, default=harness.ROOT / "build/failures")
@@ -68,6 +69,8 @@ class Worker:
         try:
             with Checker(self.daemon) as check:
                 check(case, tune=tune, most_unknown=1)
+                if self.options.sizes and case.workload.get("fuse", True):
+                    check.at_many_sizes(case, 0, self.options.sizes)
         except (AssertionError, gpufuse.Error) as error:
             with suppress(AssertionError):
                 harness.wait_until(lambda: not self.daemon.running, "a crash to end", 0.1)

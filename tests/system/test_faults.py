@@ -164,8 +164,8 @@ def test_a_kernel_that_has_run_well_is_in_quarantine_only_at_the_size_that_faile
     daemon, faults = start.faulty(daemon={"hang_seconds": 1})
     with Client(daemon) as client:
         client.check_serving()
-        double, (x, _) = client.load(DOUBLE), client.shared(ramp(8192))
-        y, _ = client.shared(ramp(8192))
+        double, (x, _) = client.load(DOUBLE), client.shared(ramp(32768))
+        y, _ = client.shared(ramp(32768))
         setattr(faults, fault, 1)
         with pytest.raises(ConnectionError) if "crash" in fault else refused("device", "hung"):
             client.run(double, [x], [y])
@@ -175,7 +175,7 @@ def test_a_kernel_that_has_run_well_is_in_quarantine_only_at_the_size_that_faile
         for _ in range(2):
             client.check_serving()
             with refused("device", "at this size"):
-                client.apply(client.load(DOUBLE), ramp(8192))
+                client.apply(client.load(DOUBLE), ramp(32768))
 
 
 def test_a_long_job_is_no_hang(start):

@@ -124,7 +124,7 @@ def test_messages_nesting_and_operators(start):
 
 @pytest.mark.unsanitized
 def test_a_thousand_lengths_cost_few_compiles_and_bounded_memory(start):
-    daemon = start(daemon={"plans": 50})
+    daemon = start(daemon={"plans": 10})
     with Client(daemon) as client:
         double, (x, _), (y, result) = (
             client.load(DOUBLE),
@@ -137,7 +137,7 @@ def test_a_thousand_lengths_cost_few_compiles_and_bounded_memory(start):
             if length == 300:
                 before = resident_kib(daemon)
         status = client.status()
-    assert status["compiles"] <= 4 and status["plans"] == 50
+    assert status["compiles"] <= 4 and status["plans"] == 10
     assert resident_kib(daemon) < before + 8192
 
 

@@ -15,6 +15,14 @@ def test_fused_unfused_and_numpy_agree(check, seed):
         check(case.with_keys(fuse=fuse), most_unknown=1)
 
 
+@pytest.mark.parametrize("first", range(100, 112, 4))
+def test_one_workload_is_right_at_many_sizes(check, first):
+    ran = [
+        check.at_many_sizes(random_case(seed, 2048), seed, 5) for seed in range(first, first + 4)
+    ]
+    assert sum(ran) >= 5
+
+
 @pytest.mark.unsanitized
 def test_every_operator_is_drawn():
     missing = set(reference.OPERATORS)

@@ -125,10 +125,10 @@ static void test_what_is_said_holds_for_every_job_served(void **unused) {
         for (int i = VARIABLES; i < LENGTH; i++)
             lines[i] = draw_line(&state, lines, i);
         assert_in_range(algebra_figure_count(algebra), 1, MAX_FIGURES);
-        assert_int_equal(algebra_work_out(algebra, variables, figures), FIT_SUITS);
+        assert_int_equal(algebra_work_out(algebra, variables, FIT_SERVES, figures), FIT_SUITS);
 
         for (int job = 0; job < JOBS; job++) {
-            bool is_served = algebra_work_out(algebra, variables, figures) != FIT_NONE;
+            bool is_served = algebra_work_out(algebra, variables, FIT_SERVES, figures) != FIT_NONE;
             for (const struct line *line = lines + VARIABLES; is_served && line < lines + LENGTH;
                  line++)
                 assert_true(holds(line->action, size_in(lines[line->a].result, figures),

@@ -45,8 +45,9 @@ enum fit {
     FIT_SUITS,
 };
 
-/* Works out the figures of the job that has these variables. NULL suits any job. */
-enum fit algebra_work_out(const struct algebra *algebra, const int64_t *variables,
+/* Works out the figures of the job that has these variables. It gives up, with FIT_NONE, as soon as
+ * the fit is worse than `least`. */
+enum fit algebra_work_out(const struct algebra *algebra, const int64_t *variables, enum fit least,
                           int64_t *figures);
 
 /* With no figures, its value at hand. */

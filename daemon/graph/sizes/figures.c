@@ -65,7 +65,7 @@ static unsigned relations_denied(int64_t value) {
            (unsigned)(value < 0) << RELATION_NOT_NEGATIVE;
 }
 
-enum fit algebra_work_out(const struct algebra *algebra, const int64_t *variables,
+enum fit algebra_work_out(const struct algebra *algebra, const int64_t *variables, enum fit least,
                           int64_t *figures) {
     enum fit fit = FIT_SUITS;
     for (size_t i = 0; i < algebra_figure_count(algebra); i++) {
@@ -81,6 +81,8 @@ enum fit algebra_work_out(const struct algebra *algebra, const int64_t *variable
             return FIT_NONE;
         else if (polynomial->preferred & relations_denied(figures[i]))
             fit = FIT_SERVES;
+        if (fit < least)
+            return FIT_NONE;
     }
     return fit;
 }

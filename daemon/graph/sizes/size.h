@@ -14,9 +14,8 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/param.h> /* MIN and MAX */
 
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CLAMP(value, low, high) MAX(low, MIN(value, high))
 
 static inline int64_t divide_up(int64_t dividend, int64_t divisor) {

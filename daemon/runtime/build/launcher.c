@@ -169,27 +169,38 @@ void kernel_set_hash(const struct kernel_set *set, bool with_values, struct hash
         hasher_add_text(hasher, kernel->source);
         if (!with_values)
             continue;
-        hasher_add_number(hasher, kernel->work_groups.at_hand);
+        hasher_add_number(hasher, size_estimate(kernel->work_groups));
         hasher_add_number(hasher, kernel->local_size);
         for (size_t i = 0; i < kernel->argument_count; i++)
             if (kernel->arguments[i].kind == ARGUMENT_VALUE)
-                hasher_add_number(hasher, kernel->arguments[i].value.at_hand);
+                hasher_add_number(hasher, size_estimate(kernel->arguments[i].value));
     }
 }
 
-bool unit_key(const struct device *device, const struct plan *plan, const struct unit *unit,
-              enum tier tier, struct key *key, struct gpufuse_error *error) {
+static bool unit_key(const struct device *device, const struct plan *plan, const struct unit *unit,
+                     bool is_family, struct key *key, struct gpufuse_error *error) {
     struct schedule schedule = schedule_default(plan, unit);
-    struct kernel_set *set = kernel_set_write(plan, unit, &schedule, tier, error);
+    struct kernel_set *set = kernel_set_write(plan, unit, &schedule,
+                                              is_family ? TIER_GENERAL : tier_to_tune(plan), error);
     if (!set)
         return false;
     struct hasher hasher;
     device_start_key(device, &hasher, "unit");
     hasher_add_number(&hasher, plan->graph->reproducible);
-    kernel_set_hash(set, tier == TIER_SPECIALISED, &hasher);
+    kernel_set_hash(set, !is_family, &hasher);
     *key = hasher_finish(&hasher);
     kernel_set_free(set);
     return true;
+}
+
+bool tuning_key(const struct device *device, const struct plan *plan, const struct unit *unit,
+                struct key *key, struct gpufuse_error *error) {
+    return unit_key(device, plan, unit, false, key, error);
+}
+
+bool family_key(const struct device *device, const struct plan *plan, const struct unit *unit,
+                struct key *key, struct gpufuse_error *error) {
+    return unit_key(device, plan, unit, true, key, error);
 }
 
 static uint64_t slot_value(const struct slot *slot, const struct place *places,

@@ -2,8 +2,8 @@
  * for all. What changes from job to job comes from the job's figures and its table of places. A
  * launch remembers what it last set, so a repeated job sets no argument at all.
  *
- * A routine is a list of launchers. Neither changes once it is made: the tuner makes new ones,
- * while jobs that are under way keep the old. */
+ * A routine is a list of launchers. Neither changes once it is made, and to run they need
+ * their plan. */
 #pragma once
 
 #include "daemon/runtime/build/program.h"
@@ -38,8 +38,8 @@ struct launch {
     size_t slot_count;
 
     /* The device thread's. */
-    double pace; /* how many times its guess it has been seen to take */
-    bool proven; /* it has run to its end */
+    double pace;          /* how many times its guess it has been seen to take */
+    int64_t proven_bytes; /* the most that it has moved in a run to its end */
 };
 
 struct launcher {
@@ -73,12 +73,19 @@ bool launcher_finish_or_replace(struct launcher **launcher, const struct plan *p
 /* Not for the event loop. Accepts NULL. */
 void launcher_release(struct launcher *launcher);
 
-/* Adds a kernel set's source and values to a key. */
+/* Adds a kernel set's source to a key, and the estimates of its values. */
 void kernel_set_hash(const struct kernel_set *set, bool with_values, struct hasher *hasher);
 
-/* Names a run unit at its shape (TIER_SPECIALISED) or at any shape (TIER_GENERAL). */
-bool unit_key(const struct device *device, const struct plan *plan, const struct unit *unit,
-              enum tier tier, struct key *key, struct gpufuse_error *error);
+/* A shape is tuned with specialised kernels, and a class with general ones. */
+static inline enum tier tier_to_tune(const struct plan *plan) {
+    return plan->scope == SCOPE_SHAPE ? TIER_SPECIALISED : TIER_GENERAL;
+}
+
+/* Name a run unit: for its plan's shape or class, and at any size. */
+bool tuning_key(const struct device *device, const struct plan *plan, const struct unit *unit,
+                struct key *key, struct gpufuse_error *error);
+bool family_key(const struct device *device, const struct plan *plan, const struct unit *unit,
+                struct key *key, struct gpufuse_error *error);
 
 /* Nanoseconds, from the plan's counts. */
 double launch_guess(const struct launch *launch, const struct device *device,

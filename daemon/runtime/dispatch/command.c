@@ -9,6 +9,8 @@
 #define SLICE_GROUPS_PER_UNIT 8
 #define SLICE_BYTES 65536
 
+#define PROVEN_FACTOR 4 /* a run proves a kernel for jobs of up to so many times its size */
+
 #define PROBE_GROWTH 3
 
 static struct memory *job_fault_memory(const struct job *job) {
@@ -79,8 +81,13 @@ double command_estimate(const struct command *command, const struct device *devi
     return command_guess(command, device) * command_pace(command);
 }
 
+int64_t command_bytes_moved(const struct command *command) {
+    return size_in(command->launch->unit->bytes_moved, command->figures);
+}
+
 bool command_is_unproven(const struct command *command) {
-    return command->launch && !command->launch->proven;
+    return command->launch &&
+           command_bytes_moved(command) > PROVEN_FACTOR * command->launch->proven_bytes;
 }
 
 static double job_sum(const struct job *job, const struct device *device,

@@ -28,6 +28,8 @@ uint64_t command_size(const struct command *command);
 double command_guess(const struct command *command, const struct device *device);
 double command_pace(const struct command *command);
 double command_estimate(const struct command *command, const struct device *device);
+/* These two are for launches. */
+int64_t command_bytes_moved(const struct command *command);
 bool command_is_unproven(const struct command *command);
 
 /* A guess can be a hundred times too low. So a long launch that has never run is probed: its slices

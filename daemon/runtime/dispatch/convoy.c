@@ -55,7 +55,8 @@ bool convoy_accepts(const struct convoy *convoy, const struct job *job) {
         job_upload_room(job) > JOB_BYTES || job_download_room(job) > JOB_BYTES)
         return false;
     for (size_t i = 0; i < job->routine->launch_count; i++)
-        if (!job->routine->launches[i]->proven)
+        if (command_is_unproven(
+                &(struct command){.launch = job->routine->launches[i], .figures = job->figures}))
             return false;
     return job_estimate(job, context->device) < BRIEF_TIME ||
            (job_suits_hatch(job) && job_guess(job, context->device) < BRIEF_TIME);

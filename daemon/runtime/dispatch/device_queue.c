@@ -104,7 +104,7 @@ static bool packet_start_watch(struct packet *packet, struct device_queue *queue
     hasher_start(&hasher, "launch");
     hasher_add(&hasher, &program->entry.key, sizeof program->entry.key);
     hasher_add_number(&hasher, command_size(&first) * launch->local_size);
-    hasher_add_number(&hasher, size_in(launch->unit->bytes_moved, first.figures));
+    hasher_add_number(&hasher, command_bytes_moved(&first));
     queue->on_probation = hasher_finish(&hasher);
     if (!watchdog_allows(queue->context->watchdog, &queue->on_probation, &packet->job->error))
         return error_prefix(&packet->job->error, "%s, at this size", program->name);
@@ -181,8 +181,10 @@ void device_queue_retire(struct device_queue *queue, int64_t start, int64_t end)
     struct command last = job_command(job, packet->last);
     if (last.reads_fault)
         job->fault = *device_queue_fault_word(queue, packet);
-    if (packet->probation && packet->ends_command && job->error.code == GPUFUSE_OK)
-        packet->probation->proven = packet->probation->program->has_run = true;
+    if (packet->probation && packet->ends_command && job->error.code == GPUFUSE_OK) {
+        packet->probation->proven_bytes = command_bytes_moved(&last);
+        packet->probation->program->has_run = true;
+    }
     if (job->timed)
         job->device_time += last.launch ? packet_profile(packet) : 0;
     else

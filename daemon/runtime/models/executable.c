@@ -116,46 +116,112 @@ static bool executable_prepare(struct executable *executable, const struct unit 
 
 /* Building */
 
-static struct launcher *executable_start_general(const struct executable *executable,
-                                                 const struct unit *unit, struct origin origin,
-                                                 struct gpufuse_error *error) {
-    struct schedule schedule = schedule_default(executable->plan, unit);
-    return launcher_start(executable->model->engine->programs, executable->plan, unit, &schedule,
-                          TIER_GENERAL, URGENCY_JOB, origin, error);
+static struct choice find_choice(const struct engine *engine, const struct plan *plan,
+                                 const struct unit *unit) {
+    struct choice choice = {.tier = tier_to_tune(plan)};
+    struct key key;
+    bool is_known = unit->stage == STAGE_RUN &&
+                    tuning_key(engine->device, plan, unit, &key, NULL) &&
+                    cache_find_schedule(engine->cache, &key, &choice.schedule);
+    return is_known ? choice : (struct choice){0};
 }
 
-static struct launcher *executable_start_tuned(const struct executable *executable,
-                                               const struct unit *unit, struct origin origin) {
+static struct plan *plan_if_tuned(const struct model *model, struct plan_request request) {
+    struct gpufuse_error ignored;
+    request.scope = SCOPE_SHAPE;
+    struct plan *plan = model_plan(model, request, &ignored);
+    for (size_t i = 0; plan && i < plan->unit_count; i++)
+        if (find_choice(model->engine, plan, &plan->units[i]).schedule.work_group)
+            return plan;
+    plan_free(plan);
+    return NULL;
+}
+
+static struct plan *plan_for_order(const struct executable_order *order,
+                                   struct gpufuse_error *error) {
+    struct plan *plan = model_plan(order->model, *order->request, error), *tuned = NULL;
+    if (plan && plan->scope == SCOPE_CLASS && order->urgency == URGENCY_JOB)
+        tuned = plan_if_tuned(order->model, *order->request);
+    if (tuned)
+        plan_free(plan);
+    return tuned ? tuned : plan;
+}
+
+static struct launcher *executable_start_unit(struct executable *executable,
+                                              const struct executable_order *order, size_t index,
+                                              struct gpufuse_error *error) {
     const struct engine *engine = executable->model->engine;
     const struct plan *plan = executable->plan;
+    const struct unit *unit = &plan->units[index];
+    struct choice choice = order->choices ? order->choices[index] : (struct choice){0};
+    if (!choice.schedule.work_group)
+        choice = find_choice(engine, plan, unit);
     struct gpufuse_error ignored;
-    struct key key;
-    struct schedule schedule;
-    if (unit->stage != STAGE_RUN ||
-        !unit_key(engine->device, plan, unit, TIER_SPECIALISED, &key, &ignored) ||
-        !cache_find_schedule(engine->cache, &key, &schedule) ||
-        !schedule_fits(plan, unit, &schedule))
-        return NULL;
-    return launcher_start(engine->programs, plan, unit, &schedule, TIER_SPECIALISED, URGENCY_JOB,
-                          origin, &ignored);
+    struct launcher *launcher = NULL;
+    if (choice.schedule.work_group && schedule_fits(plan, unit, &choice.schedule))
+        launcher = launcher_start(engine->programs, plan, unit, &choice.schedule, choice.tier,
+                                  order->urgency, order->origin, &ignored);
+    if (launcher)
+        return launcher;
+    executable->is_tuned &= unit->stage == STAGE_PREPARE;
+    struct schedule schedule = schedule_default(plan, unit);
+    return launcher_start(engine->programs, plan, unit, &schedule, TIER_GENERAL, order->urgency,
+                          order->origin, error);
 }
 
-/* Every build is started before any is waited for. */
-static bool executable_build(struct executable *executable, struct launcher **launchers,
-                             struct origin origin, struct gpufuse_error *error) {
-    const struct plan *plan = executable->plan;
-    size_t count = plan->unit_count;
-    for (size_t i = 0; i < count; i++) {
-        launchers[i] = executable_start_tuned(executable, &plan->units[i], origin);
-        if (!launchers[i])
-            launchers[i] = executable_start_general(executable, &plan->units[i], origin, error);
-        if (!launchers[i])
-            return false;
+struct executable *executable_start(const struct executable_order *order,
+                                    struct gpufuse_error *error) {
+    struct plan *plan = plan_for_order(order, error);
+    struct executable *executable = plan ? allocate(1, sizeof *executable, error) : NULL;
+    if (!executable) {
+        plan_free(plan);
+        return NULL;
     }
+    order->model->references++;
+    *executable = (struct executable){
+        .references = 1,
+        .model = order->model,
+        .plan = plan,
+        .is_tuned = true,
+        .places = allocate(PLACE_BUFFERS + plan->buffer_count, sizeof(struct place), error),
+        .place_count = PLACE_BUFFERS + plan->buffer_count,
+        .weights = allocate(plan->buffer_count, sizeof(struct weight *), error),
+        .launchers = allocate(plan->unit_count, sizeof(struct launcher *), error),
+    };
+    bool started = executable->places && executable->weights && executable->launchers;
+    for (size_t i = 0; started && i < plan->unit_count; i++)
+        started =
+            (executable->launchers[i] = executable_start_unit(executable, order, i, error)) != NULL;
+    if (started)
+        return executable;
+    executable_release(executable);
+    return NULL;
+}
+
+bool executable_notify(struct executable *executable, struct program_notice *notice) {
+    for (; executable->built_count < executable->plan->unit_count; executable->built_count++) {
+        const struct launcher *launcher = executable->launchers[executable->built_count];
+        for (size_t i = 0, count = launcher->launch_count; i < count; i++)
+            if (program_notify(launcher->launches[i].program, notice))
+                return true;
+    }
+    return false;
+}
+
+static void executable_drop_launchers(struct executable *executable) {
+    for (size_t i = 0; executable->launchers && i < executable->plan->unit_count; i++)
+        launcher_release(executable->launchers[i]);
+    free(executable->launchers);
+    executable->launchers = NULL;
+}
+
+bool executable_finish(struct executable *executable, struct gpufuse_error *error) {
+    const struct plan *plan = executable->plan;
+    struct launcher **launchers = executable->launchers;
     if (!executable_place_buffers(executable, error))
         return false;
     size_t first = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < plan->unit_count; i++) {
         const struct unit *unit = &plan->units[i];
         first += unit->stage == STAGE_PREPARE;
         if (unit->stage == STAGE_PREPARE
@@ -163,88 +229,26 @@ static bool executable_build(struct executable *executable, struct launcher **la
                 : !launcher_finish_or_replace(&launchers[i], plan, unit, error))
             return false;
     }
-    executable->first_run_unit = first;
-    executable->routine =
-        routine_create(executable->model->engine->errands, launchers + first, count - first, error);
+    executable->routine = routine_create(executable->model->engine->errands, launchers + first,
+                                         plan->unit_count - first, error);
+    executable_drop_launchers(executable);
     return executable->routine != NULL;
-}
-
-struct executable *executable_create(struct model *model, struct plan *plan, struct origin origin,
-                                     struct gpufuse_error *error) {
-    struct executable *executable = allocate(1, sizeof *executable, error);
-    if (!executable) {
-        plan_free(plan);
-        return NULL;
-    }
-    model->references++;
-    model->readers++;
-    executable->references = executable->readers = 1;
-    executable->model = model;
-    executable->plan = plan;
-    executable->place_count = PLACE_BUFFERS + plan->buffer_count;
-    pthread_mutex_init(&executable->lock, NULL);
-    executable->places = allocate(executable->place_count, sizeof *executable->places, error);
-    executable->weights = allocate(plan->buffer_count, sizeof *executable->weights, error);
-    struct launcher **launchers = allocate(plan->unit_count, sizeof *launchers, error);
-    bool built = executable->places && executable->weights && launchers &&
-                 executable_build(executable, launchers, origin, error);
-    for (size_t i = 0; launchers && i < plan->unit_count; i++)
-        launcher_release(launchers[i]);
-    free(launchers);
-    if (built)
-        return executable;
-    executable_release(executable);
-    return NULL;
-}
-
-void executable_stop_reading(struct executable *executable) {
-    if (--executable->readers > 0)
-        return;
-    routine_release(executable->routine);
-    plan_free(executable->plan);
-    model_stop_reading(executable->model);
-    free(executable);
 }
 
 static void executable_free(struct task *task) {
     struct executable *executable = CONTAINER_OF(task, struct executable, freeing);
+    executable_drop_launchers(executable);
+    routine_release(executable->routine);
     for (size_t i = 0; executable->weights && i < executable->plan->buffer_count; i++)
         weight_release(executable->weights[i]);
+    plan_free(executable->plan);
     model_release(executable->model);
     free(executable->weights);
     free(executable->places);
-    executable_stop_reading(executable);
+    free(executable);
 }
 
 void executable_release(struct executable *executable) {
     if (executable && --executable->references == 0)
         workers_post(executable->model->engine->errands, &executable->freeing, executable_free);
-}
-
-struct routine *executable_routine(struct executable *executable) {
-    pthread_mutex_lock(&executable->lock);
-    struct routine *routine = executable->routine;
-    routine->references++;
-    pthread_mutex_unlock(&executable->lock);
-    return routine;
-}
-
-bool executable_replace(struct executable *executable, size_t index, struct launcher *launcher,
-                        struct gpufuse_error *error) {
-    size_t count = executable->plan->unit_count - executable->first_run_unit;
-    struct launcher **launchers = allocate(count, sizeof *launchers, error);
-    if (!launchers)
-        return false;
-    pthread_mutex_lock(&executable->lock);
-    struct routine *old = executable->routine;
-    for (size_t i = 0; i < count; i++)
-        launchers[i] = i == index ? launcher : old->launchers[i];
-    struct routine *routine =
-        routine_create(executable->model->engine->errands, launchers, count, error);
-    executable->routine = routine ? routine : old;
-    pthread_mutex_unlock(&executable->lock);
-    if (routine)
-        routine_release(old);
-    free(launchers);
-    return routine != NULL;
 }

@@ -1,30 +1,42 @@
 /* An executable is a plan made ready to run: its kernels built, its tables uploaded and its prepare
- * units done. A run unit starts on the kernel that the cache says was tuned for its shape, and
- * otherwise on the general one, which other shapes have most likely built already. */
+ * units done. Once finished it never changes; what the tuner finds goes into a new one.
+ *
+ * A run unit takes the kernel that the tuner chose, now or in the cache, and otherwise the general
+ * one with the default schedule, which other plans have most likely built already. */
 #pragma once
 
 #include "daemon/runtime/models/model.h"
 
+/* A kernel for a unit. All zeros is no choice. */
+struct choice {
+    enum tier tier;
+    struct schedule schedule;
+};
+
+struct executable_order {
+    struct model *model;
+    const struct plan_request *request;
+    const struct choice *choices; /* by unit; may be NULL */
+    enum urgency urgency;
+    struct origin origin;
+};
+
 struct executable {
     atomic_size_t references;
-    /* A reader keeps the plan but no device memory, so the tuner can finish what a client that has
-     * left made hot. The references together count as one. */
-    atomic_size_t readers;
     struct model *model;
     struct plan *plan;
-    size_t first_run_unit;
+    struct routine *routine; /* a launcher for each run unit */
+    bool is_tuned;           /* each has had its kernel chosen */
 
     /* A job's table of places starts as a copy of this. What is left to set is the inputs, the
      * outputs, the auxiliary buffers, the scratch and the fault word. */
     struct place *places;
     size_t place_count;
 
-    bool is_promoted; /* it has been given to the tuner */
-
     /* Private to executable.c. */
-    struct weight **weights; /* by buffer: the tables, and the prepared ones */
-    pthread_mutex_t lock;
-    struct routine *routine;
+    struct weight **weights;     /* by buffer: the tables, and the prepared ones */
+    struct launcher **launchers; /* by unit, until it is finished */
+    size_t built_count;          /* of those that are known to wait for no build */
     struct task freeing;
 };
 
@@ -32,17 +44,14 @@ struct executable {
 struct plan *model_plan(const struct model *model, struct plan_request request,
                         struct gpufuse_error *error);
 
-/* Blocks. Takes the plan, even on failure. */
-struct executable *executable_create(struct model *model, struct plan *plan, struct origin origin,
-                                     struct gpufuse_error *error);
+/* Plans, and starts the builds. Asked for a class that a job waits for, it makes a plan for that
+ * job's shape if the shape has been tuned. */
+struct executable *executable_start(const struct executable_order *order,
+                                    struct gpufuse_error *error);
+/* For any thread. Has `notice` told when one more build has ended; false if they all have. */
+bool executable_notify(struct executable *executable, struct program_notice *notice);
+/* Blocks: for the builds, if they have not ended, and for the device. */
+bool executable_finish(struct executable *executable, struct gpufuse_error *error);
 
-/* The rest are for any thread. Accepts NULL. */
+/* For any thread. Accepts NULL. */
 void executable_release(struct executable *executable);
-void executable_stop_reading(struct executable *executable);
-
-/* A reference to the best routine so far, which has a launcher for each run unit. */
-struct routine *executable_routine(struct executable *executable);
-
-/* Jobs from now on use `launcher` for the run unit `index`, counted from the first. */
-bool executable_replace(struct executable *executable, size_t index, struct launcher *launcher,
-                        struct gpufuse_error *error);

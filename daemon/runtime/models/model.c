@@ -48,16 +48,16 @@ struct model *model_create(const struct engine *engine, struct account *owner, s
 void model_stop_reading(struct model *model) {
     if (--model->readers > 0)
         return;
+    for (size_t i = 0; i < model->graph->constant_count; i++)
+        free(model->shape_constants[i]);
     graph_free(model->graph);
     free(model);
 }
 
 static void model_free(struct task *task) {
     struct model *model = CONTAINER_OF(task, struct model, freeing);
-    for (size_t i = 0; i < model->graph->constant_count; i++) {
+    for (size_t i = 0; i < model->graph->constant_count; i++)
         weight_release(model->weights[i]);
-        free(model->shape_constants[i]);
-    }
     model_stop_reading(model);
 }
 

@@ -5,7 +5,7 @@
 
 struct model {
     atomic_size_t references;
-    atomic_size_t readers; /* keep only the graph; the references together count as one */
+    atomic_size_t readers; /* can only plan; the references together count as one */
     const struct engine *engine;
     struct account *owner; /* pays for its constants and its prepared buffers */
     struct graph *graph;

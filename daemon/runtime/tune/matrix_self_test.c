@@ -103,8 +103,7 @@ static bool proof_decide(struct proof *proof, const char *name, struct gpufuse_e
     const struct engine *engine = proof->engine;
     struct key key;
     bool passed;
-    if (!unit_key(engine->device, plan, &plan->units[plan->unit_count - 1], TIER_GENERAL, &key,
-                  error))
+    if (!family_key(engine->device, plan, &plan->units[plan->unit_count - 1], &key, error))
         return false;
     if (cache_find_proof(engine->cache, &key, &passed))
         return passed || error_set(error, GPUFUSE_ERROR_DEVICE, "it failed before, on this driver");

@@ -104,9 +104,10 @@ static void search_screen_wave(struct search *search, struct entrant *wave, size
     const struct search_request *request = &search->request;
     struct gpufuse_error error;
     for (size_t i = 0; i < count; i++) {
-        wave[i].launcher = launcher_start(
-            request->engine->programs, request->plan, request->unit, &wave[i].schedule,
-            TIER_SPECIALISED, stream_urgency(request->stream), request->stream->origin, &error);
+        wave[i].launcher =
+            launcher_start(request->engine->programs, request->plan, request->unit,
+                           &wave[i].schedule, tier_to_tune(request->plan),
+                           stream_urgency(request->stream), request->stream->origin, &error);
         if (!wave[i].launcher)
             entrant_pass_over(&wave[i], &error);
     }
@@ -204,8 +205,8 @@ static bool search_begin(struct search *search, struct gpufuse_error *error) {
 static struct launcher *search_find(struct search *search, struct tuning *tuning,
                                     struct gpufuse_error *error) {
     const struct search_request *request = &search->request;
-    if (!unit_key(request->engine->device, request->plan, request->unit, TIER_GENERAL,
-                  &tuning->family, error) ||
+    if (!family_key(request->engine->device, request->plan, request->unit, &tuning->family,
+                    error) ||
         !search_begin(search, error))
         return NULL;
     search_gather(search, &tuning->family);

@@ -1,9 +1,10 @@
 /* The search for one unit's best schedule.
  *
- * Candidates are built as specialised kernels and screened with a few timings each, likeliest
- * first, until the time is up. The best few then take turns over many rounds, so that drift and
- * noise fall on all alike, and are ranked by their medians. The winner is the first of those that
- * agrees with the general kernel. A candidate that fails in any way is passed over. */
+ * Candidates are built, as specialised kernels unless the plan is for a class, and screened with a
+ * few timings each, likeliest first, until the time is up. The best few then take turns over many
+ * rounds, so that drift and noise fall on all alike, and are ranked by their medians. The winner is
+ * the first of those that agrees with the general kernel. A candidate that fails in any way is
+ * passed over. */
 #pragma once
 
 #include "daemon/runtime/models/engine.h"

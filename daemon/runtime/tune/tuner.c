@@ -1,91 +1,109 @@
 #include "daemon/runtime/tune/tuner.h"
 
 #include "daemon/base/allocate.h"
-#include "daemon/base/log.h"
 #include "daemon/runtime/tune/search.h"
-
-#define MAX_PROMOTED 64
 
 struct outcome {
     struct tuning tuning;
-    struct launcher *launcher;
+    struct launcher *winner; /* of a search, which keeps its programs built */
 };
 
-struct position {
-    const struct tune_request *request;
-    const struct unit *unit;
-};
-
-/* Progress is counted in hundredths of a unit, of which screening is the first ninety. */
-static void position_report(void *context, double screened) {
-    const struct position *position = context;
-    const struct tune_request *request = position->request;
-    const struct plan *plan = request->executable->plan;
-    size_t first = request->executable->first_run_unit;
-    size_t done = 100 * ((size_t)(position->unit - plan->units) - first) + (size_t)(90 * screened);
-    if (request->progress)
-        request->progress(request->context, done, 100 * (plan->unit_count - first));
+static bool is_run_unit(const struct tuner *tuner, size_t index) {
+    return tuner->plan->units[index].stage == STAGE_RUN;
 }
 
-/* Searches, and records a specialised winner. */
-static bool outcome_search(struct outcome *outcome, const struct tune_request *request,
-                           const struct unit *unit, struct gpufuse_error *error) {
-    const struct engine *engine = request->executable->model->engine;
-    struct search_request search = {.engine = engine,
+static bool tuner_begin(struct tuner *tuner, struct gpufuse_error *error) {
+    const struct model *model = tuner->request.model;
+    const struct plan *plan = tuner->plan = model_plan(model, *tuner->request.job, error);
+    bool begun = plan &&
+                 (tuner->choices = allocate(plan->unit_count, sizeof(struct choice), error)) &&
+                 (tuner->outcomes = allocate(plan->unit_count, sizeof(struct outcome), error));
+    for (size_t i = 0; begun && i < plan->unit_count; i++)
+        begun = !is_run_unit(tuner, i) || tuning_key(model->engine->device, plan, &plan->units[i],
+                                                     &tuner->outcomes[i].tuning.key, error);
+    return begun;
+}
+
+/* Progress is counted in hundredths of a run unit, of which screening is the first ninety. */
+static void tuner_tell_progress(void *context, double screened) {
+    const struct tuner *tuner = context;
+    size_t first = 0;
+    while (!is_run_unit(tuner, first))
+        first++;
+    if (tuner->request.progress)
+        tuner->request.progress(tuner->request.context,
+                                100 * (tuner->next - first) + (size_t)(90 * screened),
+                                100 * (tuner->plan->unit_count - first));
+}
+
+/* For the next unit, and the later ones that equal it. */
+static void tuner_choose(struct tuner *tuner, enum tier tier) {
+    const struct tuning *tuning = &tuner->outcomes[tuner->next].tuning;
+    for (size_t i = tuner->next; i < tuner->plan->unit_count; i++) {
+        if (key_equals(&tuner->outcomes[i].tuning.key, &tuning->key) &&
+            (i == tuner->next ||
+             schedule_fits(tuner->plan, &tuner->plan->units[i], &tuning->schedule))) {
+            tuner->choices[i] = (struct choice){.tier = tier, .schedule = tuning->schedule};
+            tuner->outcomes[i].tuning = *tuning;
+        }
+    }
+    tuner->has_news = true;
+}
+
+static bool tuner_search(struct tuner *tuner, struct gpufuse_error *error) {
+    const struct tune_request *request = &tuner->request;
+    struct outcome *outcome = &tuner->outcomes[tuner->next];
+    struct search_request search = {.engine = request->model->engine,
                                     .stream = request->stream,
                                     .quota = request->quota,
                                     .effort = request->effort,
-                                    .plan = request->executable->plan,
-                                    .unit = unit,
-                                    .progress = position_report,
-                                    .context =
-                                        &(struct position){.request = request, .unit = unit}};
-    struct launcher *launcher = outcome->launcher = search_run(&search, &outcome->tuning, error);
-    if (!launcher)
+                                    .plan = tuner->plan,
+                                    .unit = &tuner->plan->units[tuner->next],
+                                    .progress = tuner_tell_progress,
+                                    .context = tuner};
+    struct launcher *winner = outcome->winner = search_run(&search, &outcome->tuning, error);
+    if (!winner)
         return false;
     if (*request->stream->abandoned) /* the search was cut short, so its winner means nothing */
         return error_set(error, GPUFUSE_ERROR_CANCELLED, "the tuning was cancelled");
-    for (size_t i = 0; i < launcher->launch_count; i++)
-        program_keep(launcher->launches[i].program);
-    if (launcher->tier == TIER_SPECIALISED)
-        cache_store_tuning(engine->cache, &outcome->tuning);
+    for (size_t i = 0; i < winner->launch_count; i++)
+        program_keep(winner->launches[i].program);
+    if (winner->tier == tier_to_tune(tuner->plan))
+        cache_store_tuning(search.engine->cache, &outcome->tuning);
+    tuner_choose(tuner, winner->tier);
     return true;
 }
 
-/* Uses a schedule that was found for an equal unit. The buffers differ, so the launcher is new. */
-static bool outcome_adopt(struct outcome *outcome, const struct tune_request *request,
-                          const struct unit *unit, enum tier tier, struct gpufuse_error *error) {
-    const struct executable *executable = request->executable;
-    outcome->launcher = launcher_start(
-        executable->model->engine->programs, executable->plan, unit, &outcome->tuning.schedule,
-        tier, stream_urgency(request->stream), request->stream->origin, error);
-    return outcome->launcher && launcher_finish(outcome->launcher, error);
+static bool tuner_recall(struct tuner *tuner) {
+    struct tuning *tuning = &tuner->outcomes[tuner->next].tuning;
+    bool is_known =
+        tuner->request.thoroughness != TUNE_AFRESH &&
+        cache_find_schedule(tuner->request.model->engine->cache, &tuning->key, &tuning->schedule) &&
+        schedule_fits(tuner->plan, &tuner->plan->units[tuner->next], &tuning->schedule);
+    if (is_known)
+        tuner_choose(tuner, tier_to_tune(tuner->plan));
+    return is_known;
 }
 
-static bool tuner_decide(const struct tune_request *request, struct outcome *outcomes, size_t index,
-                         struct gpufuse_error *error) {
-    const struct executable *executable = request->executable;
-    const struct engine *engine = executable->model->engine;
-    const struct plan *plan = executable->plan;
-    const struct unit *unit = &plan->units[executable->first_run_unit + index];
-    struct outcome *outcome = &outcomes[index];
-    struct tuning *tuning = &outcome->tuning;
-    if (*request->stream->abandoned)
-        return error_set(error, GPUFUSE_ERROR_CANCELLED, "the tuning was cancelled");
-    if (!unit_key(engine->device, plan, unit, TIER_SPECIALISED, &tuning->key, error))
+bool tuner_advance(struct tuner *tuner, struct gpufuse_error *error) {
+    tuner->has_news = false;
+    if (!tuner->plan && !*tuner->request.stream->abandoned && !tuner_begin(tuner, error))
         return false;
-    for (const struct outcome *earlier = outcomes; earlier < outcome; earlier++) {
-        if (key_equals(&earlier->tuning.key, &tuning->key) &&
-            schedule_fits(plan, unit, &earlier->tuning.schedule)) {
-            *tuning = earlier->tuning;
-            return outcome_adopt(outcome, request, unit, earlier->launcher->tier, error);
-        }
+    for (bool has_gained = false;; tuner->next++) {
+        if (*tuner->request.stream->abandoned)
+            return error_set(error, GPUFUSE_ERROR_CANCELLED, "the tuning was cancelled");
+        if ((tuner->is_done = tuner->next == tuner->plan->unit_count))
+            return true;
+        if (!is_run_unit(tuner, tuner->next) || tuner->choices[tuner->next].schedule.work_group ||
+            tuner_recall(tuner) || tuner->request.thoroughness == TUNE_NOTHING)
+            continue;
+        if (has_gained)
+            return true;
+        if (!tuner_search(tuner, error))
+            return false;
+        const struct tuning *tuning = &tuner->outcomes[tuner->next].tuning;
+        has_gained = tuning->after_us < tuning->before_us;
     }
-    if (request->stream->kind == STREAM_BACKGROUND &&
-        cache_find_schedule(engine->cache, &tuning->key, &tuning->schedule) &&
-        schedule_fits(plan, unit, &tuning->schedule))
-        return outcome_adopt(outcome, request, unit, TIER_SPECIALISED, error);
-    return outcome_search(outcome, request, unit, error);
 }
 
 static void tuning_write(const struct tuning *tuning, struct writer *report) {
@@ -100,64 +118,17 @@ static void tuning_write(const struct tuning *tuning, struct writer *report) {
     writer_end(report);
 }
 
-bool tuner_run(const struct tune_request *request, struct writer *report,
-               struct gpufuse_error *error) {
-    struct executable *executable = request->executable;
-    size_t count = executable->plan->unit_count - executable->first_run_unit;
-    struct outcome *outcomes = allocate(count, sizeof *outcomes, error);
-    bool tuned = outcomes != NULL;
-    for (size_t i = 0; tuned && i < count; i++) {
-        tuned = tuner_decide(request, outcomes, i, error) &&
-                executable_replace(executable, i, outcomes[i].launcher, error);
-        if (tuned && report)
-            tuning_write(&outcomes[i].tuning, report);
-    }
-    for (size_t i = 0; outcomes && i < count; i++)
-        launcher_release(outcomes[i].launcher);
-    free(outcomes);
-    return tuned;
+void tuner_report(const struct tuner *tuner, struct writer *report) {
+    for (size_t i = 0; i < tuner->plan->unit_count; i++)
+        if (is_run_unit(tuner, i))
+            tuning_write(&tuner->outcomes[i].tuning, report);
 }
 
-struct background {
-    struct task task;
-    struct stream stream;
-    struct tune_request request;
-};
-
-static void background_run(struct task *task) {
-    struct background *background = CONTAINER_OF(task, struct background, task);
-    struct gpufuse_error error;
-    if (!tuner_run(&background->request, NULL, &error) && error.code != GPUFUSE_ERROR_CANCELLED)
-        log_write(LOG_INFO, "background tuning stopped: %s", error.message);
-    executable_stop_reading(background->request.executable);
-    free(background);
-}
-
-static bool executable_is_specialised(struct executable *executable) {
-    struct routine *routine = executable_routine(executable);
-    bool specialised = true;
-    for (size_t i = 0; i < routine->launcher_count; i++)
-        specialised &= routine->launchers[i]->tier == TIER_SPECIALISED;
-    routine_release(routine);
-    return specialised;
-}
-
-void tuner_promote(struct background_tuner *tuner, struct executable *executable,
-                   enum effort effort) {
-    struct account *owner = executable->model->owner;
-    executable->is_promoted = executable_is_specialised(executable);
-    if (executable->is_promoted || workers_load(tuner->thread) >= MAX_PROMOTED)
-        return;
-    struct background *background = calloc(1, sizeof *background);
-    if (!background)
-        return;
-    executable->is_promoted = true;
-    executable->readers++;
-    background->stream = (struct stream){.kind = STREAM_BACKGROUND,
-                                         .share = &owner->share,
-                                         .origin.user = owner->user,
-                                         .abandoned = &tuner->stopping};
-    background->request = (struct tune_request){
-        .executable = executable, .stream = &background->stream, .effort = effort};
-    workers_post(tuner->thread, &background->task, background_run);
+void tuner_clear(struct tuner *tuner) {
+    for (size_t i = 0; tuner->outcomes && i < tuner->plan->unit_count; i++)
+        launcher_release(tuner->outcomes[i].winner);
+    free(tuner->outcomes);
+    free(tuner->choices);
+    plan_free(tuner->plan);
+    *tuner = (struct tuner){0};
 }

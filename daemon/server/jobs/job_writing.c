@@ -87,7 +87,7 @@ static struct operand *buffer_operand(const struct operands *operands,
 
 static void places_write(const struct submission *submission, struct place *places) {
     const struct operands *operands = &submission->operands;
-    const struct executable *executable = submission->executable;
+    const struct executable *executable = submission->fitting.executable;
     memcpy(places, executable->places, executable->place_count * sizeof *places);
     places[PLACE_SCRATCH].memory = operands->slots[SLOT_SCRATCH].memory;
     places[PLACE_FAULT].memory = operands->slots[SLOT_FAULT].memory;
@@ -112,13 +112,14 @@ static void places_write(const struct submission *submission, struct place *plac
 bool submission_write_job(struct submission *submission, struct gpufuse_error *error) {
     struct job *job = &submission->job;
     size_t most = submission->operands.count;
-    size_t place_count = submission->executable ? submission->executable->place_count : 0;
+    size_t place_count =
+        submission->fitting.executable ? submission->fitting.executable->place_count : 0;
     if (!buffer_reserve(&submission->tables,
                         most * sizeof(struct parcel) + place_count * sizeof(struct place)))
         return error_out_of_memory(error);
     job->parcels = (struct parcel *)submission->tables.data;
     parcels_write(submission);
-    if (submission->executable) {
+    if (submission->fitting.executable) {
         struct place *places = (struct place *)(job->parcels + most);
         places_write(submission, places);
         job->places = places;

@@ -219,6 +219,7 @@ bool operands_arrange(struct operands *operands, const struct graph *graph,
 struct plan_request operands_plan_request(const struct operands *operands) {
     bool has_outputs = operands->count > operands->input_count;
     return (struct plan_request){
+        .scope = SCOPE_CLASS,
         .inputs = operands->bindings,
         .outputs = has_outputs ? operands->bindings + operands->input_count : NULL,
         .overlaps = (const struct overlap *)operands->overlaps.data,

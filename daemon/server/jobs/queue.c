@@ -78,7 +78,7 @@ static bool submission_judge(struct submission *submission) {
     if (submission->is_answered_early || submission_inherit_failure(submission))
         return true;
     if (error->code == GPUFUSE_OK && submission->job.fault)
-        plan_describe_fault(submission->executable->plan, submission->job.fault, error);
+        plan_describe_fault(submission->fitting.executable->plan, submission->job.fault, error);
     if (error->code != GPUFUSE_OK)
         submission_note_failure(submission, error->code, error->message);
     return error->code != GPUFUSE_OK;

@@ -5,6 +5,8 @@
 #include "daemon/base/clock.h"
 #include "daemon/server/jobs/job_writing.h"
 
+#include "daemon/server/objects/planning.h"
+
 #include <string.h>
 
 #define MAX_SPARE 512
@@ -27,6 +29,7 @@ struct submission *submission_create(struct queue *queue, enum submission_kind k
                             .deadline = INT64_MAX,
                             .moment = queue->client->notices.request_moment,
                             .failure = submission->failure,
+                            .fitting.room = submission->fitting.room,
                             .tables = submission->tables,
                             .job = {.stream = &queue->client->stream, .submitted = clock_now()}};
     list_init(&submission->request.link);
@@ -44,6 +47,7 @@ static void submission_destroy(struct submission *submission) {
     failure_release(submission->failure);
     operands_free(&submission->operands);
     buffer_free(&submission->tables);
+    buffer_free(&submission->fitting.room);
     free(submission);
 }
 
@@ -56,10 +60,10 @@ void submission_free(struct submission *submission) {
         failure_release(submission->failure);
         submission->failure = NULL;
     }
-    routine_release(submission->job.routine);
-    executable_release(submission->executable);
+    fitting_clear(&submission->fitting);
     workload_release(submission->workload);
-    size_t bytes = submission->operands.block.capacity + submission->tables.capacity;
+    size_t bytes = submission->operands.block.capacity + submission->tables.capacity +
+                   submission->fitting.room.capacity;
     if (queues->spare_count == MAX_SPARE || bytes > MAX_SPARE_BYTES) {
         submission_destroy(submission);
         return;
@@ -106,55 +110,77 @@ static void submission_read_shapes(struct submission *submission) {
 
 /* The plan */
 
-static void planning_work(struct detour *detour) {
-    struct submission *submission = submission_of(detour);
-    struct model *model = submission->workload->model;
-    struct gpufuse_error error;
-    struct plan *plan = model_plan(model, operands_plan_request(&submission->operands), &error);
-    if (plan)
-        submission->executable =
-            executable_create(model, plan, submission->job.stream->origin, &error);
-    if (!submission->executable)
-        submission->job.error = error;
-}
-
-static void planning_resume(struct detour *detour) {
-    struct submission *submission = submission_of(detour);
-    struct executable *rival = plans_find(submission->workload, &submission->plan_key);
-    receipt_refund(&submission->build);
-    if (rival) {
-        executable_release(submission->executable);
-        submission->executable = rival;
-    } else if (submission->executable) {
-        plans_add(submission->workload, &submission->plan_key, submission->executable);
-    }
-    submission_return(detour);
-}
-
-static bool outputs_suit(const struct plan_request *request, const struct plan *plan) {
+static bool outputs_suit(const struct plan_request *request, const struct fitting *fitting) {
+    const struct plan *plan = fitting->executable->plan;
     for (size_t i = 0; i < plan->graph->output_count; i++) {
         const struct binding *bound = &request->outputs[i];
-        struct gpufuse_shape own = shape_in(plan->output_shapes[i], NULL), *shape = &own;
-        if (bound->dtype != plan->graph->outputs[i].dtype || bound->shape.rank != shape->rank ||
-            memcmp(bound->shape.dims, shape->dims, (size_t)shape->rank * sizeof *shape->dims) != 0)
+        const struct shape *shape = &plan->output_shapes[i];
+        bool suits =
+            bound->dtype == plan->graph->outputs[i].dtype && bound->shape.rank == shape->rank;
+        for (int axis = 0; suits && axis < shape->rank; axis++)
+            suits = bound->shape.dims[axis] == size_in(shape->dims[axis], fitting->figures);
+        if (!suits)
             return false;
     }
     return true;
 }
 
-/* Outputs that do not suit the plan go to the planner, which says what is wrong with them. */
-static void submission_find_plan(struct submission *submission) {
+static bool submission_find_plan(struct submission *submission,
+                                 const struct plan_request *request) {
+    struct fitting *fitting = &submission->fitting;
+    if (plans_find(submission->workload, request, fitting) && outputs_suit(request, fitting)) {
+        improvements_count_job(submission->workload, submission->queue->client->user, request,
+                               fitting);
+        return true;
+    }
+    fitting_clear(fitting);
+    return false;
+}
+
+struct awaited_plan {
+    struct planning planning;
+    struct plan_request request;
+    struct submission *submission;
+};
+
+/* Whatever has become of the plans meanwhile, the new one has this job at hand. */
+static void submission_take_plan(struct planning *planning) {
+    struct awaited_plan *awaited = CONTAINER_OF(planning, struct awaited_plan, planning);
+    struct submission *submission = awaited->submission;
+    receipt_refund(&submission->build);
+    improvements_note_plan(submission->workload, &awaited->request);
+    if (!planning->executable)
+        submission->job.error = planning->error;
+    else if (submission_find_plan(submission, &awaited->request))
+        executable_release(planning->executable);
+    else
+        submission->fitting.executable = planning->executable;
+    free(awaited);
+    submission_return(&submission->detour);
+}
+
+/* Outputs that do not suit a plan go to the planner too, which says what is wrong with them. */
+static void submission_get_plan(struct submission *submission) {
     struct client *client = submission->queue->client;
     struct plan_request request = operands_plan_request(&submission->operands);
-    submission->plan_key = plans_key(submission->workload, &request);
-    struct executable *executable = plans_find(submission->workload, &submission->plan_key);
-    if (executable && outputs_suit(&request, executable->plan)) {
-        submission->executable = executable;
+    struct gpufuse_error *error = &submission->job.error;
+    if (submission_find_plan(submission, &request) ||
+        !quota_charge(client->quota, RESOURCE_BUILDS, 1, &submission->build, error))
+        return;
+    struct awaited_plan *awaited = allocate(1, sizeof *awaited, error);
+    if (!awaited) {
+        receipt_refund(&submission->build);
         return;
     }
-    executable_release(executable);
-    if (quota_charge(client->quota, RESOURCE_BUILDS, 1, &submission->build, &submission->job.error))
-        submission_leave(submission, &client->user->planning, planning_work, planning_resume);
+    *awaited = (struct awaited_plan){
+        .planning = {.workload = submission->workload,
+                     .order = {.request = &awaited->request, .origin = client->stream.origin},
+                     .gate = &client->user->planning,
+                     .done = submission_take_plan},
+        .request = request,
+        .submission = submission};
+    submission->is_away = true;
+    planning_start(&awaited->planning);
 }
 
 /* The workspace */
@@ -214,14 +240,14 @@ static void workspace_resume(struct detour *detour) {
 static void submission_gather_workspace(struct submission *submission) {
     struct client *client = submission->queue->client;
     struct slot_use *slots = submission->operands.slots;
-    if (submission->executable && !submission->job.routine) {
-        const struct plan *plan = submission->executable->plan;
-        submission->job.routine = executable_routine(submission->executable);
+    if (submission->fitting.executable && !submission->job.routine) {
+        const struct plan *plan = submission->fitting.executable->plan;
+        submission->job.routine = submission->fitting.executable->routine;
+        submission->job.figures = submission->fitting.figures;
         slots[SLOT_ARENA].bytes = size_in(plan->arena_bytes, submission->job.figures);
         slots[SLOT_SCRATCH].bytes =
             routine_scratch_bytes(submission->job.routine, submission->job.figures);
         slots[SLOT_FAULT].bytes = plan->may_fault ? sizeof submission->job.fault : 0;
-        plans_count_job(submission->workload, &submission->plan_key, submission->executable);
     }
     struct memory **kept = (struct memory **)submission->queue->workspace.data;
     size_t kept_count = submission->queue->workspace.size / sizeof *kept;
@@ -273,7 +299,7 @@ bool submission_prepare(struct submission *submission) {
             if (submission->kind == SUBMISSION_BARRIER)
                 return true;
             if (submission->kind == SUBMISSION_RUN)
-                submission_find_plan(submission);
+                submission_get_plan(submission);
             break;
         case AT_WORKSPACE:
             submission_gather_workspace(submission);

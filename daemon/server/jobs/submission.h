@@ -45,8 +45,8 @@ struct submission {
     struct failure *failure; /* made ahead, so that failing needs no memory */
     struct detour detour;
     struct receipt build;
-    struct key plan_key;
-    struct executable *executable;
+
+    struct fitting fitting;
     struct buffer tables;     /* its job's parcels and places */
     struct transfer transfer; /* of a copy or a clearing */
     struct task ending;

@@ -2,41 +2,54 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/server/objects/workload.h"
-#include "proto/view.h"
-
-#include <string.h>
 
 #define HOST_BYTES_EACH MIB /* on average: large plans count as several */
 
-struct kept_plan {
+struct kin {
     struct table_entry entry;
-    struct list by_use, by_workload;
-    struct executable *executable;
+    struct list plans;
 };
 
-static void bindings_hash(struct hasher *hasher, const struct binding *bindings, size_t count) {
-    for (const struct binding *binding = bindings; binding < bindings + count; binding++) {
-        size_t axes = (size_t)binding->shape.rank * sizeof(int64_t);
-        unsigned char traits[] = {binding->dtype, binding->shape.rank, binding->strided,
-                                  binding->unaligned};
-        uint64_t bytes;
-        hasher_add(hasher, traits, sizeof traits);
-        hasher_add(hasher, binding->shape.dims, axes);
-        hasher_add(hasher, binding->strides, binding->strided ? axes : 0);
-        if (binding->elements && view_dense_bytes(binding->dtype, &binding->shape, &bytes, NULL))
-            hasher_add(hasher, binding->elements, bytes);
+struct kept_plan {
+    struct table_entry entry;
+    struct list by_use, by_workload, by_kin;
+    struct kin *kin; /* NULL if it is for one shape */
+    struct executable *executable;
+    uint64_t jobs;
+};
+
+/* A class is also known by the job that it was made for, so that a tuned one can replace it. */
+enum key_use { KEY_OF_SHAPE, KEY_OF_KIN, KEY_OF_FOUNDER };
+
+static void binding_hash(struct hasher *hasher, const struct binding *binding,
+                         bool with_variables) {
+    size_t axes = with_variables ? (size_t)binding->shape.rank * sizeof(int64_t) : 0;
+    unsigned backwards = 0;
+    for (int axis = 0; binding->strided && axis < binding->shape.rank; axis++)
+        backwards |= (unsigned)(binding->strides[axis] < 0) << axis;
+    unsigned char traits[] = {binding->dtype, binding->shape.rank, binding->strided,
+                              binding->unaligned, backwards};
+    hasher_add(hasher, traits, sizeof traits);
+    hasher_add(hasher, binding->shape.dims, axes);
+    hasher_add(hasher, binding->strides, binding->strided ? axes : 0);
+    if (binding->elements) {
+        hasher_add_number(hasher, binding_element_bytes(binding));
+        hasher_add(hasher, binding->elements, binding_element_bytes(binding));
     }
 }
 
 /* Dense, aligned outputs are left out, as in a request that has none: their shapes follow from the
  * inputs, and each job's are checked against the plan. */
-struct key plans_key(const struct workload *workload, const struct plan_request *request) {
+static struct key request_key(const struct workload *workload, const struct plan_request *request,
+                              enum plan_scope scope, enum key_use use) {
+    bool with_variables = use != KEY_OF_KIN;
     const struct graph *graph = workload->model->graph;
     struct hasher hasher;
     hasher_start(&hasher, "plan");
     hasher_add(&hasher, &workload->entry.key, sizeof(struct key));
-    bindings_hash(&hasher, request->inputs, graph->input_count);
-    hasher_add_number(&hasher, request->overlap_count);
+    hasher_add_number(&hasher, request->overlap_count << 16 | scope << 8 | use);
+    for (size_t i = 0; i < graph->input_count; i++)
+        binding_hash(&hasher, &request->inputs[i], with_variables);
     for (size_t i = 0; i < request->overlap_count; i++) {
         hasher_add_number(&hasher, request->overlaps[i].input);
         hasher_add_number(&hasher, 2 * request->overlaps[i].output + request->overlaps[i].exact);
@@ -44,72 +57,148 @@ struct key plans_key(const struct workload *workload, const struct plan_request 
     for (size_t i = 0; request->outputs && i < graph->output_count; i++) {
         if (request->outputs[i].strided || request->outputs[i].unaligned) {
             hasher_add_number(&hasher, i);
-            bindings_hash(&hasher, &request->outputs[i], 1);
+            binding_hash(&hasher, &request->outputs[i], with_variables);
         }
     }
     return hasher_finish(&hasher);
+}
+
+struct key plans_shape_key(const struct workload *workload, const struct plan_request *request) {
+    return request_key(workload, request, request->scope == SCOPE_BATCH ? SCOPE_BATCH : SCOPE_SHAPE,
+                       KEY_OF_SHAPE);
+}
+
+struct key plans_kin_key(const struct workload *workload, const struct plan_request *request) {
+    return request_key(workload, request, request->scope, KEY_OF_KIN);
 }
 
 static void plans_drop(struct plans *plans, struct kept_plan *kept) {
     table_remove(&plans->table, &kept->entry);
     list_remove(&kept->by_use);
     list_remove(&kept->by_workload);
+    if (kept->kin)
+        list_remove(&kept->by_kin);
+    if (kept->kin && list_is_empty(&kept->kin->plans)) {
+        table_remove(&plans->kin, &kept->kin->entry);
+        free(kept->kin);
+    }
     plans->host_bytes -= plan_host_bytes(kept->executable->plan);
     executable_release(kept->executable);
     free(kept);
 }
 
-struct executable *plans_find(struct workload *workload, const struct key *key) {
+void fitting_clear(struct fitting *fitting) {
+    executable_release(fitting->executable);
+    *fitting = (struct fitting){.room = fitting->room};
+}
+
+static struct kept_plan *kin_find(const struct kin *kin, const int64_t *variables, enum fit least,
+                                  struct fitting *found) {
+    LIST_EACH(link, &kin->plans) {
+        struct kept_plan *kept = CONTAINER_OF(link, struct kept_plan, by_kin);
+        const struct algebra *algebra = kept->executable->plan->algebra;
+        if (buffer_reserve(&found->room, algebra_figure_count(algebra) * sizeof(int64_t)) &&
+            (found->fit =
+                 algebra_work_out(algebra, variables, least, (int64_t *)found->room.data))) {
+            found->figures = (int64_t *)found->room.data;
+            return kept;
+        }
+    }
+    return NULL;
+}
+
+static struct kept_plan *plans_find_class(struct workload *workload,
+                                          const struct plan_request *request,
+                                          struct fitting *found) {
     struct plans *plans = &workload->workloads->plans;
-    struct table_entry *entry = table_find(&plans->table, key);
-    if (!entry)
+    const struct graph *graph = workload->model->graph;
+    struct key key = plans_kin_key(workload, request);
+    struct table_entry *entry = table_find(&plans->kin, &key);
+    if (!entry || !buffer_reserve(&plans->variables, plan_variable_count(graph) * sizeof(int64_t)))
         return NULL;
-    struct kept_plan *kept = CONTAINER_OF(entry, struct kept_plan, entry);
+    const struct kin *kin = CONTAINER_OF(entry, struct kin, entry);
+    int64_t *variables = (int64_t *)plans->variables.data;
+    plan_read_variables(graph, request, variables);
+    struct kept_plan *kept = kin_find(kin, variables, FIT_SUITS, found);
+    return kept || graph->reproducible ? kept : kin_find(kin, variables, FIT_SERVES, found);
+}
+
+bool plans_find(struct workload *workload, const struct plan_request *request,
+                struct fitting *found) {
+    struct plans *plans = &workload->workloads->plans;
+    struct key key = plans_shape_key(workload, request);
+    struct table_entry *entry = table_find(&plans->table, &key);
+    fitting_clear(found);
+    struct kept_plan *kept = entry ? CONTAINER_OF(entry, struct kept_plan, entry)
+                                   : plans_find_class(workload, request, found);
+    if (!kept)
+        return false;
     list_remove(&kept->by_use);
     list_append(&plans->by_use, &kept->by_use);
     kept->executable->references++;
-    return kept->executable;
+    found->executable = kept->executable;
+    found->fit = entry ? FIT_SUITS : found->fit;
+    found->jobs = &kept->jobs;
+    return true;
 }
 
-void plans_add(struct workload *workload, const struct key *key, struct executable *executable) {
-    struct plans *plans = &workload->workloads->plans;
-    struct kept_plan *kept = allocate(1, sizeof *kept, NULL);
-    if (!kept)
-        return;
-    executable->references++;
-    struct table_entry *old = table_find(&plans->table, key);
-    if (old)
-        plans_drop(plans, CONTAINER_OF(old, struct kept_plan, entry));
-    *kept = (struct kept_plan){.entry.key = *key, .executable = executable};
-    table_insert(&plans->table, &kept->entry);
-    list_append(&plans->by_use, &kept->by_use);
-    list_append(&workload->plans, &kept->by_workload);
-    plans->host_bytes += plan_host_bytes(executable->plan);
+static bool plans_join_kin(struct plans *plans, struct kept_plan *kept, struct key key) {
+    struct table_entry *entry = table_find(&plans->kin, &key);
+    kept->kin =
+        entry ? CONTAINER_OF(entry, struct kin, entry) : allocate(1, sizeof *kept->kin, NULL);
+    if (!kept->kin)
+        return false;
+    if (!entry) {
+        kept->kin->entry.key = key;
+        list_init(&kept->kin->plans);
+        table_insert(&plans->kin, &kept->kin->entry);
+    }
+    list_append(kept->kin->plans.next, &kept->by_kin); /* at the front */
+    return true;
+}
+
+static void plans_make_room(struct plans *plans, const struct kept_plan *newest) {
     uint64_t limit = plans->settings->plans;
     LIST_EACH(link, &plans->by_use) {
         bool fits = plans->table.count <= limit && plans->host_bytes / HOST_BYTES_EACH <= limit;
-        if (fits || link == &kept->by_use)
+        if (fits || link == &newest->by_use)
             break;
         plans_drop(plans, CONTAINER_OF(link, struct kept_plan, by_use));
     }
 }
 
-void plans_count_job(struct workload *workload, const struct key *key,
-                     struct executable *executable) {
+void plans_add(struct workload *workload, const struct plan_request *request,
+               struct executable *executable) {
     struct plans *plans = &workload->workloads->plans;
-    const struct settings *settings = plans->settings;
-    enum tune_mode mode = (enum tune_mode)settings->tune;
-    if (mode == TUNE_OFF || executable->is_promoted)
+    const struct plan *plan = executable->plan;
+    bool is_class = plan->algebra && plan->scope != SCOPE_SHAPE;
+    struct kept_plan *kept = allocate(1, sizeof *kept, NULL);
+    if (!kept || (is_class && !plans_join_kin(plans, kept, plans_kin_key(workload, request)))) {
+        free(kept);
         return;
-    uint32_t words[2];
-    memcpy(words, key->bytes, sizeof words);
-    struct heat *heat = &plans->heat[words[0] % HEAT_SLOTS];
-    *heat = (struct heat){.tag = words[1], .jobs = heat->tag == words[1] ? heat->jobs + 1 : 1};
-    if (heat->jobs >= settings->hot_jobs)
-        tuner_promote(plans->tuner, executable, (enum effort)(mode - TUNE_RAPID));
+    }
+    executable->references++;
+    kept->executable = executable;
+
+    kept->entry.key = is_class ? request_key(workload, request, plan->scope, KEY_OF_FOUNDER)
+                               : plans_shape_key(workload, request);
+    struct table_entry *old = table_find(&plans->table, &kept->entry.key);
+    if (old)
+        plans_drop(plans, CONTAINER_OF(old, struct kept_plan, entry));
+    table_insert(&plans->table, &kept->entry);
+    list_append(&plans->by_use, &kept->by_use);
+    list_append(&workload->plans, &kept->by_workload);
+    plans->host_bytes += plan_host_bytes(plan);
+    plans_make_room(plans, kept);
 }
 
 void plans_forget(struct workload *workload) {
     LIST_EACH(link, &workload->plans)
     plans_drop(&workload->workloads->plans, CONTAINER_OF(link, struct kept_plan, by_workload));
+}
+
+void plans_close(struct plans *plans) {
+    table_free(&plans->table);
+    table_free(&plans->kin);
+    buffer_free(&plans->variables);
 }

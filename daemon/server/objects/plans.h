@@ -1,34 +1,48 @@
-/* The executables at hand, by workload and bindings; the least recently used make way for others.
+/* The executables at hand; the least recently used make way for others.
  *
- * A plan is hot once it has run so many jobs, and is then tuned in the background. Heat is kept
- * apart from the plans, so that it builds up over clients that each run one job and leave. */
+ * Jobs of a workload that differ only in their variables (fusion/plan.h) are *kin*. An executable
+ * for one shape is found by its key. One for a class is among those of its kin, newest first, and
+ * is found by working out the job's figures: that lowers nothing and asks no database. */
 #pragma once
 
-#include "daemon/runtime/tune/tuner.h"
-
-#define HEAT_SLOTS 2048
+#include "daemon/runtime/models/executable.h"
+#include "proto/buffer.h"
 
 struct workload;
 
 struct plans {
     const struct settings *settings;
-    struct background_tuner *tuner;
-    struct table table;
+    struct table table, kin;
     struct list by_use;
     size_t host_bytes;
-    struct heat {
-        uint32_t tag, jobs;
-    } heat[HEAT_SLOTS];
+    struct buffer variables;
 };
 
-struct key plans_key(const struct workload *workload, const struct plan_request *request);
+/* An executable, and what a job needs to run it. Zeros to begin with. */
+struct fitting {
+    struct executable *executable; /* a reference */
+    const int64_t *figures;
+    enum fit fit;
+    uint64_t *jobs; /* a count that stays with the executable; good until the plans next change */
+    struct buffer room;
+};
 
-/* A reference, or NULL. */
-struct executable *plans_find(struct workload *workload, const struct key *key);
+/* Lets go of the executable, but keeps the room. */
+void fitting_clear(struct fitting *fitting);
 
-/* Takes a reference of its own, in place of any other under that key, if memory allows. */
-void plans_add(struct workload *workload, const struct key *key, struct executable *executable);
+struct key plans_shape_key(const struct workload *workload, const struct plan_request *request);
+struct key plans_kin_key(const struct workload *workload, const struct plan_request *request);
 
-void plans_count_job(struct workload *workload, const struct key *key,
-                     struct executable *executable);
+/* The one that suits best: for a class, that is one for the very shape if there is any. A job of a
+ * reproducible workload takes none that merely serves. */
+bool plans_find(struct workload *workload, const struct plan_request *request,
+                struct fitting *found);
+
+/* Takes a reference of its own, if memory allows, in place of any that was made for an equal
+ * request.
+ */
+void plans_add(struct workload *workload, const struct plan_request *request,
+               struct executable *executable);
+
 void plans_forget(struct workload *workload);
+void plans_close(struct plans *plans);

@@ -25,6 +25,7 @@ struct workload *workload_intern(struct workloads *workloads, const struct key *
     workload->entry.key = *key;
     workload->workloads = workloads;
     workload->model = model;
+    workload->serial = ++workloads->last_serial;
     for (size_t i = 0; i < model->graph->input_count; i++)
         workload->has_shape_inputs |= model->graph->inputs[i].sets_shape;
     list_init(&workload->plans);
@@ -61,5 +62,5 @@ void workloads_close(struct workloads *workloads) {
         for (int rank = 0; rank <= GPUFUSE_MAX_RANK; rank++)
             workload_release(workloads->copiers[size][rank]);
     table_free(&workloads->table);
-    table_free(&workloads->plans.table);
+    plans_close(&workloads->plans);
 }

@@ -2,7 +2,7 @@
  * contents, so a user's processes that load the same one share its graph, weights and plans. */
 #pragma once
 
-#include "daemon/server/objects/plans.h"
+#include "daemon/server/objects/improvements.h"
 
 enum { ELEMENT_SIZE_COUNT = 4 };
 
@@ -10,7 +10,9 @@ struct workloads {
     const struct engine *engine;
     struct account *own_account; /* of the copiers */
     struct table table;
+    uint64_t last_serial;
     struct plans plans;
+    struct improvements improvements;
     struct workload *copiers[ELEMENT_SIZE_COUNT][GPUFUSE_MAX_RANK + 1];
 };
 
@@ -19,7 +21,9 @@ struct workload {
     size_t references;
     struct workloads *workloads;
     struct model *model;
+    uint64_t serial;
     struct list plans;
+    int64_t plans_ahead_after; /* a time */
     bool has_shape_inputs;
 };
 

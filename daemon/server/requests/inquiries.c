@@ -19,7 +19,6 @@ struct inquiry {
 
     /* For tuning. */
     enum effort effort;
-    struct key plan_key;
     struct executable *executable;
     struct task reporting;
     atomic_bool is_reporting;
@@ -51,16 +50,15 @@ static bool shapes_work(struct deferral *deferral, struct gpufuse_error *error) 
     return found;
 }
 
-static struct plan *inquiry_plan(const struct inquiry *inquiry, struct gpufuse_error *error) {
-    return model_plan(
-        inquiry->workload->model,
-        (struct plan_request){.inputs = inquiry->inputs, .dumps_passes = inquiry->with_passes},
-        error);
+static struct plan_request inquiry_request(const struct inquiry *inquiry, enum plan_scope scope) {
+    return (struct plan_request){
+        .scope = scope, .inputs = inquiry->inputs, .dumps_passes = inquiry->with_passes};
 }
 
 static bool explain_work(struct deferral *deferral, struct gpufuse_error *error) {
     struct inquiry *inquiry = (struct inquiry *)deferral;
-    struct plan *plan = inquiry_plan(inquiry, error);
+    struct plan *plan =
+        model_plan(inquiry->workload->model, inquiry_request(inquiry, SCOPE_CLASS), error);
     if (!plan)
         return false;
     bool explained =
@@ -96,43 +94,65 @@ static bool tune_work(struct deferral *deferral, struct gpufuse_error *error) {
                             .share = &client->user->account.share,
                             .origin = client->stream.origin,
                             &client->stop_tuning};
-    if (!inquiry->executable) {
-        struct plan *plan = inquiry_plan(inquiry, error);
-        if (!plan || !(inquiry->executable =
-                           executable_create(inquiry->workload->model, plan, stream.origin, error)))
-            return false;
-    }
-    struct tune_request request = {.executable = inquiry->executable,
-                                   .stream = &stream,
-                                   .quota = client->quota,
-                                   .effort = inquiry->effort,
-                                   .progress = tune_progress,
-                                   .context = inquiry};
+    struct plan_request job = inquiry_request(inquiry, SCOPE_SHAPE);
+    struct tuner tuner = {.request = {.model = inquiry->workload->model,
+                                      .job = &job,
+                                      .stream = &stream,
+                                      .quota = client->quota,
+                                      .effort = inquiry->effort,
+                                      .progress = tune_progress,
+                                      .context = inquiry}};
+    bool tuned = true;
+    while (tuned && !tuner.is_done)
+        tuned = tuner_advance(&tuner, error);
+    struct executable_order order = {.model = inquiry->workload->model,
+                                     .request = &job,
+                                     .choices = tuner.choices,
+                                     .origin = stream.origin};
+    tuned = tuned && (inquiry->executable = executable_start(&order, error)) &&
+            executable_finish(inquiry->executable, error);
     writer_array(&deferral->reply, "kernels");
-    return tuner_run(&request, &deferral->reply, error);
+    if (tuned)
+        tuner_report(&tuner, &deferral->reply);
+    tuner_clear(&tuner);
+    return tuned;
 }
 
 static bool tune_conclude(struct deferral *deferral, struct gpufuse_error *error) {
     (void)error;
     struct inquiry *inquiry = (struct inquiry *)deferral;
-    inquiry->executable->is_promoted = true;
-    plans_add(inquiry->workload, &inquiry->plan_key, inquiry->executable);
+    struct plan_request job = inquiry_request(inquiry, SCOPE_SHAPE);
+    plans_add(inquiry->workload, &job, inquiry->executable);
     return true;
+}
+
+/* A plan that serves the job knows its shapes. */
+static bool shapes_recall(struct inquiry *inquiry) {
+    struct plan_request job = inquiry_request(inquiry, SCOPE_CLASS);
+    struct fitting found = {0};
+    bool is_known = plans_find(inquiry->workload, &job, &found);
+    if (is_known) {
+        const struct plan *plan = found.executable->plan;
+        writer_array(&inquiry->deferral.reply, "shapes");
+        for (size_t i = 0; i < plan->graph->output_count; i++) {
+            struct gpufuse_shape shape = shape_in(plan->output_shapes[i], found.figures);
+            writer_shape(&inquiry->deferral.reply, NULL, &shape, NULL);
+        }
+    }
+    fitting_clear(&found);
+    buffer_free(&found.room);
+    return is_known;
 }
 
 /* Finding the inputs */
 
 static void inquiry_proceed(struct inquiry *inquiry) {
-    if (inquiry->deferral.error.code != GPUFUSE_OK) {
-        deferral_end(&inquiry->deferral);
-        return;
-    }
-    if (inquiry->deferral.hooks->work == tune_work) {
-        inquiry->plan_key =
-            plans_key(inquiry->workload, &(struct plan_request){.inputs = inquiry->inputs});
-        inquiry->executable = plans_find(inquiry->workload, &inquiry->plan_key);
-    }
-    deferral_start(&inquiry->deferral, inquiry->gate);
+    struct deferral *deferral = &inquiry->deferral;
+    if (deferral->error.code != GPUFUSE_OK ||
+        (deferral->hooks->work == shapes_work && shapes_recall(inquiry)))
+        deferral_end(deferral);
+    else
+        deferral_start(deferral, inquiry->gate);
 }
 
 static void inquiry_take_inputs(struct submission *submission) {

@@ -44,7 +44,7 @@ static void runtime_write(struct runtime *runtime, struct writer *reply) {
     writer_unsigned(reply, "foreground_compiles", programs.foreground_compiles);
     writer_unsigned(reply, "cache_hits", programs.cache_hits);
     writer_unsigned(reply, "programs", programs.in_memory);
-    writer_unsigned(reply, "background_tunings", workers_load(runtime->background_tuner.thread));
+
     writer_unsigned(reply, "weight_bytes", weights.held_bytes);
     writer_unsigned(reply, "idle_weight_bytes", weights.idle_bytes);
     writer_unsigned(reply, "weight_fills", weights.fills);
@@ -63,6 +63,7 @@ bool handle_status(struct call *call, struct gpufuse_error *error) {
     writer_unsigned(reply, "clients", services->users.quota->used[RESOURCE_CONNECTIONS]);
     writer_unsigned(reply, "jobs", services->queues.jobs);
     writer_unsigned(reply, "failed_jobs", services->queues.failed_jobs);
+    writer_unsigned(reply, "background_tunings", services->workloads.improvements.count);
     writer_unsigned(reply, "plans", services->workloads.plans.table.count);
     writer_unsigned(reply, "device_bytes", services->users.quota->used[RESOURCE_DEVICE_MEMORY]);
     publications_write(&services->publishing, call->client->user, reply);

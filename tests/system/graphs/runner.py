@@ -1,10 +1,15 @@
 """Runs a case through a daemon, with guard bytes round every tensor, and holds it to NumPy."""
 
-import numpy as np
+from contextlib import closing
 
+import numpy as np
+import pytest
+
+import gpufuse
 import reference
 from reference.values import NUMPY
 
+from . import resizing
 from .case import Layout
 from .graph import Graph
 
@@ -75,6 +80,20 @@ class Checker:
         for name, value in expected.items():
             assert value.unknown.sum() <= most_unknown * value.data.size, f"{name} proves little"
         return results
+
+    def at_many_sizes(self, case, seed, count):
+        """Checks one workload at other sizes too. Returns at how many it ran."""
+        case, ran = resizing.with_symbols(case), 0
+        with closing(self.load(case)):
+            self(case, most_unknown=1)
+            for other in resizing.other_sizes(case, seed, count):
+                try:
+                    self(other, most_unknown=1)
+                    ran += 1
+                except gpufuse.Error:  # the reference is lenient, so ask a plan for that one shape
+                    with pytest.raises(gpufuse.Error):
+                        self(resizing.with_fixed_shapes(other), most_unknown=1)
+        return ran
 
     def load(self, case):
         names = [c["name"] for c in case.workload.get("constants", []) if "data" not in c]
