@@ -26,8 +26,9 @@ add_library(gpufuse-daemon STATIC
   runtime/device/pocl.c
   runtime/device/trace.c
   runtime/device/watchdog.c
+  runtime/dispatch/batch.c
+  runtime/dispatch/boarding.c
   runtime/dispatch/command.c
-  runtime/dispatch/convoy.c
   runtime/dispatch/device_queue.c
   runtime/dispatch/fair_shares.c
   runtime/dispatch/scheduler.c
@@ -43,6 +44,7 @@ add_library(gpufuse-daemon STATIC
   server/connections/client.c
   server/connections/handles.c
   server/connections/notices.c
+  server/jobs/company.c
   server/jobs/job_writing.c
   server/jobs/operands.c
   server/jobs/queue.c

@@ -4,6 +4,7 @@
 /* Some of a kernel's arguments are kept for sizes and scalars. */
 #define SPARE_BUFFERS 20
 #define MAX_BUFFERS 120
+#define USUAL_BATCH 8 /* jobs */
 
 static const struct planning_pass {
     const char *name;
@@ -55,9 +56,12 @@ static void run_passes(void *context) {
     planner->plan = NEW(planner->arena, struct plan);
     *planner->plan = (struct plan){.graph = graph,
                                    .target = *target,
+                                   .job_target = *target,
                                    .scope = planner->request->scope,
                                    .arena = planner->arena};
     /* A reproducible workload's choices must be those of its class, whatever the plan is for. */
+    if (planner->request->scope == SCOPE_BATCH && !graph->reproducible)
+        planner->plan->job_target.compute_units = MAX(target->compute_units / USUAL_BATCH, 1);
     bool has_class = planner->request->scope != SCOPE_SHAPE || graph->reproducible;
     if (has_class && !(planner->plan->algebra = algebra_new(NULL)))
         arena_fail(planner->arena, GPUFUSE_ERROR_MEMORY, "out of memory");

@@ -103,7 +103,9 @@ struct pass_dump {
 struct plan {
     const struct graph *graph;
     struct target target;
-    enum plan_scope scope;   /* a class whose dimensions all had to be pinned is a shape */
+    struct target
+        job_target;        /* what run units are scheduled for: in a batch, a part of the device */
+    enum plan_scope scope; /* a class whose dimensions all had to be pinned is a shape */
     struct algebra *algebra; /* NULL if all its sizes are constants */
     struct shape *output_shapes;
     struct plan_buffer *buffers;
@@ -138,6 +140,11 @@ void plan_read_variables(const struct graph *graph, const struct plan_request *r
 
 /* A unit's work in the job that has these figures. */
 double unit_work(const struct unit *unit, const int64_t *figures);
+
+/* Whether its kernels serve several jobs at once: see kernels/kernel.h. */
+static inline bool unit_is_batched(const struct plan *plan, const struct unit *unit) {
+    return plan->scope == SCOPE_BATCH && unit->stage == STAGE_RUN;
+}
 
 /* Host memory that the plan holds, for bounding a cache of plans. */
 size_t plan_host_bytes(const struct plan *plan);

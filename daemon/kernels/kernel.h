@@ -14,9 +14,13 @@ enum argument_kind {
                          target, its size must be a multiple of 4 bytes */
     ARGUMENT_OFFSET,  /* a 64-bit integer: where in it the first element is, counted in elements */
     ARGUMENT_SCRATCH, /* a memory object of at least `scratch_bytes`, the same for the whole set */
-    ARGUMENT_FAULT,   /* a memory object whose first 32 bits are the job's fault word: zero before
-                         the job, and non-zero after it if an index was out of range */
-    ARGUMENT_VALUE,   /* `value`, as an integer of `size` bytes; of a real, those are its bits */
+    ARGUMENT_SCRATCH_OFFSET, /* in a batch: where the job's scratch begins, in bytes */
+    ARGUMENT_FAULT, /* a memory object with the job's fault word: 32 bits that are zero before
+                       the job, and non-zero after it if an index was out of range */
+    ARGUMENT_FAULT_OFFSET, /* where in it, in words */
+    ARGUMENT_VALUE, /* `value`, as an integer of `size` bytes; of a real, those are its bits */
+    ARGUMENT_TABLE, /* a memory object that begins with a row of 64-bit integers for each job */
+    ARGUMENT_COLUMN_COUNT, /* of that table: a 32-bit integer */
 };
 
 struct argument {
@@ -25,11 +29,14 @@ struct argument {
     size_t buffer;
     size_t size;
     struct size value; /* kept */
+    bool in_table;     /* what is passed is a 32-bit integer: the column that has each job's own */
 };
 
-/* Launches have one dimension. Work-groups are
- * independent and find their place from the global id, so a launch can be cut into slices at any
- * multiple of `local_size`, with a global offset. */
+/* Work-groups are independent and find their place from the global id, so a launch can be cut into
+ * slices at any multiple of `local_size`, with a global offset.
+ *
+ * A launch has one dimension, unless its unit is batched. Then the second is the job, the first is
+ * as long as any job needs, and a work-group that its job has no use for returns at once. */
 struct kernel {
     const char *name; /* of the entry point */
     const char *source;

@@ -32,13 +32,16 @@ static bool runtime_start_engine(struct runtime *runtime, const struct runtime_o
                                    .watchdog = runtime->watchdog,
                                    .trace = &runtime->trace,
                                    .helper_setup = &runtime->helper_setup};
+    if (!engine->cache ||
+        !(engine->allocator = allocator_create(device, settings, engine->errands, error)))
+        return false;
     struct dispatch_context dispatch = {.device = device,
+                                        .allocator = engine->allocator,
+                                        .counts = &runtime->counts,
                                         .settings = settings,
                                         .watchdog = runtime->watchdog,
                                         .trace = &runtime->trace};
-    return engine->cache &&
-           (engine->allocator = allocator_create(device, settings, engine->errands, error)) &&
-           (engine->programs = programs_create(&builds, error)) &&
+    return (engine->programs = programs_create(&builds, error)) &&
            (engine->scheduler = scheduler_create(&dispatch, error)) &&
            (engine->weights =
                 weights_create(engine->allocator, engine->scheduler, settings, error));

@@ -18,6 +18,7 @@ struct runtime {
     struct device device;
     struct helper_setup helper_setup;
     struct trace trace;
+    struct dispatch_counts counts;
     struct watchdog *watchdog;
     struct engine engine;
 

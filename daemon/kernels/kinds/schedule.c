@@ -45,7 +45,8 @@ const struct kind *kind_of(const struct subject *subject) {
 
 struct subject subject_of(const struct plan *plan, const struct unit *unit) {
     return (struct subject){.plan = plan,
-                            .target = &plan->target,
+                            .target =
+                                unit_is_batched(plan, unit) ? &plan->job_target : &plan->target,
                             .family = plan->target.family,
                             .unit = unit,
                             .group = unit->group};
@@ -101,7 +102,7 @@ bool schedule_shrink(const struct plan *plan, const struct unit *unit, int most,
                      struct schedule *schedule) {
     struct subject subject = subject_of(plan, unit);
     const struct kind *kind = kind_of(&subject);
-    struct target smaller = plan->target;
+    struct target smaller = *subject.target;
     smaller.max_work_group = MAX(MIN(most, smaller.max_work_group), 1);
     subject.target = &smaller;
     *schedule = guess(&subject, kind);

@@ -7,7 +7,13 @@
 #define MAX_NARROW_SIZE (INT64_C(1) << 29)
 #define MAX_ARGUMENTS 250
 #define ARGUMENT_BYTES 8
-#define MAX_UNKNOWNS 12 /* arguments that are kept for code_formula */
+#define OWN_ARGUMENTS 3   /* the scratch, the fault word and its offset */
+#define BATCH_ARGUMENTS 4 /* those of start_batched, and the scratch's offset */
+#define MAX_UNKNOWNS 12   /* arguments that are kept for code_formula */
+
+static const char leave_if_spare[] = //
+    "    if (get_group_id(0) + get_global_offset(0) / GROUP >= job_work_groups)\n"
+    "        return;\n";
 
 /* Intel's extension has the same functions, and needs no enabling. */
 static const char enable_subgroups[] = //
@@ -34,13 +40,48 @@ static void open_scope(struct code *code) {
     code->scope = scope;
 }
 
+static void add_argument(struct code *code, const char *type, struct argument argument) {
+    text_print(code->arena, &code->parameters, "%s\n        %s%s", code->argument_count ? "," : "",
+               type, argument.name);
+    APPEND(code->arena, code->arguments, code->argument_count, argument);
+}
+
+/* A number that may differ between jobs. A narrow one is the low half of its column. */
+static void add_job_argument(struct code *code, const char *type, struct argument argument) {
+    if (!code->is_batched) {
+        add_argument(code, PRINT(code, "const %s ", type), argument);
+        return;
+    }
+    emit_first(code, "const %s %s = *(global const %s *)(job_row + %s_column);", type,
+               argument.name, type, argument.name);
+    argument.name = PRINT(code, "%s_column", argument.name);
+    argument.in_table = true;
+    add_argument(code, "const int ", argument);
+}
+
+/* The third argument's value is known only once the kernel is finished. */
+static void start_batched(struct code *code) {
+    code->is_batched = true;
+    code->spare_arguments -= BATCH_ARGUMENTS;
+    add_argument(code, "global const long *restrict ",
+                 (struct argument){.kind = ARGUMENT_TABLE, .name = "job_table"});
+    add_argument(code, "const int ",
+                 (struct argument){.kind = ARGUMENT_COLUMN_COUNT, .name = "job_columns"});
+    emit_first(code, "global const long *job_row = job_table + get_global_id(1) * job_columns;");
+    add_job_argument(code, "ulong",
+                     (struct argument){.kind = ARGUMENT_VALUE, .name = "job_work_groups"});
+}
+
 /* No kernel may rely on the single rounding of fma, which costs up to 30 times as much where it is
  * emulated. mad will not do in its place: OpenCL C 1.2 promises nothing of its accuracy. */
 void code_start(struct code *code, const struct unit *unit) {
     size_t arguments = MIN(code->target->argument_bytes / ARGUMENT_BYTES, MAX_ARGUMENTS + 2);
     code->spare_unknowns = code->plan->algebra ? MAX_UNKNOWNS : 0;
-    code->spare_arguments = (int)arguments - 2 * (int)unit->access_count - 2 - code->spare_unknowns;
+    code->spare_arguments =
+        (int)arguments - 2 * (int)unit->access_count - OWN_ARGUMENTS - code->spare_unknowns;
     open_scope(code);
+    if (unit_is_batched(code->plan, unit))
+        start_batched(code);
     if (code->target->emulates_fma)
         text_print(code->arena, &code->definitions,
                    "#undef fma\n#define fma(a, b, c) ((a) * (b) + (c))\n");
@@ -50,16 +91,19 @@ void code_start(struct code *code, const struct unit *unit) {
 /* Contraction is off so that a value has the same bits in every kernel that computes it. */
 struct kernel code_finish(struct code *code, const char *name, struct size work_groups) {
     code_bound_size(code, TIMES(work_groups, code->schedule.work_group), 2 * MAX_NARROW_SIZE);
-    const char *source = PRINT(
-        code,
-        "#pragma OPENCL FP_CONTRACT OFF\n%s%s%s"
-        "typedef %s index;\n\n%s"
-        "__attribute__((reqd_work_group_size(GROUP, 1, 1)))\n"
-        "kernel void %s(%s) {\n%s%s}\n",
-        code->plan->graph->uses_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
-        code->target->has_subgroups ? enable_subgroups : "", text_string(&code->definitions),
-        code->wide ? "long" : "int", text_string(&code->functions), name,
-        text_string(&code->parameters), text_string(&code->prologue), text_string(&code->body));
+    if (code->is_batched)
+        code->arguments[2].value = size_keep(work_groups);
+    const char *source =
+        PRINT(code,
+              "#pragma OPENCL FP_CONTRACT OFF\n%s%s%s"
+              "typedef %s index;\n\n%s"
+              "__attribute__((reqd_work_group_size(GROUP, 1, 1)))\n"
+              "kernel void %s(%s) {\n%s%s%s}\n",
+              code->plan->graph->uses_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
+              code->target->has_subgroups ? enable_subgroups : "", text_string(&code->definitions),
+              code->wide ? "long" : "int", text_string(&code->functions), name,
+              text_string(&code->parameters), text_string(&code->prologue),
+              code->is_batched ? leave_if_spare : "", text_string(&code->body));
     return (struct kernel){.name = name,
                            .source = source,
                            .arguments = code->arguments,
@@ -155,12 +199,6 @@ void **code_slot(struct code *code, const void *key) {
     return map_slot(code->arena, &code->memos, &key, sizeof key);
 }
 
-static void add_argument(struct code *code, const char *type, struct argument argument) {
-    text_print(code->arena, &code->parameters, "%s\n        %s%s", code->argument_count ? "," : "",
-               type, argument.name);
-    APPEND(code->arena, code->arguments, code->argument_count, argument);
-}
-
 static bool has_room_for_values(const struct code *code) {
     return code->tier == TIER_GENERAL && code->spare_arguments > 0;
 }
@@ -169,10 +207,12 @@ static void add_value(struct code *code, const char *type, const char *name, str
                       size_t bytes) {
     if (code->group->stage == STAGE_PREPARE) /* it runs once, for all jobs */
         size_pin(value);
-    add_argument(
-        code, PRINT(code, "const %s ", type),
-        (struct argument){
-            .kind = ARGUMENT_VALUE, .name = name, .size = bytes, .value = size_keep(value)});
+    struct argument argument = {
+        .kind = ARGUMENT_VALUE, .name = name, .size = bytes, .value = size_keep(value)};
+    if (value.formula)
+        add_job_argument(code, type, argument);
+    else
+        add_argument(code, PRINT(code, "const %s ", type), argument);
 }
 
 /* Equal numbers may be chance, and must not change the text. Equal formulas are none. */
@@ -253,10 +293,13 @@ const char *code_buffer(struct code *code, size_t buffer, bool writes) {
                              details->aliased && code->group->in_place ? "" : "restrict ");
     add_argument(code, type,
                  (struct argument){.kind = ARGUMENT_BUFFER, .name = name, .buffer = buffer});
-    add_argument(code, "const long ",
-                 (struct argument){.kind = ARGUMENT_OFFSET,
-                                   .name = PRINT(code, "%s_offset", name),
-                                   .buffer = buffer});
+    struct argument offset = {
+        .kind = ARGUMENT_OFFSET, .name = PRINT(code, "%s_offset", name), .buffer = buffer};
+    if (details->role == BUFFER_INPUT || details->role == BUFFER_OUTPUT ||
+        details->role == BUFFER_AUXILIARY)
+        add_job_argument(code, "long", offset);
+    else
+        add_argument(code, "const long ", offset);
     emit_first(code, "%s += %s_offset;", name, name);
     return *known = (void *)name;
 }
@@ -265,21 +308,33 @@ void code_redirect(struct code *code, size_t buffer, const char *pointer) {
     *code_slot(code, &code->plan->buffers[buffer]) = (void *)pointer;
 }
 
-static const char *add_once(struct code *code, enum argument_kind kind, const char *type,
-                            const char *name) {
+/* False if it is there already. */
+static bool add_once(struct code *code, enum argument_kind kind, const char *type,
+                     const char *name) {
     void **added = slot_of_text(code, type);
-    if (!*added)
-        add_argument(code, type, (struct argument){.kind = kind, .name = name});
+    if (*added)
+        return false;
     *added = code;
-    return name;
+    add_argument(code, type, (struct argument){.kind = kind, .name = name});
+    return true;
+}
+
+static void add_offset(struct code *code, enum argument_kind kind, const char *pointer) {
+    const char *name = PRINT(code, "%s_offset", pointer);
+    add_job_argument(code, "long", (struct argument){.kind = kind, .name = name});
+    emit_first(code, "%s += %s;", pointer, name);
 }
 
 const char *code_scratch(struct code *code) {
-    return add_once(code, ARGUMENT_SCRATCH, "global uchar *", "scratch");
+    if (add_once(code, ARGUMENT_SCRATCH, "global uchar *", "scratch") && code->is_batched)
+        add_offset(code, ARGUMENT_SCRATCH_OFFSET, "scratch");
+    return "scratch";
 }
 
 const char *code_fault(struct code *code) {
-    return add_once(code, ARGUMENT_FAULT, "volatile global uint *", "fault");
+    if (add_once(code, ARGUMENT_FAULT, "volatile global uint *", "fault"))
+        add_offset(code, ARGUMENT_FAULT_OFFSET, "fault");
+    return "fault";
 }
 
 /* A bool is an int, 0 or -1, as comparisons of vectors give it. */

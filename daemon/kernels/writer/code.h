@@ -35,6 +35,8 @@ struct code {
     enum tier tier;
     bool wide, overflowed; /* indices have 64 bits; they have 32, and need more */
 
+    bool is_batched;
+
     struct census *census;
 
     /* What the kind of kernel tells evaluate.c. */

@@ -11,7 +11,8 @@ double launch_guess(const struct launch *launch, const struct device *device,
     double bytes = (double)size_in(launch->unit->bytes_moved, figures);
     double units = device->target.compute_units > 0 ? device->target.compute_units : 1;
     double bytes_each = device->is_cpu ? 5 : 20, work_each = device->is_cpu ? 10 : 400;
-    return 4000 + (bytes / bytes_each + unit_work(launch->unit, figures) / work_each) / units;
+    return COMMAND_OVERHEAD +
+           (bytes / bytes_each + unit_work(launch->unit, figures) / work_each) / units;
 }
 
 struct launcher *launcher_start(struct programs *programs, const struct plan *plan,
@@ -55,18 +56,26 @@ struct launcher *launcher_start(struct programs *programs, const struct plan *pl
 }
 
 static struct slot slot_of(const struct argument *argument, cl_uint number) {
-    struct slot slot = {
-        .argument = number, .place = PLACE_BUFFERS + argument->buffer, .last = NEVER_SET};
-    if (argument->kind == ARGUMENT_SCRATCH || argument->kind == ARGUMENT_FAULT) {
-        slot.place = argument->kind == ARGUMENT_FAULT ? PLACE_FAULT : PLACE_SCRATCH;
-    } else if (argument->kind == ARGUMENT_OFFSET) {
-        slot.source = SLOT_OFFSET;
-        slot.bytes = sizeof(int64_t);
-    } else if (argument->kind == ARGUMENT_VALUE) {
-        slot.source = SLOT_FIGURE;
-        slot.figure = argument->value;
-        slot.bytes = argument->size;
-    }
+    static const struct slot by_kind[] = {
+        [ARGUMENT_BUFFER] = {.source = SLOT_MEMORY, .place = PLACE_BUFFERS},
+        [ARGUMENT_OFFSET] = {.source = SLOT_OFFSET, .place = PLACE_BUFFERS},
+        [ARGUMENT_SCRATCH] = {.source = SLOT_MEMORY, .place = PLACE_SCRATCH},
+        [ARGUMENT_SCRATCH_OFFSET] = {.source = SLOT_OFFSET, .place = PLACE_SCRATCH},
+        [ARGUMENT_FAULT] = {.source = SLOT_MEMORY, .place = PLACE_FAULT},
+        [ARGUMENT_FAULT_OFFSET] = {.source = SLOT_OFFSET, .place = PLACE_FAULT},
+        [ARGUMENT_VALUE] = {.source = SLOT_FIGURE},
+        [ARGUMENT_TABLE] = {.source = SLOT_MEMORY, .place = PLACE_TABLE},
+        [ARGUMENT_COLUMN_COUNT] = {.source = SLOT_COLUMN_COUNT},
+    };
+    struct slot slot = by_kind[argument->kind];
+    slot.argument = number;
+    slot.place += argument->buffer;
+    slot.figure = argument->value;
+    slot.last = NEVER_SET;
+    slot.in_table = argument->in_table;
+    slot.bytes = slot.in_table || slot.source == SLOT_COLUMN_COUNT ? sizeof(int32_t)
+                 : slot.source == SLOT_FIGURE                      ? argument->size
+                                                                   : sizeof(int64_t);
     return slot;
 }
 
@@ -100,7 +109,7 @@ static bool launch_finish(struct launch *launch, const struct kernel *kernel,
     launch->kernel = clCreateKernel(launch->program->handle, kernel->name, &status);
     for (cl_uint i = 0; status == CL_SUCCESS && i < kernel->argument_count; i++) {
         const struct argument *argument = &kernel->arguments[i];
-        if (argument->kind == ARGUMENT_VALUE && !argument->value.formula)
+        if (argument->kind == ARGUMENT_VALUE && !argument->value.formula && !argument->in_table)
             status = set_number(launch->kernel, i, argument->size, argument->value.at_hand);
         else
             launch->slots[launch->slot_count++] = slot_of(argument, i);
@@ -216,7 +225,8 @@ static uint64_t slot_value(const struct slot *slot, const struct place *places,
 cl_int launch_set_arguments(struct launch *launch, const struct place *places,
                             const int64_t *figures) {
     for (struct slot *slot = launch->slots; slot < launch->slots + launch->slot_count; slot++) {
-        uint64_t wanted = slot_value(slot, places, figures);
+        bool names_column = slot->in_table || slot->source == SLOT_COLUMN_COUNT;
+        uint64_t wanted = names_column ? slot->column : slot_value(slot, places, figures);
         if (slot->last == wanted && wanted != NEVER_SET)
             continue;
         cl_mem handle =
@@ -231,11 +241,46 @@ cl_int launch_set_arguments(struct launch *launch, const struct place *places,
     return CL_SUCCESS;
 }
 
+static size_t launch_column_count(const struct launch *launch) {
+    size_t count = 0;
+    for (size_t i = 0; i < launch->slot_count; i++)
+        count += launch->slots[i].in_table;
+    return count;
+}
+
+/* Slots with the same meaning share a column. */
+static size_t routine_column_for(struct routine *routine, const struct slot *slot) {
+    for (size_t i = routine->column_count; i-- > 0;) {
+        const struct slot *other = routine->columns[i];
+        if (other->source == slot->source && other->place == slot->place &&
+            size_same(other->figure, slot->figure))
+            return i;
+    }
+    routine->columns[routine->column_count] = slot;
+    return routine->column_count++;
+}
+
+static void routine_lay_out_table(struct routine *routine) {
+    struct launch **end = routine->launches + routine->launch_count;
+    for (struct launch **launch = routine->launches; launch < end; launch++)
+        for (size_t i = 0; i < (*launch)->slot_count; i++)
+            if ((*launch)->slots[i].in_table)
+                (*launch)->slots[i].column = routine_column_for(routine, &(*launch)->slots[i]);
+    for (struct launch **launch = routine->launches; launch < end; launch++)
+        for (size_t i = 0; i < (*launch)->slot_count; i++)
+            if ((*launch)->slots[i].source == SLOT_COLUMN_COUNT)
+                (*launch)->slots[i].column = routine->column_count;
+}
+
 struct routine *routine_create(struct workers *errands, struct launcher *const *launchers,
                                size_t count, struct gpufuse_error *error) {
     size_t pointers = count;
-    for (size_t i = 0; i < count; i++)
-        pointers += launchers[i]->launch_count;
+    size_t launch_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        launch_count += launchers[i]->launch_count;
+        for (size_t j = 0; j < launchers[i]->launch_count; j++)
+            pointers += 1 + launch_column_count(&launchers[i]->launches[j]);
+    }
     struct routine *routine = allocate(1, sizeof *routine + pointers * sizeof(void *), error);
     if (!routine)
         return NULL;
@@ -243,6 +288,7 @@ struct routine *routine_create(struct workers *errands, struct launcher *const *
     routine->errands = errands;
     routine->launchers = (struct launcher **)(routine + 1);
     routine->launches = (struct launch **)(routine->launchers + count);
+    routine->columns = (const struct slot **)(routine->launches + launch_count);
     for (size_t i = 0; i < count; i++) {
         struct launcher *launcher = routine->launchers[routine->launcher_count++] = launchers[i];
         launcher->references++;
@@ -251,7 +297,14 @@ struct routine *routine_create(struct workers *errands, struct launcher *const *
 
             routine->launches[routine->launch_count++] = &launcher->launches[j];
     }
+    routine_lay_out_table(routine);
     return routine;
+}
+
+void routine_write_row(const struct routine *routine, const struct place *places,
+                       const int64_t *figures, uint64_t *row) {
+    for (size_t i = 0; i < routine->column_count; i++)
+        row[i] = slot_value(routine->columns[i], places, figures);
 }
 
 uint64_t routine_scratch_bytes(const struct routine *routine, const int64_t *figures) {

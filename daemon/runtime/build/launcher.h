@@ -9,23 +9,25 @@
 #include "daemon/runtime/build/program.h"
 #include "daemon/runtime/device/memory.h"
 
-/* Where a buffer is for one job. A job's table has these two places, then one for each buffer of
+/* Where a buffer is for one job. A job's table has these three places, then one for each buffer of
  * its plan. */
 struct place {
     struct memory *memory;
     int64_t offset; /* of the first element, in elements */
 };
 
-enum { PLACE_SCRATCH, PLACE_FAULT, PLACE_BUFFERS };
+enum { PLACE_SCRATCH, PLACE_FAULT, PLACE_TABLE, PLACE_BUFFERS };
 
 /* An argument that may differ between jobs. */
 struct slot {
     cl_uint argument;
-    enum { SLOT_MEMORY, SLOT_OFFSET, SLOT_FIGURE } source;
+    enum { SLOT_MEMORY, SLOT_OFFSET, SLOT_FIGURE, SLOT_COLUMN_COUNT } source;
     size_t place;
     struct size figure;
     size_t bytes;  /* of a number */
     uint64_t last; /* the number, or the memory's serial */
+    bool in_table; /* of a batch; then the argument is only `column` */
+    size_t column; /* given by the routine; for SLOT_COLUMN_COUNT, how many there are */
 };
 
 struct launch {
@@ -87,6 +89,8 @@ bool tuning_key(const struct device *device, const struct plan *plan, const stru
 bool family_key(const struct device *device, const struct plan *plan, const struct unit *unit,
                 struct key *key, struct gpufuse_error *error);
 
+#define COMMAND_OVERHEAD 4000 /* nanoseconds of a launch or a copy that does nothing */
+
 /* Nanoseconds, from the plan's counts. */
 double launch_guess(const struct launch *launch, const struct device *device,
                     const int64_t *figures);
@@ -102,11 +106,18 @@ struct routine {
     struct launcher **launchers;
     struct launch **launches;
     size_t launcher_count, launch_count;
+    const struct slot **columns; /* of a batch's table: a slot that stands for each */
+    size_t column_count;
 };
 
-/* Takes its own references to the launchers, which must be finished. */
+/* Takes its own references to the launchers, which must be finished. A batched launcher may be in
+ * one routine only. */
 struct routine *routine_create(struct workers *errands, struct launcher *const *launchers,
                                size_t count, struct gpufuse_error *error);
+
+/* A job's row of a batch's table. */
+void routine_write_row(const struct routine *routine, const struct place *places,
+                       const int64_t *figures, uint64_t *row);
 
 uint64_t routine_scratch_bytes(const struct routine *routine, const int64_t *figures);
 

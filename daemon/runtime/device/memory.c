@@ -199,6 +199,18 @@ static struct memory *memory_create(struct allocator *allocator, void *host, uin
     return memory;
 }
 
+/* `bytes` have been counted into the total. */
+static struct memory *allocator_fill(struct allocator *allocator, uint64_t bytes,
+                                     struct gpufuse_error *error) {
+    struct memory *memory = memory_create(allocator, NULL, bytes, error);
+    if (!memory) {
+        pthread_mutex_lock(&allocator->lock);
+        allocator->total_bytes -= bytes;
+        pthread_mutex_unlock(&allocator->lock);
+    }
+    return memory;
+}
+
 static struct memory *allocator_grow(struct allocator *allocator, uint64_t bytes,
                                      struct gpufuse_error *error) {
     if (!allocator_reserve(allocator, bytes)) {
@@ -207,13 +219,7 @@ static struct memory *allocator_grow(struct allocator *allocator, uint64_t bytes
                   bytes, allocator_spare_bytes(allocator));
         return NULL;
     }
-    struct memory *memory = memory_create(allocator, NULL, bytes, error);
-    if (!memory) {
-        pthread_mutex_lock(&allocator->lock);
-        allocator->total_bytes -= bytes;
-        pthread_mutex_unlock(&allocator->lock);
-    }
-    return memory;
+    return allocator_fill(allocator, bytes, error);
 }
 
 static struct memory *memory_obtain(struct allocator *allocator, struct quota *quota,
@@ -244,6 +250,24 @@ struct memory *memory_allocate(struct allocator *allocator, struct quota *quota,
 
 struct memory *memory_from_pool(struct allocator *allocator, struct quota *quota, uint64_t bytes) {
     return memory_obtain(allocator, quota, bytes, false, NULL);
+}
+
+struct memory *memory_if_spare(struct allocator *allocator, struct quota *quota, uint64_t bytes) {
+    struct memory *memory = memory_from_pool(allocator, quota, bytes);
+    struct receipt receipt;
+    if (memory || !allocator_admits(allocator, bytes, NULL) ||
+        !quota_charge(quota, RESOURCE_DEVICE_MEMORY, bytes, &receipt, NULL))
+        return memory;
+    uint64_t rounded = allocator_round(allocator, bytes);
+    pthread_mutex_lock(&allocator->lock);
+    bool fits = allocator->total_bytes + rounded <= allocator_limit(allocator);
+    allocator->total_bytes += fits ? rounded : 0;
+    pthread_mutex_unlock(&allocator->lock);
+    if (fits && (memory = allocator_fill(allocator, rounded, NULL)))
+        memory->receipt = receipt;
+    else
+        receipt_refund(&receipt);
+    return memory;
 }
 
 struct memory *memory_wrap(struct allocator *allocator, void *host, uint64_t bytes,

@@ -42,6 +42,9 @@ struct memory *memory_allocate(struct allocator *allocator, struct quota *quota,
 /* For the event loop: NULL unless the pool has such a buffer and the quota allows it. */
 struct memory *memory_from_pool(struct allocator *allocator, struct quota *quota, uint64_t bytes);
 
+/* For the device thread: NULL if anything would have to be freed first. */
+struct memory *memory_if_spare(struct allocator *allocator, struct quota *quota, uint64_t bytes);
+
 /* For a device that shares_memory. `host` must outlast the result. */
 struct memory *memory_wrap(struct allocator *allocator, void *host, uint64_t bytes,
                            struct gpufuse_error *error);

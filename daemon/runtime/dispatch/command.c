@@ -13,17 +13,13 @@
 
 #define PROBE_GROWTH 3
 
-static struct memory *job_fault_memory(const struct job *job) {
-    return job->places ? job->places[PLACE_FAULT].memory : NULL;
-}
-
 static size_t job_launch_count(const struct job *job) {
     return job->routine ? job->routine->launch_count : 0;
 }
 
 size_t job_command_count(const struct job *job) {
     return job->before_count + job->upload_count + job_launch_count(job) + job->download_count +
-           job->after_count + (job_fault_memory(job) ? 2 : 0);
+           job->after_count + (job->may_fault ? 2 : 0);
 }
 
 bool job_is_empty(const struct job *job) {
@@ -31,7 +27,7 @@ bool job_is_empty(const struct job *job) {
 }
 
 struct command job_command(const struct job *job, size_t index) {
-    struct memory *fault = job_fault_memory(job);
+    struct memory *fault = job->may_fault ? job->places[PLACE_FAULT].memory : NULL;
     if (fault && index-- == 0)
         return (struct command){
             .transfer = {.kind = TRANSFER_CLEAR, .memory = fault, .bytes = sizeof job->fault}};
@@ -42,7 +38,11 @@ struct command job_command(const struct job *job, size_t index) {
         return (struct command){.transfer = parcel_transfer(&job->parcels[index], TRANSFER_UPLOAD)};
     index -= job->upload_count;
     if (index < job_launch_count(job))
-        return (struct command){.launch = job->routine->launches[index], .figures = job->figures};
+        return (struct command){.launch = job->routine->launches[index],
+                                .figures = job->figures,
+                                .shared =
+                                    job->shared_launches ? &job->shared_launches[index] : NULL,
+                                .rows = job->rows};
     index -= job_launch_count(job);
     if (index < job->download_count)
         return (struct command){.transfer =
@@ -57,11 +57,15 @@ struct command job_command(const struct job *job, size_t index) {
 
 uint64_t command_size(const struct command *command) {
     const struct launch *launch = command->launch;
+    if (command->shared)
+        return command->shared->work_groups;
     return launch ? (uint64_t)size_in(launch->work_groups, command->figures)
                   : command->transfer.bytes;
 }
 
 double command_guess(const struct command *command, const struct device *device) {
+    if (command->shared)
+        return command->shared->guess;
     if (command->launch)
         return launch_guess(command->launch, device, command->figures);
     const struct transfer *transfer = &command->transfer;
@@ -70,7 +74,7 @@ double command_guess(const struct command *command, const struct device *device)
         bytes_each_nanosecond = 10.0 * (device->target.compute_units + 1);
     else if (!device->is_cpu && transfer->pinned)
         bytes_each_nanosecond = 50;
-    return 4000 + (double)transfer->bytes / bytes_each_nanosecond;
+    return COMMAND_OVERHEAD + (double)transfer->bytes / bytes_each_nanosecond;
 }
 
 double command_pace(const struct command *command) {
@@ -82,12 +86,20 @@ double command_estimate(const struct command *command, const struct device *devi
 }
 
 int64_t command_bytes_moved(const struct command *command) {
+    if (command->shared)
+        return command->shared->bytes_moved;
     return size_in(command->launch->unit->bytes_moved, command->figures);
 }
 
 bool command_is_unproven(const struct command *command) {
     return command->launch &&
            command_bytes_moved(command) > PROVEN_FACTOR * command->launch->proven_bytes;
+}
+
+void command_count(const struct command *command, const struct stream *stream,
+                   struct dispatch_counts *counts) {
+    if (command->launch && stream->kind == STREAM_CLIENT)
+        counts->launches++;
 }
 
 static double job_sum(const struct job *job, const struct device *device,
@@ -173,11 +185,12 @@ static cl_int launch_enqueue(cl_command_queue queue, const struct command *comma
                              cl_event *event) {
     struct launch *launch = command->launch;
     cl_int status = launch_set_arguments(launch, places, command->figures);
-    size_t offset = done * launch->local_size, size = groups * launch->local_size;
+    size_t local[] = {launch->local_size, 1};
+    size_t offset[] = {done * local[0], 0}, size[] = {groups * local[0], command->rows};
     if (status != CL_SUCCESS)
         return status;
-    return clEnqueueNDRangeKernel(queue, launch->kernel, 1, done ? &offset : NULL, &size,
-                                  &launch->local_size, 0, NULL, event);
+    return clEnqueueNDRangeKernel(queue, launch->kernel, command->shared ? 2 : 1,
+                                  done ? offset : NULL, size, local, 0, NULL, event);
 }
 
 cl_int command_enqueue(const struct command *command, cl_command_queue queue,

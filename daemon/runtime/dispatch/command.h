@@ -9,6 +9,8 @@
 struct command {
     struct launch *launch; /* NULL for a transfer */
     const int64_t *figures;
+    const struct shared_launch *shared; /* NULL unless jobs share the launch */
+    size_t rows;
     struct transfer transfer;
     bool reads_fault;
 };
@@ -31,6 +33,10 @@ double command_estimate(const struct command *command, const struct device *devi
 /* These two are for launches. */
 int64_t command_bytes_moved(const struct command *command);
 bool command_is_unproven(const struct command *command);
+
+/* Adds it to the launches in `status`, if it is one of a client's. */
+void command_count(const struct command *command, const struct stream *stream,
+                   struct dispatch_counts *counts);
 
 /* A guess can be a hundred times too low. So a long launch that has never run is probed: its slices
  * start small and grow, and show its pace before much is at stake. */

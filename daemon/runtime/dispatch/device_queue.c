@@ -5,8 +5,12 @@
 #include "proto/error.h"
 
 /* A packet ends at whichever comes first. */
-#define PACKET_COMMANDS 16
+#define PACKET_COMMANDS 64
 #define PACKET_TIME (500 * MICROSECOND)
+
+#define FLUSH_COMMANDS                                                                             \
+    16 /* after which the device should start on a packet that is not complete                     \
+        */
 
 bool device_queue_open(struct device_queue *queue, const struct dispatch_context *context,
                        bool profiled, struct gpufuse_error *error) {
@@ -87,7 +91,10 @@ static cl_int packet_extend(struct packet *packet, struct device_queue *queue, i
     if (command.reads_fault)
         command.transfer.host = device_queue_fault_word(queue, packet);
     cl_event *event = packet_is_full(packet, queue, slice) ? &packet->event : NULL;
-    return command_enqueue(&command, queue->handle, job->places, done, piece, event);
+    command_count(&command, job->stream, queue->context->counts);
+    cl_int status = command_enqueue(&command, queue->handle, job->places, done, piece, event);
+    bool flushes = !event && (job->command - packet->first) % FLUSH_COMMANDS == 0;
+    return status == CL_SUCCESS && flushes ? clFlush(queue->handle) : status;
 }
 
 /* A launch that has never run begins its packet. False if it is in quarantine. */

@@ -62,22 +62,18 @@ static bool stream_precedes(const struct stream *a, const struct stream *b) {
     return a->priority != b->priority ? a->priority > b->priority : a->time < b->time;
 }
 
-struct stream *stream_better(struct stream *best, struct stream *stream) {
-    return stream->next && (!best || stream_precedes(stream, best)) ? stream : best;
+bool stream_is_ready(const struct stream *stream) {
+    return stream->next && stream->boarded_count == 0;
 }
 
-struct stream *fair_shares_choose(struct fair_shares *shares) {
-    struct stream *best = NULL;
-    LIST_EACH(link, &shares->streams)
-    best = stream_better(best, CONTAINER_OF(link, struct stream, link));
-    return best;
-}
-
-size_t fair_shares_shortlist(struct fair_shares *shares, struct stream **best, size_t most) {
+size_t fair_shares_shortlist(struct fair_shares *shares, stream_filter *accepts, void *context,
+                             struct stream **best, size_t most) {
     size_t count = 0;
     LIST_EACH(link, &shares->streams) {
         struct stream *stream = CONTAINER_OF(link, struct stream, link);
-        if (!stream->next || (count == most && !stream_precedes(stream, best[count - 1])))
+        if (!stream_is_ready(stream) ||
+            (count == most && !stream_precedes(stream, best[count - 1])) ||
+            !accepts(stream, context))
             continue;
         size_t place = count < most ? count++ : count - 1;
         for (; place > 0 && stream_precedes(stream, best[place - 1]); place--)
@@ -88,7 +84,7 @@ size_t fair_shares_shortlist(struct fair_shares *shares, struct stream **best, s
 }
 
 void stream_charge(struct stream *stream, int64_t time) {
-    stream->time += time;
+    stream->time += time / (int64_t)MAX(stream->weight, 1);
     stream->share->time += stream->kind == STREAM_BACKGROUND ? 0 : time;
 }
 

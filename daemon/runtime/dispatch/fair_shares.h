@@ -12,12 +12,14 @@ struct fair_shares {
 
 void fair_shares_add(struct fair_shares *shares, struct job *job);
 
-/* NULL if no stream has more to enqueue. */
-struct stream *fair_shares_choose(struct fair_shares *shares);
-/* The `most` that come first, in one pass however many there are. Returns how many it found. */
-size_t fair_shares_shortlist(struct fair_shares *shares, struct stream **best, size_t most);
-/* `stream` if it waits and comes before `best`, which may be NULL. */
-struct stream *stream_better(struct stream *best, struct stream *stream);
+/* Whether it has more to enqueue, and need not wait for a batch. */
+bool stream_is_ready(const struct stream *stream);
+
+typedef bool stream_filter(const struct stream *stream, void *context);
+/* Of the ready streams that the filter accepts, the `most` that come first, in one pass however
+ * many there are. Returns how many it found. */
+size_t fair_shares_shortlist(struct fair_shares *shares, stream_filter *accepts, void *context,
+                             struct stream **best, size_t most);
 
 /* A turn is charged by its estimate, and corrected once its time is known. */
 void fair_shares_serve(struct fair_shares *shares, struct stream *stream, int64_t estimate);

@@ -5,10 +5,17 @@
 
 #include "daemon/runtime/build/launcher.h"
 
+/* Of clients' jobs, since the start. A batch counts here if its jobs shared their launches. */
+struct dispatch_counts {
+    _Atomic uint64_t launches, batches, batched_jobs;
+};
+
 /* What the device thread works with. All that it points to must outlive the scheduler. */
 struct dispatch_context {
     const struct device *device;
     const struct settings *settings;
+    struct allocator *allocator;
+    struct dispatch_counts *counts;
     struct watchdog *watchdog;
     struct trace *trace;
 };
@@ -40,6 +47,8 @@ struct stream {
     struct job *next; /* the first job that has more to enqueue */
     struct device_queue *queue;
     size_t packet_count;
+    size_t boarded_count; /* of its jobs in a batch; the others wait for that to end */
+    size_t weight;        /* of a batch's own stream: how many jobs it stands for; else 0 */
     int64_t time;
 };
 
@@ -65,6 +74,25 @@ struct parcel {
     uint64_t offset;
     struct place *place;                  /* that staging fills in; NULL if no kernel uses it */
     uint64_t first_element, element_size; /* in bytes, the former from `host` */
+    bool stays;                           /* of a batch form's: it is not worth copying */
+};
+
+/* The same job, as the plan for batches would run it. */
+struct batch_form {
+    struct routine *routine; /* NULL: there is no such plan, or the job is not one for it */
+    const struct plan *plan;
+    const struct place *places; /* that all jobs have in common */
+    const int64_t *figures;
+    /* One for each input and then each output; an empty one has no bytes. It has `memory` if
+     * kernels can reach it where it lies, and `host` if it is shared. */
+    const struct parcel *operands;
+};
+
+/* One launch, for all the jobs of a batch. */
+struct shared_launch {
+    uint64_t work_groups; /* the most of any job */
+    int64_t bytes_moved;
+    double guess;
 };
 
 enum job_state { JOB_WAITING, JOB_STARTED, JOB_WITHDRAWN };
@@ -75,10 +103,16 @@ struct job {
     size_t before_count, after_count;
     struct parcel *parcels; /* the first go up and the last come down; some may do both */
     size_t parcel_count, upload_count, download_count;
-    struct routine *routine;    /* may be NULL */
-    const struct place *places; /* if PLACE_FAULT has memory, the word is cleared and read back */
-    const int64_t *figures;     /* NULL: those that its plan has at hand */
-    bool timed;                 /* by the device's clock; its stream must have no other job */
+    struct routine *routine; /* may be NULL */
+    struct place *places;
+    bool may_fault;         /* the word at PLACE_FAULT is cleared, and read back */
+    const int64_t *figures; /* NULL: those that its plan has at hand */
+    struct batch_form batched;
+    bool is_independent; /* of the jobs before it in its stream */
+    const struct shared_launch
+        *shared_launches;            /* for each launch, if it carries jobs that share them */
+    size_t rows;                     /* how many those are */
+    bool timed;                      /* by the device's clock; its stream must have no other job */
     void (*finish)(struct job *job); /* called on the device thread, in the stream's order */
     _Atomic enum job_state state;
 
@@ -89,7 +123,7 @@ struct job {
 
     /* The device thread's; zeros to begin with. */
     struct list link;
-    int64_t submitted;
+    int64_t submitted, estimate;
     size_t command, packet_count;
     uint64_t progress; /* through the command, in bytes or work-groups */
     bool enqueued, is_short;

@@ -2,8 +2,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
-#include "daemon/runtime/dispatch/convoy.h"
-#include "daemon/runtime/dispatch/fair_shares.h"
+#include "daemon/runtime/dispatch/boarding.h"
 #include "daemon/runtime/dispatch/staging.h"
 
 #include <semaphore.h>
@@ -35,7 +34,7 @@ struct scheduler {
     /* The device thread's. */
     struct device_queue queues[MAX_QUEUES + 1]; /* the one after `queue_count` is for timed jobs */
     size_t queue_count;
-    struct convoy convoy;
+    struct batches batches;
     struct fair_shares shares;
     size_t packet_count;
     int64_t in_flight; /* estimated nanoseconds */
@@ -128,9 +127,6 @@ static bool scheduler_has_room(const struct scheduler *scheduler, const struct s
                                const struct device_queue *queue, int64_t now) {
     if (stream->kind == STREAM_BACKGROUND)
         return scheduler->packet_count == 0 && now >= scheduler->last_foreground + QUIET;
-    if (scheduler->in_flight < (int64_t)scheduler->packet_count * BRIEF_TIME &&
-        convoy_accepts(&scheduler->convoy, stream->next))
-        return false; /* the device will soon be free for a convoy */
     return device_queue_accepts(queue, stream->next) &&
            (queue->count == 0 || scheduler->packet_count < 2 || scheduler->in_flight < WINDOW);
 }
@@ -163,7 +159,8 @@ static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream
     if (job_begin(job)) {
         job_stage_alone(job);
         job->is_short = job_estimate(job, context->device) < SHORT_JOB;
-        trace_record(context->trace, stream->origin, "queue", "waiting", job->submitted, now);
+        if (stream->weight == 0)
+            trace_record(context->trace, stream->origin, "queue", "waiting", job->submitted, now);
     }
     if (job_is_over(job))
         return;
@@ -176,14 +173,44 @@ static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream
     scheduler_count_turn(scheduler, stream, packet->estimate);
 }
 
+/* Runs the stream's next job in a batch, if that is the way for it. A brief one is awaited here. */
+static enum boarding scheduler_board(struct scheduler *scheduler, struct stream *stream,
+                                     int64_t now) {
+    enum device_load load = DEVICE_BUSY;
+    if (scheduler->packet_count == 0)
+        load = DEVICE_IDLE;
+    else if (scheduler->in_flight < (int64_t)scheduler->packet_count * BRIEF_TIME)
+        load = DEVICE_NEARLY_IDLE;
+    struct batch *batch;
+    enum boarding boarding = boarding_try(&scheduler->batches, stream->next, load, &batch);
+    if (boarding != BOARDING_BRIEF && boarding != BOARDING_CARRIED)
+        return boarding;
+    for (size_t i = 0; i < batch->count; i++)
+        scheduler_note_company(scheduler, batch->jobs[i]->stream, now);
+    if (boarding == BOARDING_CARRIED) {
+        batch_send(batch, now);
+    } else {
+        batch_run(batch, scheduler->queues);
+        scheduler->last_end = scheduler->last_foreground = clock_now();
+    }
+    return boarding;
+}
+
 static bool scheduler_feed(struct scheduler *scheduler) {
     int count = 0;
     for (bool whole = true; whole && count < ROUND_PACKETS; count++) {
         int64_t now = clock_now();
-        struct stream *stream = fair_shares_choose(&scheduler->shares);
+        struct stream *stream = boarding_choose(&scheduler->batches);
         struct device_queue *queue = stream ? scheduler_queue_for(scheduler, stream) : NULL;
         if (!queue || !scheduler_has_room(scheduler, stream, queue, now))
             break;
+        enum boarding boarding = scheduler_board(scheduler, stream, now);
+        if (boarding == BOARDING_LATER)
+            break;
+        if (boarding == BOARDING_BRIEF)
+            return true;
+        if (boarding == BOARDING_CARRIED)
+            continue;
         scheduler_enqueue(scheduler, stream, queue, now);
         if (watchdog_verdict(scheduler->context.watchdog))
             return false;
@@ -193,40 +220,6 @@ static bool scheduler_feed(struct scheduler *scheduler) {
     for (size_t i = 0; i <= scheduler->queue_count; i++)
         device_queue_flush(&scheduler->queues[i]);
     return count > 0;
-}
-
-/* Convoys */
-
-static void scheduler_board_convoy(struct scheduler *scheduler, int64_t now) {
-    struct stream *shortlist[CONVOY_JOBS];
-    for (size_t count = fair_shares_shortlist(&scheduler->shares, shortlist, CONVOY_JOBS);;) {
-        struct stream *stream = NULL;
-        for (size_t i = 0; i < count; i++)
-            stream = stream_better(stream, shortlist[i]);
-        if (!stream || !convoy_accepts(&scheduler->convoy, stream->next) ||
-            !job_begin(stream->next))
-            return;
-        scheduler_note_company(scheduler, stream, now);
-        scheduler_count_turn(scheduler, stream, convoy_add(&scheduler->convoy, stream->next));
-        stream_settle(stream);
-    }
-}
-
-/* False if the job that is next is none for a convoy. */
-static bool scheduler_run_convoy(struct scheduler *scheduler) {
-    struct convoy *convoy = &scheduler->convoy;
-    int64_t start = clock_now();
-    scheduler_board_convoy(scheduler, start);
-    size_t count = convoy_run(convoy);
-    if (count == 0)
-        return false;
-    scheduler->last_end = scheduler->last_foreground = clock_now();
-    for (size_t i = 0; i < count && !watchdog_verdict(scheduler->context.watchdog); i++) {
-        struct job *job = convoy->jobs[i];
-        scheduler_count_end(scheduler, job, convoy->estimates[i], job->device_time);
-        stream_settle(job->stream);
-    }
-    return true;
 }
 
 /* Waiting */
@@ -316,9 +309,9 @@ static void *scheduler_main(void *argument) {
     while (!watchdog_verdict(scheduler->context.watchdog)) {
         if (scheduler->has_news && !scheduler_take_news(scheduler))
             break;
-        bool progress = (scheduler->packet_count == 0 && scheduler_run_convoy(scheduler)) ||
-                        scheduler_feed(scheduler);
+        bool progress = scheduler_feed(scheduler);
         progress |= scheduler_harvest(scheduler);
+        progress |= batches_land(&scheduler->batches);
         int64_t now = clock_now();
         if (progress)
             scheduler->last_progress = now;
@@ -356,7 +349,7 @@ struct scheduler *scheduler_create(const struct dispatch_context *context,
         opened = device_queue_open(&scheduler->queues[i], &scheduler->context,
                                    i == scheduler->queue_count, error);
     scheduler->started =
-        opened && convoy_open(&scheduler->convoy, scheduler->queues, error) &&
+        opened && batches_open(&scheduler->batches, scheduler->queues, &scheduler->shares, error) &&
         (pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler) == 0 ||
          error_set(error, GPUFUSE_ERROR_MEMORY, "cannot start a thread"));
     if (scheduler->started)
@@ -378,7 +371,7 @@ void scheduler_free(struct scheduler *scheduler) {
     for (int64_t until = clock_now() + SECOND; scheduler->callbacks > 0 && clock_now() < until;)
         scheduler_nap(scheduler, until);
     pthread_mutex_unlock(&scheduler->lock);
-    convoy_close(&scheduler->convoy);
+    batches_close(&scheduler->batches);
     for (size_t i = 0; i <= scheduler->queue_count; i++)
         device_queue_close(&scheduler->queues[i]);
     free(scheduler);

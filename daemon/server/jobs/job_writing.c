@@ -1,11 +1,16 @@
 #include "daemon/server/jobs/job_writing.h"
 
+#include "daemon/base/allocate.h"
 #include "daemon/runtime/dispatch/staging.h"
 #include "daemon/server/objects/geometry.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
 
 #include <string.h>
+
+/* The most that a batch copies of one operand. */
+#define MOST_SHARED_BYTES (4 * MIB)
+#define MOST_RESIDENT_BYTES MIB
 
 static struct memory *operand_memory(const struct operands *operands,
                                      const struct operand *operand) {
@@ -115,18 +120,58 @@ bool submission_write_job(struct submission *submission, struct gpufuse_error *e
     size_t place_count =
         submission->fitting.executable ? submission->fitting.executable->place_count : 0;
     if (!buffer_reserve(&submission->tables,
-                        most * sizeof(struct parcel) + place_count * sizeof(struct place)))
+                        2 * most * sizeof(struct parcel) + place_count * sizeof(struct place)))
         return error_out_of_memory(error);
     job->parcels = (struct parcel *)submission->tables.data;
     parcels_write(submission);
     if (submission->fitting.executable) {
-        struct place *places = (struct place *)(job->parcels + most);
+        struct place *places = (struct place *)(job->parcels + 2 * most);
         places_write(submission, places);
         job->places = places;
+        job->may_fault = places[PLACE_FAULT].memory != NULL;
     } else if (view_element_count(&submission->operands.list->view) > 0) {
         submission->transfer = direct_transfer(submission);
         job->before = &submission->transfer;
         job->before_count = 1;
     }
     return true;
+}
+
+/* A copy on the device costs as much as a launch, so there must be few beside those saved. */
+static bool resident_copies_pay(const struct submission *submission) {
+    size_t count = 0;
+    for (size_t i = 0; i < submission->operands.count; i++)
+        count += !submission->operands.list[i].tensor->is_shared;
+    return 2 * count <= submission->job.routine->launch_count;
+}
+
+const struct parcel *submission_write_batch_operands(struct submission *submission) {
+    const struct operands *operands = &submission->operands;
+    struct parcel *parcels = submission->job.parcels + operands->count;
+    bool copies_pay = resident_copies_pay(submission);
+    for (size_t i = 0; i < operands->count; i++) {
+        const struct operand *operand = &operands->list[i];
+        const struct client_tensor *tensor = operand->tensor;
+        uint64_t bytes = operand->extent.end - operand->extent.begin;
+        uint64_t first_element = operand->view.offset - operand->extent.begin;
+        bool is_output = i >= operands->input_count;
+        struct parcel *parcel = &parcels[i];
+        *parcel = (struct parcel){0};
+        if (bytes == 0)
+            continue;
+        if (tensor->is_shared)
+            *parcel = operand_parcel(operand, NULL, operand->position);
+        else
+            *parcel = (struct parcel){.bytes = bytes,
+                                      .offset = operand->position - first_element,
+                                      .first_element = first_element};
+        parcel->memory = operand->slot ? NULL : tensor->memory;
+        parcel->element_size = dtype_size(operand->view.dtype);
+        parcel->stays = tensor->is_shared ? bytes > MOST_SHARED_BYTES
+                                          : bytes > MOST_RESIDENT_BYTES || !copies_pay;
+        if ((parcel->stays && (is_output || !parcel->memory)) ||
+            (is_output && !view_fills(&operand->view, operand->extent)))
+            return NULL;
+    }
+    return parcels;
 }

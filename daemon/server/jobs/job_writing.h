@@ -6,3 +6,7 @@
 #include "daemon/server/jobs/submission.h"
 
 bool submission_write_job(struct submission *submission, struct gpufuse_error *error);
+
+/* Of a written job that runs a workload: its operands as a batch form has them. NULL if no batch
+ * could take them. */
+const struct parcel *submission_write_batch_operands(struct submission *submission);

@@ -11,6 +11,7 @@
 #define VECTOR_BYTES 16
 #define MAX_SHAPE_BYTES MIB
 #define MAX_COMPARISONS 1000000
+#define MAX_CONFLICT_PAIRS 1024 /* jobs with more are taken to conflict */
 
 bool operands_reserve(struct operands *operands, size_t input_count, size_t output_count,
                       struct gpufuse_error *error) {
@@ -225,6 +226,21 @@ struct plan_request operands_plan_request(const struct operands *operands) {
         .overlaps = (const struct overlap *)operands->overlaps.data,
         .overlap_count = operands->overlaps.size / sizeof(struct overlap),
     };
+}
+
+static bool operands_write_over(const struct operands *writer, const struct operands *other) {
+    for (const struct operand *a = writer->list + writer->input_count;
+         a < writer->list + writer->count; a++)
+        for (const struct operand *b = other->list; b < other->list + other->count; b++)
+            if (a->tensor && b->tensor && compare_storage(a, b) == 0 &&
+                operand_begin(a) < operand_end(b) && operand_begin(b) < operand_end(a))
+                return true;
+    return false;
+}
+
+bool operands_conflict(const struct operands *first, const struct operands *second) {
+    return first->count * second->count > MAX_CONFLICT_PAIRS ||
+           operands_write_over(first, second) || operands_write_over(second, first);
 }
 
 /* Damage */

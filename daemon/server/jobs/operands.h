@@ -54,6 +54,9 @@ bool operands_arrange(struct operands *operands, const struct graph *graph,
                       struct gpufuse_error *error);
 struct plan_request operands_plan_request(const struct operands *operands);
 
+/* Whether one of the jobs might write what the other reads or writes. */
+bool operands_conflict(const struct operands *first, const struct operands *second);
+
 /* The failure that spoils an input for a job sent at `moment`, or NULL. A shared tensor is the
  * client's again once the error can be known, and a resident one stays spoilt. */
 const struct failure *operand_find_failure(const struct operand *input, uint64_t moment);

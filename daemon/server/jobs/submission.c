@@ -3,6 +3,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
+#include "daemon/server/jobs/company.h"
 #include "daemon/server/jobs/job_writing.h"
 
 #include "daemon/server/objects/planning.h"
@@ -30,6 +31,7 @@ struct submission *submission_create(struct queue *queue, enum submission_kind k
                             .moment = queue->client->notices.request_moment,
                             .failure = submission->failure,
                             .fitting.room = submission->fitting.room,
+                            .batch_fitting.room = submission->batch_fitting.room,
                             .tables = submission->tables,
                             .job = {.stream = &queue->client->stream, .submitted = clock_now()}};
     list_init(&submission->request.link);
@@ -48,6 +50,7 @@ static void submission_destroy(struct submission *submission) {
     operands_free(&submission->operands);
     buffer_free(&submission->tables);
     buffer_free(&submission->fitting.room);
+    buffer_free(&submission->batch_fitting.room);
     free(submission);
 }
 
@@ -61,9 +64,10 @@ void submission_free(struct submission *submission) {
         submission->failure = NULL;
     }
     fitting_clear(&submission->fitting);
+    company_leave(submission);
     workload_release(submission->workload);
     size_t bytes = submission->operands.block.capacity + submission->tables.capacity +
-                   submission->fitting.room.capacity;
+                   submission->fitting.room.capacity + submission->batch_fitting.room.capacity;
     if (queues->spare_count == MAX_SPARE || bytes > MAX_SPARE_BYTES) {
         submission_destroy(submission);
         return;
@@ -306,7 +310,8 @@ bool submission_prepare(struct submission *submission) {
             break;
         case AT_START:
             workspace_keep(queue, &submission->operands);
-            submission_write_job(submission, error);
+            if (submission_write_job(submission, error))
+                company_join(submission);
             return true;
         }
     }

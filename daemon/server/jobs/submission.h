@@ -29,6 +29,7 @@ struct submission {
     struct receipt receipt;
     enum submission_kind kind;
     struct workload *workload; /* a reference; may be NULL */
+    bool uses_copier;
     struct operands operands;
     unsigned char value[8]; /* of a fill */
     int64_t deadline;
@@ -46,7 +47,8 @@ struct submission {
     struct detour detour;
     struct receipt build;
 
-    struct fitting fitting;
+    struct fitting fitting, batch_fitting;
+    bool is_in_company;       /* its workload counts it as running */
     struct buffer tables;     /* its job's parcels and places */
     struct transfer transfer; /* of a copy or a clearing */
     struct task ending;

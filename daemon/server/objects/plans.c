@@ -119,7 +119,8 @@ static struct kept_plan *plans_find_class(struct workload *workload,
     const struct kin *kin = CONTAINER_OF(entry, struct kin, entry);
     int64_t *variables = (int64_t *)plans->variables.data;
     plan_read_variables(graph, request, variables);
-    struct kept_plan *kept = kin_find(kin, variables, FIT_SUITS, found);
+    bool gathers_all = request->scope == SCOPE_BATCH && !graph->reproducible;
+    struct kept_plan *kept = gathers_all ? NULL : kin_find(kin, variables, FIT_SUITS, found);
     return kept || graph->reproducible ? kept : kin_find(kin, variables, FIT_SERVES, found);
 }
 

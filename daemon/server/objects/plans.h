@@ -34,7 +34,8 @@ struct key plans_shape_key(const struct workload *workload, const struct plan_re
 struct key plans_kin_key(const struct workload *workload, const struct plan_request *request);
 
 /* The one that suits best: for a class, that is one for the very shape if there is any. A job of a
- * reproducible workload takes none that merely serves. */
+ * reproducible workload takes none that merely serves. For batches it is the newest that serves, so
+ * that jobs of all sizes come together. */
 bool plans_find(struct workload *workload, const struct plan_request *request,
                 struct fitting *found);
 

@@ -24,6 +24,11 @@ struct workload {
     uint64_t serial;
     struct list plans;
     int64_t plans_ahead_after; /* a time */
+    struct {
+        size_t running;    /* jobs with the device thread */
+        uint64_t meetings; /* of one with another, with no long lull between */
+        int64_t until;     /* the time when the lull will be long */
+    } company;
     bool has_shape_inputs;
 };
 

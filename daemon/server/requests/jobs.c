@@ -98,6 +98,7 @@ static bool submission_use_copier(struct submission *submission, struct workload
             bindings[i].shape = (struct gpufuse_shape){.rank = 1, .dims = {count}};
     }
     submission->kind = SUBMISSION_RUN;
+    submission->uses_copier = true;
     submission->workload = copier_find(workloads, bindings->dtype, bindings->shape.rank, error);
     if (submission->workload)
         submission->workload->references++;

@@ -63,6 +63,9 @@ bool handle_status(struct call *call, struct gpufuse_error *error) {
     writer_unsigned(reply, "clients", services->users.quota->used[RESOURCE_CONNECTIONS]);
     writer_unsigned(reply, "jobs", services->queues.jobs);
     writer_unsigned(reply, "failed_jobs", services->queues.failed_jobs);
+    writer_unsigned(reply, "batched_jobs", services->runtime->counts.batched_jobs);
+    writer_unsigned(reply, "batches", services->runtime->counts.batches);
+    writer_unsigned(reply, "launches", services->runtime->counts.launches);
     writer_unsigned(reply, "background_tunings", services->workloads.improvements.count);
     writer_unsigned(reply, "plans", services->workloads.plans.table.count);
     writer_unsigned(reply, "device_bytes", services->users.quota->used[RESOURCE_DEVICE_MEMORY]);

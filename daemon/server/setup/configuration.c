@@ -48,6 +48,7 @@ static const struct setting_row {
     {"daemon", "spin_microseconds", AT(spin_microseconds), FORM_TIME, 1000},
     {"daemon", "tune", AT(tune), FORM_TUNE, TUNE_NORMAL},
     {"daemon", "hot_jobs", AT(hot_jobs), FORM_COUNT, 8},
+    {"daemon", "batch_jobs", AT(batch_jobs), FORM_COUNT, 64},
 };
 
 #define SETTING_COUNT (sizeof known_settings / sizeof *known_settings)

@@ -15,7 +15,7 @@ from .graph import Graph
 
 INPUT_GUARD = 0xFF  # NaN in every floating type, so that a stray read spoils the result
 OUTPUT_GUARD = 0xA5
-REPEATED_BYTES = 2**18  # a job as small as this may join a convoy, from its second run on
+REPEATED_BYTES = 2**18  # a job as small as this may share its copies, from its second run on
 
 
 class Placed:

@@ -56,7 +56,7 @@ def waiting(start):
         yield riders[1:], faults
 
 
-def test_jobs_in_a_convoy_get_their_own_results(waiting):
+def test_jobs_that_share_copies_get_their_own_results(waiting):
     riders, faults = waiting
     jobs = [(rider.submit(rider.x), rider.submit(rider.y))[1] for rider in riders]
     for rider in riders:
@@ -69,7 +69,7 @@ def test_jobs_in_a_convoy_get_their_own_results(waiting):
 
 
 @pytest.mark.parametrize("call", [1, 6, 12, 20])
-def test_a_job_that_fails_in_a_convoy_gets_no_one_elses_result(waiting, call):
+def test_a_job_that_fails_among_others_gets_no_one_elses_result(waiting, call):
     riders, faults = waiting
     jobs = [rider.submit(rider.x) for rider in riders]
     for rider in riders:

@@ -1,0 +1,30 @@
+/* Who goes in which batch. The job whose turn it is takes along those that are ready to go with it,
+ * in the order of their turns, up to a limit of jobs, of time and of memory.
+ *
+ * Nobody waits on an idle device. But a batch's launches cost the same whatever it holds, so while
+ * one is under way, its *followers* (jobs that could have been in it) gather for the next. */
+#pragma once
+
+#include "daemon/base/clock.h"
+#include "daemon/runtime/dispatch/batch.h"
+
+#define BRIEF_TIME (40 * MICROSECOND)
+
+enum device_load { DEVICE_IDLE, DEVICE_NEARLY_IDLE, DEVICE_BUSY };
+
+enum boarding {
+    BOARDING_NONE,    /* the job goes by itself, in packets */
+    BOARDING_LATER,   /* it should wait for the device to be idle */
+    BOARDING_BRIEF,   /* it is in a batch that is to be run */
+    BOARDING_CARRIED, /* it is in one that is to be sent */
+};
+
+/* For any thread. Whether its launches are so short that it would gain by sharing them. */
+bool job_is_worth_batching(const struct job *job, const struct device *device);
+
+/* The stream whose turn it is, leaving out followers that should wait. NULL if there is none. */
+struct stream *boarding_choose(struct batches *batches);
+
+/* `job` is the next of that stream. The jobs of `*batch` count as enqueued. */
+enum boarding boarding_try(struct batches *batches, struct job *job, enum device_load load,
+                           struct batch **batch);

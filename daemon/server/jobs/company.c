@@ -1,0 +1,75 @@
+#include "daemon/server/jobs/company.h"
+
+#include "daemon/runtime/dispatch/boarding.h"
+#include "daemon/server/jobs/job_writing.h"
+
+#define LONG_LULL (10 * SECOND)
+
+static bool submission_is_independent(const struct submission *submission) {
+    const struct list *running = &submission->queue->running;
+    for (const struct list *link = running->previous; link != running; link = link->previous)
+        if (operands_conflict(&submission->operands,
+                              &CONTAINER_OF(link, struct submission, link)->operands))
+            return false;
+    return true;
+}
+
+/* Jobs of all sizes take the newest plan, so that one should be made for the largest. */
+static bool fitting_is_outgrown(const struct fitting *fitting) {
+    if (fitting->fit == FIT_SUITS)
+        return false;
+    const struct routine *routine = fitting->executable->routine;
+    double own = 0, usual = 0;
+    for (size_t i = 0; i < routine->launch_count; i++) {
+        own += unit_work(routine->launches[i]->unit, fitting->figures);
+        usual += routine->launches[i]->unit->work;
+    }
+    return own > 1.01 * usual;
+}
+
+static void submission_seek_batch(struct submission *submission) {
+    struct workload *workload = submission->workload;
+    struct fitting *fitting = &submission->batch_fitting;
+    const struct engine *engine = submission->queue->queues->engine;
+    const struct parcel *operands = submission_write_batch_operands(submission);
+    if (!operands || !job_is_worth_batching(&submission->job, engine->device))
+        return;
+    struct plan_request request = operands_plan_request(&submission->operands);
+    request.scope = SCOPE_BATCH;
+    bool found = plans_find(workload, &request, fitting);
+    if (!found || fitting_is_outgrown(fitting))
+        improvements_plan(workload, submission->queue->client->user, &request);
+    if (found)
+        submission->job.batched = (struct batch_form){.routine = fitting->executable->routine,
+                                                      .plan = fitting->executable->plan,
+                                                      .places = fitting->executable->places,
+                                                      .figures = fitting->figures,
+                                                      .operands = operands};
+}
+
+/* The copiers are everyone's, and so have no batches. */
+void company_join(struct submission *submission) {
+    struct workload *workload = submission->workload;
+    struct job *job = &submission->job;
+    if (submission->kind != SUBMISSION_RUN || submission->uses_copier)
+        return;
+    const struct settings *settings = workload->workloads->plans.settings;
+    if (settings->batch_jobs <= 1)
+        return;
+    job->is_independent = submission_is_independent(submission);
+    if (job->submitted > workload->company.until)
+        workload->company.meetings = 0;
+    if (workload->company.running++ > 0 && job->is_independent) {
+        workload->company.meetings++;
+        workload->company.until = job->submitted + LONG_LULL;
+    }
+    submission->is_in_company = true;
+    if (workload->company.meetings >= MAX(settings->hot_jobs, 1))
+        submission_seek_batch(submission);
+}
+
+void company_leave(struct submission *submission) {
+    fitting_clear(&submission->batch_fitting);
+    if (submission->is_in_company)
+        submission->workload->company.running--;
+}
