@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphs.case import Layout
-from graphs.graph import Graph, edge_values, operator_types
+from graphs.graph import Graph, edge_values, operator_types, tensor
 from graphs.recipes import REDUCTIONS
 from reference.values import FLOATS, TYPES
 
@@ -180,3 +180,11 @@ def test_long_sums_and_offset_variances_stay_accurate(check):
     assert results[column] == pytest.approx(0.1, rel=1e-5)
     assert results[running][-1] == pytest.approx(0.1 * 2**20, rel=1e-5)
     assert results[normal].std(1) == pytest.approx(1, rel=1e-3)
+
+
+def test_a_long_row_of_one_number_is_normalised(check):
+    g = Graph()
+    row = g.Expand(tensor("f32", [2.5]), tensor("i64", [3, 1000]))
+    g.Softmax(row)
+    g.CumSum(row, tensor("i64", 1))
+    check(g)

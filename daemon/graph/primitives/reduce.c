@@ -47,7 +47,7 @@ static struct tensor combine(enum primitive primitive, struct tensor x, enum sca
                                                .dtype = dtype,
                                                .scalar = scalar,
                                                .count = shape_count(shape),
-                                               .operands = {tensor_settle(x)},
+                                               .operands = {tensor_spread(x)},
                                                .reduction = INTERN(builder, reduction)});
     return tensor_unpermute(tensor_of(node, shape), order);
 }

@@ -57,7 +57,11 @@ struct tensor tensor_coordinate(struct builder *builder, struct shape shape, int
 }
 
 struct node *tensor_settle(struct tensor x) {
-    if (x.node->primitive == NODE_LITERAL || layout_is_identity(&x.layout, x.node->count))
+    return x.node->primitive == NODE_LITERAL ? x.node : tensor_spread(x);
+}
+
+struct node *tensor_spread(struct tensor x) {
+    if (layout_is_identity(&x.layout, x.node->count))
         return x.node;
     struct builder *builder = x.node->builder;
     struct layout layout = layout_collapse(&x.layout);

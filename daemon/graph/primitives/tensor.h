@@ -55,6 +55,8 @@ struct tensor tensor_coordinate(struct builder *builder, struct shape shape, int
 /* Views (tensor.c) */
 
 struct node *tensor_settle(struct tensor x);
+/* The same, but not even a literal stands for more elements than its count says. */
+struct node *tensor_spread(struct tensor x);
 struct tensor tensor_reshape(struct tensor x, struct shape shape);
 struct tensor tensor_permute(struct tensor x, struct axes order);
 struct tensor tensor_unpermute(struct tensor x, struct axes order);

@@ -60,6 +60,7 @@ class Checker:
     def __init__(self, daemon, tune=None):
         self.daemon, self.tune = daemon, tune
         self.connection = daemon.connect()
+        self.repeats = True  # False while a better plan, with other last bits, may take over
 
     def __enter__(self):
         return self
@@ -86,6 +87,7 @@ class Checker:
         case, ran = resizing.with_symbols(case), 0
         with closing(self.load(case)):
             self(case, most_unknown=1)
+            self.repeats = False
             for other in resizing.other_sizes(case, seed, count):
                 try:
                     self(other, most_unknown=1)
@@ -93,6 +95,7 @@ class Checker:
                 except gpufuse.Error:  # the reference is lenient, so ask a plan for that one shape
                     with pytest.raises(gpufuse.Error):
                         self(resizing.with_fixed_shapes(other), most_unknown=1)
+        self.repeats = True
         return ran
 
     def load(self, case):
@@ -107,7 +110,8 @@ class Checker:
         homes = {name: case.aliases.get(name, name) for name in ports}
         slabs = fill_slabs(case, ports, homes)
         after = self.run_on(model, ports, homes, slabs, tune)
-        if not self.daemon.simulated and sum(map(len, slabs.values())) <= REPEATED_BYTES:
+        is_small = sum(map(len, slabs.values())) <= REPEATED_BYTES
+        if self.repeats and is_small and not self.daemon.simulated:
             for name, again in self.run_on(model, ports, homes, slabs).items():
                 assert np.array_equal(again, after[name]), f"a second run changes {name}"
 
