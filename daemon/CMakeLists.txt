@@ -33,6 +33,7 @@ add_library(gpufuse-daemon STATIC
   runtime/dispatch/fair_shares.c
   runtime/dispatch/scheduler.c
   runtime/dispatch/staging.c
+  runtime/models/eviction.c
   runtime/models/executable.c
   runtime/models/model.c
   runtime/models/weights.c

@@ -26,5 +26,5 @@ struct settings {
     _Atomic uint64_t plans, programs, assistants, pool_size, idle_weights, idle_seconds;
     _Atomic uint64_t hang_seconds, build_seconds, spin_microseconds;
     _Atomic uint64_t tune; /* an enum tune_mode */
-    _Atomic uint64_t hot_jobs, batch_jobs;
+    _Atomic uint64_t hot_jobs, batch_jobs, host_weights;
 };

@@ -43,7 +43,11 @@ static uint64_t allocator_round(const struct allocator *allocator, uint64_t byte
     return rounded < largest ? rounded : largest;
 }
 
-static uint64_t allocator_limit(const struct allocator *allocator) {
+uint64_t allocator_most_taken(uint64_t bytes, size_t count) {
+    return bytes + (bytes >> CLASS_BITS) + count * SMALLEST_BYTES;
+}
+
+uint64_t allocator_limit(const struct allocator *allocator) {
     uint64_t set = allocator->settings->device_memory;
     return set != UNLIMITED ? set : allocator->device->memory_bytes / 20 * 19;
 }
@@ -164,10 +168,10 @@ static struct memory *allocator_reuse(struct allocator *allocator, uint64_t byte
     return memory;
 }
 
-/* Counts `bytes` into the total, giving up the pool and then idle weights to make room. */
+/* Counts `bytes` into the total, giving up the pool and then weights to make room. */
 static bool allocator_reserve(struct allocator *allocator, uint64_t bytes) {
-    uint64_t limit = allocator_limit(allocator);
     for (;;) {
+        uint64_t limit = allocator_limit(allocator);
         pthread_mutex_lock(&allocator->lock);
         while (allocator->total_bytes + bytes > limit &&
                allocator_free_oldest(allocator, INT64_MAX))
@@ -175,7 +179,7 @@ static bool allocator_reserve(struct allocator *allocator, uint64_t bytes) {
         bool fits = allocator->total_bytes + bytes <= limit;
         allocator->total_bytes += fits ? bytes : 0;
         pthread_mutex_unlock(&allocator->lock);
-        if (fits || !allocator->reclaim(allocator->reclaim_context))
+        if (fits || !allocator->reclaim(allocator->reclaim_context, bytes))
             return fits;
     }
 }

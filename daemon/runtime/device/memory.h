@@ -18,8 +18,8 @@ struct memory {
     int64_t pooled_at;
 };
 
-/* Asked to release some memory that is only being kept for later. False: there is none. */
-typedef bool reclaim_function(void *context);
+/* Asked to make some progress towards `wanted` spare bytes, and may block. False: it cannot. */
+typedef bool reclaim_function(void *context, uint64_t wanted);
 
 /* Buffers go back to the driver on `errands`, since that can wait for the device. */
 struct allocator *allocator_create(const struct device *device, const struct settings *settings,
@@ -30,12 +30,17 @@ void allocator_free(struct allocator *allocator);
 /* Frees what entered the pool before `time`. It can wait for the device. */
 void allocator_expire(struct allocator *allocator, int64_t time);
 
+uint64_t allocator_limit(const struct allocator *allocator);
+/* What so many buffers, of `bytes` in all, can take once their sizes are rounded. */
+uint64_t allocator_most_taken(uint64_t bytes, size_t count);
 uint64_t allocator_pooled_bytes(struct allocator *allocator);
 uint64_t allocator_spare_bytes(struct allocator *allocator);
 
 /* Whether a buffer of this size could ever be had. */
 bool allocator_admits(struct allocator *allocator, uint64_t bytes, struct gpufuse_error *error);
 
+/* To make room it may wait for jobs and transfers: so not for the event loop, the device thread, or
+ * whoever has weights pinned. */
 struct memory *memory_allocate(struct allocator *allocator, struct quota *quota, uint64_t bytes,
                                struct gpufuse_error *error);
 

@@ -14,25 +14,32 @@ static uint64_t buffer_bytes(const struct plan_buffer *buffer) {
     return (uint64_t)buffer->count.at_hand * dtype_size(buffer->dtype);
 }
 
-static const struct weight *executable_weight(const struct executable *executable, size_t index) {
+static struct weight *executable_weight(const struct executable *executable, size_t index) {
     const struct plan_buffer *buffer = &executable->plan->buffers[index];
     return buffer->role == BUFFER_CONSTANT ? executable->model->weights[buffer->port]
                                            : executable->weights[index];
 }
 
-static bool executable_place_buffers(struct executable *executable, struct gpufuse_error *error) {
+static bool executable_upload_tables(struct executable *executable, struct gpufuse_error *error) {
     const struct model *model = executable->model;
     for (size_t i = 0; i < executable->plan->buffer_count; i++) {
         const struct plan_buffer *buffer = &executable->plan->buffers[i];
-        struct place *place = &executable->places[PLACE_BUFFERS + i];
-        if (buffer->role == BUFFER_TABLE) {
-            executable->weights[i] = weight_upload(model->engine->weights, model->owner,
-                                                   buffer->data, buffer_bytes(buffer), error);
-            if (!executable->weights[i])
-                return false;
-        }
-        if (buffer->role == BUFFER_TABLE || buffer->role == BUFFER_CONSTANT)
-            place->memory = executable_weight(executable, i)->memory;
+        if (buffer->role == BUFFER_TABLE &&
+            !(executable->weights[i] = weight_upload(model->engine->weights, model->owner,
+                                                     buffer->data, buffer_bytes(buffer), error)))
+            return false;
+    }
+    return true;
+}
+
+static bool executable_gather_weights(struct executable *executable, const struct unit *unit,
+                                      struct weight_set *set, struct gpufuse_error *error) {
+    for (size_t i = 0; i < unit->access_count; i++) {
+        size_t index = unit->accesses[i].buffer;
+        struct weight *weight = executable_weight(executable, index);
+        if (weight &&
+            !weight_set_add(set, weight, &executable->places[PLACE_BUFFERS + index].memory, error))
+            return false;
     }
     return true;
 }
@@ -65,21 +72,33 @@ static struct key prepared_key(const struct executable *executable, const struct
     return hasher_finish(&hasher);
 }
 
-static bool executable_run_launcher(struct executable *executable, struct launcher *launcher,
-                                    struct gpufuse_error *error) {
+struct preparing {
+    struct executable *executable;
+    struct launcher *launcher;
+    struct weight_set weights;
+    bool is_pinned;
+};
+
+static bool preparing_furnish(void *context, struct gpufuse_error *error) {
+    const struct preparing *preparing = context;
+    const struct model *model = preparing->executable->model;
+    uint64_t bytes = preparing->launcher->scratch_bytes.at_hand;
+    return bytes == 0 || (preparing->executable->places[PLACE_SCRATCH].memory = memory_allocate(
+                              model->engine->allocator, model->owner->quota, bytes, error));
+}
+
+static bool preparing_run(struct preparing *preparing, const struct unit *unit,
+                          struct gpufuse_error *error) {
+    struct executable *executable = preparing->executable;
     const struct engine *engine = executable->model->engine;
-    struct account *owner = executable->model->owner;
-    struct job job = {.stream = &owner->chores, .places = executable->places};
-    if (!(job.routine = routine_create(engine->errands, &launcher, 1, error)))
+    struct job job = {.stream = &executable->model->owner->chores, .places = executable->places};
+    if (!(job.routine = routine_create(engine->errands, &preparing->launcher, 1, error)))
         return false;
-    struct memory **scratch = &executable->places[PLACE_SCRATCH].memory;
-    uint64_t scratch_bytes = launcher->scratch_bytes.at_hand;
-    if (scratch_bytes > 0)
-        *scratch = memory_allocate(engine->allocator, owner->quota, scratch_bytes, error);
-    bool ran =
-        (*scratch || scratch_bytes == 0) && scheduler_run(engine->scheduler, &job, NULL, error);
-    memory_release(*scratch);
-    *scratch = NULL;
+    preparing->is_pinned = executable_gather_weights(executable, unit, &preparing->weights, error) &&
+                           weight_set_pin(&preparing->weights, preparing_furnish, preparing, error);
+    bool ran = preparing->is_pinned && scheduler_run(engine->scheduler, &job, NULL, error);
+    memory_release(executable->places[PLACE_SCRATCH].memory);
+    executable->places[PLACE_SCRATCH].memory = NULL;
     routine_release(job.routine);
     return ran;
 }
@@ -100,16 +119,18 @@ static bool executable_prepare(struct executable *executable, const struct unit 
         struct weight *weight = executable->weights[index] =
             weight_acquire(model->engine->weights, model->owner, &key,
                            buffer_bytes(&executable->plan->buffers[index]), &to_fill[i], error);
-        executable->places[PLACE_BUFFERS + index].memory = weight ? weight->memory : NULL;
         sound = weight != NULL;
         to_run |= to_fill[i];
     }
-    sound =
-        sound && (!to_run || (launcher_finish_or_replace(launcher, executable->plan, unit, error) &&
-                              executable_run_launcher(executable, *launcher, error)));
+    sound = sound && (!to_run || launcher_finish_or_replace(launcher, executable->plan, unit, error));
+    struct preparing preparing = {.executable = executable, .launcher = *launcher};
+    sound = sound && (!to_run || preparing_run(&preparing, unit, error));
     for (size_t i = 0; i < unit->access_count; i++)
         if (to_fill[i])
             weight_settle(executable->weights[unit->accesses[i].buffer], sound);
+    if (preparing.is_pinned)
+        weight_set_unpin(&preparing.weights);
+    weight_set_clear(&preparing.weights);
     free(to_fill);
     return sound;
 }
@@ -215,10 +236,30 @@ static void executable_drop_launchers(struct executable *executable) {
     executable->launchers = NULL;
 }
 
+/* What no run unit reads has done its part. */
+static bool executable_sort_weights(struct executable *executable, struct gpufuse_error *error) {
+    const struct plan *plan = executable->plan;
+    bool *is_read = allocate(plan->buffer_count, sizeof *is_read, error), sorted = is_read != NULL;
+    for (size_t i = 0; sorted && i < plan->unit_count; i++) {
+        const struct unit *unit = &plan->units[i];
+        for (size_t j = 0; unit->stage == STAGE_RUN && j < unit->access_count; j++)
+            is_read[unit->accesses[j].buffer] = true;
+        sorted = unit->stage == STAGE_PREPARE ||
+                 executable_gather_weights(executable, unit, &executable->weight_set, error);
+    }
+    if (sorted && weight_set_try_pin(&executable->weight_set)) /* which claims them */
+        weight_set_unpin(&executable->weight_set);
+    for (size_t i = 0; sorted && i < plan->buffer_count; i++)
+        if (!is_read[i] && executable_weight(executable, i))
+            weight_spend(executable_weight(executable, i));
+    free(is_read);
+    return sorted;
+}
+
 bool executable_finish(struct executable *executable, struct gpufuse_error *error) {
     const struct plan *plan = executable->plan;
     struct launcher **launchers = executable->launchers;
-    if (!executable_place_buffers(executable, error))
+    if (!executable_upload_tables(executable, error))
         return false;
     size_t first = 0;
     for (size_t i = 0; i < plan->unit_count; i++) {
@@ -232,13 +273,14 @@ bool executable_finish(struct executable *executable, struct gpufuse_error *erro
     executable->routine = routine_create(executable->model->engine->errands, launchers + first,
                                          plan->unit_count - first, error);
     executable_drop_launchers(executable);
-    return executable->routine != NULL;
+    return executable->routine && executable_sort_weights(executable, error);
 }
 
 static void executable_free(struct task *task) {
     struct executable *executable = CONTAINER_OF(task, struct executable, freeing);
     executable_drop_launchers(executable);
     routine_release(executable->routine);
+    weight_set_clear(&executable->weight_set);
     for (size_t i = 0; executable->weights && i < executable->plan->buffer_count; i++)
         weight_release(executable->weights[i]);
     plan_free(executable->plan);

@@ -5,6 +5,7 @@
  * one with the default schedule, which other plans have most likely built already. */
 #pragma once
 
+#include "daemon/runtime/models/eviction.h"
 #include "daemon/runtime/models/model.h"
 
 /* A kernel for a unit. All zeros is no choice. */
@@ -28,7 +29,9 @@ struct executable {
     struct routine *routine; /* a launcher for each run unit */
     bool is_tuned;           /* each has had its kernel chosen */
 
-    /* A job's table of places starts as a copy of this. What is left to set is the inputs, the
+    struct weight_set weight_set; /* that its run units read; a job must pin it */
+
+    /* A job's table of places starts as a copy of this, taken while it holds a pin. What is left to set is the inputs, the
      * outputs, the auxiliary buffers, the scratch and the fault word. */
     struct place *places;
     size_t place_count;

@@ -1,4 +1,4 @@
-/* A model is a loaded workload: its graph, and its constants on the device. It never changes. */
+/* A model is a loaded workload: its graph, and its constants as weights. It never changes. */
 #pragma once
 
 #include "daemon/runtime/models/engine.h"

@@ -2,69 +2,77 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
+#include "daemon/runtime/models/eviction.h"
+#include "daemon/runtime/models/weight_store.h"
+
+#include <inttypes.h>
+#include <unistd.h>
 
 #define MAX_IDLE_COUNT 16384
 
-struct weights {
-    struct allocator *allocator;
-    struct scheduler *scheduler;
-    const struct settings *settings;
-    pthread_mutex_t lock;
-    pthread_cond_t settled;
-    struct table table;
-    struct list idle; /* the oldest first */
-    size_t idle_count;
-    struct weight_counts counts;
-};
-
-/* These three are called with the lock held. */
+/* These four are called with the lock held. */
 
 static void weights_count_out(struct weights *weights, struct weight *weight) {
+    list_remove(&weight->link);
     weights->idle_count--;
     weights->counts.idle_bytes -= weight->bytes;
 }
 
+void weight_drop_copy(struct weight *weight) {
+    weight->weights->counts.host_bytes -= weight->host ? weight->bytes : 0;
+    list_remove(&weight->copied);
+    free(weight->host);
+    weight->host = NULL;
+}
+
 static void weight_destroy(struct weight *weight) {
     table_remove(&weight->weights->table, &weight->entry);
+    weight_drop_copy(weight);
     memory_release(weight->memory);
     free(weight);
 }
 
-static bool weights_drop_oldest(struct weights *weights, int64_t time) {
+bool weights_drop_idle(struct weights *weights, int64_t time) {
     struct list *first = weights->idle.next;
-    if (first == &weights->idle || CONTAINER_OF(first, struct weight, idle)->idle_since >= time)
+    if (first == &weights->idle || CONTAINER_OF(first, struct weight, link)->idle_since >= time)
         return false;
-    struct weight *oldest = CONTAINER_OF(list_take(&weights->idle), struct weight, idle);
+    struct weight *oldest = CONTAINER_OF(list_take(&weights->idle), struct weight, link);
     weights_count_out(weights, oldest);
     weight_destroy(oldest);
     return true;
 }
 
-static bool weights_yield(void *context) {
-    struct weights *weights = context;
-    pthread_mutex_lock(&weights->lock);
-    bool dropped = weights_drop_oldest(weights, INT64_MAX);
-    pthread_mutex_unlock(&weights->lock);
-    return dropped;
-}
-
 struct weights *weights_create(struct allocator *allocator, struct scheduler *scheduler,
-                               const struct settings *settings, struct gpufuse_error *error) {
+                               struct workers *errands, const struct settings *settings,
+                               struct gpufuse_error *error) {
     struct weights *weights = allocate(1, sizeof *weights, error);
     if (!weights)
         return NULL;
-    *weights =
-        (struct weights){.allocator = allocator, .scheduler = scheduler, .settings = settings};
+    *weights = (struct weights){.allocator = allocator,
+                                .scheduler = scheduler,
+                                .errands = errands,
+                                .settings = settings,
+                                .physical_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
+                                .turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
     pthread_mutex_init(&weights->lock, NULL);
-    pthread_cond_init(&weights->settled, NULL);
+    pthread_cond_init(&weights->changed, NULL);
     list_init(&weights->idle);
+    list_init(&weights->sets);
+    list_init(&weights->loose);
+    list_init(&weights->spent);
+    list_init(&weights->copied);
     allocator_set_reclaim(allocator, weights_yield, weights);
     return weights;
 }
 
+uint64_t weights_host_limit(const struct weights *weights) {
+    uint64_t set = weights->settings->host_weights;
+    return set != UNLIMITED ? set : weights->physical_bytes / 2;
+}
+
 void weights_expire(struct weights *weights, int64_t time) {
     pthread_mutex_lock(&weights->lock);
-    while (weights_drop_oldest(weights, time))
+    while (weights_drop_idle(weights, time))
         continue;
     pthread_mutex_unlock(&weights->lock);
 }
@@ -84,8 +92,18 @@ struct weight_counts weights_count(struct weights *weights) {
     return counts;
 }
 
+/* With the lock held. What the host cannot take must leave a quarter of the device for work. */
+static bool weights_admit(const struct weights *weights, uint64_t bytes, struct gpufuse_error *error) {
+    uint64_t most = weights_host_limit(weights) + allocator_limit(weights->allocator) / 4 * 3;
+    return weights->counts.held_bytes + bytes <= most ||
+           error_set(error, GPUFUSE_ERROR_MEMORY,
+                     "there is no room for more weights: host_weights and three quarters of "
+                     "device_memory come to %" PRIu64 " bytes, and %" PRIu64 " more are wanted",
+                     most, weights->counts.held_bytes + bytes - most);
+}
+
 /* With the lock held. */
-static struct weight *weights_hold(struct weights *weights, struct quota *quota,
+static struct weight *weights_hold(struct weights *weights, struct account *account,
                                    const struct key *key, uint64_t bytes,
                                    struct gpufuse_error *error) {
     struct table_entry *entry = table_find(&weights->table, key);
@@ -95,13 +113,15 @@ static struct weight *weights_hold(struct weights *weights, struct quota *quota,
         return weight;
     }
     struct receipt receipt;
-    if (!quota_charge(quota, RESOURCE_DEVICE_MEMORY, bytes, &receipt, error))
+    if (!weights_admit(weights, bytes, error) ||
+        !quota_charge(account->quota, RESOURCE_DEVICE_MEMORY, bytes, &receipt, error))
         return NULL;
     if (weight) {
-        list_remove(&weight->idle);
         weights_count_out(weights, weight);
     } else if ((weight = allocate(1, sizeof *weight, error))) {
-        *weight = (struct weight){.entry.key = *key, .weights = weights, .bytes = bytes};
+        *weight = (struct weight){.entry.key = *key, .weights = weights, .owner = account, .bytes = bytes};
+        list_init(&weight->link);
+        list_init(&weight->copied);
         table_insert(&weights->table, &weight->entry);
     } else {
         receipt_refund(&receipt);
@@ -110,6 +130,10 @@ static struct weight *weights_hold(struct weights *weights, struct quota *quota,
     weight->references = 1;
     weight->receipt = receipt;
     weights->counts.held_bytes += bytes;
+    if (weight->memory) {
+        weights->counts.device_bytes += bytes;
+        list_append(&weights->loose, &weight->link);
+    }
     return weight;
 }
 
@@ -117,22 +141,14 @@ struct weight *weight_acquire(struct weights *weights, struct account *account,
                               const struct key *key, uint64_t bytes, bool *to_fill,
                               struct gpufuse_error *error) {
     pthread_mutex_lock(&weights->lock);
-    struct weight *weight = weights_hold(weights, account->quota, key, bytes, error);
+    struct weight *weight = weights_hold(weights, account, key, bytes, error);
     while (weight && weight->state == WEIGHT_FILLING)
-        pthread_cond_wait(&weights->settled, &weights->lock);
+        pthread_cond_wait(&weights->changed, &weights->lock);
     *to_fill = weight && weight->state == WEIGHT_EMPTY;
     if (*to_fill)
         weight->state = WEIGHT_FILLING;
     pthread_mutex_unlock(&weights->lock);
-    if (!*to_fill || weight->memory)
-        return weight;
-    weight->memory = memory_allocate(weights->allocator, NULL, bytes, error);
-    if (weight->memory)
-        return weight;
-    *to_fill = false;
-    weight_settle(weight, false);
-    weight_release(weight);
-    return NULL;
+    return weight;
 }
 
 void weight_settle(struct weight *weight, bool filled) {
@@ -140,7 +156,7 @@ void weight_settle(struct weight *weight, bool filled) {
     pthread_mutex_lock(&weights->lock);
     weight->state = filled ? WEIGHT_FULL : WEIGHT_EMPTY;
     weights->counts.fills += filled;
-    pthread_cond_broadcast(&weights->settled);
+    pthread_cond_broadcast(&weights->changed);
     pthread_mutex_unlock(&weights->lock);
 }
 
@@ -157,34 +173,42 @@ struct weight *weight_upload(struct weights *weights, struct account *account, c
     struct weight *weight = weight_acquire(weights, account, &key, bytes, &to_fill, error);
     if (!to_fill)
         return weight;
-    struct transfer upload = {
-        .kind = TRANSFER_UPLOAD, .memory = weight->memory, .bytes = bytes, .host = (void *)data};
-    bool filled =
-        bytes == 0 || scheduler_transfer(weights->scheduler, &account->chores, &upload, error);
+    struct transfer upload = {.kind = TRANSFER_UPLOAD, .bytes = bytes, .host = (void *)data};
+    struct weight_set set = {0};
+    bool is_pinned = weight_set_add(&set, weight, &upload.memory, error) &&
+                     weight_set_pin(&set, NULL, NULL, error);
+    bool filled = is_pinned &&
+        (bytes == 0 || scheduler_transfer(weights->scheduler, &account->chores, &upload, error));
     weight_settle(weight, filled);
+    if (is_pinned)
+        weight_set_unpin(&set);
+    weight_set_clear(&set);
     if (filled)
         return weight;
     weight_release(weight);
     return NULL;
 }
 
-/* With the lock held. */
-static void weight_rest(struct weight *weight) {
+void weight_let_go(struct weight *weight) {
+    if (--weight->references > 0)
+        return;
     struct weights *weights = weight->weights;
     const struct settings *settings = weights->settings;
     receipt_refund(&weight->receipt);
+    list_remove(&weight->link);
     weights->counts.held_bytes -= weight->bytes;
+    weights->counts.device_bytes -= weight->memory ? weight->bytes : 0;
     if (weight->state != WEIGHT_FULL || weight->bytes == 0 || settings->idle_seconds == 0) {
         weight_destroy(weight);
         return;
     }
     weight->idle_since = clock_now();
-    list_append(&weights->idle, &weight->idle);
+    list_append(&weights->idle, &weight->link);
     weights->idle_count++;
     weights->counts.idle_bytes += weight->bytes;
     while (weights->counts.idle_bytes > settings->idle_weights ||
            weights->idle_count > MAX_IDLE_COUNT)
-        weights_drop_oldest(weights, INT64_MAX);
+        weights_drop_idle(weights, INT64_MAX);
 }
 
 void weight_release(struct weight *weight) {
@@ -192,7 +216,6 @@ void weight_release(struct weight *weight) {
         return;
     struct weights *weights = weight->weights;
     pthread_mutex_lock(&weights->lock);
-    if (--weight->references == 0)
-        weight_rest(weight);
+    weight_let_go(weight);
     pthread_mutex_unlock(&weights->lock);
 }

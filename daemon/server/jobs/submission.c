@@ -54,6 +54,12 @@ static void submission_destroy(struct submission *submission) {
     free(submission);
 }
 
+static void submission_unpin(struct submission *submission) {
+    if (submission->pinned)
+        weight_set_unpin(submission->pinned);
+    submission->pinned = NULL;
+}
+
 void submission_free(struct submission *submission) {
     struct queues *queues = submission->queue->queues;
     submission->queue->client->references--;
@@ -63,6 +69,7 @@ void submission_free(struct submission *submission) {
         failure_release(submission->failure);
         submission->failure = NULL;
     }
+    submission_unpin(submission);
     fitting_clear(&submission->fitting);
     company_leave(submission);
     workload_release(submission->workload);
@@ -212,15 +219,26 @@ static void workspace_keep(struct queue *queue, const struct operands *operands)
     }
 }
 
-static void workspace_allocate(struct detour *detour) {
-    struct submission *submission = submission_of(detour);
+static bool workspace_furnish(void *context, struct gpufuse_error *error) {
+    struct submission *submission = context;
     struct client *client = submission->queue->client;
     struct slot_use *slots = submission->operands.slots;
     for (struct slot_use *slot = slots; slot < slots + submission->operands.slot_count; slot++)
         if (slot->bytes > 0 && !slot->memory &&
             !(slot->memory = memory_allocate(submission->queue->queues->engine->allocator,
-                                             client->quota, slot->bytes, &submission->job.error)))
-            return;
+                                             client->quota, slot->bytes, error)))
+            return false;
+    return true;
+}
+
+static void workspace_allocate(struct detour *detour) {
+    struct submission *submission = submission_of(detour);
+    struct executable *executable = submission->fitting.executable;
+    struct gpufuse_error *error = &submission->job.error;
+    if (!executable)
+        workspace_furnish(submission, error);
+    else if (weight_set_pin(&executable->weight_set, workspace_furnish, submission, error))
+        submission->pinned = &executable->weight_set;
 }
 
 /* What was in the way may be the memory of the connection's earlier jobs, so try again after them.
@@ -241,6 +259,13 @@ static void workspace_resume(struct detour *detour) {
     submission_return(detour);
 }
 
+static bool submission_try_pin(struct submission *submission) {
+    struct executable *executable = submission->fitting.executable;
+    if (executable && weight_set_try_pin(&executable->weight_set))
+        submission->pinned = &executable->weight_set;
+    return !executable || submission->pinned;
+}
+
 static void submission_gather_workspace(struct submission *submission) {
     struct client *client = submission->queue->client;
     struct slot_use *slots = submission->operands.slots;
@@ -255,8 +280,10 @@ static void submission_gather_workspace(struct submission *submission) {
     }
     struct memory **kept = (struct memory **)submission->queue->workspace.data;
     size_t kept_count = submission->queue->workspace.size / sizeof *kept;
-    bool whole = true;
-    for (size_t i = 0; i < submission->operands.slot_count; i++) {
+    bool has_weights = submission_try_pin(submission), whole = has_weights;
+    if (!has_weights) /* a workspace might be in their way */
+        workspace_clear(submission->queue);
+    for (size_t i = 0; has_weights && i < submission->operands.slot_count; i++) {
         if (slots[i].bytes == 0)
             continue;
         if (i < kept_count && kept[i] && kept[i]->bytes >= slots[i].bytes)
@@ -266,8 +293,10 @@ static void submission_gather_workspace(struct submission *submission) {
                                                client->quota, slots[i].bytes);
         whole &= slots[i].memory != NULL;
     }
-    if (!whole)
-        submission_leave(submission, &client->user->errands, workspace_allocate, workspace_resume);
+    if (whole)
+        return;
+    submission_unpin(submission);
+    submission_leave(submission, &client->user->errands, workspace_allocate, workspace_resume);
 }
 
 static bool submission_awaits_fence(const struct submission *submission) {

@@ -1,7 +1,7 @@
 /* A submission is a job on its way through a connection's queue.
  *
  * The first of those waiting is made ready a stage at a time: its shapes read, its plan found, its
- * workspace gathered. A repeated job passes them all at once; any stage that could block takes a
+ * workspace gathered and its weights pinned. A repeated job passes them all at once; any stage that could block takes a
  * detour, while the others wait behind. Then it runs. Submissions end strictly in order, even those
  * that failed or were answered early, and only then do their outputs become valid or invalid.
  *
@@ -49,6 +49,7 @@ struct submission {
 
     struct fitting fitting, batch_fitting;
     bool is_in_company;       /* its workload counts it as running */
+    struct weight_set *pinned;
     struct buffer tables;     /* its job's parcels and places */
     struct transfer transfer; /* of a copy or a clearing */
     struct task ending;

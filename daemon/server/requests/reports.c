@@ -33,7 +33,6 @@ static void connection_write(const struct client *client, struct writer *reply) 
 
 static void runtime_write(struct runtime *runtime, struct writer *reply) {
     struct program_counts programs = programs_count(runtime->engine.programs);
-    struct weight_counts weights = weights_count(runtime->engine.weights);
     struct gpufuse_error fault;
     writer_text(reply, "device", runtime->device.name);
     writer_text(reply, "driver", runtime->device.driver);
@@ -44,8 +43,19 @@ static void runtime_write(struct runtime *runtime, struct writer *reply) {
     writer_unsigned(reply, "foreground_compiles", programs.foreground_compiles);
     writer_unsigned(reply, "cache_hits", programs.cache_hits);
     writer_unsigned(reply, "programs", programs.in_memory);
+}
 
-    writer_unsigned(reply, "weight_bytes", weights.held_bytes);
+/* Quotas count a weight wherever it is. */
+static void memory_write(struct runtime *runtime, const struct quota *quota, struct writer *reply) {
+    struct weight_counts weights = weights_count(runtime->engine.weights);
+    uint64_t evicted = weights.held_bytes - weights.device_bytes;
+    uint64_t charged = quota->used[RESOURCE_DEVICE_MEMORY];
+    writer_unsigned(reply, "device_bytes", charged > evicted ? charged - evicted : 0);
+    writer_unsigned(reply, "weight_bytes", weights.device_bytes);
+    writer_unsigned(reply, "evicted_weight_bytes", evicted);
+    writer_unsigned(reply, "host_weight_bytes", weights.host_bytes);
+    writer_unsigned(reply, "weight_evictions", weights.evictions);
+    writer_unsigned(reply, "weight_returns", weights.returns);
     writer_unsigned(reply, "idle_weight_bytes", weights.idle_bytes);
     writer_unsigned(reply, "weight_fills", weights.fills);
     writer_unsigned(reply, "pool_bytes", allocator_pooled_bytes(runtime->engine.allocator));
@@ -68,7 +78,7 @@ bool handle_status(struct call *call, struct gpufuse_error *error) {
     writer_unsigned(reply, "launches", services->runtime->counts.launches);
     writer_unsigned(reply, "background_tunings", services->workloads.improvements.count);
     writer_unsigned(reply, "plans", services->workloads.plans.table.count);
-    writer_unsigned(reply, "device_bytes", services->users.quota->used[RESOURCE_DEVICE_MEMORY]);
+    memory_write(services->runtime, services->users.quota, reply);
     publications_write(&services->publishing, call->client->user, reply);
     writer_array(reply, "connections");
     LIST_EACH(link, &services->clients.all) {

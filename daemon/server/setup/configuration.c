@@ -41,6 +41,7 @@ static const struct setting_row {
     {"daemon", "programs", AT(programs), FORM_COUNT, 512},
     {"daemon", "assistants", AT(assistants), FORM_COUNT, 8},
     {"daemon", "pool_size", AT(pool_size), FORM_BYTES, 8 * GIB},
+    {"daemon", "host_weights", AT(host_weights), FORM_BYTES, UNLIMITED},
     {"daemon", "idle_weights", AT(idle_weights), FORM_BYTES, 4 * GIB},
     {"daemon", "idle_seconds", AT(idle_seconds), FORM_TIME, 300},
     {"daemon", "hang_seconds", AT(hang_seconds), FORM_TIME, 60},
