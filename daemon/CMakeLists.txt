@@ -44,6 +44,7 @@ add_library(gpufuse-daemon STATIC
   runtime/tune/tuner.c
   server/connections/client.c
   server/connections/handles.c
+  server/connections/latencies.c
   server/connections/notices.c
   server/jobs/company.c
   server/jobs/job_writing.c
@@ -65,6 +66,7 @@ add_library(gpufuse-daemon STATIC
   server/requests/inquiries.c
   server/requests/jobs.c
   server/requests/publishing.c
+  server/requests/ranges.c
   server/requests/reports.c
   server/requests/session.c
   server/requests/tensors.c

@@ -18,6 +18,7 @@ static const struct {
     [OPTION_DESTINATION] = {"-o", "PATH", "where to write"},
     [OPTION_OUTPUT] = {"--output", "NAME=FILE", "write one output, as NPY, NPZ or PNG"},
     [OPTION_DIM] = {"--dim", "NAME=N", "the size of a symbolic dimension"},
+    [OPTION_RANGE] = {"--range", "NAME=N..M", "build ahead for these sizes of a dimension"},
     [OPTION_PRECISION] = {"--precision", "TYPE", "let contractions round operands to tf32 or f16"},
     [OPTION_TARGET] = {"--target", "TARGET",
                        "plan with no daemon: portable, cpu, nvidia-sm80 or nvidia-sm90"},

@@ -19,8 +19,19 @@ static const struct metric {
     {"weight_bytes", "weight_bytes", "gauge", "Device memory of constants in use."},
     {"idle_weight_bytes", "idle_weight_bytes", "gauge",
      "Device memory of constants kept for later."},
+    {"evicted_weight_bytes", "evicted_weight_bytes", "gauge", "Weights in use that are off the device."},
+    {"host_weight_bytes", "host_weight_bytes", "gauge", "Host memory of copies of weights."},
+    {"weight_evictions", "weight_evictions_total", "counter", "Weights that have left the device."},
+    {"weight_returns", "weight_returns_total", "counter", "Weights that have come back to it."},
     {"pool_bytes", "pool_bytes", "gauge", "Device memory in pools."},
 };
+
+static const struct column columns[] = {{"PID", "pid", CELL_INTEGER},
+                                        {"JOBS", "jobs", CELL_INTEGER},
+                                        {"MEDIAN", "median_us", CELL_MICROSECONDS},
+                                        {"P99", "p99_us", CELL_MICROSECONDS},
+                                        {"LABEL", "label", CELL_TEXT},
+                                        {0}};
 
 static void print_label(const char *separator, const char *name, const char *value) {
     printf("%s%s=\"", separator, name);
@@ -32,26 +43,53 @@ static void print_label(const char *separator, const char *name, const char *val
     putchar('"');
 }
 
+static void print_heading(const struct metric *metric) {
+    printf("# HELP gpufuse_%s %s\n# TYPE gpufuse_%s %s\n", metric->name, metric->help, metric->name,
+           metric->type);
+}
+
 /* Leaves the labels open. The instance is one, so that a node's daemons can share an exporter; it
  * is not called "instance", which Prometheus gives to the node. */
 static void begin_metric(const struct metric *metric, const char *daemon) {
-    printf("# HELP gpufuse_%s %s\n# TYPE gpufuse_%s %s\ngpufuse_%s", metric->name, metric->help,
-           metric->name, metric->type, metric->name);
+    printf("gpufuse_%s", metric->name);
     print_label("{", "daemon", daemon);
+}
+
+static void print_latencies(const json_t *status, const char *daemon) {
+    static const struct metric latencies[] = {
+        {"median_us", "client_latency_median_seconds", "gauge", "Of a connection's recent jobs."},
+        {"p99_us", "client_latency_p99_seconds", "gauge", "Of a connection's recent jobs."}};
+    for (size_t i = 0; i < sizeof latencies / sizeof *latencies; i++) {
+        size_t index, printed = 0;
+        const json_t *each;
+        json_array_foreach(json_object_get(status, "connections"), index, each) {
+            if (field_number(each, "jobs") == 0)
+                continue;
+            if (printed++ == 0)
+                print_heading(&latencies[i]);
+            begin_metric(&latencies[i], daemon);
+            print_label(",", "label", field_text(each, "label"));
+            printf(",connection=\"%.0f\"} %.6f\n", field_number(each, "id"),
+                   field_number(each, latencies[i].key) / 1e6);
+        }
+    }
 }
 
 static void print_metrics(const json_t *status, const char *daemon) {
     static const struct metric info = {
         .name = "info", .type = "gauge", .help = "The daemon's release and device."};
+    print_heading(&info);
     begin_metric(&info, daemon);
     print_label(",", "release", field_text(status, "release"));
     print_label(",", "device", field_text(status, "device"));
     print_label(",", "driver", field_text(status, "driver"));
     puts("} 1");
     for (size_t i = 0; i < sizeof metrics / sizeof *metrics; i++) {
+        print_heading(&metrics[i]);
         begin_metric(&metrics[i], daemon);
         printf("} %.15g\n", field_number(status, metrics[i].key));
     }
+    print_latencies(status, daemon);
 }
 
 static void status(struct session *session, char *const *operands) {
@@ -64,6 +102,8 @@ static void status(struct session *session, char *const *operands) {
         print_metrics(reply, daemon);
     } else if (!session_print_json(session, reply)) {
         text_print_fields(reply);
+        putchar('\n');
+        text_print_table(json_object_get(reply, "connections"), columns);
     }
 }
 

@@ -183,7 +183,7 @@ static void print_field(const char *key, const json_t *value) {
     }
     for (char *gap = label.text; (gap = strchr(gap, '_'));)
         *gap = ' ';
-    printf("%-19s %s", label.text, amount.text);
+    printf("%-21s %s", label.text, amount.text);
     if (!*amount.text)
         text_print_value(value);
     putchar('\n');

@@ -11,7 +11,9 @@ static const struct column columns[] = {{"PID", "pid", CELL_INTEGER},
                                         {"PRIORITY", "priority", CELL_TEXT},
                                         {"JOBS/S", "jobs_per_s", CELL_INTEGER},
                                         {"QUEUED", "queued", CELL_INTEGER},
-                                        {"DEVICE%", "device_percent", CELL_DECIMAL},
+                                        {"MEDIAN", "median_us", CELL_MICROSECONDS},
+{"P99", "p99_us", CELL_MICROSECONDS},
+{"DEVICE%", "device_percent", CELL_DECIMAL},
                                         {"TIME", "device_us", CELL_MICROSECONDS},
                                         {"MEMORY", "device_bytes", CELL_BYTES},
                                         {"SHARED", "shared_bytes", CELL_BYTES},
@@ -51,6 +53,8 @@ static void add_rates(const json_t *before, json_t *after, double seconds) {
     if (!sorted)
         return;
     json_object_set_new(after, "jobs_per_s", rate(before, after, "jobs", seconds));
+    json_object_set_new(after, "evictions_per_s", rate(before, after, "weight_evictions", seconds));
+    json_object_set_new(after, "returns_per_s", rate(before, after, "weight_returns", seconds));
     for (size_t i = 0; i < count; i++) {
         json_t *now = sorted[i] = json_incref(json_array_get(connections, i));
         const json_t *then = find_connection(before, json_object_get(now, "id"));
@@ -65,7 +69,7 @@ static void add_rates(const json_t *before, json_t *after, double seconds) {
 
 /* On a terminal, each report replaces the last, and is cut to fit. */
 static void print_screen(const json_t *status) {
-    enum { OTHER_LINES = 5 };
+    enum { OTHER_LINES = 6 };
     json_t *rows = json_copy(json_object_get(status, "connections"));
     struct winsize window;
     bool terminal = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0;
@@ -74,12 +78,15 @@ static void print_screen(const json_t *status) {
         json_array_remove(rows, json_array_size(rows) - 1);
     printf("%s%s, up %s\n", terminal ? "\033[H\033[J" : "", field_text(status, "device"),
            phrase_duration(field_number(status, "uptime_s") * 1e6).text);
-    printf("%s, %.0f jobs/s, %s of tensors, %s of weights, %s\n\n",
+    printf("%s, %.0f jobs/s, %s of tensors, %s of weights, %s\n",
            phrase_count(field_number(status, "clients"), "client").text,
            field_number(status, "jobs_per_s"),
            phrase_bytes(field_number(status, "device_bytes")).text,
            phrase_bytes(field_number(status, "weight_bytes")).text,
            phrase_count(field_number(status, "compiles"), "compile").text);
+    printf("%s of weights evicted, %.0f leaving/s, %.0f returning/s\n\n",
+           phrase_bytes(field_number(status, "evicted_weight_bytes")).text,
+           field_number(status, "evictions_per_s"), field_number(status, "returns_per_s"));
     text_print_table(rows, columns);
     fputs(terminal ? "" : "\n", stdout);
     json_decref(rows);
@@ -111,8 +118,8 @@ const struct subcommand command_top = {
     .name = "top",
     .summary = "watch the clients",
     .details =
-        "Shows each client's rate of jobs, share of the device and memory, every second until\n"
-        "interrupted. The daemon's own user and root see everyone's; others see their own.",
+        "Shows each client's rate of jobs, latency, share of the device and memory, every second\n"
+        "until interrupted. The daemon's own user and root see everyone's; others see their own.",
     .example = "top --seconds 0.5 --count 2",
     .options = TAKES(SECONDS) | TAKES(COUNT) | TAKES(JSON) | TAKES_ADDRESS,
     .is_impatient = true,

@@ -158,10 +158,26 @@ struct gpufuse_workload *gpufuse_workload_open(struct gpufuse_connection *connec
 
 bool gpufuse_workload_publish(struct gpufuse_workload *workload, const char *name,
                               struct gpufuse_error *error) {
+    return gpufuse_workload_publish_ranges(workload, name, NULL, 0, error);
+}
+
+bool gpufuse_workload_publish_ranges(struct gpufuse_workload *workload, const char *name,
+                                     const struct gpufuse_range *ranges, size_t count,
+                                     struct gpufuse_error *error) {
+    for (size_t i = 0; i < count; i++)
+        if (!ranges || !ranges[i].dimension)
+            return error_set(error, GPUFUSE_ERROR_INVALID, "range %zu names no dimension", i);
     struct writer *request = workload_begin_request(workload, "publish", error);
     if (!request)
         return false;
     writer_text(request, "name", name);
+    if (count > 0) /* an older daemon refuses the field */
+        writer_map(request, "ranges");
+    for (size_t i = 0; i < count; i++)
+        writer_integers(request, ranges[i].dimension,
+                        (int64_t[]){ranges[i].least, ranges[i].greatest}, 2);
+    if (count > 0)
+        writer_end(request);
     return request_call(workload->connection, -1, NULL, error);
 }
 

@@ -61,6 +61,28 @@ static struct size classify(const struct planner *planner, struct size variable)
     return variable;
 }
 
+static int grain_of(int64_t size) {
+    return size % WIDEST_GRAIN == 0 ? WIDEST_GRAIN : size % NARROWEST_GRAIN == 0 ? NARROWEST_GRAIN : 1;
+}
+
+size_t size_classes(int64_t least, int64_t greatest, struct size_class *classes) {
+    static const int grains[] = {WIDEST_GRAIN, NARROWEST_GRAIN, 1};
+    size_t count = 0;
+    for (int64_t low = least, high; low <= greatest; low = high + 1) {
+        high = MIN(low <= 1 ? low : power_of_two_from(low), greatest);
+        for (size_t i = 0; i < sizeof grains / sizeof *grains; i++) {
+            struct size_class class = {low, high};
+            while (class.least <= high && grain_of(class.least) != grains[i])
+                class.least++;
+            while (class.greatest > class.least && grain_of(class.greatest) != grains[i])
+                class.greatest--;
+            if (class.least <= high)
+                classes[count++] = class;
+        }
+    }
+    return count;
+}
+
 struct shape *class_enter(struct planner *planner) {
     const struct graph *graph = planner->plan->graph;
     const struct binding *inputs = planner->request->inputs;

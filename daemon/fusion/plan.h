@@ -138,6 +138,17 @@ size_t plan_variable_count(const struct graph *graph);
 void plan_read_variables(const struct graph *graph, const struct plan_request *request,
                          int64_t *variables);
 
+/* The sizes of one dimension that share a class are every so many from `least` to `greatest`. */
+struct size_class {
+    int64_t least, greatest;
+};
+
+#define MAX_SIZE_CLASSES (3 * 64)
+
+/* Lists the classes that have sizes in a range, and returns how many there are. Lowering may
+ * divide them further. */
+size_t size_classes(int64_t least, int64_t greatest, struct size_class *classes);
+
 /* A unit's work in the job that has these figures. */
 double unit_work(const struct unit *unit, const int64_t *figures);
 

@@ -83,6 +83,15 @@ GPUFUSE_API struct gpufuse_workload *gpufuse_workload_open(struct gpufuse_connec
 /* Lets this user's processes open the workload, until it is unpublished or the daemon stops. */
 GPUFUSE_API bool gpufuse_workload_publish(struct gpufuse_workload *workload, const char *name,
                                           struct gpufuse_error *error);
+/* The sizes that jobs will give a symbolic dimension, both ends included. */
+struct gpufuse_range {
+    const char *dimension;
+    int64_t least, greatest;
+};
+/* The same, once plans and kernels are ready for these sizes. Every dimension needs a range. */
+GPUFUSE_API bool gpufuse_workload_publish_ranges(struct gpufuse_workload *workload, const char *name,
+                                                 const struct gpufuse_range *ranges, size_t count,
+                                                 struct gpufuse_error *error);
 GPUFUSE_API bool gpufuse_workload_unpublish(struct gpufuse_connection *connection, const char *name,
                                             struct gpufuse_error *error);
 GPUFUSE_API void gpufuse_workload_free(struct gpufuse_workload *workload);

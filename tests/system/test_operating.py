@@ -52,6 +52,20 @@ def test_status_for_people_and_for_prometheus(daemon):
     )
 
 
+def test_each_client_has_its_latency(daemon):
+    with busy_client(daemon, "timed"):
+
+        def timed():
+            clients = daemon.status()["connections"]
+            return [each for each in clients if each["label"] == "timed" and each["jobs"] > 200]
+
+        [client] = harness.wait_until(timed, "some jobs")
+        text = daemon.ctl("status", "--prometheus").stdout
+        assert re.search(r"^ *\d+ +[\d,]+ .*s .*s +timed$", daemon.ctl("status").stdout, re.M)
+    assert client["device_us"] / client["jobs"] / 100 < client["median_us"] <= client["p99_us"]
+    assert re.search(r'^gpufuse_client_latency_p99_seconds\{.*label="timed".*\} \d', text, re.M)
+
+
 def test_top_puts_the_busy_client_first(daemon):
     with busy_client(daemon, "busy\x1b[2J"):
         first = daemon.report("top", "--seconds", "0.3")["connections"][0]

@@ -217,9 +217,15 @@ class Model:
         pointers = _native.pointers(tensors) if operands else None
         return self.connection._request(kind, fields, self._handle.pointer, pointers)
 
-    def publish(self, name: str) -> None:
-        """Lets this user's processes load it as "@name", with neither the file nor an upload."""
-        _native.call("workload_publish", self._handle.pointer, _native.text(name))
+    def publish(self, name: str, ranges: Mapping[str, tuple[int, int]] | None = None) -> None:
+        """Lets this user's processes load it as "@name", with neither the file nor an upload.
+
+        `ranges` has the least and greatest size of every dimension. Their plans are made first.
+        """
+        if ranges:
+            self._request("publish", None, name=name, ranges=dict(ranges))
+        else:
+            _native.call("workload_publish", self._handle.pointer, _native.text(name))
 
     def close(self) -> None:
         """Releases the workload and its weights now, and not when the object is collected."""

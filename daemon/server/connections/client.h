@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/base/table.h"
+#include "daemon/server/connections/latencies.h"
 #include "daemon/server/connections/notices.h"
 #include "daemon/server/objects/user.h"
 #include "proto/channel.h"
@@ -52,6 +53,7 @@ struct client {
     struct stream stream;
     uint64_t jobs;
     int64_t device_time;
+    struct latencies latencies;
 };
 
 /* Takes the socket, unless it fails. Then `client` holds nothing. */

@@ -36,6 +36,7 @@ static void submission_answer(struct submission *submission, const struct gpufus
     if (submission->kind != SUBMISSION_BARRIER) {
         compilers_note_job(programs_compilers(queue->queues->engine->programs), queue->client->id);
         queue->client->jobs++;
+        latencies_add(&queue->client->latencies, clock_now() - submission->job.submitted);
         queue->queues->jobs++;
         queue->queues->failed_jobs += failed;
     }

@@ -2,8 +2,10 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
+#include "daemon/server/requests/ranges.h"
 #include "daemon/server/requests/workloads.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -29,6 +31,13 @@ struct open_request {
     struct deferral deferral;
     struct list link;
     char name[NAME_SIZE];
+};
+
+struct publish_request {
+    struct deferral deferral;
+    char name[NAME_SIZE];
+    bool is_for_everyone;
+    struct range_walk walk;
 };
 
 static struct publication *publication_find(struct list *publications, const char *name) {
@@ -107,11 +116,10 @@ bool handle_open(struct call *call, struct gpufuse_error *error) {
 
 /* Publishing */
 
-static struct publisher *publisher_of(const struct call *call) {
-    const struct client *client = call->client;
-    LIST_EACH(link, &call->services->publishing.publishers) {
+static struct publisher *publisher_of(struct services *services, const struct client *client) {
+    LIST_EACH(link, &services->publishing.publishers) {
         struct publisher *publisher = CONTAINER_OF(link, struct publisher, link);
-        if (publisher->process.pid == client->pid && client->user == call->services->users.own)
+        if (publisher->process.pid == client->pid && client->user == services->users.own)
             return publisher;
     }
     return NULL;
@@ -138,18 +146,48 @@ static bool publications_add(struct list *publications, const char name[NAME_SIZ
     return true;
 }
 
+static bool publishing_conclude(struct deferral *deferral, struct gpufuse_error *error) {
+    struct publish_request *request = (struct publish_request *)deferral;
+    struct client *client = deferral->request.client;
+    const struct publisher *publisher = publisher_of(deferral->services, client);
+    if (request->is_for_everyone && (!publisher || publisher->is_dismissed))
+        return error_set(error, GPUFUSE_ERROR_CANCELLED, "the configuration has changed");
+    return publications_add(request->is_for_everyone ? &deferral->services->publishing.publications
+                                      : &client->user->publications,
+                            request->name, request->walk.workload, error);
+}
+
+static void publishing_dispose(struct deferral *deferral) {
+    struct range_walk *walk = &((struct publish_request *)deferral)->walk;
+    range_walk_clear(walk);
+    workload_release(walk->workload);
+}
+
+static void publishing_end(struct range_walk *walk) {
+    deferral_end(&CONTAINER_OF(walk, struct publish_request, walk)->deferral);
+}
+
 bool handle_publish(struct call *call, struct gpufuse_error *error) {
-    struct client *client = call->client;
+    static const struct deferral_hooks hooks = {.conclude = publishing_conclude,
+                                                .dispose = publishing_dispose};
     char name[NAME_SIZE];
     struct handle *handle = call_handle_of(call, HANDLE_WORKLOAD, error);
-    if (!handle || !call_read_name(call, name, error))
+    struct publish_request *request =
+        handle && call_read_name(call, name, error)
+            ? deferral_create(call, sizeof *request, &hooks, RESOURCE_BUILDS, error)
+            : NULL;
+    if (!request)
         return false;
-    const struct publisher *publisher = publisher_of(call);
-    if (publisher && publisher->is_dismissed)
-        return error_set(error, GPUFUSE_ERROR_CANCELLED, "the configuration has changed");
-    return publications_add(publisher ? &call->services->publishing.publications
-                                      : &client->user->publications,
-                            name, handle->object, error);
+    memcpy(request->name, name, NAME_SIZE);
+    request->is_for_everyone = publisher_of(call->services, call->client) != NULL;
+    request->walk = (struct range_walk){.workload = handle->object,
+                                        .client = call->client,
+                                        .error = &request->deferral.error,
+                                        .done = publishing_end};
+    request->walk.workload->references++;
+    range_walk_read(&request->walk, call, &request->deferral.error);
+    range_walk_go_on(&request->walk);
+    return true;
 }
 
 bool handle_unpublish(struct call *call, struct gpufuse_error *error) {
@@ -189,6 +227,21 @@ static void publisher_on_exit(uv_process_t *process, int64_t status, int signal)
     }
 }
 
+/* Cuts the last word off `text`, if it has the form NAME=N..M, as no model's path does. */
+static char *cut_range(char *text) {
+    char *word = text + strlen(text);
+    while (word > text && !isblank((unsigned char)word[-1]))
+        word--;
+    int length = 0;
+    sscanf(word, "%*[^=]=%*[0-9]..%*[0-9]%n", &length);
+    if (word == text || length == 0 || word[length])
+        return NULL;
+    for (char *gap = word; gap > text && isblank((unsigned char)gap[-1]); gap--)
+        gap[-1] = '\0';
+    return word;
+}
+
+/* `path` may be followed by ranges, which are cut off it. */
 static int publisher_start(struct publishing *publishing, char *name, char *path) {
     char program[PATH_MAX + sizeof "gpufusectl"];
     size_t size = PATH_MAX;
@@ -198,11 +251,17 @@ static int publisher_start(struct publishing *publishing, char *name, char *path
         return status ? status : UV_ENOMEM;
     memcpy(strrchr(program, '/') + 1, "gpufusectl", sizeof "gpufusectl");
     snprintf(publisher->name, NAME_SIZE, "%s", name);
-    char *socket = publishing->socket;
+    char *words[2 * MAX_RANGES + 8] = {program, "publish", "--socket", publishing->socket};
+    char **end = words + 4;
+    for (char *range; end < words + 4 + 2 * MAX_RANGES && (range = cut_range(path));) {
+        *end++ = "--range";
+        *end++ = range;
+    }
+    memcpy(end, (char *[]){"--", name, path}, 3 * sizeof *end);
     uv_process_options_t options = {
         .exit_cb = publisher_on_exit,
         .file = program,
-        .args = (char *[]){program, "publish", "--socket", socket, "--", name, path, NULL},
+        .args = words,
         .stdio_count = 3,
         .stdio = (uv_stdio_container_t[]){{.flags = UV_IGNORE},
                                           {.flags = UV_IGNORE},
@@ -225,7 +284,7 @@ void publishers_stop(struct publishing *publishing) {
     }
 }
 
-void publishers_start(struct publishing *publishing, const struct configuration *configuration) {
+void publishers_start(struct publishing *publishing, struct configuration *configuration) {
     publishers_stop(publishing);
     for (size_t at = 0; at < configuration->published.size;) {
         char *name = configuration->published.data + at, *path = name + strlen(name) + 1;

@@ -26,6 +26,8 @@ static void connection_write(const struct client *client, struct writer *reply) 
     writer_unsigned(reply, "jobs", client->jobs);
     writer_unsigned(reply, "queued", used[RESOURCE_JOBS]);
     writer_signed(reply, "device_us", client->device_time / MICROSECOND);
+    writer_unsigned(reply, "median_us", latencies_percentile(&client->latencies, 50));
+    writer_unsigned(reply, "p99_us", latencies_percentile(&client->latencies, 99));
     writer_unsigned(reply, "device_bytes", used[RESOURCE_DEVICE_MEMORY]);
     writer_unsigned(reply, "shared_bytes", used[RESOURCE_PINNED_MEMORY]);
     writer_end(reply);

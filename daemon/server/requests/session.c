@@ -45,7 +45,7 @@ static const struct request_type {
     TYPE(tensor_accept, "ticket"),
     TYPE(load, "workload", "constants"),
     TYPE(open, "name"),
-    TYPE(publish, "workload", "name"),
+    TYPE(publish, "workload", "name", "ranges"),
     TYPE(unpublish, "name"),
     TYPE(workload_release, "workload"),
     TYPE(shapes, "workload", "inputs"),
