@@ -6,37 +6,49 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
 
 import harness
+import soak_client
 import wire
 from serving import Client, check_serving, query, resident_kib, status_of
 
+COUNTS = "jobs", "batched_jobs", "weight_evictions", "weight_returns"
 
-def start_client(daemon, seconds):
-    """A bench-client, which checks every result and exits 1 at a wrong one."""
+
+def start_client(daemon, seed=None):
+    """A bench-client or, with a seed, a soak_client. Each exits 1 at a wrong result."""
+    small = [harness.program("bench-client"), daemon.socket, "3600"]
+    mixed = [sys.executable, soak_client.__file__, daemon.socket, str(seed)]
     return subprocess.Popen(
-        [harness.program("bench-client"), daemon.socket, str(seconds)],
+        small if seed is None else mixed,
         env=harness.child_environment(daemon.directory),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
     )
 
 
-def kill_clients(daemon, clients, jobs, seconds_between=0.02):
+def kill_clients(daemon, clients, jobs, seconds_between=0.02, mixed=0):
+    """The first `mixed` clients are soak_clients. They are slow to start, so fewer are killed."""
     dice, kills, samples = random.Random(0), 0, []
-    running = [start_client(daemon, 3600) for _ in range(clients)]
+    chances = [0.05 if index < mixed else 1 for index in range(clients)]
+
+    def start(index):
+        return start_client(daemon, dice.getrandbits(32) if index < mixed else None)
+
+    running = [start(index) for index in range(clients)]
     try:
         while (status := status_of(daemon))["jobs"] < jobs:
             if status["jobs"] >= len(samples) * jobs / 10:
                 samples.append((resident_kib(daemon), len(daemon.descriptors())))
             time.sleep(dice.uniform(0, 2 * seconds_between))
-            index = dice.randrange(clients)
+            [index] = dice.choices(range(clients), chances)
             running[index].kill()
             assert running[index].wait() == -signal.SIGKILL, "a client failed"
-            running[index] = start_client(daemon, 3600)
+            running[index] = start(index)
             kills += 1
     finally:
         for process in running:
@@ -46,7 +58,8 @@ def kill_clients(daemon, clients, jobs, seconds_between=0.02):
     harness.wait_until(lambda: status_of(daemon)["device_bytes"] == 0, "the memory to come back")
     daemon.check_descriptors()
     memory, descriptors = zip(*samples)
-    return {"jobs": status["jobs"], "kills": kills, "kib": memory, "descriptors": descriptors}
+    counts = {key: status[key] for key in status if key in COUNTS}
+    return counts | {"kills": kills, "kib": memory, "descriptors": descriptors}
 
 
 def kill_daemon(daemon, kills):
@@ -84,8 +97,12 @@ def main():
     parser.add_argument("--kills", type=int, default=100, help="of the daemon")
     options = parser.parse_args()
     harness.use_build()
-    with harness.Daemon(tune="normal") as daemon:
-        print(json.dumps(kill_clients(daemon, options.clients, options.jobs)), flush=True)
+    with tempfile.NamedTemporaryFile("w") as settings:
+        print(f"[daemon]\ndevice_memory = {soak_client.DEVICE_MEMORY}", file=settings, flush=True)
+        with harness.Daemon("--config", settings.name, tune="normal") as daemon:
+            figures = kill_clients(daemon, options.clients, options.jobs, mixed=options.clients // 4)
+    print(json.dumps(figures), flush=True)
+    assert figures["weight_returns"] or options.clients < 4, "the run was too short to evict"
     with harness.Daemon() as daemon:
         print(json.dumps(kill_daemon(daemon, options.kills)))
 
