@@ -100,6 +100,10 @@ class Ours(Client):
         for shape in shapes:
             assert np.isfinite(self.call(sentences(*shape))[-1, -1]).all()
 
+    def build(self, batches, lengths):
+        ranges = dict(zip(self.model.inputs[0].shape, (batches, lengths)))
+        self.model.publish(f"built for {batches}", ranges)
+
 
 class Neighbour:
     """Starts a model from nothing, and then has it tuned. Each returns how long it took."""
@@ -209,7 +213,10 @@ def replays(problem, device, batch):
         return {None: Replay(network, requests(problem)[0].values(), device)}
     lengths = range(BUCKET, problem.tokens + BUCKET, BUCKET)
     lengths = lengths if batch == 1 else lengths[-1:]
-    return {n: Replay(network, sentences(batch, n).values(), device) for n in lengths}
+    examples = {length: sentences(batch, length) for length in lengths}
+    for example in examples.values():
+        example["attention_mask"][:, -1] = 0  # or the warm-up would leave out the mask's kernels
+    return {n: Replay(network, example.values(), device) for n, example in examples.items()}
 
 
 class PyTorch(Client):

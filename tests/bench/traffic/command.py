@@ -21,7 +21,7 @@ from .crowd import Crowd, mps, mps_control
 from .problems import Problem
 from .rows import ROWS
 
-COUNTERS = "jobs", "batched_jobs", "launches", "compiles", "foreground_compiles", "failed_jobs"
+COUNTERS = "jobs", "batched_jobs", "batches", "launches", "compiles", "foreground_compiles"
 
 
 def parse_options(words):
@@ -120,8 +120,10 @@ class Stage:
         counts = {key: after[key] - before[key] for key in COUNTERS if key in after}
         threads = {key: round(x - spent.get(key, 0), 2) for key, x in processor_seconds().items()}
         counts["threads_s"] = {key: x for key, x in threads.items() if x >= 0.1}
-        counts |= {key: after[key] for key in after if key.startswith(("batch_", "plans"))}
-        figures["profile"] = counts | {"connection": after["connections"][0]}
+        if counts.get("batches"):
+            counts["batch_size"] = round(counts["batched_jobs"] / counts["batches"], 1)
+        busiest = max(after["connections"], key=lambda each: each["jobs"])
+        figures["profile"] = counts | {"plans": after["plans"], "connection": busiest}
 
     def prepare(self, rows, stack):
         """Exports, right answers and the peers' CUDA contexts, all at once."""

@@ -141,24 +141,20 @@ def neighbours(stage):
 
 
 def compiles(stage):
-    """Every length alone and every batch at one length; and, of both together, each power of two
-    with a size of each other grain below it."""
-
-    def landmarks(most):
-        powers = [2**bits for bits in range(most.bit_length())]
-        return sorted({power - less for power in powers for less in (0, 1, 4) if power > less})
-
+    """Jobs alone would leave out the classes that another plan served meanwhile."""
     longest, largest = 4 * stage.options.tokens, stage.options.tokens // 2
-    shapes = {(1, length) for length in range(1, longest + 1)}
-    shapes |= {(batch, 9) for batch in range(1, largest + 1)}
-    shapes |= {(batch, length) for batch in landmarks(largest) for length in landmarks(longest)}
-    problems = stage.problems(["minilm"], 12)
+    shapes = [(1, length) for length in range(1, longest + 1)]
+    shapes += [(batch, length) for batch in range(2, largest + 1) for length in (9, longest)]
+    doublings = [(2**bits // 2 + 1, 2**bits) for bits in range(largest.bit_length())]
+    problems = stage.problems(["minilm"], len(doublings))
+    count = len(problems)
     with stage.daemon(problems, None, tune="off") as daemon:
         join(stage, daemon, problems)
-        shares = [sorted(shapes)[first :: len(problems)] for first in range(len(problems))]
-        stage.ours.ask([(act, "visit", share) for share in shares])
+        stage.ours.ask([(act, "visit", shapes[first::count]) for first in range(count)])
+        for first in range(0, len(doublings), count):
+            stage.ours.ask([(act, "build", b, (1, longest)) for b in doublings[first:][:count]])
         status = daemon.status()
-    note = f"{status['compiles']} compiles and {status['plans']} plans, for {len(shapes)} shapes"
+    note = f"{status['compiles']} compiles, {status['foreground_compiles']} of them awaited"
     return {"compiles": status["compiles"], "plans": status["plans"], "note": note}
 
 
