@@ -62,7 +62,9 @@ static struct size classify(const struct planner *planner, struct size variable)
 }
 
 static int grain_of(int64_t size) {
-    return size % WIDEST_GRAIN == 0 ? WIDEST_GRAIN : size % NARROWEST_GRAIN == 0 ? NARROWEST_GRAIN : 1;
+    return size % WIDEST_GRAIN == 0      ? WIDEST_GRAIN
+           : size % NARROWEST_GRAIN == 0 ? NARROWEST_GRAIN
+                                         : 1;
 }
 
 size_t size_classes(int64_t least, int64_t greatest, struct size_class *classes) {

@@ -43,8 +43,8 @@ static bool runtime_start_engine(struct runtime *runtime, const struct runtime_o
                                         .trace = &runtime->trace};
     return (engine->programs = programs_create(&builds, error)) &&
            (engine->scheduler = scheduler_create(&dispatch, error)) &&
-           (engine->weights =
-                weights_create(engine->allocator, engine->scheduler, engine->errands, settings, error));
+           (engine->weights = weights_create(engine->allocator, engine->scheduler, engine->errands,
+                                             settings, error));
 }
 
 struct proving {

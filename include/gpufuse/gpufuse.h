@@ -89,7 +89,8 @@ struct gpufuse_range {
     int64_t least, greatest;
 };
 /* The same, once plans and kernels are ready for these sizes. Every dimension needs a range. */
-GPUFUSE_API bool gpufuse_workload_publish_ranges(struct gpufuse_workload *workload, const char *name,
+GPUFUSE_API bool gpufuse_workload_publish_ranges(struct gpufuse_workload *workload,
+                                                 const char *name,
                                                  const struct gpufuse_range *ranges, size_t count,
                                                  struct gpufuse_error *error);
 GPUFUSE_API bool gpufuse_workload_unpublish(struct gpufuse_connection *connection, const char *name,

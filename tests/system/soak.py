@@ -100,7 +100,9 @@ def main():
     with tempfile.NamedTemporaryFile("w") as settings:
         print(f"[daemon]\ndevice_memory = {soak_client.DEVICE_MEMORY}", file=settings, flush=True)
         with harness.Daemon("--config", settings.name, tune="normal") as daemon:
-            figures = kill_clients(daemon, options.clients, options.jobs, mixed=options.clients // 4)
+            figures = kill_clients(
+                daemon, options.clients, options.jobs, mixed=options.clients // 4
+            )
     print(json.dumps(figures), flush=True)
     assert figures["weight_returns"] or options.clients < 4, "the run was too short to evict"
     with harness.Daemon() as daemon:

@@ -38,7 +38,8 @@ static bool executable_gather_weights(struct executable *executable, const struc
         size_t index = unit->accesses[i].buffer;
         struct weight *weight = executable_weight(executable, index);
         if (weight &&
-            !weight_set_add(set, weight, &executable->places[PLACE_BUFFERS + index].memory, error))
+            !weight_set_add(set, weight, &executable->pinned_places[PLACE_BUFFERS + index].memory,
+                            error))
             return false;
     }
     return true;
@@ -83,22 +84,25 @@ static bool preparing_furnish(void *context, struct gpufuse_error *error) {
     const struct preparing *preparing = context;
     const struct model *model = preparing->executable->model;
     uint64_t bytes = preparing->launcher->scratch_bytes.at_hand;
-    return bytes == 0 || (preparing->executable->places[PLACE_SCRATCH].memory = memory_allocate(
-                              model->engine->allocator, model->owner->quota, bytes, error));
+    return bytes == 0 ||
+           (preparing->executable->pinned_places[PLACE_SCRATCH].memory =
+                memory_allocate(model->engine->allocator, model->owner->quota, bytes, error));
 }
 
 static bool preparing_run(struct preparing *preparing, const struct unit *unit,
                           struct gpufuse_error *error) {
     struct executable *executable = preparing->executable;
     const struct engine *engine = executable->model->engine;
-    struct job job = {.stream = &executable->model->owner->chores, .places = executable->places};
+    struct job job = {.stream = &executable->model->owner->chores,
+                      .places = executable->pinned_places};
     if (!(job.routine = routine_create(engine->errands, &preparing->launcher, 1, error)))
         return false;
-    preparing->is_pinned = executable_gather_weights(executable, unit, &preparing->weights, error) &&
-                           weight_set_pin(&preparing->weights, preparing_furnish, preparing, error);
+    preparing->is_pinned =
+        executable_gather_weights(executable, unit, &preparing->weights, error) &&
+        weight_set_pin(&preparing->weights, preparing_furnish, preparing, error);
     bool ran = preparing->is_pinned && scheduler_run(engine->scheduler, &job, NULL, error);
-    memory_release(executable->places[PLACE_SCRATCH].memory);
-    executable->places[PLACE_SCRATCH].memory = NULL;
+    memory_release(executable->pinned_places[PLACE_SCRATCH].memory);
+    executable->pinned_places[PLACE_SCRATCH].memory = NULL;
     routine_release(job.routine);
     return ran;
 }
@@ -122,7 +126,8 @@ static bool executable_prepare(struct executable *executable, const struct unit 
         sound = weight != NULL;
         to_run |= to_fill[i];
     }
-    sound = sound && (!to_run || launcher_finish_or_replace(launcher, executable->plan, unit, error));
+    sound =
+        sound && (!to_run || launcher_finish_or_replace(launcher, executable->plan, unit, error));
     struct preparing preparing = {.executable = executable, .launcher = *launcher};
     sound = sound && (!to_run || preparing_run(&preparing, unit, error));
     for (size_t i = 0; i < unit->access_count; i++)
@@ -204,12 +209,12 @@ struct executable *executable_start(const struct executable_order *order,
         .model = order->model,
         .plan = plan,
         .is_tuned = true,
-        .places = allocate(PLACE_BUFFERS + plan->buffer_count, sizeof(struct place), error),
+        .pinned_places = allocate(PLACE_BUFFERS + plan->buffer_count, sizeof(struct place), error),
         .place_count = PLACE_BUFFERS + plan->buffer_count,
         .weights = allocate(plan->buffer_count, sizeof(struct weight *), error),
         .launchers = allocate(plan->unit_count, sizeof(struct launcher *), error),
     };
-    bool started = executable->places && executable->weights && executable->launchers;
+    bool started = executable->pinned_places && executable->weights && executable->launchers;
     for (size_t i = 0; started && i < plan->unit_count; i++)
         started =
             (executable->launchers[i] = executable_start_unit(executable, order, i, error)) != NULL;
@@ -286,7 +291,7 @@ static void executable_free(struct task *task) {
     plan_free(executable->plan);
     model_release(executable->model);
     free(executable->weights);
-    free(executable->places);
+    free(executable->pinned_places);
     free(executable);
 }
 

@@ -31,9 +31,9 @@ struct executable {
 
     struct weight_set weight_set; /* that its run units read; a job must pin it */
 
-    /* A job's table of places starts as a copy of this, taken while it holds a pin. What is left to set is the inputs, the
-     * outputs, the auxiliary buffers, the scratch and the fault word. */
-    struct place *places;
+    /* A job's table of places starts as a copy of this, taken while it holds a pin. What is left to
+     * set is the inputs, the outputs, the auxiliary buffers, the scratch and the fault word. */
+    struct place *pinned_places;
     size_t place_count;
 
     /* Private to executable.c. */

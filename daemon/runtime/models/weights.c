@@ -52,7 +52,8 @@ struct weights *weights_create(struct allocator *allocator, struct scheduler *sc
                                 .scheduler = scheduler,
                                 .errands = errands,
                                 .settings = settings,
-                                .physical_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
+                                .physical_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) *
+                                                  (uint64_t)sysconf(_SC_PAGESIZE),
                                 .turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
     pthread_mutex_init(&weights->lock, NULL);
     pthread_cond_init(&weights->changed, NULL);
@@ -93,7 +94,8 @@ struct weight_counts weights_count(struct weights *weights) {
 }
 
 /* With the lock held. What the host cannot take must leave a quarter of the device for work. */
-static bool weights_admit(const struct weights *weights, uint64_t bytes, struct gpufuse_error *error) {
+static bool weights_admit(const struct weights *weights, uint64_t bytes,
+                          struct gpufuse_error *error) {
     uint64_t most = weights_host_limit(weights) + allocator_limit(weights->allocator) / 4 * 3;
     return weights->counts.held_bytes + bytes <= most ||
            error_set(error, GPUFUSE_ERROR_MEMORY,
@@ -119,7 +121,8 @@ static struct weight *weights_hold(struct weights *weights, struct account *acco
     if (weight) {
         weights_count_out(weights, weight);
     } else if ((weight = allocate(1, sizeof *weight, error))) {
-        *weight = (struct weight){.entry.key = *key, .weights = weights, .owner = account, .bytes = bytes};
+        *weight = (struct weight){
+            .entry.key = *key, .weights = weights, .owner = account, .bytes = bytes};
         list_init(&weight->link);
         list_init(&weight->copied);
         table_insert(&weights->table, &weight->entry);
@@ -177,8 +180,8 @@ struct weight *weight_upload(struct weights *weights, struct account *account, c
     struct weight_set set = {0};
     bool is_pinned = weight_set_add(&set, weight, &upload.memory, error) &&
                      weight_set_pin(&set, NULL, NULL, error);
-    bool filled = is_pinned &&
-        (bytes == 0 || scheduler_transfer(weights->scheduler, &account->chores, &upload, error));
+    bool filled = is_pinned && (bytes == 0 || scheduler_transfer(weights->scheduler,
+                                                                 &account->chores, &upload, error));
     weight_settle(weight, filled);
     if (is_pinned)
         weight_set_unpin(&set);

@@ -93,7 +93,7 @@ static struct operand *buffer_operand(const struct operands *operands,
 static void places_write(const struct submission *submission, struct place *places) {
     const struct operands *operands = &submission->operands;
     const struct executable *executable = submission->fitting.executable;
-    memcpy(places, executable->places, executable->place_count * sizeof *places);
+    memcpy(places, executable->pinned_places, executable->place_count * sizeof *places);
     places[PLACE_SCRATCH].memory = operands->slots[SLOT_SCRATCH].memory;
     places[PLACE_FAULT].memory = operands->slots[SLOT_FAULT].memory;
     for (size_t i = 0; i < executable->plan->buffer_count; i++) {

@@ -54,12 +54,6 @@ static void submission_destroy(struct submission *submission) {
     free(submission);
 }
 
-static void submission_unpin(struct submission *submission) {
-    if (submission->pinned)
-        weight_set_unpin(submission->pinned);
-    submission->pinned = NULL;
-}
-
 void submission_free(struct submission *submission) {
     struct queues *queues = submission->queue->queues;
     submission->queue->client->references--;
@@ -69,7 +63,6 @@ void submission_free(struct submission *submission) {
         failure_release(submission->failure);
         submission->failure = NULL;
     }
-    submission_unpin(submission);
     fitting_clear(&submission->fitting);
     company_leave(submission);
     workload_release(submission->workload);
@@ -237,8 +230,9 @@ static void workspace_allocate(struct detour *detour) {
     struct gpufuse_error *error = &submission->job.error;
     if (!executable)
         workspace_furnish(submission, error);
-    else if (weight_set_pin(&executable->weight_set, workspace_furnish, submission, error))
-        submission->pinned = &executable->weight_set;
+    else
+        submission->fitting.is_pinned =
+            weight_set_pin(&executable->weight_set, workspace_furnish, submission, error);
 }
 
 /* What was in the way may be the memory of the connection's earlier jobs, so try again after them.
@@ -259,13 +253,6 @@ static void workspace_resume(struct detour *detour) {
     submission_return(detour);
 }
 
-static bool submission_try_pin(struct submission *submission) {
-    struct executable *executable = submission->fitting.executable;
-    if (executable && weight_set_try_pin(&executable->weight_set))
-        submission->pinned = &executable->weight_set;
-    return !executable || submission->pinned;
-}
-
 static void submission_gather_workspace(struct submission *submission) {
     struct client *client = submission->queue->client;
     struct slot_use *slots = submission->operands.slots;
@@ -280,7 +267,8 @@ static void submission_gather_workspace(struct submission *submission) {
     }
     struct memory **kept = (struct memory **)submission->queue->workspace.data;
     size_t kept_count = submission->queue->workspace.size / sizeof *kept;
-    bool has_weights = submission_try_pin(submission), whole = has_weights;
+    bool has_weights = !submission->fitting.executable || fitting_try_pin(&submission->fitting);
+    bool whole = has_weights;
     if (!has_weights) /* a workspace might be in their way */
         workspace_clear(submission->queue);
     for (size_t i = 0; has_weights && i < submission->operands.slot_count; i++) {
@@ -295,7 +283,7 @@ static void submission_gather_workspace(struct submission *submission) {
     }
     if (whole)
         return;
-    submission_unpin(submission);
+    fitting_unpin(&submission->fitting);
     submission_leave(submission, &client->user->errands, workspace_allocate, workspace_resume);
 }
 

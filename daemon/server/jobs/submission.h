@@ -1,9 +1,10 @@
 /* A submission is a job on its way through a connection's queue.
  *
  * The first of those waiting is made ready a stage at a time: its shapes read, its plan found, its
- * workspace gathered and its weights pinned. A repeated job passes them all at once; any stage that could block takes a
- * detour, while the others wait behind. Then it runs. Submissions end strictly in order, even those
- * that failed or were answered early, and only then do their outputs become valid or invalid.
+ * workspace gathered and its weights pinned. A repeated job passes them all at once; any stage that
+ * could block takes a detour, while the others wait behind. Then it runs. Submissions end strictly
+ * in order, even those that failed or were answered early, and only then do their outputs become
+ * valid or invalid.
  *
  * The jobs of a connection never overlap on the device, so they all use one workspace, which goes
  * back to the pool whenever the queue is empty. */
@@ -49,7 +50,6 @@ struct submission {
 
     struct fitting fitting, batch_fitting;
     bool is_in_company;       /* its workload counts it as running */
-    struct weight_set *pinned;
     struct buffer tables;     /* its job's parcels and places */
     struct transfer transfer; /* of a copy or a clearing */
     struct task ending;

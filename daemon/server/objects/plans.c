@@ -87,7 +87,18 @@ static void plans_drop(struct plans *plans, struct kept_plan *kept) {
     free(kept);
 }
 
+bool fitting_try_pin(struct fitting *fitting) {
+    return fitting->is_pinned = weight_set_try_pin(&fitting->executable->weight_set);
+}
+
+void fitting_unpin(struct fitting *fitting) {
+    if (fitting->is_pinned)
+        weight_set_unpin(&fitting->executable->weight_set);
+    fitting->is_pinned = false;
+}
+
 void fitting_clear(struct fitting *fitting) {
+    fitting_unpin(fitting);
     executable_release(fitting->executable);
     *fitting = (struct fitting){.room = fitting->room};
 }

@@ -23,11 +23,16 @@ struct fitting {
     struct executable *executable; /* a reference */
     const int64_t *figures;
     enum fit fit;
+    bool is_pinned; /* the executable's weights are on the device, and stay there */
     uint64_t *jobs; /* a count that stays with the executable; good until the plans next change */
     struct buffer room;
 };
 
-/* Lets go of the executable, but keeps the room. */
+/* A job may use the executable's places only once this has succeeded. It never blocks. */
+bool fitting_try_pin(struct fitting *fitting);
+void fitting_unpin(struct fitting *fitting);
+
+/* Lets go of the executable and the pin, but keeps the room. */
 void fitting_clear(struct fitting *fitting);
 
 struct key plans_shape_key(const struct workload *workload, const struct plan_request *request);

@@ -153,7 +153,7 @@ static bool publishing_conclude(struct deferral *deferral, struct gpufuse_error 
     if (request->is_for_everyone && (!publisher || publisher->is_dismissed))
         return error_set(error, GPUFUSE_ERROR_CANCELLED, "the configuration has changed");
     return publications_add(request->is_for_everyone ? &deferral->services->publishing.publications
-                                      : &client->user->publications,
+                                                     : &client->user->publications,
                             request->name, request->walk.workload, error);
 }
 

@@ -13,7 +13,8 @@ void publications_clear(struct list *publications);
 /* Writes the names that the user can open, as "published". */
 void publications_write(struct publishing *publishing, struct user *user, struct writer *reply);
 
-/* Makes the names for everyone those of `configuration`, whose text it cuts up. A failure costs a line in the log. */
+/* Makes the names for everyone those of `configuration`, whose text it cuts up. A failure costs a
+ * line in the log. */
 void publishers_start(struct publishing *publishing, struct configuration *configuration);
 void publishers_stop(struct publishing *publishing);
 

@@ -23,10 +23,12 @@ static bool range_read(struct range *range, const msgpack_object_kv *entry,
     if (entry->key.type != MSGPACK_OBJECT_STR || entry->val.type != MSGPACK_OBJECT_ARRAY ||
         ends->size != 2 || !is_size(&ends->ptr[0]) || !is_size(&ends->ptr[1]) ||
         ends->ptr[0].via.u64 > ends->ptr[1].via.u64)
-        return error_set(error, GPUFUSE_ERROR_INVALID,
-                         "a range must have a dimension's name, its least size and then its greatest");
+        return error_set(
+            error, GPUFUSE_ERROR_INVALID,
+            "a range must have a dimension's name, its least size and then its greatest");
     range->class_count = size_classes(ends->ptr[0].via.i64, ends->ptr[1].via.i64, range->classes);
-    return (range->symbol = strndup(name->size ? name->ptr : "", name->size)) || error_out_of_memory(error);
+    return (range->symbol = strndup(name->size ? name->ptr : "", name->size)) ||
+           error_out_of_memory(error);
 }
 
 /* A visit's lowest bit chooses the end of each class, and the rest of it their combination. */
@@ -54,7 +56,8 @@ static bool range_walk_visit(struct range_walk *walk, size_t visit, struct gpufu
     return true;
 }
 
-bool range_walk_read(struct range_walk *walk, const struct call *call, struct gpufuse_error *error) {
+bool range_walk_read(struct range_walk *walk, const struct call *call,
+                     struct gpufuse_error *error) {
     size_t input_count = walk->workload->model->graph->input_count, combinations = 1;
     msgpack_object_map map = {0};
     if (!message_map(call->fields, "ranges", FIELD_OPTIONAL, &map, error))
