@@ -136,7 +136,6 @@ def neighbours(stage):
                 beside = figures[deed] = summary([own], min(took, 1.5 * seconds))
                 share, delay = beside["rate"] / usual["rate"], beside["p99"] - usual["p99"]
                 notes.append(f"{deed.replace('_', ' ')}: {share:.0%}, {delay / 1e3:+.2f} ms")
-            stage.ours.ask([(act, "close")] * 2)
     return figures | {"note": "; ".join(notes)}
 
 
