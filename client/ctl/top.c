@@ -53,6 +53,10 @@ static void add_rates(const json_t *before, json_t *after, double seconds) {
     if (!sorted)
         return;
     json_object_set_new(after, "jobs_per_s", rate(before, after, "jobs", seconds));
+    double batched = field_number(after, "batched_jobs") - field_number(before, "batched_jobs");
+    double batches = field_number(after, "batches") - field_number(before, "batches");
+    json_object_set_new(after, "batched_jobs_per_s", json_real(batched / seconds));
+    json_object_set_new(after, "batch_size", json_real(batches > 0 ? batched / batches : 0));
     json_object_set_new(after, "evictions_per_s", rate(before, after, "weight_evictions", seconds));
     json_object_set_new(after, "returns_per_s", rate(before, after, "weight_returns", seconds));
     for (size_t i = 0; i < count; i++) {
@@ -84,7 +88,9 @@ static void print_screen(const json_t *status) {
            phrase_bytes(field_number(status, "device_bytes")).text,
            phrase_bytes(field_number(status, "weight_bytes")).text,
            phrase_count(field_number(status, "compiles"), "compile").text);
-    printf("%s of weights evicted, %.0f leaving/s, %.0f returning/s\n\n",
+    printf("%.0f jobs/s in batches of %.1f; ", field_number(status, "batched_jobs_per_s"),
+           field_number(status, "batch_size"));
+    printf("%s of weights evicted, %.0f out/s, %.0f in/s\n\n",
            phrase_bytes(field_number(status, "evicted_weight_bytes")).text,
            field_number(status, "evictions_per_s"), field_number(status, "returns_per_s"));
     text_print_table(rows, columns);

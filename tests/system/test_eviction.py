@@ -33,12 +33,15 @@ class Model:
 
 @pytest.fixture
 def small(start):
-    """A daemon with room for so many weights, and one job's tensors if they need any."""
+    """A daemon with room for so many weights, its headroom, and a job's tensors on a GPU."""
 
     def start_small(weights, **settings):
         daemon = start()
         spare = 2 * BYTES if daemon.on_gpu else 0
-        start.reload(daemon, daemon={"device_memory": weights * BYTES + spare + 4096} | settings)
+        start.reload(
+            daemon,
+            daemon={"device_memory": (weights * BYTES + spare) * 17 // 16 + BYTES // 8} | settings,
+        )
         return daemon
 
     return start_small

@@ -37,6 +37,15 @@ def test_no_size_in_a_published_range_needs_a_plan(start, tmp_path, way):
     check_ready(daemon, "d", 3, 150)
 
 
+def test_batches_get_one_plan_for_the_whole_range(start):
+    def plans(batch_jobs):
+        with Client(start(daemon={"batch_jobs": batch_jobs})) as client:
+            client.call("publish", workload=client.load(DOUBLE), name="d", ranges={"n": [3, 150]})
+            return client.status()["plans"]
+
+    assert plans(64) == plans(1) + 1
+
+
 def test_ranges_that_will_not_do_publish_nothing(start):
     with Client(start()) as client:
         for description, ranges, code, words in [
@@ -52,4 +61,4 @@ def test_ranges_that_will_not_do_publish_nothing(start):
                 client.call("publish", workload=client.load(description), name="w", ranges=ranges)
         assert client.status()["published"] == []
         client.call("publish", workload=client.load(PAIRS), name="w", ranges={"n": [2, 30]})
-        assert client.status()["published"] == ["w"] and client.status()["plans"] == 1
+        assert client.status()["published"] == ["w"] and client.status()["plans"] == 2

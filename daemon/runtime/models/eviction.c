@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 #define SMALLEST_SPENT (64 * KIB) /* a smaller weight is not worth a transfer */
+#define MOST_HEADROOM (2 * GIB)
 
 struct member {
     struct weight *weight;
@@ -241,6 +242,13 @@ static bool set_bring(struct weight_set *set, struct gpufuse_error *error) {
     return true;
 }
 
+/* The device thread takes only what is spare for its batches. No job is waited for to free that. */
+static void weights_clear_headroom(struct weights *weights) {
+    uint64_t headroom = MIN(allocator_limit(weights->allocator) / 16, MOST_HEADROOM);
+    while (allocator_spare_bytes(weights->allocator) < headroom && weights_evict_one(weights))
+        continue;
+}
+
 bool weight_set_pin(struct weight_set *set, bool (*furnish)(void *context, struct gpufuse_error *),
                     void *context, struct gpufuse_error *error) {
     struct weights *weights = set->weights;
@@ -253,10 +261,12 @@ bool weight_set_pin(struct weight_set *set, bool (*furnish)(void *context, struc
     pthread_mutex_unlock(&weights->lock);
     has_come = has_come && (!furnish || furnish(context, error));
     pthread_mutex_lock(&weights->lock);
-    if (has_come)
+    if (has_come) {
+        weights_clear_headroom(weights);
         set_add_pin(set);
-    else if (list_is_empty(&set->link))
+    } else if (list_is_empty(&set->link)) {
         set_give_up(set);
+    }
     weights->entering = NULL;
     weights->entered_bytes = 0;
     weights->is_short = false;

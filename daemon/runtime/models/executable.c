@@ -1,6 +1,7 @@
 #include "daemon/runtime/models/executable.h"
 
 #include "daemon/base/allocate.h"
+#include "daemon/base/clock.h"
 #include "proto/dtype.h"
 
 struct plan *model_plan(const struct model *model, struct plan_request request,
@@ -279,6 +280,23 @@ bool executable_finish(struct executable *executable, struct gpufuse_error *erro
                                          plan->unit_count - first, error);
     executable_drop_launchers(executable);
     return executable->routine && executable_sort_weights(executable, error);
+}
+
+static void executable_come_back(struct task *task) {
+    struct executable *executable = CONTAINER_OF(task, struct executable, recalling);
+    struct gpufuse_error ignored;
+    if (weight_set_pin(&executable->weight_set, NULL, NULL, &ignored))
+        weight_set_unpin(&executable->weight_set);
+    executable->next_recall = clock_now() + SECOND;
+    executable_release(executable);
+}
+
+void executable_recall(struct executable *executable) {
+    if (clock_now() < executable->next_recall)
+        return;
+    executable->next_recall = INT64_MAX;
+    executable->references++;
+    workers_post(executable->model->engine->errands, &executable->recalling, executable_come_back);
 }
 
 static void executable_free(struct task *task) {

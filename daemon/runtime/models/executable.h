@@ -40,7 +40,8 @@ struct executable {
     struct weight **weights;     /* by buffer: the tables, and the prepared ones */
     struct launcher **launchers; /* by unit, until it is finished */
     size_t built_count;          /* of those that are known to wait for no build */
-    struct task freeing;
+    struct task freeing, recalling;
+    _Atomic int64_t next_recall; /* a time */
 };
 
 /* Blocks. The target and the constants of `request` are filled in here. */
@@ -55,6 +56,10 @@ struct executable *executable_start(const struct executable_order *order,
 bool executable_notify(struct executable *executable, struct program_notice *notice);
 /* Blocks: for the builds, if they have not ended, and for the device. */
 bool executable_finish(struct executable *executable, struct gpufuse_error *error);
+
+/* For the event loop. Has its weights brought back in the background, for jobs that can do without
+ * it meanwhile. That may evict others, so it happens once a second at most. */
+void executable_recall(struct executable *executable);
 
 /* For any thread. Accepts NULL. */
 void executable_release(struct executable *executable);

@@ -39,10 +39,12 @@ static void submission_seek_batch(struct submission *submission) {
     bool found = plans_find(workload, &request, fitting);
     if (!found || fitting_is_outgrown(fitting))
         improvements_plan(workload, submission->queue->client->user, &request);
-    if (found)
+    if (found && !fitting_try_pin(fitting))
+        executable_recall(fitting->executable);
+    else if (found)
         submission->job.batched = (struct batch_form){.routine = fitting->executable->routine,
                                                       .plan = fitting->executable->plan,
-                                                      .places = fitting->executable->places,
+                                                      .places = fitting->executable->pinned_places,
                                                       .figures = fitting->figures,
                                                       .operands = operands};
 }

@@ -31,15 +31,19 @@ static bool range_read(struct range *range, const msgpack_object_kv *entry,
            error_out_of_memory(error);
 }
 
-/* A visit's lowest bit chooses the end of each class, and the rest of it their combination. */
+/* There are three rounds of all combinations, the largest first: at the greatest sizes of their
+ * classes, at the least, and for batches. */
+enum round { ROUND_GREATEST, ROUND_LEAST, ROUND_BATCHES, ROUND_COUNT };
+
 static bool range_walk_visit(struct range_walk *walk, size_t visit, struct gpufuse_error *error) {
     const struct graph *graph = walk->workload->model->graph;
-    size_t combination = visit / 2;
+    enum round round = visit / walk->combination_count;
+    size_t combination = walk->combination_count - 1 - visit % walk->combination_count;
     for (size_t i = 0; i < walk->range_count; i++) {
         const struct range *range = &walk->ranges[i];
         const struct size_class *class = &range->classes[combination % range->class_count];
-        walk->dimensions[i] =
-            (struct graph_dimension){range->symbol, visit % 2 ? class->least : class->greatest};
+        walk->dimensions[i] = (struct graph_dimension){
+            range->symbol, round == ROUND_LEAST ? class->least : class->greatest};
         combination /= range->class_count;
     }
     if (!graph_input_shapes(graph, walk->dimensions, walk->range_count, walk->shapes, error))
@@ -52,7 +56,8 @@ static bool range_walk_visit(struct range_walk *walk, size_t visit, struct gpufu
         walk->inputs[i] =
             (struct binding){.dtype = graph->inputs[i].dtype, .shape = walk->shapes[i]};
     }
-    walk->request = (struct plan_request){.scope = SCOPE_CLASS, .inputs = walk->inputs};
+    walk->request = (struct plan_request){
+        .scope = round == ROUND_BATCHES ? SCOPE_BATCH : SCOPE_CLASS, .inputs = walk->inputs};
     return true;
 }
 
@@ -82,13 +87,17 @@ bool range_walk_read(struct range_walk *walk, const struct call *call,
                              "dimension has three",
                              MAX_COMBINATIONS);
     }
-    walk->visit_count = 2 * combinations;
+    bool has_batches = walk->workload->workloads->plans.settings->batch_jobs > 1;
+    walk->combination_count = combinations;
+    walk->visit_count = combinations * (has_batches ? ROUND_COUNT : ROUND_BATCHES);
     return range_walk_visit(walk, 0, error);
 }
 
+/* One plan for batches should take all the sizes that it can. */
 static bool range_walk_is_suited(struct range_walk *walk) {
     struct fitting found = {0};
-    bool is_suited = plans_find(walk->workload, &walk->request, &found) && found.fit == FIT_SUITS;
+    bool is_suited = plans_find(walk->workload, &walk->request, &found) &&
+                     (found.fit == FIT_SUITS || walk->request.scope == SCOPE_BATCH);
     fitting_clear(&found);
     buffer_free(&found.room);
     return is_suited;
@@ -97,7 +106,8 @@ static bool range_walk_is_suited(struct range_walk *walk) {
 static void range_walk_resume(struct planning *planning) {
     struct range_walk *walk = CONTAINER_OF(planning, struct range_walk, planning);
     walk->has_plan |= planning->executable != NULL;
-    if (!planning->executable && planning->error.code != GPUFUSE_ERROR_INVALID)
+    if (!planning->executable && planning->error.code != GPUFUSE_ERROR_INVALID &&
+        walk->request.scope != SCOPE_BATCH)
         *walk->error = planning->error;
     executable_release(planning->executable);
     range_walk_go_on(walk);

@@ -1,6 +1,6 @@
 /* Plans made ahead, for ranges of a workload's dimensions. A range falls into a few classes
  * (fusion/classes.c). Each combination of classes is planned in turn, at its largest sizes and at
- * its smallest, unless a plan suits those already. */
+ * its smallest, unless a plan suits those already; and then for batches. */
 #pragma once
 
 #include "daemon/server/objects/planning.h"
@@ -19,7 +19,7 @@ struct range_walk {
     struct graph_dimension *dimensions;
     struct gpufuse_shape *shapes;
     struct binding *inputs;
-    size_t range_count, visit_count, next_visit;
+    size_t range_count, combination_count, visit_count, next_visit;
     bool has_plan;
     struct plan_request request;
     struct planning planning;

@@ -77,6 +77,9 @@ bool handle_status(struct call *call, struct gpufuse_error *error) {
     writer_unsigned(reply, "failed_jobs", services->queues.failed_jobs);
     writer_unsigned(reply, "batched_jobs", services->runtime->counts.batched_jobs);
     writer_unsigned(reply, "batches", services->runtime->counts.batches);
+    uint64_t batches = services->runtime->counts.batches;
+    uint64_t tenths = batches ? 10 * services->runtime->counts.batched_jobs / batches : 0;
+    writer_real(reply, "batch_size", (double)tenths / 10);
     writer_unsigned(reply, "launches", services->runtime->counts.launches);
     writer_unsigned(reply, "background_tunings", services->workloads.improvements.count);
     writer_unsigned(reply, "plans", services->workloads.plans.table.count);
