@@ -118,6 +118,16 @@ def test_jobs_of_all_lengths_take_the_launches_of_one(harbour, options):
     assert port.faults.uploads == uploads + 1
 
 
+def test_batches_resume_after_their_weights_were_evicted(harbour):
+    port = harbour(device_memory=2**24 + 512)
+    jobs = port.sentences(LENGTHS)
+    port.pilot.call("tensor_release", tensor=port.pilot.resident(2**22))
+    assert port.pilot.status()["evicted_weight_bytes"] >= TABLE.nbytes + WEIGHTS.nbytes
+    jobs[0].submit()
+    jobs[0].check()
+    harness.wait_until(lambda: port.run(jobs)["batched_jobs"] == len(jobs), "batches", 20)
+
+
 def test_one_jobs_trouble_touches_no_other(harbour):
     port = harbour()
     bad, cancelled, late, dead, *others = jobs = port.sentences([*LENGTHS, 9])

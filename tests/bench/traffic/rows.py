@@ -140,7 +140,7 @@ def neighbours(stage):
 
 
 def compiles(stage):
-    """With the kernels for batches. Jobs alone would leave out the classes that another plan served meanwhile."""
+    """Jobs alone would leave out the classes that another plan served meanwhile."""
     longest, largest = 4 * stage.options.tokens, stage.options.tokens // 2
     shapes = [(1, length) for length in range(1, longest + 1)]
     shapes += [(batch, length) for batch in range(2, largest + 1) for length in (9, longest)]
