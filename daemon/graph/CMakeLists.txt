@@ -41,5 +41,3 @@ add_library(gpufuse-graph STATIC
   workload/operation.c
   workload/signature.c)
 target_link_libraries(gpufuse-graph PUBLIC gpufuse-proto m)
-# Structs are written with their first few fields in order, and the rest by name or not at all.
-target_compile_options(gpufuse-graph PUBLIC -Wno-missing-field-initializers)

@@ -9,7 +9,9 @@
 static struct view random_view(uint64_t *state, struct extent *extent) {
     static const enum gpufuse_dtype dtypes[] = {GPUFUSE_U8, GPUFUSE_F16, GPUFUSE_F32};
     for (;;) {
-        struct view view = {dtypes[draw(state, 3)], {draw(state, 4)}, .strided = draw(state, 3)};
+        struct view view = {.dtype = dtypes[draw(state, 3)],
+                            .shape.rank = draw(state, 4),
+                            .strided = draw(state, 3)};
         view.offset = (uint64_t)draw(state, BYTES);
         for (int axis = 0; axis < view.shape.rank; axis++) {
             view.shape.dims[axis] = draw(state, 7);

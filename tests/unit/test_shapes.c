@@ -61,7 +61,7 @@ static struct graph *load(const char *op, const struct binding *inputs) {
 static bool ask(struct query query, struct gpufuse_shape *shape, struct gpufuse_error *error) {
     struct gpufuse_shape list = shape_in(query.list, NULL);
     struct binding inputs[] = {
-        {GPUFUSE_F32, shape_in(query.x, NULL)},
+        {.dtype = GPUFUSE_F32, .shape = shape_in(query.x, NULL)},
         {GPUFUSE_I64, {1, {query.list.rank}}, .elements = list.dims},
     };
     if (takes_tensor(&query))
