@@ -95,12 +95,26 @@ static void write_kernel(struct writer *writer, const struct plan *plan,
         writer_unsigned(writer, NULL, credits->found[i]);
     writer_end(writer);
     writer_unsigned(writer, "bytes_moved", unit->bytes_moved.at_hand);
+    writer_real(writer, "operations", unit->work);
     writer_unsigned(writer, "global_size", kernel->work_groups.at_hand * kernel->local_size);
     writer_unsigned(writer, "local_size", kernel->local_size);
     writer_array(writer, "arguments");
     for (size_t i = 0; i < kernel->argument_count; i++)
         writer_text(writer, NULL, kernel->arguments[i].name);
     writer_end(writer);
+}
+
+/* The share of a product's tiles that lies within it. */
+static double tile_use(const struct unit *unit, const struct schedule *schedule) {
+    if (unit->kind != UNIT_CONTRACTION)
+        return 1;
+    const struct contraction *sizes = unit->group->anchor->contraction;
+    const int64_t lengths[] = {sizes->m.at_hand, sizes->n.at_hand, sizes->k.at_hand};
+    const int sides[] = {schedule->tile_m, schedule->tile_n, schedule->tile_k};
+    double share = 1;
+    for (int i = 0; i < 3; i++)
+        share *= (double)lengths[i] / (double)(divide_up(lengths[i], sides[i]) * sides[i]);
+    return share;
 }
 
 static bool write_unit(struct writer *writer, const struct plan *plan, struct credits *credits,
@@ -117,6 +131,8 @@ static bool write_unit(struct writer *writer, const struct plan *plan, struct cr
         writer_map(writer, NULL);
         write_kernel(writer, plan, credits, &set->kernels[i]);
         writer_text(writer, "schedule", text);
+        writer_real(writer, "tile_use", tile_use(unit, &schedule));
+        writer_bool(writer, "joins_parts", i > 0);
         writer_text(writer, "ended",
                     i + 1 < set->count ? "a long axis is split, and the next kernel joins its parts"
                                        : unit->group->ended);

@@ -17,12 +17,16 @@ def microseconds(call, drain=None, repeats=1):
     return (time.perf_counter() - start) / repeats * 1e6
 
 
-def batch_time(call, drain=None):
-    """The median wall time of a call in a drained batch, in microseconds."""
+def batch_times(call, drain=None):
+    """The wall time of a call in each of some drained batches, in microseconds."""
     microseconds(call, drain)
     repeats = BATCH if microseconds(call, drain) < SLOW else 1
     microseconds(call, drain, repeats)
-    return statistics.median(microseconds(call, drain, repeats) for _ in range(ROUNDS))
+    return [microseconds(call, drain, repeats) for _ in range(ROUNDS)]
+
+
+def batch_time(call, drain=None):
+    return statistics.median(batch_times(call, drain))
 
 
 def awaited_time(call):
