@@ -87,9 +87,14 @@ static void join(struct planner *planner, struct group *group, const struct node
     }
 }
 
-/* The node that a chain of pointwise work starts from. */
+static bool is_slice(const struct node *node) {
+    return node->primitive == NODE_VIEW && node_is_spread(node->operands[0]) &&
+           size_estimate(node->count) < size_estimate(node->operands[0]->count);
+}
+
+/* The node that a chain of pointwise work and slices starts from. */
 static const struct node *stem_of(const struct node *node) {
-    for (int depth = 0; depth < MAX_MEMBERS && node->primitive == NODE_SCALAR; depth++)
+    for (int depth = 0; depth < MAX_MEMBERS && (node->primitive == NODE_SCALAR || is_slice(node)); depth++)
         node = node->operands[node->operand_count > 1 && SAME(node->operands[0]->count, 1)];
     return node;
 }

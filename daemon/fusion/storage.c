@@ -8,6 +8,8 @@
 #define CHEAP_COST 12
 #define TRIP_COST 40
 #define LAUNCH_COST (1 << 18)
+#define SPREAD_TRIP_COST 320 /* of a node so large that its buffer would dwarf all the others */
+#define SPARSE 8             /* a reader of less than this part of a node reads it sparsely */
 
 #define MAX_USES 8
 #define SMALL_CONE 4    /* nodes */
@@ -28,6 +30,7 @@ struct storage {
     struct planner *planner;
     struct map routes;
     struct group *last; /* it computes the outputs that no other group does */
+    struct group *open; /* the newest map, if it is only there to bound a kernel */
 };
 
 static const struct route *route_of(struct storage *storage, struct route route) {
@@ -210,21 +213,30 @@ static const char *find_lack_of_room(const struct storage *storage, const struct
     return find_excess(storage, use, bulk_measure(storage->planner, use->group, node));
 }
 
-/* NULL if the node is better inlined. */
+/* NULL if its users can all take it in. */
+static const char *find_crowding(const struct storage *storage, const struct node *node) {
+    const struct placement *placement = placement_of(storage->planner, node);
+    if (placement->cut)
+        return "it is as large as one kernel may be";
+    for (const struct use *use = placement->uses; use; use = use->next) {
+        const char *lack = find_lack_of_room(storage, node, use);
+        if (lack)
+            return lack;
+    }
+    bool is_popular = placement->use_count > MAX_USES && node->primitive != NODE_VIEW;
+    return is_popular ? "its result is read in many places" : NULL;
+}
+
+/* NULL if the node is better inlined, where there is room. */
 static const char *reason_to_store(const struct storage *storage, const struct node *node) {
     const struct placement *placement = placement_of(storage->planner, node);
-    if (placement->pinned || node_is_leaf(node))
-        return NULL;
     if (node->primitive == NODE_STORE)
         return node->builder->stores_all ? "fusion is off"
                : node->varying           ? (node->operands[0]->primitive == NODE_SEARCH ||
                                           node->operands[0]->primitive == NODE_STRETCH
                                                 ? "a scatter reads its result in a loop"
-                                                : "it repacks the input of a convolution")
+                                                : "it repacks a factor of a product")
                                          : "it repacks weights";
-
-    if (placement->cut)
-        return "it is as large as one kernel may be";
 
     double extra = -(double)size_estimate(node->count);
     for (const struct use *use = placement->uses; use; use = use->next) {
@@ -234,15 +246,11 @@ static const char *reason_to_store(const struct storage *storage, const struct n
             return "its result depends on constants alone";
         if (!only_moves(node) && use->factor)
             return "a matrix product reads its result many times";
-        const char *lack = find_lack_of_room(storage, node, use);
-        if (lack)
-            return lack;
     }
-    if (placement->use_count > MAX_USES && node->primitive != NODE_VIEW)
-        return "its result is read in many places";
+    double trip = node_is_spread(node) ? SPREAD_TRIP_COST : TRIP_COST;
     bool dear =
         !only_moves(node) && placement->cost > CHEAP_COST &&
-        extra * placement->cost > TRIP_COST * (double)size_estimate(node->count) + LAUNCH_COST;
+        extra * placement->cost > trip * (double)size_estimate(node->count) + LAUNCH_COST;
     return dear ? "its result is cheaper to store than to compute again" : NULL;
 }
 
@@ -293,6 +301,26 @@ static void load_in_users(struct storage *storage, const struct node *node) {
     }
 }
 
+/* Pointwise work along a reduction's rows need not be stored for those who pick few elements of it.
+ * They can compute those from the rows' results. */
+static bool is_read_sparsely(const struct storage *storage, const struct node *node) {
+    const struct placement *placement = placement_of(storage->planner, node);
+    const struct group *home = placement->home;
+    if (!traits_of(home->kind)->shares_rows || node->primitive != NODE_SCALAR || !node->varying ||
+        SAME(node->count, home->anchor->count) || placement->output_count > 0)
+        return false;
+    double evaluations = 0;
+    for (const struct use *use = placement->uses; use; use = use->next) {
+        if (use->group == home)
+            continue;
+        if (use->factor || find_excess(storage, use, bulk_alone(node)))
+            return false;
+        evaluations += use->evaluations;
+    }
+    return evaluations * SPARSE < (double)size_estimate(node->count) &&
+           home->buffers + MAX_OPERANDS < storage->planner->max_buffers;
+}
+
 /* A member that is a view spreads each row's result over the row. Others do that for themselves. */
 static void settle_member(struct storage *storage, const struct node *node) {
     const struct placement *placement = placement_of(storage->planner, node);
@@ -301,22 +329,48 @@ static void settle_member(struct storage *storage, const struct node *node) {
     int added = compute(storage, node, &use);
     if (!home->anchor)
         home->buffers += added;
-    if (home->anchor && node->primitive == NODE_VIEW)
+    if (home->anchor && (node->primitive == NODE_VIEW || is_read_sparsely(storage, node)))
         inline_in_users(storage, node);
     else
         load_in_users(storage, node);
 }
 
-static void settle(struct storage *storage, const struct node *node) {
-    struct planner *planner = storage->planner;
-    struct placement *placement = placement_of(planner, node);
-    bool undecided = !placement->home && (placement->uses || node->primitive == NODE_STORE);
-    const char *reason = undecided && placement->needed ? reason_to_store(storage, node) : NULL;
-    if (reason) {
-        placement->home = planner_add_group(planner, UNIT_MAP, node, placement->latest + 1);
-        placement->home->ended = reason;
+/* The newest map runs before all others of its rank, so before every other reader of the node. */
+static bool can_join_open(struct storage *storage, const struct node *node) {
+    const struct placement *placement = placement_of(storage->planner, node);
+    struct group *group = storage->open;
+    if (!group || node->primitive != NODE_SCALAR || !node->varying || !has_room(storage, group) ||
+        group->rank != placement->latest + 1 || !SAME(group->sinks[0].node->count, node->count))
+        return false;
+    for (const struct use *use = placement->uses; use; use = use->next)
+        if (use->group == group && use->route->from)
+            return false;
+    struct use use = direct_use(storage, group, node->count);
+    return !find_lack_of_room(storage, node, &use);
+}
+
+/* Where a wide graph is cut, the values that cross the cut share a kernel, and their common work. */
+static void choose_home(struct storage *storage, const struct node *node) {
+    struct placement *placement = placement_of(storage->planner, node);
+    const char *reason = reason_to_store(storage, node), *crowding = find_crowding(storage, node);
+    if (crowding && can_join_open(storage, node)) {
+        placement->home = storage->open;
+        placement->home->buffers += !storage_has_asked(storage->planner, storage->open, node);
+        placement->home->size++;
+        placement->home->weight += bulk_weight(node);
+    } else if (reason || crowding) {
+        placement->home = planner_add_group(storage->planner, UNIT_MAP, node, placement->latest + 1);
+        placement->home->ended = reason ? reason : crowding;
         placement->home->buffers = 1;
+        storage->open = crowding && placement->uses ? placement->home : NULL;
     }
+}
+
+static void settle(struct storage *storage, const struct node *node) {
+    struct placement *placement = placement_of(storage->planner, node);
+    bool undecided = !placement->home && (placement->uses || node->primitive == NODE_STORE);
+    if (undecided && placement->needed && !placement->pinned && !node_is_leaf(node))
+        choose_home(storage, node);
     for (size_t i = 0; i < placement->output_count; i++)
         place_output(storage, node, placement->outputs[i]);
 

@@ -19,6 +19,7 @@ add_library(gpufuse-graph STATIC
   primitives/fold.c
   primitives/formula.c
   primitives/match.c
+  primitives/narrow.c
   primitives/node.c
   primitives/order.c
   primitives/reduce.c

@@ -4,6 +4,8 @@
 #include "daemon/graph/operators/lowerings.h"
 #include "daemon/graph/operators/sliding.h"
 
+#define MANY_FILTERS 256
+
 /* Checks what both kinds of convolution ask of their operands, and returns the window's shape. */
 static struct shape read_taps(struct builder *builder, struct tensor x, struct tensor weights) {
     operand_require_rank(x, "the input", 3, GPUFUSE_MAX_RANK);
@@ -25,12 +27,16 @@ static struct tensor split_groups(struct tensor x, int axis, int64_t groups) {
     return tensor_reshape(x, shape);
 }
 
+static bool is_window(struct tensor filters) {
+    return SAME(DIM(filters, 2), 1) && (!SAME(DIM(filters, 0), 1) || SAME(DIM(filters, 1), 1));
+}
+
 /* `filters` is [group, filter, channel, tap...]. */
 static struct tensor convolve(const struct sliding *sliding, struct tensor x,
                               struct tensor filters) {
     int64_t groups = size_pin(DIM(filters, 0));
     struct size n = DIM(filters, 1), channels = DIM(filters, 2);
-    if (groups > 1 && SAME(channels, 1))
+    if (is_window(filters))
         return sliding_reduce(sliding, tensor_repeat(x, 1, n), SCALAR_ADD, &filters);
 
     struct shape places = shape_join(SHAPE(DIM(x, 0)), sliding->steps);
@@ -52,31 +58,38 @@ static struct tensor add_bias(struct tensor y, struct tensor bias) {
     return APPLY(ADD, y, tensor_along(operand_vector(bias, "the bias", DIM(y, 1)), 1, RANK(y)));
 }
 
+/* Of a tensor whose axis 2 has the channels of one group. */
 static struct tensor pad_channels(struct tensor x, struct size channels) {
     struct shape none = shape_filled(RANK(x), 0), after = none;
-    after.dims[1] = MINUS(channels, DIM(x, 1));
+    after.dims[2] = MINUS(channels, DIM(x, 2));
     return tensor_pad(x, none, after, PAD_CONSTANT,
                       tensor_number(x.node->builder, tensor_dtype(x), 0));
 }
 
-/* Windows that overlap read each element many times, so it pays to copy the input first to a form
- * that moves in vectors: channels last, and filled up with zeros. A vector never spans two taps. */
-static struct tensor convolve_packed(const struct sliding *sliding, struct tensor x,
-                                     struct tensor weights) {
+/* Windows that overlap read each element many times, and so do many filters. It then pays to copy
+ * the input first to a form that moves in vectors: channels last, and each group's filled up with
+ * zeros. A vector never spans two taps. */
+static void pack_channels(const struct sliding *sliding, struct tensor *x, struct tensor *filters) {
+    struct size given = DIM(*filters, 2), groups = DIM(*filters, 0);
     int64_t taps = size_estimate(shape_count(sliding->taps));
-    int lanes = SURELY_AT_MOST(DIM(x, 1), 4) && taps % 2 == 1 ? 4 : 8;
-    struct size channels = TIMES(OVER_UP(DIM(x, 1), lanes), lanes);
+    int lanes = SURELY_AT_MOST(given, 4) && taps % 2 == 1 ? 4 : 8;
+    struct size channels = TIMES(OVER_UP(given, lanes), lanes);
+    bool is_whole = SAME(channels, given);
     bool overlap = (double)taps * (double)size_estimate(shape_count(sliding->steps)) >
                    2 * (double)size_estimate(shape_count(sliding->lengths));
-    x = tensor_factor(x);
-    if (dtype_is_half(tensor_dtype(x)) && overlap && !SAME(DIM(x, 1), 1) &&
-        !SAME(tensor_count(x), 0) &&
-        (!SAME(channels, DIM(x, 1)) || !SAME(x.layout.strides[1], 1))) {
-        x = tensor_store(tensor_move_axis(pad_channels(x, channels), 1, RANK(x) - 1));
-        x = tensor_move_axis(x, RANK(x) - 1, 1);
-        weights = pad_channels(tensor_factor(weights), channels);
-    }
-    return convolve(sliding, x, split_groups(weights, 0, 1));
+    bool pays = overlap || (is_whole && size_estimate(DIM(*filters, 1)) >= MANY_FILTERS);
+    struct tensor factor = tensor_factor(*x);
+    if (!x->node->builder->packs_channels || !dtype_is_half(tensor_dtype(factor)) || !pays ||
+        SAME(given, 1) || SAME(tensor_count(*x), 0) || (is_whole && SAME(x->layout.strides[1], 1)))
+        return;
+
+    int last = RANK(*x);
+    factor = pad_channels(split_groups(factor, 1, size_pin(groups)), channels);
+    factor = tensor_store(tensor_move_axis(tensor_move_axis(factor, 2, last), 1, last - 1));
+    struct shape places = shape_part(tensor_shape(factor), 0, last - 1);
+    factor = tensor_reshape(factor, shape_join(places, SHAPE(TIMES(groups, channels))));
+    *x = tensor_move_axis(factor, last - 1, 1);
+    *filters = pad_channels(tensor_factor(*filters), channels);
 }
 
 void lower_convolution(struct builder *builder) {
@@ -87,10 +100,9 @@ void lower_convolution(struct builder *builder) {
             "the input %s has %" PRId64 " channels in a group, but the weights %s expect %" PRId64,
             SHAPE_TEXT(x), DIM(x, 1).at_hand / groups, SHAPE_TEXT(weights),
             DIM(weights, 1).at_hand);
-    struct tensor y = groups == 1 && builder->packs_channels
-                          ? convolve_packed(&sliding, x, weights)
-                          : convolve(&sliding, x, split_groups(weights, 0, groups));
-    builder->out[0] = add_bias(y, builder->in[2]);
+    weights = split_groups(weights, 0, groups);
+    pack_channels(&sliding, &x, &weights);
+    builder->out[0] = add_bias(convolve(&sliding, x, weights), builder->in[2]);
 }
 
 /* Puts stride - 1 zeros after each element, along each spatial axis. */
@@ -111,8 +123,8 @@ static struct tensor interleave_zeros(struct tensor x, struct shape strides) {
     return tensor_unpermute(tensor_reshape(x, shape), order);
 }
 
-/* Makes `sliding` that of the plain convolution which, over the interleaved input, is the same. */
-static void transpose_sliding(struct builder *builder, struct sliding *sliding) {
+/* Sets `steps` to the size of the result, and `before` to how much is cut from its start. */
+static void fit_transposed(struct builder *builder, struct sliding *sliding) {
     enum auto_pad mode = attribute_integer(builder, "auto_pad");
     bool same = mode == AUTO_PAD_SAME_UPPER || mode == AUTO_PAD_SAME_LOWER;
     struct shape extra = attribute_tuple(builder, "output_padding", shape_filled(sliding->rank, 0));
@@ -138,22 +150,130 @@ static void transpose_sliding(struct builder *builder, struct sliding *sliding) 
             struct size padding = GREATER(MINUS(full, size), 0), half = OVER(padding, 2);
             cut = mode == AUTO_PAD_SAME_UPPER ? half : MINUS(padding, half);
         }
-        sliding->before.dims[i] = MINUS(span, PLUS(cut, 1));
+        sliding->before.dims[i] = cut;
         sliding->steps.dims[i] = size;
-        sliding->strides.dims[i] = SIZE(1);
     }
 }
 
+/* Of a transposed convolution with stride s, results s * q + r have phase r. They come of taps r,
+ * r + s and so on alone, so a phase is a plain convolution, and phases with equally many taps are
+ * more filters of the same one. */
+struct phasing {
+    struct sliding whole;
+    struct tensor x, bias;
+    bool channels_last;
+};
+
+/* `filters` is [group, phase..., filter, channel, tap...]. Gives [batch, group, phase...,
+ * filter, step...]. */
+static struct tensor convolve_phases(const struct phasing *phasing, struct tensor filters) {
+    struct builder *builder = filters.node->builder;
+    struct sliding sliding = phasing->whole;
+    int rank = sliding.rank;
+    struct shape results = shape_part(tensor_shape(filters), 0, rank + 2);
+    sliding.taps = shape_part(tensor_shape(filters), rank + 3, RANK(filters));
+    for (int i = 0; i < rank; i++) {
+        struct size stride = sliding.strides.dims[i], cut = sliding.before.dims[i];
+        sliding.steps.dims[i] = OVER_UP(PLUS(MODULO(cut, stride), sliding.steps.dims[i]), stride);
+        sliding.before.dims[i] = MINUS(sliding_span(&sliding, i), PLUS(OVER(cut, stride), 1));
+        sliding.strides.dims[i] = SIZE(1);
+    }
+    struct shape shape = shape_join(shape_join(SHAPE(DIM(phasing->x, 0)), results), sliding.steps);
+    struct tensor y = tensor_expand(tensor_number(builder, result_dtype(builder), 0), shape);
+    if (!SAME(shape_count(sliding.taps), 0)) {
+        struct shape each = SHAPE(results.dims[0], shape_count(shape_part(results, 1, rank + 2)),
+                                  DIM(filters, rank + 2));
+        filters = tensor_reshape(filters, shape_join(each, sliding.taps));
+        y = tensor_reshape(convolve(&sliding, phasing->x, filters), shape);
+    }
+    if (phasing->bias.node) {
+        struct shape along = shape_filled(RANK(y), 1);
+        along.dims[1] = results.dims[0];
+        along.dims[rank + 2] = results.dims[rank + 1];
+        y = APPLY(ADD, y, tensor_reshape(phasing->bias, along));
+    }
+    return tensor_keep(y, result_dtype(builder));
+}
+
+/* Along `axis`: so many phases from `first` on, with so many taps each, the last tap first. */
+static struct tensor take_phases(struct tensor filters, const struct sliding *whole, int axis,
+                                 int64_t first, int64_t phases, int64_t taps) {
+    int tap_axis = whole->rank + 3 + axis;
+    filters.layout.strides[1 + axis] = filters.layout.strides[tap_axis];
+    DIM(filters, 1 + axis) = SIZE(phases);
+    int64_t stride = size_pin(whole->strides.dims[axis]);
+    return tensor_slice(filters, tap_axis, SIZE(first + (taps - 1) * stride), SIZE(taps), -stride);
+}
+
+/* If a stride does not divide the taps, the first phases have one more. */
+static struct tensor split_phases(const struct phasing *phasing, struct tensor filters, int axis) {
+    const struct sliding *whole = &phasing->whole;
+    if (axis == whole->rank)
+        return convolve_phases(phasing, filters);
+    int64_t stride = size_pin(whole->strides.dims[axis]), taps = size_pin(whole->taps.dims[axis]);
+    int64_t longer = taps % stride;
+    struct tensor parts[2];
+    parts[1] = split_phases(
+        phasing, take_phases(filters, whole, axis, longer, stride - longer, taps / stride), axis + 1);
+    if (longer == 0)
+        return parts[1];
+    parts[0] = split_phases(
+        phasing, take_phases(filters, whole, axis, 0, longer, taps / stride + 1), axis + 1);
+    return tensor_concat(parts, 2, 2 + axis);
+}
+
+/* From [batch, group, phase..., filter, step...]. */
+static struct tensor merge_phases(const struct phasing *phasing, struct tensor y) {
+    const struct sliding *whole = &phasing->whole;
+    int rank = whole->rank, channel = phasing->channels_last ? rank + 1 : 1;
+    struct axes order = AXES(0);
+    struct shape shape = SHAPE(DIM(y, 0));
+    for (int place = 1, axis = 0; place < rank + 2; place++) {
+        int outer = place == channel ? 1 : rank + 3 + axis;
+        int inner = place == channel ? rank + 2 : 2 + axis++;
+        order.axis[order.count++] = outer;
+        order.axis[order.count++] = inner;
+        shape = shape_join(shape, SHAPE(TIMES(DIM(y, outer), DIM(y, inner))));
+    }
+    y = tensor_move_axis(tensor_reshape(tensor_permute(y, order), shape), channel, 1);
+    for (int i = 0; i < rank; i++)
+        y = tensor_slice(y, 2 + i, MODULO(whole->before.dims[i], whole->strides.dims[i]),
+                         whole->steps.dims[i], 1);
+    return y;
+}
+
+/* The phases of dilated taps are irregular, so there the stride becomes zeros in the input. */
+static struct tensor spread_dilated_axes(struct sliding *sliding, struct tensor x) {
+    struct shape spacing = shape_filled(sliding->rank, 1);
+    for (int i = 0; i < sliding->rank; i++) {
+        if (!IS_EQUAL(sliding->dilations.dims[i], 1)) {
+            spacing.dims[i] = sliding->strides.dims[i];
+            sliding->strides.dims[i] = SIZE(1);
+        }
+    }
+    return SAME(shape_count(spacing), 1) ? x : interleave_zeros(tensor_factor(x), spacing);
+}
+
 void lower_transposed_convolution(struct builder *builder) {
-    struct tensor x = builder->in[0], weights = builder->in[1];
+    struct tensor x = builder->in[0], weights = builder->in[1], bias = builder->in[2];
     struct sliding sliding = sliding_read(x, read_taps(builder, x, weights));
     REQUIRE(builder, IS_EQUAL(DIM(x, 1), DIM(weights, 0)),
             "the input %s and the weights %s differ in their channels", SHAPE_TEXT(x),
             SHAPE_TEXT(weights));
-    x = interleave_zeros(tensor_factor(x), sliding.strides);
-    transpose_sliding(builder, &sliding);
-    for (int axis = 2; axis < RANK(weights); axis++)
-        weights = tensor_flip(weights, axis);
-    weights = tensor_move_axis(split_groups(weights, 0, attribute_integer(builder, "group")), 2, 1);
-    builder->out[0] = add_bias(convolve(&sliding, x, weights), builder->in[2]);
+    fit_transposed(builder, &sliding);
+    int64_t groups = attribute_integer(builder, "group");
+    if (bias.node)
+        bias = operand_vector(bias, "the bias", TIMES(DIM(weights, 1), groups));
+    struct tensor filters = tensor_move_axis(split_groups(weights, 0, groups), 2, 1);
+    pack_channels(&sliding, &x, &filters);
+    x = spread_dilated_axes(&sliding, x);
+
+    struct phasing phasing = {.whole = sliding,
+                              .x = x,
+                              .bias = bias,
+                              .channels_last = !is_window(filters) || SAME(x.layout.strides[1], 1)};
+    struct shape shape = shape_join(SHAPE(groups), shape_filled(sliding.rank, 1));
+    shape = shape_join(shape, shape_part(tensor_shape(filters), 1, RANK(filters)));
+    builder->out[0] =
+        merge_phases(&phasing, split_phases(&phasing, tensor_reshape(filters, shape), 0));
 }

@@ -1,6 +1,6 @@
 #include "daemon/graph/operators/lower.h"
 
-#include "daemon/graph/operators/operands.h"
+#include "daemon/graph/operators/lowerings.h"
 #include "daemon/graph/operators/table.h"
 #include "daemon/graph/workload/dimensions.h"
 
@@ -9,6 +9,7 @@
 /* No signature has more letters on either side, so a lowering may look at any of its operands. */
 #define SIGNATURE_LETTERS 7
 #define MAX_SHAPING_PORT 65536
+#define MAX_SLICED_DEPTH 8 /* operations between a product and its slice */
 
 static struct tensor lower_port(struct builder *builder, const struct graph_value *value,
                                 struct shape shape, const void *elements) {
@@ -72,6 +73,33 @@ static void define_result(struct builder *builder, const struct graph_value *val
     builder->tensors[value->id] = x;
 }
 
+/* The product that a value comes of, if nothing else reads it or anything on the way. */
+static const struct operation *find_sole_product(const struct builder *builder,
+                                                 const struct graph_value *value) {
+    for (int depth = 0; depth < MAX_SLICED_DEPTH; depth++) {
+        const struct operation *producer = value && value->readers == 1 ? value->producer : NULL;
+        if (!producer || producer->input_count == 0)
+            return NULL;
+        if (producer->rule->lower == lower_matmul || producer->rule->lower == lower_gemm)
+            return producer;
+        value = producer->inputs[0];
+        if (producer->input_count > 1 && !(value && builder->tensors[value->id].node->anchored))
+            value = producer->inputs[1];
+    }
+    return NULL;
+}
+
+static void narrow_slice(struct builder *builder) {
+    const struct operation *operation = builder->operation;
+    struct tensor x = builder->out[0];
+    if (operation->output_count != 1 || x.node != builder->in[0].node || !x.node ||
+        !x.node->anchored || 4 * size_estimate(tensor_count(x)) > 3 * size_estimate(x.node->count))
+        return;
+    const struct operation *product = find_sole_product(builder, operation->inputs[0]);
+    if (product)
+        builder->out[0] = tensor_narrow(x, product);
+}
+
 static void lower_operation(struct builder *builder, const struct operation *operation) {
     builder->operation = operation;
     for (size_t i = 0; i < MAX(operation->input_count, SIGNATURE_LETTERS); i++) {
@@ -84,6 +112,7 @@ static void lower_operation(struct builder *builder, const struct operation *ope
     else
         builder->out[0] =
             formula_apply(0, operation->rule->formula, builder->in, operation->input_count);
+    narrow_slice(builder);
     for (size_t i = 0; i < operation->output_count; i++)
         if (operation->outputs[i])
             define_result(builder, operation->outputs[i], builder->out[i]);

@@ -1,5 +1,6 @@
 /* Operators that combine the elements along some axes. Their formulas are in operators.def. */
 #include "daemon/graph/operators/lowerings.h"
+#include "daemon/graph/primitives/order.h"
 
 static struct tensor drop_reduced(struct builder *builder, struct tensor x, axis_set axes) {
     if (attribute_integer(builder, "keepdims"))
@@ -29,20 +30,45 @@ void lower_reduce_reals(struct builder *builder) {
             tensor_cast(reduce(builder, tensor_cast(x, GPUFUSE_F32)), tensor_dtype(x));
 }
 
+/* In one pass: the greatest of words that hold an element's rank, and below it its place. */
+static struct tensor find_by_rank(struct tensor x, int axis, bool least, bool last) {
+    bool is_real = dtype_is_float(tensor_dtype(x));
+    struct tensor ranks = tensor_rank(least && is_real ? APPLY(NEGATE, x) : x); /* NaN stays best */
+    struct tensor places = tensor_coordinate(x.node->builder, tensor_shape(x), axis);
+    const char *tie = last ? "a" : "not(a)";
+    struct tensor word =
+        FORMULA(1U << axis, "greatest(or(shift_left(a, 32), b))",
+                tensor_cast(least && !is_real ? APPLY(NOT, ranks) : ranks, GPUFUSE_U64),
+                tensor_cast(POINTWISE(tie, tensor_cast(places, GPUFUSE_U32)), GPUFUSE_U64));
+    return tensor_cast(POINTWISE(tie, tensor_cast(word, GPUFUSE_U32)), GPUFUSE_I64);
+}
+
 /* The formula marks the best elements, and a second reduction finds the first or the last mark. */
-void lower_argument(struct builder *builder) {
+static struct tensor find_by_marks(struct tensor x, int axis, bool last) {
+    struct builder *builder = x.node->builder;
+    struct tensor best = FORMULA(1U << axis, builder->operation->rule->formula, x);
+    return FORMULA(1U << axis, last ? "greatest(where(b, a, 0))" : "least(where(b, a, c - 1))",
+                   tensor_coordinate(builder, tensor_shape(x), axis), best,
+                   tensor_size(builder, GPUFUSE_I64, DIM(x, axis)));
+}
+
+static void lower_argument(struct builder *builder, bool least) {
     struct tensor x = tensor_round(builder->in[0]);
     int axis = attribute_axis(builder, RANK(x));
     REQUIRE(builder, IS_LESS(0, DIM(x, axis)), "axis %d of %s has no element to choose", axis,
             SHAPE_TEXT(x));
-    struct tensor best = FORMULA(1U << axis, builder->operation->rule->formula, x);
-    struct tensor places = tensor_coordinate(builder, tensor_shape(x), axis);
-    struct tensor length = tensor_size(builder, GPUFUSE_I64, DIM(x, axis));
-    const char *choice = attribute_integer(builder, "select_last_index")
-                             ? "greatest(where(b, a, 0))"
-                             : "least(where(b, a, c - 1))";
-    builder->out[0] =
-        drop_reduced(builder, FORMULA(1U << axis, choice, places, best, length), 1U << axis);
+    bool last = attribute_integer(builder, "select_last_index");
+    bool fits_word = dtype_size(tensor_dtype(x)) <= 4 && CAN_ASSUME_AT_MOST(DIM(x, axis), INT32_MAX);
+    x = fits_word ? find_by_rank(x, axis, least, last) : find_by_marks(x, axis, last);
+    builder->out[0] = drop_reduced(builder, x, 1U << axis);
+}
+
+void lower_argument_of_greatest(struct builder *builder) {
+    lower_argument(builder, false);
+}
+
+void lower_argument_of_least(struct builder *builder) {
+    lower_argument(builder, true);
 }
 
 void lower_cumulative_sum(struct builder *builder) {

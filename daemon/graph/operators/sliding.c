@@ -107,14 +107,26 @@ static int find_slide(const struct sliding *sliding, struct axes order) {
     return -1;
 }
 
+/* How many axes of taps are looped over, outside the results. Where large windows overlap, vectors
+ * are best laid across the results, and only the last axis is unrolled. */
+static int count_looped_axes(const struct sliding *sliding) {
+    struct size taps = shape_count(sliding->taps), last = sliding->taps.dims[sliding->rank - 1];
+    if (SURELY_AT_MOST(taps, MAX_TAPS) ||
+        size_estimate(shape_count(sliding->steps)) < size_estimate(shape_count(sliding->lengths)) / 16)
+        return 0;
+    return sliding->rank - SURELY_AT_MOST(last, MAX_TAPS / 2);
+}
+
 struct tensor sliding_reduce(const struct sliding *sliding, struct tensor x, enum scalar scalar,
                              const struct tensor *weights) {
-    int rank = RANK(x), unfolded_rank = rank + sliding->rank;
+    int rank = RANK(x), looped = count_looped_axes(sliding);
     struct axes order = tensor_leading_order(&x, 1);
-    struct axes taps_last = axes_in_order(unfolded_rank);
-    memcpy(taps_last.axis, order.axis, (size_t)rank * sizeof *order.axis);
+    struct axes nesting = axes_in_order(rank + sliding->rank);
+    for (int i = 0; i < looped; i++)
+        nesting.axis[i] = rank + i;
+    memcpy(nesting.axis + looped, order.axis, (size_t)rank * sizeof *order.axis);
     struct tensor windows = sliding_unfold(sliding, x, scalar == SCALAR_MAX ? -INFINITY : 0);
-    windows = tensor_permute(windows, taps_last);
+    windows = tensor_permute(windows, nesting);
     windows = tensor_of(tensor_settle(windows), tensor_shape(windows));
 
     if (weights) {
@@ -124,9 +136,12 @@ struct tensor sliding_reduce(const struct sliding *sliding, struct tensor x, enu
             filters = tensor_repack(filters, AXES(1, 0)); /* channels last, as in x */
         struct shape shape = shape_join(shape_filled(rank, 1), sliding->taps);
         shape.dims[1] = DIM(x, 1);
-        filters = tensor_permute(tensor_reshape(filters, shape), taps_last);
+        filters = tensor_permute(tensor_reshape(filters, shape), nesting);
         windows = APPLY(MULTIPLY, windows, filters);
     }
-    return tensor_unpermute(
-        tensor_window(windows, scalar, sliding->rank, find_slide(sliding, order)), order);
+    int slide = looped ? -1 : find_slide(sliding, order);
+    struct tensor y = tensor_window(windows, scalar, sliding->rank - looped, slide);
+    y = tensor_reshape(tensor_reduce(y, scalar, AXES_BETWEEN(0, looped)),
+                       shape_part(tensor_shape(y), looped, RANK(y)));
+    return tensor_unpermute(y, order);
 }

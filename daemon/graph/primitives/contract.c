@@ -1,6 +1,10 @@
 /* Matrix products. */
 #include "daemon/graph/primitives/tensor.h"
 
+#define THIN 16              /* a side this short leaves most of any tile empty */
+#define LEAST_UNTILED 0x1p15 /* products; fewer are done as soon in a kernel that others share */
+#define PACKED_LANES 8
+
 struct tensor tensor_factor(struct tensor x) {
     bool lowered = x.node->builder->graph->precision == PRECISION_F16;
     return lowered && tensor_dtype(x) == GPUFUSE_F32 ? tensor_keep(x, GPUFUSE_F16) : x;
@@ -13,6 +17,75 @@ static struct tensor contract_vector(struct tensor a, struct tensor b) {
     struct tensor vector = tensor_reshape(SAME(m, 1) ? a : b, SHAPE(batch, 1, k));
     struct tensor products = APPLY(MULTIPLY, matrix, vector);
     return tensor_reshape(tensor_reduce(products, SCALAR_ADD, 1U << 2), SHAPE(batch, m, n));
+}
+
+static bool wastes_tiles(const struct contraction *sizes) {
+    double m = (double)size_estimate(sizes->m), n = (double)size_estimate(sizes->n);
+    double work = (double)size_estimate(sizes->batch) * m * n * (double)size_estimate(sizes->k);
+    bool is_shallow = !sizes->k.formula && SURELY_AT_MOST(sizes->k, THIN);
+    return work >= LEAST_UNTILED && (m * n <= THIN || (is_shallow && MIN(m, n) <= THIN));
+}
+
+/* Gives [batch, m, n]. A short sum is a window, and results one below another share their column.
+ */
+static struct tensor contract_directly(struct tensor a, struct tensor b) {
+    struct size batch = DIM(a, 0), m = DIM(a, 1), k = DIM(a, 2), n = DIM(b, 2);
+    struct shape shape = SHAPE(batch, m, k, n);
+    a = tensor_expand(tensor_reshape(a, SHAPE(batch, m, k, 1)), shape);
+    b = tensor_expand(tensor_reshape(b, SHAPE(batch, 1, k, n)), shape);
+    if (SURELY_AT_MOST(k, THIN) || SAME(a.layout.strides[2], 1))
+        return tensor_window(APPLY(MULTIPLY, tensor_move_axis(a, 2, 3), tensor_move_axis(b, 2, 3)),
+                             SCALAR_ADD, 1, 1);
+    struct tensor products = APPLY(MULTIPLY, tensor_move_axis(a, 2, 1), tensor_move_axis(b, 2, 1));
+    return tensor_reshape(tensor_reduce(products, SCALAR_ADD, 1U << 1), SHAPE(batch, m, n));
+}
+
+/* Whether a factor, whose fast axis has this length, would be fetched in pieces often enough to pay
+ * for a copy. `other` is the result's length along the other factor. */
+static bool pays_to_align(struct size length, struct size other) {
+    int lanes = size_alignment(length, PACKED_LANES);
+    return lanes < PACKED_LANES && size_estimate(length) > THIN &&
+           size_estimate(other) >= (2 * lanes < PACKED_LANES ? 128 : 2048);
+}
+
+static struct tensor fill_up(struct tensor x, int axis) {
+    struct shape none = shape_filled(RANK(x), 0), after = none;
+    after.dims[axis] = MINUS(TIMES(OVER_UP(DIM(x, axis), PACKED_LANES), PACKED_LANES), DIM(x, axis));
+    return tensor_pad(x, none, after, PAD_CONSTANT,
+                      tensor_number(x.node->builder, tensor_dtype(x), 0));
+}
+
+static struct tensor store_by_depth(struct tensor b) {
+    return tensor_move_axis(tensor_store(tensor_move_axis(b, 1, 2)), 2, 1);
+}
+
+/* Copies half factors to where their lines are whole vectors. Both may gain zeros along the depth.
+ * The right one may gain columns, which its view hides: see factor_of in kernels. */
+static void align_factors(struct tensor *a, struct tensor *b) {
+    struct size m = DIM(*a, 1), k = DIM(*a, 2), n = DIM(*b, 2);
+    bool is_prepared = node_is_fixed(b->node) && size_estimate(tensor_count(*b)) <= b->node->weights;
+    bool a_by_depth = !SAME(a->layout.strides[1], 1);
+    bool b_by_depth =
+        is_prepared ? b->node->builder->weights_by_depth : SAME(b->layout.strides[1], 1);
+    bool turns_a = !a_by_depth && pays_to_align(m, n) && SURELY_DIVIDES(PACKED_LANES, k);
+    bool deepens = (a_by_depth && pays_to_align(k, n)) || (b_by_depth && pays_to_align(k, m));
+    if (deepens) {
+        *a = fill_up(*a, 2);
+        *b = fill_up(*b, 1);
+    }
+    if (turns_a || (deepens && a_by_depth))
+        *a = tensor_store(*a);
+    if (deepens && b_by_depth)
+        *b = store_by_depth(*b);
+    if (!b_by_depth && pays_to_align(n, m))
+        *b = tensor_slice(tensor_store(fill_up(*b, 2)), 2, SIZE(0), n, 1);
+}
+
+static struct node *settle_right(struct tensor b) {
+    bool by_depth = b.node->builder->weights_by_depth;
+    return tensor_settle(b.node->primitive == NODE_STORE && !by_depth
+                             ? b
+                             : tensor_repack(b, by_depth ? AXES(0, 2, 1) : AXES(0, 1, 2)));
 }
 
 struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_inside) {
@@ -33,15 +106,22 @@ struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_insid
         struct tensor result = contract_vector(a, b);
         return batch_inside ? tensor_move_axis(result, 0, 1) : result;
     }
-    struct node *left = tensor_settle(a);
-    struct node *right =
-        tensor_settle(tensor_repack(b, builder->weights_by_depth ? AXES(0, 2, 1) : AXES(0, 1, 2)));
-    struct node *node = node_attend(left, right, sizes);
-    if (!node)
-        node = node_make(builder, (struct node){.primitive = NODE_CONTRACTION,
-                                                .dtype = dtype,
-                                                .count = shape_count(shape),
-                                                .operands = {left, right},
-                                                .contraction = INTERN(builder, sizes)});
-    return tensor_of(node, shape);
+    struct node *attention = node_attend(tensor_settle(a), settle_right(b), sizes);
+    if (attention)
+        return tensor_of(attention, shape);
+    if (wastes_tiles(&sizes)) {
+        struct tensor result = contract_directly(a, b);
+        return batch_inside ? tensor_move_axis(result, 0, 1) : result;
+    }
+    if (builder->packs_channels && !batch_inside && dtype_is_half(tensor_dtype(a)) &&
+        tensor_dtype(a) == tensor_dtype(b))
+        align_factors(&a, &b);
+    sizes.k = DIM(a, 2);
+    struct node draft = {.primitive = NODE_CONTRACTION,
+                         .dtype = dtype,
+                         .count = shape_count(shape),
+                         .operands = {tensor_settle(a)},
+                         .contraction = INTERN(builder, sizes)};
+    draft.operands[1] = settle_right(b);
+    return tensor_of(node_make(builder, draft), shape);
 }

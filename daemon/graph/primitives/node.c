@@ -4,6 +4,8 @@
 
 #define IDENTITY_BYTES offsetof(struct node, builder)
 #define MAX_TABLE_ELEMENTS (1 << 25)
+#define LEAST_SPREAD 32
+#define LEAST_SPREAD_COUNT (1 << 16)
 
 bool node_is_leaf(const struct node *node) {
     return node->operand_count == 0;
@@ -46,6 +48,20 @@ bool node_is_fixed(const struct node *node) {
     return node->weights > 0 && !node->varying;
 }
 
+bool node_is_spread(const struct node *node) {
+    int64_t count = size_estimate(node->count);
+    return count >= LEAST_SPREAD_COUNT && count / LEAST_SPREAD > node->footprint;
+}
+
+static int64_t footprint_of(const struct node *node) {
+    int64_t count = size_estimate(node->count), most = 0;
+    for (int i = 0; i < node->operand_count; i++)
+        most = MAX(most, node->operands[i]->footprint);
+    return node_is_leaf(node) || node->primitive > NODE_WINDOW || node->primitive == NODE_STORE
+               ? count
+               : MIN(count, most);
+}
+
 /* What is computed from constants alone is prepared once, unless it is much larger than they are
  * (a broadcast would fill memory) or can fail (a fault belongs to a job). */
 static void derive_stage(struct node *node) {
@@ -76,6 +92,7 @@ static struct node *intern(struct builder *builder, const struct node *draft) {
     node->anchored = node->primitive >= NODE_WINDOW;
     for (int i = 0; i < node->operand_count; i++)
         node->anchored |= node->operands[i]->anchored;
+    node->footprint = footprint_of(node);
     derive_stage(node);
     APPEND(builder->arena, builder->nodes, builder->node_count, node);
     return node;

@@ -119,6 +119,7 @@ struct node {
     const struct operation *origin;
     int64_t weights; /* if it depends on named constants and on no input: about how many elements of
                         theirs */
+    int64_t footprint; /* about how many elements the largest tensor has that it is computed from */
     bool varying;    /* it must be computed for each job */
     bool anchored;   /* it comes of a reduction or a contraction, whose order in memory is worth
                         keeping */
@@ -173,6 +174,9 @@ static inline bool node_is_number(const struct node *node) {
 }
 /* It can be computed once, in the prepare stage. */
 bool node_is_fixed(const struct node *node);
+
+/* It has far more elements than it is computed from, as the pairs of some points have. */
+bool node_is_spread(const struct node *node);
 
 /* Folding, in fold.c. A known node is a literal, a table or an iota. */
 bool node_is_known(const struct node *node);

@@ -2,8 +2,8 @@
 #include "daemon/graph/primitives/formula.h"
 #include "daemon/graph/primitives/match.h"
 
-/* A window is unrolled. Past this many taps, it is a reduction like any other. */
-#define MAX_TAPS 64
+#define MAX_COORDINATES 16
+#define MAX_COMPONENTS 4
 
 static struct reduction describe_reduction(struct shape shape, axis_set axes) {
     struct layout rows = layout_dense(shape), columns = rows;
@@ -52,7 +52,32 @@ static struct tensor combine(enum primitive primitive, struct tensor x, enum sca
     return tensor_unpermute(tensor_of(node, shape), order);
 }
 
+static bool is_short(struct size length, int most) {
+    return !length.formula && length.at_hand > 1 && length.at_hand <= most;
+}
+
+/* The reductions of the components are siblings, so they share what they have in common. */
+static struct tensor reduce_components(struct tensor x, enum scalar scalar, axis_set axes) {
+    struct tensor components[MAX_COMPONENTS];
+    int last = RANK(x) - 1;
+    int64_t count = size_pin(DIM(x, last));
+    for (int i = 0; i < count; i++)
+        components[i] = combine(NODE_REDUCE, tensor_slice(x, last, SIZE(i), SIZE(1), 1), scalar,
+                                axes, false, false);
+    return tensor_concat(components, count, last);
+}
+
+/* Work on all pairs of points must stay out of memory. So a sum over their few coordinates is a
+ * window, which any kernel can compute on the spot. */
 struct tensor tensor_reduce(struct tensor x, enum scalar scalar, axis_set axes) {
+    int last = RANK(x) - 1;
+    if (axes != 0 && node_is_spread(x.node) && layout_is_identity(&x.layout, x.node->count)) {
+        struct shape kept = shape_join(shape_part(tensor_shape(x), 0, last), SHAPE(1));
+        if (axes == 1U << last && scalar == SCALAR_ADD && is_short(DIM(x, last), MAX_COORDINATES))
+            return tensor_reshape(tensor_window(x, scalar, 1, -1), kept);
+        if (!(axes >> last & 1) && is_short(DIM(x, last), MAX_COMPONENTS))
+            return reduce_components(x, scalar, axes);
+    }
     return combine(NODE_REDUCE, x, scalar, axes, false, false);
 }
 

@@ -107,6 +107,8 @@ struct tensor tensor_scan(struct tensor x, int axis, bool exclusive, bool revers
 /* The logarithm of `sums` if they are a softmax's, however it is spelt; else NULL. Their greatest
  * term is 1, which would swallow the others' digits, so it is kept apart. */
 struct node *node_softmax_log(struct node *sums);
+/* A window is unrolled. Past this many taps, it is a reduction like any other. */
+#define MAX_TAPS 64
 /* Reduces away the last `tap_axes` axes. Results next to each other along `slide` share taps. */
 struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, int slide);
 
@@ -114,6 +116,9 @@ struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, i
 
 /* [batch, m, k] times [batch, k, n]. The result is [batch, m, n], or [m, batch, n] if asked. */
 struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_inside);
+/* The same elements. If they are a slice of what `product` gave, only they are computed (narrow.c).
+ */
+struct tensor tensor_narrow(struct tensor x, const struct operation *product);
 /* An operand of a contraction, rounded as the workload's precision allows. */
 struct tensor tensor_factor(struct tensor x);
 /* An attention node for this product if `weights` is the softmax of another; else NULL (attend.c).

@@ -163,6 +163,17 @@ static void mark_shape_setters(struct graph *graph) {
     }
 }
 
+static void count_readers(struct graph *graph) {
+    for (size_t i = 0; i < graph->output_count; i++)
+        graph->results[i]->readers++;
+    for (size_t i = 0; i < graph->operation_count; i++) {
+        const struct operation *operation = &graph->operations[i];
+        for (size_t j = 0; j < operation->input_count; j++)
+            if (operation->inputs[j])
+                operation->inputs[j]->readers += operation_input_letter(operation, j) != 'A';
+    }
+}
+
 static void load_settings(struct arena *arena, const msgpack_object *workload,
                           struct graph *graph) {
     const msgpack_object *version = message_find(workload, "version");
@@ -196,6 +207,7 @@ static void load(void *context) {
     load_operations(loader);
     load_outputs(loader);
     mark_shape_setters(graph);
+    count_readers(graph);
 }
 
 struct graph *graph_read(const msgpack_object *workload, const struct operator_table *table,

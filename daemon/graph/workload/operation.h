@@ -40,6 +40,7 @@ struct graph_value {
     size_t port;                      /* of an input or a constant */
     struct inline_tensor contents;    /* if inline; f32 where a number stands beside a half type */
     const struct operation *producer; /* of a result */
+    size_t readers;                   /* of its elements: operands, and outputs */
     bool sets_shape;
 };
 

@@ -142,15 +142,29 @@ static struct value compute_concat(struct code *code, const struct node *node,
     return result;
 }
 
+/* The arguments of a checked gather, which all its evaluations in a kernel share. */
+struct check {
+    struct value length, blame;
+};
+
+static const struct check *check_of(struct code *code, const struct node *node) {
+    void **known = code_slot(code, &node->origin);
+    if (!*known) {
+        union element blame = {.integer = (int64_t)node->origin->index + 1};
+        struct check *check = *known = NEW(code->arena, struct check);
+        check->length = value_size(code, GPUFUSE_U64, node->gathering->length);
+        check->blame = value_parameter(code, GPUFUSE_U32, blame);
+    }
+    return *known;
+}
+
 /* A negative index counts from the end. One out of range fails the job, and reads element 0. */
 static struct value check_index(struct code *code, const struct node *node, struct value given) {
     struct value zero = value_number(code, GPUFUSE_U64, 0);
-    struct value length = value_size(code, GPUFUSE_U64, node->gathering->length);
+    struct value length = check_of(code, node)->length, blame = check_of(code, node)->blame;
     struct value forward = value_cast(code, given, GPUFUSE_U64);
     struct value at = COMPUTE(code, MIN, forward, COMPUTE(code, ADD, forward, length));
     struct value outside = COMPUTE(code, AT_MOST, length, at);
-    struct value blame = value_parameter(
-        code, GPUFUSE_U32, (union element){.integer = (int64_t)node->origin->index + 1});
     emit(code, "if (any(%s))\n    atomic_max(%s, %s);", outside.text, code_fault(code), blame.text);
     return COMPUTE(code, WHERE, outside, zero, at);
 }

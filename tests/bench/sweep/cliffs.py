@@ -34,7 +34,8 @@ def find(sketch, target):
 
     for kernel in kernels:
         work_groups = kernel["global_size"] // kernel["local_size"]
-        is_long = kernel["bytes_moved"] > BRIEF_BYTES or kernel["operations"] > BRIEF_OPERATIONS
+        is_long = kernel["bytes_moved"] > BRIEF_BYTES and "Gather" not in str(kernel["ops"])
+        is_long |= kernel["operations"] > BRIEF_OPERATIONS
         if is_long and work_groups < FEW_WORK_GROUPS and not kernel["joins_parts"]:
             found["launch"] = f"a long {kernel['kind']} has {work_groups} work-groups"
     units = [kernel for kernel in kernels if not kernel["joins_parts"]]

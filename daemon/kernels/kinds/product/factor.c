@@ -1,5 +1,22 @@
 #include "daemon/kernels/kinds/product/factor.h"
 
+/* A right factor may be the first columns of a wider copy, whose lines are whole vectors. The copy
+ * then stands in for it, since sums past the result's edge are never stored. */
+static void widen(const struct group *group, struct factor *factor) {
+    const struct node *view = factor->node;
+    if (view->primitive != NODE_VIEW || group_loads(group, view) ||
+        view->operands[0]->primitive != NODE_STORE)
+        return;
+    const struct layout *layout = view->layout;
+    struct size lines = TIMES(group->anchor->contraction->batch, factor->depth);
+    if (shape_same(layout->shape, SHAPE(lines, factor->outer)) && SAME(layout->offset, 0) &&
+        SAME(layout->strides[1], 1) && SURELY_DIVIDES(8, layout->strides[0]) &&
+        SAME(TIMES(lines, layout->strides[0]), view->operands[0]->count)) {
+        factor->node = view->operands[0];
+        factor->outer = layout->strides[0];
+    }
+}
+
 struct factor factor_of(const struct group *group, int which) {
     const struct contraction *sizes = group->anchor->contraction;
     struct factor factor = {.node = group->anchor->operands[which],
@@ -11,6 +28,8 @@ struct factor factor_of(const struct group *group, int which) {
         factor.outer = which == 0 ? sizes->m : sizes->k;
         factor.depth = sizes->depth;
     }
+    if (group->kind == UNIT_CONTRACTION && which == 1)
+        widen(group, &factor);
     return factor;
 }
 

@@ -5,6 +5,7 @@
 #define MAX_PARTS 2048
 #define MAX_WORK 0x1p26 /* nodes computed by one work-group */
 #define LONG_ROW 64     /* vectors */
+#define LARGE (1 << 20) /* elements */
 
 /* Whether a row is one run in memory, and longer than this. */
 static bool rows_run_past(const struct group *group, int64_t length) {
@@ -62,7 +63,11 @@ struct schedule reduce_split_for(const struct subject *subject, struct schedule 
     return schedule;
 }
 
-/* Each choice here is one more general kernel to build, so there are few. */
+static bool is_large(const struct subject *subject) {
+    return size_estimate(subject->group->anchor->operands[0]->count) >= LARGE;
+}
+
+/* Each choice here is one more general kernel to build, so a small reduction has few. */
 static int guess_lanes(const struct subject *subject) {
     int lanes = subject_lanes(subject);
     if (!rows_are_ragged(subject->group, lanes))
@@ -71,7 +76,9 @@ static int guess_lanes(const struct subject *subject) {
         return rows_run_past(subject->group, lanes) ? lanes : 1;
     bool peels = rows_run_past(subject->group, LONG_ROW * lanes) &&
                  team_work_group(subject, lanes, 256) >= 2 * lanes;
-    return peels ? lanes : 1;
+    if (peels)
+        return lanes;
+    return is_large(subject) ? size_alignment(team_lane_extent(subject->group), lanes) : 1;
 }
 
 struct schedule reduce_guess_alone(const struct subject *subject) {
@@ -92,6 +99,9 @@ static struct schedule guess_reduce(const struct subject *subject) {
         neighbours = MIN(power_of_two_from(size_estimate(team.row_vectors)),
                          size_estimate(team.blocks) >= enough ? 256 : 32);
     schedule.team = (int)MAX(MIN(members, schedule.work_group / neighbours), 1);
+    if (is_large(subject))
+        schedule.repeat =
+            (int)MIN(divide_up(size_estimate(team.length), schedule.team), schedule.repeat);
     return reduce_split_for(subject, schedule, enough, 2);
 }
 

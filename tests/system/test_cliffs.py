@@ -1,0 +1,140 @@
+"""Graphs that were once far too slow: their plans, with no device, and then their values."""
+
+import numpy as np
+import pytest
+
+from graphs.graph import Graph, pictures
+from graphs.runner import Checker
+from sweep import cliffs
+from sweep.sketch import GRAPHS, Sketch
+from test_planning import Workload, chain, sources  # noqa: F401
+
+# A tile has 64 columns and a few filters use few of them. Wide heads are not yet one kernel.
+KNOWN = {
+    "convolution.grouped-first-f16": {"work"},
+    "convolution.grouped-narrow-f16": {"work"},
+    "convolution.to_colours-f16": {"work"},
+    "attention.plain-wide-f16": {"arena", "traffic"},
+}
+
+
+@pytest.mark.parametrize("family", sorted({name.partition(".")[0] for name in GRAPHS}))
+def test_the_plans_of_the_sweep_have_no_cliffs(family):
+    for name in filter(lambda name: name.startswith(family), GRAPHS):
+        found = cliffs.find(Sketch(name, seed=0), "nvidia-sm90")
+        assert found.keys() <= KNOWN.get(name, set()), f"{name}: {found}"
+
+
+def test_a_cliff_is_seen():
+    sketch = Sketch("reduction.n_body-f32", seed=0)
+    workload = sketch.workload() | {"fuse": False}
+    sketch.workload = lambda: workload
+    assert {"arena", "traffic"} <= cliffs.find(sketch, "nvidia-sm90").keys()
+
+
+def test_chained_gathers_share_their_builds(sources):  # noqa: F811
+    assert len(set(sources(chain("gather", 500), "cpu"))) <= 3
+
+
+@pytest.mark.parametrize("target", ["cpu", "nvidia-sm90"])
+def test_coupled_variables_share_kernels(sources, target):  # noqa: F811
+    w = Workload()
+    state = [w.input(1000) for _ in range(6)]
+    for _ in range(150):
+        pulls = [w("Sub", w("Mul", state[i - 1], state[i - 2]), x) for i, x in enumerate(state)]
+        state = [w("Add", x, w("Mul", pull, 0.01)) for x, pull in zip(state, pulls)]
+    w("Sum", *state)
+    assert len(sources(w, target)) <= 25
+
+
+def test_coupled_variables(check):
+    g = Graph()
+    state = [g.random("i32", 50) for _ in range(6)]
+    for _ in range(50):
+        state = [g.Add(g.Mul(state[i - 1], state[i - 2]), x) for i, x in enumerate(state)]
+    check(g)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups", "taps", "window"),
+    [
+        (6, 5, 1, (4, 4), {"strides": [2, 2], "pads": [1, 1, 1, 1]}),
+        (4, 3, 2, (3, 2), {"strides": [2, 3], "pads": [3, 0, 1, 1], "output_padding": [1, 2]}),
+        (4, 1, 4, (5, 3), {"strides": [3, 2], "dilations": [1, 2]}),
+        (8, 1, 1, (64,), {"strides": [16]}),
+    ],
+    ids=str,
+)
+def test_the_phases_of_a_transposed_convolution(check, channels, filters, groups, taps, window):
+    g = Graph()
+    x, restore = pictures(g, "f32", (2, channels, *(7, 6)[: len(taps)]), channels_last=groups == 1)
+    weights, bias = g.weights("f32", channels, filters, *taps), g.weights("f32", filters * groups)
+    restore(g.Relu(g.ConvTranspose(x, weights, bias, group=groups, **window)))
+    check(g)
+
+
+def test_an_infinity_reaches_only_its_own_taps(connection):
+    g = Graph()
+    x, weights = g.input("f32", [[[1, np.inf, 1]]]), g.input("f32", [[[1, 2, 3]]])
+    g.ConvTranspose(x, weights, strides=[2])
+    result = connection.load(g.case().workload)(**g.arrays)
+    assert result.ravel().tolist() == [1, 2, np.inf, np.inf, np.inf, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((2000, 3, 3), (2000, 3, 3)), ((4001, 3), (3, 4)), ((3, 5000), (5000, 4))]
+)
+def test_thin_products_take_no_tiles(check, left, right):
+    g = Graph()
+    g.MatMul(g.random("f32", *left), g.random("f32", *right))
+    check(g)
+    assert "contraction" not in check.kinds(g.case())
+
+
+@pytest.mark.parametrize("right", ["input", "weights"])
+def test_odd_factors_are_repacked_for_a_gpu(start_daemon, right):
+    g = Graph()
+    a = g.random("f16", 2, 131, 35)
+    b = g.random("f16", 2, 35, 133) if right == "input" else g.weights("f16", 35, 133)
+    g.Relu(g.MatMul(a, b))
+    with Checker(start_daemon("--target", "portable")) as check:
+        check(g)
+        assert "map" in check.kinds(g.case())
+
+
+@pytest.mark.parametrize("taps", [(9, 9), (70,)])
+def test_large_depthwise_windows(check, taps):
+    g = Graph()
+    x, restore = pictures(g, "f32", (2, 8, *[80 // len(taps) ** 2] * len(taps)), len(taps) == 2)
+    pads = [size // 2 for size in taps] * 2
+    restore(g.Conv(x, g.weights("f32", 8, 1, *taps), group=8, pads=pads))
+    check(g)
+
+
+def test_all_pairs_stay_out_of_memory(check):
+    g = Graph()
+    x = g.random("f32", 200, 3)
+    d = g.Sub(g.Reshape(x, [1, -1, 3]), g.Reshape(x, [-1, 1, 3]))
+    squares = g.Add(g.ReduceSum(g.Mul(d, d), [2]), 0.1)
+    g.ReduceSum(g.Div(d, g.Mul(squares, g.Sqrt(squares))), [1])
+    check(g)
+    assert check.kinds(g.case()).count("reduce") == 1
+
+
+def test_a_gather_after_a_row_reduction(check):
+    g = Graph()
+    scores = g.LogSoftmax(g.Cast(g.random("f16", 5, 1000), to="f32"))
+    g.GatherElements(scores, g.input("i64", [[0], [999], [-3], [17], [500]]), axis=1)
+    check(g)
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [([-1], [99], [1]), ([3], [11], [2]), ([8, 4], [0, 20], [1, 2], [-3, 1]), ([0], [40], [2], [2])],
+    ids=str,
+)
+def test_a_slice_of_a_product(check, cut):
+    g = Graph()
+    y = g.MatMul(g.random("f32", 3, 9, 24), g.weights("f32", 24, 40))
+    g.Slice(g.Relu(g.Add(g.weights("f32", 40), y)), *cut)
+    check(g)
