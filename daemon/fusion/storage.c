@@ -345,8 +345,9 @@ static bool can_join_open(struct storage *storage, const struct node *node) {
     for (const struct use *use = placement->uses; use; use = use->next)
         if (use->group == group && use->route->from)
             return false;
-    struct use use = direct_use(storage, group, node->count);
-    return !find_lack_of_room(storage, node, &use);
+    /* A cone that ran out of arguments would leave a fringe; one too long is only cut lower. */
+    return group->buffers + bulk_measure(storage->planner, group, node).buffers <
+           storage->planner->max_buffers;
 }
 
 /* Where a wide graph is cut, the values that cross the cut share a kernel, and their common work. */

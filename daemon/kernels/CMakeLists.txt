@@ -16,6 +16,7 @@ add_library(gpufuse-compiler STATIC
   kinds/sort/sort.c
   kinds/tally/tally.c
   targets/cpu.c
+  targets/cpu_functions.c
   targets/nvidia.c
   targets/portable.c
   targets/targets.c

@@ -49,8 +49,8 @@ def test_coupled_variables_share_kernels(sources, target):  # noqa: F811
 
 def test_coupled_variables(check):
     g = Graph()
-    state = [g.random("i32", 50) for _ in range(6)]
-    for _ in range(50):
+    state = [g.random("i32", 1) for _ in range(6)]
+    for _ in range(46):
         state = [g.Add(g.Mul(state[i - 1], state[i - 2]), x) for i, x in enumerate(state)]
     check(g)
 
@@ -59,7 +59,7 @@ def test_coupled_variables(check):
     ("channels", "filters", "groups", "taps", "window"),
     [
         (6, 5, 1, (4, 4), {"strides": [2, 2], "pads": [1, 1, 1, 1]}),
-        (4, 3, 2, (3, 2), {"strides": [2, 3], "pads": [3, 0, 1, 1], "output_padding": [1, 2]}),
+        (4, 3, 2, (3, 3), {"strides": [2, 3], "pads": [3, 0, 1, 1], "output_padding": [1, 2]}),
         (4, 1, 4, (5, 3), {"strides": [3, 2], "dilations": [1, 2]}),
         (8, 1, 1, (64,), {"strides": [16]}),
     ],

@@ -4,6 +4,7 @@
 #include "daemon/kernels/kinds/map/map.h"
 #include "daemon/kernels/kinds/product/product.h"
 #include "daemon/kernels/kinds/reduce/reduce.h"
+#include "daemon/kernels/targets/cpu_functions.h"
 #include "daemon/kernels/targets/targets.h"
 #include "daemon/kernels/writer/functions.h"
 
@@ -127,9 +128,16 @@ static const struct kind *choose_kind(const struct subject *subject, const struc
 
 /* Default schedules. */
 
+#define MANY_ELEMENTS 0x1p16
+#define LONG_WORK 24 /* additions, for each element */
+
 static struct schedule guess_map(const struct subject *subject) {
     struct axis down = subject->group->down;
     struct schedule flat = map_guess_flat(subject);
+    double count = (double)size_estimate(subject->group->sinks[0].node->count);
+    if (SAME(down.extent, 0) && flat.lanes == LANES && count >= MANY_ELEMENTS &&
+        subject->group->work >= LONG_WORK * count)
+        flat.lanes *= 2; /* a long chain waits for each result, however many lanes it has */
     int lanes = size_alignment(down.stride, flat.lanes);
     if (SAME(down.extent, 0) || 2 * lanes < flat.lanes)
         return flat;
@@ -192,9 +200,8 @@ const struct family cpu_family = {
     .caches_rows = true,
     .prefers_loops = true,
     .shares_memory = true,
-    .exp = function_of_polynomial_exp,
+    .function = cpu_function,
     .exp2 = exp2_by_exp,
-    .vector_trigonometry = true,
     .choose_kind = choose_kind,
     .guess = guess,
 };

@@ -81,13 +81,9 @@ static const char *guarded_text(struct code *code, enum scalar scalar, const str
     if ((scalar == SCALAR_POWER || scalar == SCALAR_REMAINDER) && given->dtype == GPUFUSE_F64)
         return call_each_lane(code, name, given, 2, lanes);
     if ((scalar != SCALAR_SIN && scalar != SCALAR_COS && scalar != SCALAR_TAN) || lanes == 1 ||
-        given->dtype == GPUFUSE_F64)
+        given->dtype == GPUFUSE_F64 || function_of(code, scalar, GPUFUSE_F32, lanes) != name)
         return NULL;
-    const char *singly = call_each_lane(code, name, given, 1, lanes);
-    if (!code->family->vector_trigonometry)
-        return singly;
-    return PRINT(code, "all(fabs(%s) < 1e6f) ? %s : %s", given->text,
-                 call_text(code, name, given, 1), singly);
+    return call_each_lane(code, name, given, 1, lanes);
 }
 
 static const char *operation_text(struct code *code, enum scalar scalar, const struct value *given,

@@ -47,12 +47,11 @@ struct family {
     const struct binary_rewrite *rewrite;
 
     /* Fast functions of f32. Each adds a function to the source, and returns its name. */
-    const char *(*exp)(struct code *code, int lanes);
+    const char *(*function)(struct code *code, enum scalar scalar, int lanes); /* or NULL */
     const char *(*exp2)(struct code *code, int lanes);
     const char *(*extreme)(struct code *code, enum scalar scalar); /* MIN or MAX, of two scalars */
     /* From two scalars to the uint that holds both as a half type. */
     const char *(*pack_pair)(struct code *code, enum gpufuse_dtype dtype);
-    bool vector_trigonometry; /* it is faster than lane by lane */
 
     /* The team reduction, for members that are neighbours: leaves the result in each one's
      * `accumulator`. False, with nothing written, leaves this one to the portable code. */

@@ -136,8 +136,11 @@ static const char *real_template(struct code *code, enum scalar scalar, enum gpu
 
 const char *function_of(struct code *code, enum scalar scalar, enum gpufuse_dtype dtype,
                         int lanes) {
-    if (scalar == SCALAR_EXP && dtype == GPUFUSE_F32 && code->family->exp)
-        return code->family->exp(code, lanes);
+    const char *own = dtype == GPUFUSE_F32 && code->family->function
+                          ? code->family->function(code, scalar, lanes)
+                          : NULL;
+    if (own)
+        return own;
     const char *name = scalar_rules[scalar].name;
     const char *template = dtype_is_float(dtype) ? real_template(code, scalar, dtype, lanes)
                                                  : integer_template(code, scalar, dtype, lanes);
