@@ -94,7 +94,8 @@ static bool is_slice(const struct node *node) {
 
 /* The node that a chain of pointwise work and slices starts from. */
 static const struct node *stem_of(const struct node *node) {
-    for (int depth = 0; depth < MAX_MEMBERS && (node->primitive == NODE_SCALAR || is_slice(node)); depth++)
+    for (int depth = 0; depth < MAX_MEMBERS && (node->primitive == NODE_SCALAR || is_slice(node));
+         depth++)
         node = node->operands[node->operand_count > 1 && SAME(node->operands[0]->count, 1)];
     return node;
 }

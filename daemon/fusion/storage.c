@@ -30,7 +30,7 @@ struct storage {
     struct planner *planner;
     struct map routes;
     struct group *last; /* it computes the outputs that no other group does */
-    struct group *open; /* the newest map, if it is only there to bound a kernel */
+    struct group *open; /* the newest map, if those of its rank are bounded by their bulk */
 };
 
 static const struct route *route_of(struct storage *storage, struct route route) {
@@ -248,9 +248,8 @@ static const char *reason_to_store(const struct storage *storage, const struct n
             return "a matrix product reads its result many times";
     }
     double trip = node_is_spread(node) ? SPREAD_TRIP_COST : TRIP_COST;
-    bool dear =
-        !only_moves(node) && placement->cost > CHEAP_COST &&
-        extra * placement->cost > trip * (double)size_estimate(node->count) + LAUNCH_COST;
+    bool dear = !only_moves(node) && placement->cost > CHEAP_COST &&
+                extra * placement->cost > trip * (double)size_estimate(node->count) + LAUNCH_COST;
     return dear ? "its result is cheaper to store than to compute again" : NULL;
 }
 
@@ -350,20 +349,25 @@ static bool can_join_open(struct storage *storage, const struct node *node) {
            storage->planner->max_buffers;
 }
 
-/* Where a wide graph is cut, the values that cross the cut share a kernel, and their common work. */
+/* Where a wide graph is cut, the values that cross the cut share a kernel, and their common work.
+ */
 static void choose_home(struct storage *storage, const struct node *node) {
     struct placement *placement = placement_of(storage->planner, node);
     const char *reason = reason_to_store(storage, node), *crowding = find_crowding(storage, node);
-    if (crowding && can_join_open(storage, node)) {
+    if (!reason && !crowding)
+        return;
+    if (can_join_open(storage, node)) {
         placement->home = storage->open;
         placement->home->buffers += !storage_has_asked(storage->planner, storage->open, node);
         placement->home->size++;
         placement->home->weight += bulk_weight(node);
-    } else if (reason || crowding) {
-        placement->home = planner_add_group(storage->planner, UNIT_MAP, node, placement->latest + 1);
+    } else {
+        placement->home =
+            planner_add_group(storage->planner, UNIT_MAP, node, placement->latest + 1);
         placement->home->ended = reason ? reason : crowding;
         placement->home->buffers = 1;
-        storage->open = crowding && placement->uses ? placement->home : NULL;
+        bool bounds = crowding || (storage->open && storage->open->rank == placement->home->rank);
+        storage->open = bounds && placement->uses ? placement->home : NULL;
     }
 }
 

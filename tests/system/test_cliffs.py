@@ -130,7 +130,12 @@ def test_a_gather_after_a_row_reduction(check):
 
 @pytest.mark.parametrize(
     "cut",
-    [([-1], [99], [1]), ([3], [11], [2]), ([8, 4], [0, 20], [1, 2], [-3, 1]), ([0], [40], [2], [2])],
+    [
+        ([-1], [99], [1]),
+        ([3], [11], [2]),
+        ([8, 4], [0, 20], [1, 2], [-3, 1]),
+        ([0], [40], [2], [2]),
+    ],
     ids=str,
 )
 def test_a_slice_of_a_product(check, cut):

@@ -214,7 +214,8 @@ static struct tensor split_phases(const struct phasing *phasing, struct tensor f
     int64_t longer = taps % stride;
     struct tensor parts[2];
     parts[1] = split_phases(
-        phasing, take_phases(filters, whole, axis, longer, stride - longer, taps / stride), axis + 1);
+        phasing, take_phases(filters, whole, axis, longer, stride - longer, taps / stride),
+        axis + 1);
     if (longer == 0)
         return parts[1];
     parts[0] = split_phases(

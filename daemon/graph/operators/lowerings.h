@@ -22,7 +22,8 @@ lowering lower_transpose, lower_expand, lower_tile, lower_depth_to_space, lower_
     lower_gather_slices, lower_triangle;
 
 /* reductions.c */
-lowering lower_reduce, lower_reduce_reals, lower_argument_of_greatest, lower_argument_of_least, lower_cumulative_sum, lower_along_axis;
+lowering lower_reduce, lower_reduce_reals, lower_argument_of_greatest, lower_argument_of_least,
+    lower_cumulative_sum, lower_along_axis;
 
 /* scatters.c */
 lowering lower_scatter_elements, lower_scatter_slices, lower_top;

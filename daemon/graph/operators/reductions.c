@@ -58,7 +58,8 @@ static void lower_argument(struct builder *builder, bool least) {
     REQUIRE(builder, IS_LESS(0, DIM(x, axis)), "axis %d of %s has no element to choose", axis,
             SHAPE_TEXT(x));
     bool last = attribute_integer(builder, "select_last_index");
-    bool fits_word = dtype_size(tensor_dtype(x)) <= 4 && CAN_ASSUME_AT_MOST(DIM(x, axis), INT32_MAX);
+    bool fits_word =
+        dtype_size(tensor_dtype(x)) <= 4 && CAN_ASSUME_AT_MOST(DIM(x, axis), INT32_MAX);
     x = fits_word ? find_by_rank(x, axis, least, last) : find_by_marks(x, axis, last);
     builder->out[0] = drop_reduced(builder, x, 1U << axis);
 }

@@ -111,8 +111,8 @@ static int find_slide(const struct sliding *sliding, struct axes order) {
  * are best laid across the results, and only the last axis is unrolled. */
 static int count_looped_axes(const struct sliding *sliding) {
     struct size taps = shape_count(sliding->taps), last = sliding->taps.dims[sliding->rank - 1];
-    if (SURELY_AT_MOST(taps, MAX_TAPS) ||
-        size_estimate(shape_count(sliding->steps)) < size_estimate(shape_count(sliding->lengths)) / 16)
+    if (SURELY_AT_MOST(taps, MAX_TAPS) || size_estimate(shape_count(sliding->steps)) <
+                                              size_estimate(shape_count(sliding->lengths)) / 16)
         return 0;
     return sliding->rank - SURELY_AT_MOST(last, MAX_TAPS / 2);
 }

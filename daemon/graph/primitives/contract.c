@@ -50,7 +50,8 @@ static bool pays_to_align(struct size length, struct size other) {
 
 static struct tensor fill_up(struct tensor x, int axis) {
     struct shape none = shape_filled(RANK(x), 0), after = none;
-    after.dims[axis] = MINUS(TIMES(OVER_UP(DIM(x, axis), PACKED_LANES), PACKED_LANES), DIM(x, axis));
+    after.dims[axis] =
+        MINUS(TIMES(OVER_UP(DIM(x, axis), PACKED_LANES), PACKED_LANES), DIM(x, axis));
     return tensor_pad(x, none, after, PAD_CONSTANT,
                       tensor_number(x.node->builder, tensor_dtype(x), 0));
 }
@@ -63,7 +64,8 @@ static struct tensor store_by_depth(struct tensor b) {
  * The right one may gain columns, which its view hides: see factor_of in kernels. */
 static void align_factors(struct tensor *a, struct tensor *b) {
     struct size m = DIM(*a, 1), k = DIM(*a, 2), n = DIM(*b, 2);
-    bool is_prepared = node_is_fixed(b->node) && size_estimate(tensor_count(*b)) <= b->node->weights;
+    bool is_prepared =
+        node_is_fixed(b->node) && size_estimate(tensor_count(*b)) <= b->node->weights;
     bool a_by_depth = !SAME(a->layout.strides[1], 1);
     bool b_by_depth =
         is_prepared ? b->node->builder->weights_by_depth : SAME(b->layout.strides[1], 1);

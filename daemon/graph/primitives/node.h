@@ -120,9 +120,9 @@ struct node {
     int64_t weights; /* if it depends on named constants and on no input: about how many elements of
                         theirs */
     int64_t footprint; /* about how many elements the largest tensor has that it is computed from */
-    bool varying;    /* it must be computed for each job */
-    bool anchored;   /* it comes of a reduction or a contraction, whose order in memory is worth
-                        keeping */
+    bool varying;      /* it must be computed for each job */
+    bool anchored;     /* it comes of a reduction or a contraction, whose order in memory is worth
+                          keeping */
 };
 
 /* The state of lowering one graph for one class of shapes. */

@@ -30,7 +30,11 @@ TIMING = 0.4  # seconds that a row takes to time, roughly
 def parse_options():
     parser = argparse.ArgumentParser(prog="tests/bench/sweep", description=__doc__)
     add = parser.add_argument
-    add("--only", default="*.*-*", help="patterns such as 'product.*,network.*'; default: the graphs")
+    add(
+        "--only",
+        default="*.*-*",
+        help="patterns such as 'product.*,network.*'; default: the graphs",
+    )
     add("--sample", type=int, help="take only so many of those rows")
     add("--seed", type=int, default=0)
     add("--peers", default=",".join(PEERS), help="default %(default)s; or none")

@@ -55,7 +55,8 @@ def text(records):
         [
             "The slowest:",
             *map(line, timed[:SLOWEST]),
-            "Errors over twice eager's: " + ", ".join(r["name"] for r in records if is_imprecise(r)),
+            "Errors over twice eager's: "
+            + ", ".join(r["name"] for r in records if is_imprecise(r)),
             "Failures: " + ", ".join(record["name"] for record in records if record["failures"]),
             *(means(family, members) for family, members in sorted(families.items())),
             means("all graphs", [r for r in records if r not in families.get("network", [])]),

@@ -57,7 +57,10 @@ def reducing(function):
 TABLE = (
     SHARED
     | {op: getattr(torch, op.lower()) for op in [*BY_NAME, "Erf", "Sigmoid"]}
-    | {op: getattr(F, op.lower()) for op in ["Relu", "Gelu", "HardSwish", "Mish", "Softplus", "Elu"]}
+    | {
+        op: getattr(F, op.lower())
+        for op in ["Relu", "Gelu", "HardSwish", "Mish", "Softplus", "Elu"]
+    }
     | {
         "Cast": lambda x, to: x.to(TYPES[to]),
         "Transpose": lambda x, perm: x.permute(perm),

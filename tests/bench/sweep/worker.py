@@ -146,7 +146,9 @@ class Row:
         if contender == "tuned":
             self.record["kernels"] = model.tune(inputs=inputs, level=self.options.tune)
         submit = model.bind(inputs, outputs).submit
-        self.add(contender, submit, gpufuse.Job.wait, lambda _: [y.numpy() for y in outputs.values()])
+        self.add(
+            contender, submit, gpufuse.Job.wait, lambda _: [y.numpy() for y in outputs.values()]
+        )
 
     def add_xla(self):
         from sweep import twin_xla

@@ -68,7 +68,9 @@ def grouped(g, layout, *widths):
     return convolve(g, layout, c, c, [g.pick(14, 28)] * 2, 3, group=groups)
 
 
-@graph("f16", small=("last", 3, 5), first=("first", 3, 5), seven=("last", 7), large=("first", 13, 31))
+@graph(
+    "f16", small=("last", 3, 5), first=("first", 3, 5), seven=("last", 7), large=("first", 13, 31)
+)
 def depthwise(g, layout, *taps):
     c, space = stage(g)
     return convolve(g, layout, c, c, space, g.pick(*taps), group=c)

@@ -37,7 +37,9 @@ def strided_slices(g):
 def pixel_shuffle(g):
     block, side = g.pick(2, 3, 4), g.pick(64, 90, 128)
     c = 16 * block**2
-    return g.DepthToSpace(g.input(g.rows(c, side, side), c, side, side), blocksize=block, mode="CRD")
+    return g.DepthToSpace(
+        g.input(g.rows(c, side, side), c, side, side), blocksize=block, mode="CRD"
+    )
 
 
 @graph("f16")

@@ -14,7 +14,9 @@ def linear(g, x, rows, k, n):
 
 @graph("f16 bf16 f32", even=(256,), odd=(1,))
 def square(g, multiple):
-    return multiply(g, g.many(2048, 5000, multiple), *(g.between(2048, 5000, multiple) for _ in "kn"))
+    return multiply(
+        g, g.many(2048, 5000, multiple), *(g.between(2048, 5000, multiple) for _ in "kn")
+    )
 
 
 @graph("f64")
@@ -32,7 +34,7 @@ def tall(g, *widths):
 def gram(g, *widths):
     x, rows, width = g.matrix(*widths)
     g.useful = 2 * rows * width**2
-    return (x.turn(1, 0) @ g.input(rows, width, scale=rows**-0.5))
+    return x.turn(1, 0) @ g.input(rows, width, scale=rows**-0.5)
 
 
 @graph("f16 f32", tiny=(2, 3, 4), small=(8, 12, 16), medium=(49, 64, 100))
@@ -84,7 +86,9 @@ def low_rank(g):
 @graph("f16")
 def lstm_cell(g):
     rows, k = g.between(32, 256), g.pick(512, 650, 1024)
-    gates = linear(g, g.input(rows, k), rows, k, 4 * k) + linear(g, g.input(rows, k), rows, k, 4 * k)
+    gates = linear(g, g.input(rows, k), rows, k, 4 * k) + linear(
+        g, g.input(rows, k), rows, k, 4 * k
+    )
     i, f, u, o = (gates.cut(1, j * k, (j + 1) * k) for j in range(4))
     cell = g.Sigmoid(f) * g.input(rows, k) + g.Sigmoid(i) * g.Tanh(u)
     return g.Sigmoid(o) * g.Tanh(cell), cell
