@@ -20,6 +20,7 @@ static const struct {
     [OPTION_DIM] = {"--dim", "NAME=N", "the size of a symbolic dimension"},
     [OPTION_RANGE] = {"--range", "NAME=N..M", "build ahead for these sizes of a dimension"},
     [OPTION_PRECISION] = {"--precision", "TYPE", "let contractions round operands to tf32 or f16"},
+    [OPTION_SEED] = {"--seed", "N", "draw the same random numbers each time"},
     [OPTION_TARGET] = {"--target", "TARGET",
                        "plan with no daemon: portable, cpu, nvidia-sm80 or nvidia-sm90"},
     [OPTION_SOURCE] = {"--source", NULL, "show the OpenCL source too"},
@@ -148,13 +149,21 @@ const char *options_find(const struct options *options, enum option_id option, c
     return NULL;
 }
 
-int64_t options_integer(enum option_id option, const char *text) {
+static uint64_t read_whole(enum option_id option, const char *text, uint64_t most) {
     char *end;
     errno = 0;
-    int64_t value = strtoll(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || errno)
+    uint64_t value = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || errno || value > most)
         usage_fail("%s needs a whole number, not \"%s\"", rows[option].spelling, text);
     return value;
+}
+
+int64_t options_integer(enum option_id option, const char *text) {
+    return (int64_t)read_whole(option, text, INT64_MAX);
+}
+
+uint64_t options_unsigned(enum option_id option, const char *text) {
+    return read_whole(option, text, UINT64_MAX);
 }
 
 double options_real(const struct options *options, enum option_id option, double otherwise) {

@@ -14,6 +14,7 @@ enum option_id {
     OPTION_DIM,
     OPTION_RANGE,
     OPTION_PRECISION,
+    OPTION_SEED,
     OPTION_TARGET,
     OPTION_SOURCE,
     OPTION_PASSES,
@@ -65,6 +66,8 @@ void options_print_help(unsigned taken);
 const char *options_find(const struct options *options, enum option_id option, const char *name);
 /* A whole number from 0 to INT64_MAX. */
 int64_t options_integer(enum option_id option, const char *text);
+/* The same, up to UINT64_MAX. */
+uint64_t options_unsigned(enum option_id option, const char *text);
 /* A number from 0 to a million, or `otherwise` if the option was not given. */
 double options_real(const struct options *options, enum option_id option, double otherwise);
 /* Bytes, with an optional K, M, G or T for a power of 1024. */

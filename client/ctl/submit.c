@@ -135,6 +135,8 @@ static void deliver_output(struct session *session, const struct named_workload 
 }
 
 static void submit(struct session *session, char *const *operands) {
+    const char *given_seed = session_option(session, OPTION_SEED);
+    uint64_t seed = given_seed ? options_unsigned(OPTION_SEED, given_seed) : 0;
     const char *directory = session_option(session, OPTION_DESTINATION);
     if (directory && !*directory)
         usage_fail("-o needs the name of a folder");
@@ -147,7 +149,13 @@ static void submit(struct session *session, char *const *operands) {
 
     struct gpufuse_tensor **inputs = workload_share_inputs(session, &workload);
     struct gpufuse_tensor **outputs = workload_share_outputs(session, &workload, inputs);
-    session_check(session, gpufuse_run(workload.handle, inputs, outputs, &session->error));
+    struct gpufuse_job_options settings = {.size = sizeof settings,
+                                           .seed = given_seed ? &seed : NULL};
+    struct gpufuse_job *job =
+        gpufuse_submit(workload.handle, inputs, outputs, &settings, &session->error);
+    bool done = gpufuse_job_wait(job, GPUFUSE_FOREVER, &session->error);
+    gpufuse_job_free(job);
+    session_check(session, done);
 
     if (directory && !names_archive(directory))
         make_directories(session, directory);
@@ -169,6 +177,7 @@ const struct subcommand command_submit = {
                "or one NPZ file for all. -i FILE.npz binds every name that the file has.\n"
                "With neither -o nor --output, prints each output's type, shape and first values.",
     .example = "submit colour_grade.json -i photo=photo.png --output graded=graded.png",
-    .options = TAKES_WORKLOAD | TAKES(DESTINATION) | TAKES(OUTPUT) | TAKES(JSON) | TAKES_DAEMON,
+    .options = TAKES_WORKLOAD | TAKES(DESTINATION) | TAKES(OUTPUT) | TAKES(SEED) | TAKES(JSON) |
+               TAKES_DAEMON,
     .run = submit,
 };

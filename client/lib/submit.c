@@ -11,6 +11,8 @@ static struct gpufuse_job *send_job(struct gpufuse_connection *connection,
                                     struct gpufuse_error *error) {
     if (settings->deadline_ms)
         writer_unsigned(&connection->request, "deadline_ms", settings->deadline_ms);
+    if (settings->seed)
+        writer_unsigned(&connection->request, "seed", *settings->seed);
     return request_send(connection, -1, NULL, error);
 }
 

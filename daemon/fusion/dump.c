@@ -25,6 +25,7 @@ static const char *const primitive_names[] = {
     [NODE_ATTENTION] = "attention", [NODE_PRODUCTS] = "products",
     [NODE_SEARCH] = "search",       [NODE_STRETCH] = "stretch",
     [NODE_SORT] = "sort",           [NODE_TALLY] = "tally",
+    [NODE_FOURIER] = "fourier",     [NODE_SEED] = "seed",
 };
 
 static const char *const role_names[] = {

@@ -48,6 +48,7 @@ static bool counts_agree(const struct node *node) {
         return has_elements(operands[1], node->count);
     case NODE_SORT:
     case NODE_TALLY:
+    case NODE_FOURIER:
         return has_elements(operands[0], TIMES(node->ordering->rows, node->ordering->length));
     case NODE_WINDOW:
         return has_elements(operands[0], TIMES(node->count, node->window->taps));

@@ -71,6 +71,7 @@ enum unit_kind {
     UNIT_ATTENTION,
     UNIT_SORT,
     UNIT_TALLY,
+    UNIT_FOURIER,
 };
 
 /* Prepare units come first in a plan. They read only constants, tables and prepared buffers, and

@@ -232,11 +232,8 @@ static const char *reason_to_store(const struct storage *storage, const struct n
     const struct placement *placement = placement_of(storage->planner, node);
     if (node->primitive == NODE_STORE)
         return node->builder->stores_all ? "fusion is off"
-               : node->varying           ? (node->operands[0]->primitive == NODE_SEARCH ||
-                                          node->operands[0]->primitive == NODE_STRETCH
-                                                ? "a scatter reads its result in a loop"
-                                                : "it repacks a factor of a product")
-                                         : "it repacks weights";
+               : node_is_fixed(node)     ? "it repacks weights"
+                                         : "it is laid out for a kernel that reads it many times";
 
     double extra = -(double)size_estimate(node->count);
     for (const struct use *use = placement->uses; use; use = use->next) {

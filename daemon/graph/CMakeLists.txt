@@ -6,10 +6,12 @@ add_library(gpufuse-graph STATIC
   operators/pointwise.c
   operators/pooling.c
   operators/products.c
+  operators/random.c
   operators/reductions.c
   operators/resize.c
   operators/scatters.c
   operators/shapes.c
+  operators/signals.c
   operators/sliding.c
   operators/table.c
   operators/views.c
@@ -18,6 +20,7 @@ add_library(gpufuse-graph STATIC
   primitives/contract.c
   primitives/fold.c
   primitives/formula.c
+  primitives/fourier.c
   primitives/match.c
   primitives/narrow.c
   primitives/node.c

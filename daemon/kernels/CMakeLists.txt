@@ -2,6 +2,7 @@ add_library(gpufuse-compiler STATIC
   explain.c
   kinds/attention/attention.c
   kinds/attention/attention_portable.c
+  kinds/fourier/fourier.c
   kinds/kernel.c
   kinds/map/map.c
   kinds/product/factor.c

@@ -18,6 +18,7 @@ enum argument_kind {
     ARGUMENT_FAULT, /* a memory object with the job's fault word: 32 bits that are zero before
                        the job, and non-zero after it if an index was out of range */
     ARGUMENT_FAULT_OFFSET, /* where in it, in words */
+    ARGUMENT_SEED,         /* a 64-bit integer: that of the job's random numbers */
     ARGUMENT_VALUE, /* `value`, as an integer of `size` bytes; of a real, those are its bits */
     ARGUMENT_TABLE, /* a memory object that begins with a row of 64-bit integers for each job */
     ARGUMENT_COLUMN_COUNT, /* of that table: a 32-bit integer */

@@ -174,6 +174,7 @@ GPUFUSE_API struct gpufuse_tensor *gpufuse_tensor_accept(struct gpufuse_connecti
 struct gpufuse_job_options {
     size_t size;
     uint64_t deadline_ms; /* fail the job if it has not started this long after its submission */
+    const uint64_t *seed; /* of its random operators; NULL: each job draws anew */
 };
 
 /* One tensor for each of the workload's inputs and outputs, in its order. */

@@ -32,6 +32,9 @@ BF16_RTOL = 2**-6  # as in ONNX's own runner
 DEPARTURES = {
     "test_attention_4d_causal_fp16_expanded": "its Softmax rounds each of its own steps to f16",
     "test_attention_4d(_causal)?_fp16": "tensor cores take the softmax's weights in f16",
+    "test_(training_dropout(_default)?(_mask)?|bernoulli.*|random_?uniform.*)": (
+        "it has the draws of NumPy's generator"
+    ),
     "test_resize_downsample_scales_(linear|cubic)_align_corners": (
         "it aligns corners by a fractional size, unlike its text, PyTorch and ONNX Runtime"
     ),

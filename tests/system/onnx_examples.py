@@ -21,12 +21,15 @@ PAST, SCALES = real(2, 2, 3, 6), np.float32([1, 1, 1.5, 2.5])
 OPERANDS = {
     "Attention": [X, X[:, :2], X[:, 2:], real(4, 4), None, None, None],
     "BatchNormalization": [X, C, -C, C / 2, C],
+    "Bernoulli": [SIZES / 5],
     "BitShift": [SIZES * 9, SIZES[0, 0, 0]],
     "Clip": [X, -1.0, 2.0],
+    "Col2Im": [real(2, 12, 12), [4, 6], [2, 3]],
     "ConstantOfShape": [[2, 3]],
     "Conv": [X, real(4, 4, 2, 3), C],
     "ConvTranspose": [X, real(4, 4, 2, 3), C],
     "CumSum": [X, 1],
+    "DFT": [X[..., :2] / 4, 5, 1],
     "DequantizeLinear": [SIZES * 9, 0.5, 3],
     "Dropout": [X, 0.5, False],
     "Expand": [C, [3, 1]],
@@ -39,6 +42,9 @@ OPERANDS = {
     "InstanceNormalization": [X, C, -C],
     "LayerNormalization": [X, real(6), real(6)],
     "MatMul": [X, real(6, 3)],
+    "MaxUnpool": [X, np.arange(192).reshape(X.shape) * 3 // 2, [2, 4, 5, 8]],
+    "MelWeightMatrix": [5, 32, 8000, 20.0, 3900.0],
+    "Multinomial": [X[0, 0]],
     "Pad": [X, [1, 2], 1.5, [-1]],
     ("Pad", 13): [X, [0, 0, 1, 2, 0, 1, 0, 1], 1.5],
     "QuantizeLinear": [X, 0.125, 30],
@@ -47,6 +53,7 @@ OPERANDS = {
     "Reshape": [X, [2, -1, 3]],
     "Resize": [X, np.float32([0, 0, 0.25, 0, 1, 1, 0.75, 1.25]), SCALES, None],
     ("Resize", 10): [X, np.float32([1, 1, 0.75, 2.5])],
+    "STFT": [real(2, 24, 1), 3, real(8), 8],
     "Scatter": [X, (X > 0).astype(int)[:1, :1, :1, :1], X[:1, :1, :1, :1]],
     "ScatterElements": [X, (X > 0).astype(int), -X],
     "ScatterND": [X, [[1, 1], [0, 3]], X[0, :2]],
@@ -61,6 +68,7 @@ OPERANDS = {
     "Upsample": [X, SCALES],
 }
 OPERANDS |= {key: [SIZES, SIZES[::-1]] for key in ["Div", "Mod", "Pow"]}
+OPERANDS |= {f"{key}Window": [9] for key in ["Blackman", "Hamming", "Hann"]}
 OPERANDS |= {key: [SIZES] for key in ["Acosh", "Log", "Sqrt"]}
 OPERANDS |= {key: [X / 4] for key in ["Acos", "Asin", "Atanh"]}
 
@@ -97,6 +105,7 @@ VALUES = {
     "detect_positive": [0],
     "dilations": [[2, 1]],
     "direction": ["LEFT", "RIGHT"],
+    "dtype": [TensorProto.DOUBLE],
     "end": [-1, 9],
     "ends": [[1, 3]],
     "epsilon": [0.5],
@@ -107,6 +116,8 @@ VALUES = {
     "gamma": [2.0],
     "group": [2],
     "height_scale": [1.5],
+    "high": [3.0],
+    "inverse": [1],
     "is_causal": [1],
     "is_test": [1],
     "k": [2],
@@ -117,7 +128,9 @@ VALUES = {
     "lambd": [1.5],
     "largest": [0],
     "left_window_size": [0, 2],
+    "low": [-2.0],
     "max": [1.0],
+    "mean": [2.0],
     "min": [-1.0],
     "mode": [
         "DCR",
@@ -136,11 +149,14 @@ VALUES = {
     "noop_with_empty_axes": [1],
     "num_groups": [2],
     "num_outputs": [2],
+    "onesided": [0, 1],
+    "output_datatype": [TensorProto.DOUBLE],
     "output_dtype": [TensorProto.UINT8],
     "output_padding": [[1, 0]],
     "output_shape": [[7, 12], [9, 13]],
     "paddings": [[0, 0, 1, 2, 0, 1, 0, 1]],
     "pads": [[1, 0, 0, 2]],
+    "periodic": [0],
     "perm": [[2, 0, 3, 1]],
     "precision": [TensorProto.FLOAT, TensorProto.DOUBLE],
     "q_num_heads": [4],
@@ -150,6 +166,7 @@ VALUES = {
     "reverse": [1],
     "right_window_size": [0, 1],
     "round_mode": ["up", "down", "nearest"],
+    "sample_size": [3],
     "saturate": [0],
     "scale": [0.25],
     "scales": [SCALES.tolist()],
@@ -183,6 +200,10 @@ VALUES = {
     "value_strings": [],
     "width_scale": [2.0],
     ("DequantizeLinear", "output_dtype"): [TensorProto.FLOAT],
+    ("DFT", "axis"): [1, 0, -2],
+    ("Multinomial", "dtype"): [TensorProto.INT32],
+    ("RandomNormal", "shape"): [[2, 3]],
+    ("RandomUniform", "shape"): [[2, 3]],
     ("LayerNormalization", "stash_type"): [TensorProto.FLOAT],
     ("Pad", "pads"): [[0, 0, 1, 2, 0, 1, 0, 1]],
     ("Pad", "value"): [1.5],
@@ -270,6 +291,7 @@ def plain(schema):
     needed = [key for key, attribute in schema.attributes.items() if attribute.required]
     needed += schema.attributes.keys() & {"is_test", "fmod"}
     needed += {"Constant": ["value"], "Reshape": ["shape"] * (version == 1)}.get(name, [])
+    needed += ["dtype"] * (name in ("RandomNormalLike", "RandomUniformLike"))
     return Example(
         schema,
         operands if variadic else operands[: len(schema.inputs)],
@@ -299,6 +321,13 @@ def setting(example, name):
             return example.taking(1, real(4, 2, 2, 3))
         case "ConvTranspose", "output_padding" | "output_shape" | "auto_pad":
             return example.given(strides=[2, 2])
+        case "DFT", "onesided":
+            return example.taking(0, X[..., :1] / 4)
+        case "Col2Im", _:
+            steps = {"strides": 4, "pads": 24, "dilations": 8}[name]
+            return example.taking(0, real(2, 12, steps))
+        case "MaxUnpool", _:
+            return replace(example, operands=[X, np.arange(192).reshape(X.shape)])
         case "GatherND", "batch_dims":
             return example.taking(1, [[1], [3]])
         case "MaxPool", "storage_order":

@@ -47,6 +47,11 @@ def sorts(g):
     g.TopK(g.random("f16", 70, 11), [11], results=2)
 
 
+def transforms(g):
+    g.DFT(g.random("f32", 7, 360, 1), onesided=1)
+    g.DFT(g.random("f32", 2, 17, 2), inverse=1)
+
+
 def scatters(g):
     for shape, count in ((9,), 5000), ((9001,), 70), ((5, 8), 100):
         places = g.input("i64", g.generator.integers(0, shape[0], (count, 1)))
@@ -122,6 +127,7 @@ KINDS = {
     "attention": [attention],
     "sort": [sorts],
     "tally": [scatters],
+    "fourier": [transforms],
 }
 
 

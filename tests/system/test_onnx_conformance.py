@@ -43,7 +43,9 @@ def test_cases_pass_or_are_refused_by_name(connection, name, fewest, sampled):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("pattern", [p for p in DEPARTURES if "attention" not in p])
+@pytest.mark.parametrize(
+    "pattern", [p for p in DEPARTURES if not re.search("attention|dropout", p)]
+)
 def test_where_we_leave_a_vector_we_follow_onnx_runtime(connection, pattern):
     chosen = [
         case for case in cases("onnx-package") + cases("node") if re.match(pattern, case.name)

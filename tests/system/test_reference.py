@@ -16,7 +16,7 @@ pytestmark = pytest.mark.unsanitized
 
 # Random numbers; forms from before opset 23; results that ONNX's text leaves open or contradicts.
 OUT_OF_SCOPE = re.compile(
-    "training_dropout|opset13|mod_float.*fmod_0|pow_types_int.._float|negative_pads"
+    "training_dropout|bernoulli|hammingwindow_v17|random|opset13|dft.*opset19|mod_float.*fmod_0|pow_types_int.._float|negative_pads"
     "|count_include_pad_is_1_ceil_mode_is_True"
 )
 
@@ -26,7 +26,7 @@ def attribute_value(attribute):
     if isinstance(value, onnx.TensorProto):
         array = onnx.numpy_helper.to_array(value)
         return {"dtype": NAMES[array.dtype], "shape": array.shape, "data": array.tobytes()}
-    if attribute.name in ("to", "output_dtype"):
+    if attribute.name in ("to", "dtype", "output_datatype", "output_dtype"):
         return NAMES[onnx.helper.tensor_dtype_to_np_dtype(value)]
     return value.decode() if isinstance(value, bytes) else value
 
@@ -67,7 +67,7 @@ def test_reference_gives_onnx_results():
             close = np.isclose(value.data, array.astype(float), 2e-3, 1e-5, equal_nan=True)
             assert (close | value.admits(array)).all(), name
         checked.add(node.op_type)
-    assert checked == set(reference.OPERATORS) - {"Fill"}
+    assert checked | reference.draws.RANDOM == set(reference.OPERATORS) - {"Fill"}
 
 
 @pytest.mark.parametrize(("dtype", "fault"), [("f32", 1e-3), ("f16", 5e-2)])

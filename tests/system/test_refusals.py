@@ -96,7 +96,10 @@ BAD_OPERATORS = {
     "negative scale": ("Resize", ["picture", None, [1, 1, -2, 2]]),
     "tables too large": ("Resize", ["picture", None, None, [1, 4, 5, 2**40]]),
     "statistics of other channels": ("BatchNormalization", ["picture", *[[1] * 3] * 4]),
-    "training": ("Dropout", ["real", 0.5, True]),
+    "all dropped": ("Dropout", ["real", 1, True]),
+    "no complex numbers": ("DFT", ["picture"]),
+    "k too great": ("TopK", ["picture", [99]]),
+    "updates of another shape": ("ScatterND", ["picture", [[0]], "real"]),
 }
 
 

@@ -79,6 +79,27 @@ def test_sums_of_reals_depend_on_no_order_and_no_other_sum(check):  # noqa: F811
         assert y.tobytes() == model(x, places[order], terms[order]).tobytes()
 
 
+@pytest.mark.parametrize("k", [3, 700, None])
+def test_one_model_sorts_rows_of_many_lengths(gpu_shaped, k):  # noqa: F811
+    document = workload("TopK", {"x": ("i32", ["rows", "n"])}, ["y", "i"], [[k] if k else "n"])
+    document["ops"].insert(0, {"op": "Shape", "in": ["x"], "out": ["n"], "attrs": {"start": 1}})
+    with gpu_shaped.connect() as connection:
+        model = connection.load(document)
+        for shape in (3, 3001), (2, 4095), (3, 2049), (3, 1025), (2, 1023), (3, 701):
+            x = np.random.default_rng(0).integers(-99, 99, shape, "i4")
+            assert np.array_equal(model(x)["i"], np.argsort(-x, kind="stable")[:, :k])
+
+
+def test_one_model_adds_rows_of_many_sizes(connection):
+    model, random = connection.load(group_sums(["width"])), np.random.default_rng(0)
+    for rows, count, width in (3, 2047, 9), (3, 2081, 11), (2, 1057, 13), (3, 65, 9), (3, 63, 9):
+        places, x = random.integers(0, rows, (count, 1)), np.ones((rows, width), "f4")
+        updates = random.integers(0, 99, (count, width)).astype("f4")
+        y = model(x, places, updates)
+        np.add.at(x, places[:, 0], updates)
+        assert np.array_equal(y, x)
+
+
 @pytest.mark.parametrize("index", [9, -10, 2**32])
 def test_a_bad_index_fails_the_job(connection, index):
     model, places = connection.load(group_sums()), np.zeros((7, 1), int)

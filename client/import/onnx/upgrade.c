@@ -339,6 +339,16 @@ static const struct upgrade_rule rules[] = {
         "ReduceLogSumExp ",
         18, move_to_operands, "axes"),
 
+    WORDS(" DFT ", 20, give_defaults, "axis", "1"),
+    WORDS(" DFT ", 20, move_to_operands, "", "axis"),
+    WORDS(" HammingWindow ", 29, give_defaults, "alpha", "0.5434782608695652", "beta",
+          "0.45652173913043476"),
+    WORDS(" HannWindow HammingWindow BlackmanWindow MelWeightMatrix ", ALWAYS, name_types,
+          "output_datatype"),
+    WORDS(" Multinomial ", ALWAYS, give_defaults, "dtype", "6"),
+    WORDS(" RandomUniform RandomUniformLike RandomNormal RandomNormalLike Bernoulli Multinomial ",
+          ALWAYS, name_types, "dtype"),
+
     WORDS(" Cast CastLike QuantizeLinear ", ALWAYS, drop, "saturate", "round_mode"),
     WORDS(" Cast ", ALWAYS, name_types, "to"),
     WORDS(" QuantizeLinear DequantizeLinear ", ALWAYS, name_types, "output_dtype"),

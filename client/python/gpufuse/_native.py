@@ -65,7 +65,7 @@ class Port(ctypes.Structure):
 
 
 class JobOptions(ctypes.Structure):
-    _fields_ = [("size", c_size_t), ("deadline_ms", c_uint64)]
+    _fields_ = [("size", c_size_t), ("deadline_ms", c_uint64), ("seed", POINTER(c_uint64))]
 
 
 class RequestOptions(ctypes.Structure):

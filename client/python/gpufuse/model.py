@@ -52,10 +52,17 @@ def _pointers(tensors: Sequence[Tensor]) -> Any:
     return _native.pointers([tensor._handle for tensor in tensors])
 
 
-def _job_options(deadline: float | None) -> _native.JobOptions | None:
-    if deadline is None:
+def _job_options(deadline: float | None, seed: int | None) -> _native.JobOptions | None:
+    if deadline is None and seed is None:
         return None
-    return _native.JobOptions(ctypes.sizeof(_native.JobOptions), _native.milliseconds(deadline))
+    options = _native.JobOptions(ctypes.sizeof(_native.JobOptions))
+    if deadline is not None:
+        options.deadline_ms = _native.milliseconds(deadline)
+    if seed is not None:
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
+            raise Error(f"a seed is a whole number from 0 to 2**64 - 1, not {seed!r}")
+        options.seed = ctypes.pointer(ctypes.c_uint64(int(seed)))
+    return options
 
 
 class Binding:
@@ -66,13 +73,13 @@ class Binding:
         self._tensors = inputs, outputs
         self._pointers = _pointers(inputs), _pointers(outputs)
 
-    def submit(self, deadline: float | None = None) -> Job:
+    def submit(self, deadline: float | None = None, *, seed: int | None = None) -> Job:
         """The job fails if it has not started `deadline` seconds from now."""
-        arguments = self._model._handle.pointer, *self._pointers, _job_options(deadline)
+        arguments = self._model._handle.pointer, *self._pointers, _job_options(deadline, seed)
         return start(self._model.connection, "submit", *arguments)
 
-    def run(self) -> None:
-        self.submit().wait()
+    def run(self, *, seed: int | None = None) -> None:
+        self.submit(seed=seed).wait()
 
 
 class Model:
@@ -104,28 +111,34 @@ class Model:
         return outputs[self.outputs[0].name] if len(outputs) == 1 else outputs
 
     def run(
-        self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None = None
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any] | None = None,
+        *,
+        seed: int | None = None,
     ) -> dict[str, Any]:
         """Submits, and waits."""
         if outputs or self._reads_shapes:
-            return self.submit(inputs, outputs).wait()
+            return self.submit(inputs, outputs, seed=seed).wait()
         operands = self._stage(inputs)
         known = self._shapes.known.get(operands.sizes)
         if known is None and (guessed := self._shapes.guess(operands.sizes)):
             try:
-                return self._start(operands, {}, guessed).wait()
+                return self._start(operands, {}, guessed, seed=seed).wait()
             except Error as error:
                 if error.code not in ("invalid", "limit", "memory"):
                     raise
                 if (known := self._ask_shapes(operands)) == guessed:
                     raise
-        return self._start(operands, {}, known or self._ask_shapes(operands)).wait()
+        return self._start(operands, {}, known or self._ask_shapes(operands), seed=seed).wait()
 
     def submit(
         self,
         inputs: Mapping[str, Any],
         outputs: Mapping[str, Any] | None = None,
         deadline: float | None = None,
+        *,
+        seed: int | None = None,
     ) -> Job:
         """Starts a job. Its wait() returns every output: those given here, and new arrays."""
         given = outputs or {}
@@ -135,7 +148,7 @@ class Model:
         shapes: list[Shape] = []
         if any(given.get(port.name) is None for port in self.outputs):
             shapes = self._shapes.known.get(operands.sizes) or self._ask_shapes(operands)
-        return self._start(operands, given, shapes, deadline)
+        return self._start(operands, given, shapes, deadline, seed=seed)
 
     def _stage(self, inputs: Mapping[str, Any]) -> Operands:
         if inputs.keys() != self._input_names:
@@ -150,11 +163,15 @@ class Model:
         given: Mapping[str, Any],
         shapes: list[Shape],
         deadline: float | None = None,
+        *,
+        seed: int | None = None,
     ) -> Job:
         flight = operands.with_outputs(self.outputs, given, shapes)
         parts = b"".join(operands.parts)
         ledger = flight.ledger
-        ledger.start(flight, "submit_parts", self._handle.pointer, parts, _job_options(deadline))
+        ledger.start(
+            flight, "submit_parts", self._handle.pointer, parts, _job_options(deadline, seed)
+        )
         if not operands.is_ordered:
             ledger.land_through(flight)
         return Job(self.connection, flight)

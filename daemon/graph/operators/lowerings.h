@@ -9,8 +9,8 @@ typedef void lowering(struct builder *builder);
 
 /* pointwise.c */
 lowering lower_reals, lower_power, lower_modulo, lower_variadic, lower_mean, lower_clip, lower_gelu,
-    lower_comparison, lower_is_infinite, lower_shift, lower_cast, lower_dropout, lower_fill,
-    lower_quantize, lower_dequantize;
+    lower_comparison, lower_is_infinite, lower_shift, lower_cast, lower_fill, lower_quantize,
+    lower_dequantize;
 
 /* shapes.c */
 lowering lower_shape, lower_size, lower_range, lower_constant, lower_constant_of_shape,
@@ -26,7 +26,13 @@ lowering lower_reduce, lower_reduce_reals, lower_argument_of_greatest, lower_arg
     lower_cumulative_sum, lower_along_axis;
 
 /* scatters.c */
-lowering lower_scatter_elements, lower_scatter_slices, lower_top;
+lowering lower_scatter_elements, lower_scatter_slices, lower_unpool, lower_fold, lower_top;
+
+/* signals.c */
+lowering lower_fourier, lower_short_fourier, lower_cosine_window, lower_mel_weights;
+
+/* random.c */
+lowering lower_uniform, lower_normal, lower_bernoulli, lower_multinomial, lower_dropout;
 
 /* norms.c */
 lowering lower_layer_norm, lower_rms_norm, lower_instance_norm, lower_group_norm, lower_batch_norm;

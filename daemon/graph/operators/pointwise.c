@@ -130,20 +130,6 @@ void lower_cast(struct builder *builder) {
     builder->out[0] = tensor_cast(builder->in[0], result_dtype(builder));
 }
 
-static bool is_zero(struct tensor x, const char *what) {
-    return operand_real(operand_scalar(x, what), what, 0) == 0;
-}
-
-void lower_dropout(struct builder *builder) {
-    struct tensor x = builder->in[0], ratio = builder->in[1], training = builder->in[2];
-    if (training.node && !is_zero(training, "training_mode") &&
-        !(ratio.node && is_zero(ratio, "the ratio")))
-        arena_fail(builder->arena, GPUFUSE_ERROR_UNSUPPORTED,
-                   "training_mode is not supported: it needs random numbers");
-    builder->out[0] = x;
-    builder->out[1] = tensor_expand(tensor_number(builder, GPUFUSE_BOOL, 1), tensor_shape(x));
-}
-
 void lower_fill(struct builder *builder) {
     struct tensor x = builder->in[0], value = operand_scalar(builder->in[1], "the value");
     struct shape before = attribute_tuple(builder, "starts", shape_filled(RANK(x), 0));

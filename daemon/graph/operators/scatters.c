@@ -1,5 +1,6 @@
 /* Operators that send elements to places that the data names, or that their order decides. */
 #include "daemon/graph/operators/lowerings.h"
+#include "daemon/graph/operators/sliding.h"
 #include "daemon/graph/primitives/scatter.h"
 
 enum { REDUCTION_MEAN = 5 }; /* the place of that choice */
@@ -113,6 +114,67 @@ void lower_scatter_slices(struct builder *builder) {
     if (depth == 0)
         places = tensor_expand(tensor_number(builder, GPUFUSE_I64, 0), tuples);
     builder->out[0] = scatter_slices(data, depth, places, updates);
+}
+
+static struct tensor zeros_like(struct tensor x, struct shape shape) {
+    return tensor_expand(tensor_number(x.node->builder, tensor_dtype(x), 0), shape);
+}
+
+/* The indices count through the whole result. */
+void lower_unpool(struct builder *builder) {
+    struct tensor x = builder->in[0], indices = builder->in[1];
+    operand_require_rank(x, "the input", 3, GPUFUSE_MAX_RANK);
+    REQUIRE(builder, shape_equal(tensor_shape(indices), tensor_shape(x)),
+            "the indices %s and the input %s must have one shape", SHAPE_TEXT(indices),
+            SHAPE_TEXT(x));
+    struct sliding sliding =
+        sliding_read(x, attribute_tuple(builder, "kernel_shape", shape_filled(RANK(x) - 2, 1)));
+    sliding.steps = sliding.lengths;
+    struct shape shape = tensor_shape(x);
+    for (int i = 0; i < sliding.rank; i++)
+        shape.dims[i + 2] =
+            MINUS(sliding_reach(&sliding, i), PLUS(sliding.before.dims[i], sliding.after.dims[i]));
+    if (builder->in[2].node)
+        shape =
+            operand_shape(operand_vector(builder->in[2], "the shape", SIZE(RANK(x))), "the shape");
+    for (int i = 0; i < shape.rank; i++)
+        REQUIRE(builder, !IS_LESS(shape.dims[i], 0), "the pads cut more than all of axis %d", i);
+    struct size count = tensor_count(x), size = builder_count(builder, shape);
+    struct tensor places = resolve_indices(tensor_reshape(indices, SHAPE(count)), size);
+    builder->out[0] =
+        tensor_reshape(tensor_scatter(zeros_like(x, SHAPE(size, 1)), places,
+                                      tensor_reshape(x, SHAPE(count, 1)), SCALAR_KEEP),
+                       shape);
+}
+
+/* Unfolding the pixels' numbers, from 1 on, says where each column goes. Row 0 takes the padding.
+ */
+void lower_fold(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    struct shape picture = operand_shape(builder->in[1], "the picture's shape");
+    struct shape block = operand_shape(builder->in[2], "the block's shape");
+    operand_require_rank(x, "the input", 3, 3);
+    REQUIRE(builder,
+            picture.rank >= 1 && picture.rank <= GPUFUSE_MAX_RANK - 2 && block.rank == picture.rank,
+            "the shapes of the picture and the block must both have from 1 to 6 entries");
+    struct size pixels = builder_count(builder, picture), taps = builder_count(builder, block);
+    struct tensor numbers = POINTWISE("a + 1", tensor_coordinate(builder, SHAPE(pixels), 0));
+    numbers = tensor_reshape(numbers, shape_join(SHAPE(1, 1), picture));
+    struct sliding sliding = sliding_fit(numbers, block, false);
+    struct size steps = builder_count(builder, sliding.steps);
+    REQUIRE(builder, IS_MULTIPLE(DIM(x, 1), taps) && IS_EQUAL(DIM(x, 2), steps),
+            "the input %s does not hold %" PRId64 " blocks of %" PRId64, SHAPE_TEXT(x),
+            steps.at_hand, taps.at_hand);
+    struct size channels = OVER(DIM(x, 1), taps), planes = TIMES(DIM(x, 0), channels);
+    struct size count = builder_count(builder, SHAPE(steps, taps));
+    struct tensor places = tensor_reshape(sliding_unfold(&sliding, numbers, 0), SHAPE(count));
+    struct tensor columns =
+        tensor_permute(tensor_reshape(x, SHAPE(planes, taps, steps)), AXES(2, 1, 0));
+    struct tensor sums = tensor_scatter(zeros_like(x, SHAPE(PLUS(pixels, 1), planes)), places,
+                                        tensor_reshape(columns, SHAPE(count, planes)), SCALAR_ADD);
+    builder->out[0] =
+        tensor_reshape(tensor_move_axis(tensor_slice(sums, 0, SIZE(1), pixels, 1), 0, 1),
+                       shape_join(SHAPE(DIM(x, 0), channels), picture));
 }
 
 void lower_top(struct builder *builder) {

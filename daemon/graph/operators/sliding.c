@@ -18,6 +18,11 @@ static struct shape read_sizes(struct builder *builder, const char *name, int co
                    least);
 }
 
+static enum auto_pad read_auto_pad(const struct builder *builder) {
+    return attribute_is_given(builder, "auto_pad") ? attribute_integer(builder, "auto_pad")
+                                                   : AUTO_PAD_NOTSET;
+}
+
 struct sliding sliding_read(struct tensor x, struct shape taps) {
     struct builder *builder = x.node->builder;
     int rank = RANK(x) - 2;
@@ -27,7 +32,7 @@ struct sliding sliding_read(struct tensor x, struct shape taps) {
     sliding.dilations = read_sizes(builder, "dilations", rank, 1);
     struct shape pads = read_sizes(builder, "pads", 2 * rank, 0);
     REQUIRE(builder,
-            attribute_integer(builder, "auto_pad") == AUTO_PAD_NOTSET ||
+            read_auto_pad(builder) == AUTO_PAD_NOTSET ||
                 shape_equal(pads, shape_filled(2 * rank, 0)),
             "'pads' and 'auto_pad' cannot both be set");
     sliding.before = shape_part(pads, 0, rank);
@@ -48,7 +53,7 @@ struct size sliding_reach(const struct sliding *sliding, int axis) {
 struct sliding sliding_fit(struct tensor x, struct shape taps, bool ceil_mode) {
     struct builder *builder = x.node->builder;
     struct sliding sliding = sliding_read(x, taps);
-    enum auto_pad mode = attribute_integer(builder, "auto_pad");
+    enum auto_pad mode = read_auto_pad(builder);
     for (int i = 0; i < sliding.rank; i++) {
         struct size length = sliding.lengths.dims[i], stride = sliding.strides.dims[i];
         struct size span = sliding_span(&sliding, i), *steps = &sliding.steps.dims[i];

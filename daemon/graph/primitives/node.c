@@ -67,7 +67,7 @@ static int64_t footprint_of(const struct node *node) {
 static void derive_stage(struct node *node) {
     node->weights = node->primitive == NODE_CONSTANT ? node->count.at_hand : 0;
     node->varying = !node_is_constant(node) || node->primitive == NODE_INPUT ||
-                    node->primitive == NODE_PRODUCTS ||
+                    node->primitive == NODE_PRODUCTS || node->primitive == NODE_SEED ||
                     (node->primitive == NODE_GATHER && node->gathering->checked) ||
                     (node->primitive >= NODE_REDUCE && node->builder->loops_can_fail);
     for (int i = 0; i < node->operand_count; i++) {

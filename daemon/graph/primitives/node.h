@@ -18,6 +18,7 @@ enum primitive {
     NODE_TABLE,   /* elements that the planner knows */
     NODE_LITERAL, /* one value, which stands for any number of elements */
     NODE_IOTA,    /* the position itself */
+    NODE_SEED,    /* the job's, as one u64 */
 
     NODE_SCALAR, /* a scalar operation on its operands at the same position */
     NODE_STORE,  /* its operand, which must reach memory: an output, or repacked weights */
@@ -33,6 +34,7 @@ enum primitive {
     NODE_SCAN,        /* running sums */
     NODE_SORT,        /* the least u64 of each row, in order */
     NODE_TALLY,       /* the integers of operand 1, combined in the bins that operand 0 names */
+    NODE_FOURIER,     /* of rows of real and of imaginary parts, given the roots of unity */
     NODE_CONTRACTION, /* [batch, m, k] times [batch, k, n] */
     NODE_ATTENTION,   /* queries, keys, values, and the scores as a function of NODE_PRODUCTS */
     NODE_PRODUCTS,    /* the products of queries and keys, inside an attention node */
@@ -133,6 +135,7 @@ struct builder {
     bool packs_channels;   /* a convolution of half types wants whole vectors of channels */
     bool loops_can_fail;   /* the device may cut a long one short */
     bool stores_all;       /* fusion is off */
+    size_t local_bytes;    /* of the device; 0 if there is none */
     struct node **nodes;
     size_t node_count;
     struct map interned_nodes, details;

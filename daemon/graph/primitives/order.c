@@ -45,7 +45,7 @@ static struct tensor sort_words(struct tensor keys, struct tensor mark, struct s
     struct node draft = {.primitive = NODE_SORT,
                          .dtype = GPUFUSE_U64,
                          .count = shape_count(shape),
-                         .operands = {tensor_settle(words)},
+                         .operands = {tensor_spread(words)},
                          .ordering = INTERN(builder, ordering)};
     return tensor_of(node_make(builder, draft), shape);
 }

@@ -26,6 +26,7 @@
     SCALAR(SHIFT_LEFT, shift_left, 2, 2, NULL)                                                     \
     SCALAR(SHIFT_RIGHT, shift_right, 2, 2, NULL)                                                   \
     SCALAR(WHERE, where, 3, 1, NULL)                                                               \
+    SCALAR(RANDOM, random, 3, 60, NULL) /* of a counter, a stream and a seed; never folded */      \
     SCALAR(LESS, less, 2, 1, NULL)                                                                 \
     SCALAR(AT_MOST, at_most, 2, 1, NULL)                                                           \
     SCALAR(EQUAL, equal, 2, 1, NULL)                                                               \

@@ -2,13 +2,19 @@
 
 #define FEW_UPDATES 4 /* each row looks at them all, which takes no kernel of its own */
 #define WIDE_ROW 8
-#define BLOCK (MAX_STRETCH / 2)
+#define BLOCK_BITS 5
+#define BLOCK (1 << BLOCK_BITS) /* two of them are at most MAX_STRETCH */
+#define MAX_SORTED (1 << 30)
 #define INFINITE_BITS "2139095040"
 
 static struct tensor identity_of(struct tensor like, enum scalar scalar) {
     enum gpufuse_dtype dtype = dtype_widened(tensor_dtype(like));
     return (struct tensor){
         .node = node_literal(like.node->builder, dtype, scalar_identity(scalar, dtype), false)};
+}
+
+static struct tensor join(enum scalar scalar, struct tensor a, struct tensor b) {
+    return tensor_apply(scalar, (struct tensor[]){a, b});
 }
 
 static struct tensor counting(struct builder *builder, struct size count) {
@@ -50,7 +56,7 @@ static struct tensor tally(struct tensor places, struct tensor values, struct si
                          .dtype = tensor_dtype(values),
                          .scalar = scalar,
                          .count = bins,
-                         .operands = {tensor_settle(places)},
+                         .operands = {tensor_spread(places)},
                          .ordering = INTERN(builder, ordering)};
     draft.operands[1] = tensor_settle(values);
     return tensor_of(node_make(builder, draft), SHAPE(bins));
@@ -104,8 +110,7 @@ static struct tensor take_extreme_reals(struct tensor data, struct tensor places
     struct tensor ranks =
         tally(places, tensor_rank(POINTWISE(turn, terms)), tensor_count(data), SCALAR_MAX);
     struct tensor extreme = POINTWISE(turn, tensor_unrank(ranks, GPUFUSE_F32));
-    return POINTWISE("where(equal(a, 0), b, c)", ranks, data,
-                     tensor_apply(scalar, (struct tensor[]){data, extreme}));
+    return POINTWISE("where(equal(a, 0), b, c)", ranks, data, join(scalar, data, extreme));
 }
 
 static struct tensor scatter_by_tally(struct tensor data, struct tensor places,
@@ -121,7 +126,7 @@ static struct tensor scatter_by_tally(struct tensor data, struct tensor places,
     updates = tensor_reshape(updates, SHAPE(count));
     data = tensor_reshape(data, SHAPE(bins));
     if (!dtype_is_float(tensor_dtype(data)))
-        data = tensor_apply(scalar, (struct tensor[]){data, tally(places, updates, bins, scalar)});
+        data = join(scalar, data, tally(places, updates, bins, scalar));
     else if (scalar == SCALAR_ADD)
         data = add_reals(data, places, updates);
     else
@@ -161,6 +166,15 @@ static struct tensor combine_blocks(struct tensor x, struct tensor keys, int64_t
     return tensor_store(combine_stretches(x, begin, end, scalar));
 }
 
+static struct tensor shifted(struct tensor x, int64_t addend, int shift) {
+    struct builder *builder = x.node->builder;
+    return POINTWISE("shift_right(a + b, c)", x,
+                     tensor_number(builder, GPUFUSE_I32, (double)addend),
+                     tensor_number(builder, GPUFUSE_I32, shift));
+}
+
+/* At each level a row takes what lies before its first whole block and after its last. Those bounds
+ * come straight from the first level's, which keeps them cheap enough to fuse. */
 static struct tensor scatter_by_sorting(struct tensor data, struct tensor places,
                                         struct tensor updates, enum scalar scalar) {
     struct builder *builder = data.node->builder;
@@ -172,21 +186,21 @@ static struct tensor scatter_by_sorting(struct tensor data, struct tensor places
     struct tensor end = tensor_slice(bounds, 0, SIZE(1), rows, 1);
     struct tensor is_reached = column_of(APPLY(LESS, begin, end));
 
-    struct tensor block = tensor_number(builder, GPUFUSE_I32, BLOCK), total = data;
     struct tensor level = pick_rows(updates, tensor_cast(sorted.places, GPUFUSE_I32));
-    for (int64_t span = 1; IS_LESS(MAX_STRETCH, DIM(level, 0)); span *= BLOCK) {
-        struct tensor first = POINTWISE("min(a + and(-a, c - 1), b)", begin, end, block);
-        struct tensor last = POINTWISE("max(and(b, -c), a)", first, end, block);
-        struct tensor ends[] = {combine_stretches(level, begin, first, scalar),
-                                combine_stretches(level, last, end, scalar)};
-        total = tensor_apply(scalar, (struct tensor[]){total, tensor_apply(scalar, ends)});
+    struct tensor total = data, whole = tensor_number(builder, GPUFUSE_I32, -BLOCK);
+    for (int shift = 0;; shift += BLOCK_BITS) {
+        int64_t span = INT64_C(1) << shift;
+        struct tensor from = shifted(begin, span - 1, shift);
+        struct tensor to = APPLY(SHIFT_RIGHT, end, tensor_number(builder, GPUFUSE_I32, shift));
+        if (!IS_LESS(MAX_STRETCH, DIM(level, 0)))
+            return APPLY(WHERE, is_reached,
+                         join(scalar, total, combine_stretches(level, from, to, scalar)), data);
+        struct tensor first = APPLY(AND, shifted(begin, span * BLOCK - 1, shift), whole);
+        struct tensor last = APPLY(MAX, APPLY(AND, to, whole), first);
+        struct tensor head = combine_stretches(level, from, APPLY(MIN, first, to), scalar);
+        total = join(scalar, total, join(scalar, head, combine_stretches(level, last, to, scalar)));
         level = combine_blocks(level, sorted.values, span, scalar);
-        begin = APPLY(DIVIDE, first, block);
-        end = APPLY(DIVIDE, last, block);
     }
-    total = tensor_apply(scalar,
-                         (struct tensor[]){total, combine_stretches(level, begin, end, scalar)});
-    return APPLY(WHERE, is_reached, total, data);
 }
 
 static bool suits_tally(struct tensor data, struct tensor updates, enum scalar scalar) {
@@ -218,6 +232,8 @@ struct tensor tensor_scatter(struct tensor data, struct tensor places, struct te
                            dtype);
     if (suits_tally(data, updates, scalar))
         return scatter_by_tally(data, places, updates, scalar);
-    builder_require_places(builder, PLUS(DIM(data, 0), BLOCK), "places to scatter to");
+    if (IS_LESS(MAX_SORTED, DIM(data, 0)) || IS_LESS(MAX_SORTED, DIM(updates, 0)))
+        arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT,
+                   "this reduction takes at most 2^30 indices, and as many places");
     return scatter_by_sorting(data, places, updates, scalar);
 }

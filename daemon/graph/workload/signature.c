@@ -86,6 +86,8 @@ static void check_type(struct arena *arena, const struct operation *operation, s
 static int attribute_type(const struct operation *operation) {
     const struct attribute *attribute;
     if ((attribute = operation_attribute(operation, "to")) ||
+        (attribute = operation_attribute(operation, "output_datatype")) ||
+        (attribute = operation_attribute(operation, "dtype")) ||
         (attribute = operation_attribute(operation, "output_dtype")))
         return (int)attribute->value.integer;
     if ((attribute = operation_attribute(operation, "value")))

@@ -8,6 +8,11 @@ struct commission {
     struct kernel_set *set;
 };
 
+const char spaced_function[] = //
+    "int spaced(int at) {\n"
+    "return at + (at >> 4);\n"
+    "}";
+
 void emit_work_item(struct code *code) {
     emit(code, "const index group = get_group_id(0) + get_global_offset(0) / GROUP;\n"
                "const int item = get_local_id(0);");

@@ -44,7 +44,7 @@ struct kind {
 
 /* The portable kinds. A target may have others. */
 extern const struct kind map_kind, reduce_kind, scan_kind, product_kind, attention_kind, sort_kind,
-    tally_kind;
+    tally_kind, fourier_kind;
 
 struct subject subject_of(const struct plan *plan, const struct unit *unit);
 const struct kind *kind_of(const struct subject *subject);
@@ -68,6 +68,10 @@ void emit_work_item(struct code *code);
 /* Declares `begin` and `end`, the bounds of share number `part` of an axis. Each has a whole number
  * of rounds of `grain`, but for the axis's end, and none is empty. */
 void emit_part_bounds(struct code *code, struct size length, const char *length_name, int grain);
+
+/* The text of `spaced(at)`, which leaves a gap after every 16 elements of local memory. That keeps
+ * work-items that write short runs out of each other's banks. */
+extern const char spaced_function[];
 
 static inline bool is_power_of_two(int64_t number) {
     return number > 0 && (number & (number - 1)) == 0;

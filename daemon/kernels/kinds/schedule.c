@@ -28,6 +28,8 @@ static const struct kind *portable_kind_of(const struct group *group) {
         return &sort_kind;
     case UNIT_TALLY:
         return &tally_kind;
+    case UNIT_FOURIER:
+        return &fourier_kind;
     case UNIT_CONTRACTION:
         return &product_kind;
     case UNIT_ATTENTION:

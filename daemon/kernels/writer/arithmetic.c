@@ -104,6 +104,9 @@ static const char *operation_text(struct code *code, enum scalar scalar, const s
     if (scalar == SCALAR_WHERE && given[0].lanes > 1 && dtype_size(dtype) == 8)
         operands[0].text = PRINT(code, "convert_long%d(%s)", lanes, given[0].text);
 
+    if (scalar == SCALAR_RANDOM)
+        return PRINT(code, "%s(%s, %s, %s)", function_of_random(code, lanes), operands[0].text,
+                     operands[1].text, operands[2].text);
     const char *form = dtype_is_float(dtype) ? forms[scalar].real : forms[scalar].integer;
     if (form)
         return template_fill(code, form, operands, arity);

@@ -7,7 +7,7 @@
 #define MAX_NARROW_SIZE (INT64_C(1) << 29)
 #define MAX_ARGUMENTS 250
 #define ARGUMENT_BYTES 8
-#define OWN_ARGUMENTS 3   /* the scratch, the fault word and its offset */
+#define OWN_ARGUMENTS 4   /* the scratch, the seed, the fault word and its offset */
 #define BATCH_ARGUMENTS 4 /* those of start_batched, and the scratch's offset */
 #define MAX_UNKNOWNS 12   /* arguments that are kept for code_formula */
 
@@ -335,6 +335,14 @@ const char *code_fault(struct code *code) {
     if (add_once(code, ARGUMENT_FAULT, "volatile global uint *", "fault"))
         add_offset(code, ARGUMENT_FAULT_OFFSET, "fault");
     return "fault";
+}
+
+const char *code_seed(struct code *code) {
+    void **added = slot_of_text(code, "the seed");
+    if (!*added)
+        add_job_argument(code, "ulong", (struct argument){.kind = ARGUMENT_SEED, .name = "seed"});
+    *added = code;
+    return "seed";
 }
 
 /* A bool is an int, 0 or -1, as comparisons of vectors give it. */

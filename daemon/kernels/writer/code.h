@@ -105,6 +105,8 @@ const char *code_buffer(struct code *code, size_t buffer, bool writes);
 void code_redirect(struct code *code, size_t buffer, const char *pointer);
 const char *code_scratch(struct code *code);
 const char *code_fault(struct code *code);
+/* The job's seed, a ulong. */
+const char *code_seed(struct code *code);
 
 /* The OpenCL types that `dtype` is computed in, and stored as. */
 const char *type_name(struct code *code, enum gpufuse_dtype dtype, int lanes);

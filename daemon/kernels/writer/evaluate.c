@@ -270,6 +270,8 @@ static struct value compute(struct code *code, const struct node *node,
         return literal(code, node, node);
     case NODE_IOTA:
         return value_cast(code, index_value(code, position), node->dtype);
+    case NODE_SEED:
+        return (struct value){.text = code_seed(code), .dtype = node->dtype, .lanes = 1};
     case NODE_SCALAR:
         return compute_scalar(code, node, position);
     case NODE_STORE:

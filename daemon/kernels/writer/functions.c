@@ -146,3 +146,23 @@ const char *function_of(struct code *code, enum scalar scalar, enum gpufuse_dtyp
                                                  : integer_template(code, scalar, dtype, lanes);
     return template ? function_add(code, name, template, dtype, lanes) : name;
 }
+
+/* The first two words of Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). */
+const char *function_of_random(struct code *code, int lanes) {
+    return function_add(
+        code, "random",
+        "$T random_$T($T counter, $T stream, $T seed) {\n"
+        "uint$N a = convert_uint$N(counter), b = convert_uint$N(counter >> 32);\n"
+        "uint$N c = convert_uint$N(stream), d = convert_uint$N(stream >> 32);\n"
+        "#pragma unroll\n"
+        "for (uint turn = 0; turn < 10; turn++) {\n"
+        "const $T p = convert_$T(a) * 0xD2511F53UL, q = convert_$T(c) * 0xCD9E8D57UL;\n"
+        "a = convert_uint$N(q >> 32) ^ b ^ (convert_uint$N(seed) + turn * 0x9E3779B9u);\n"
+        "c = convert_uint$N(p >> 32) ^ d ^ (convert_uint$N(seed >> 32) + turn * 0xBB67AE85u);\n"
+        "b = convert_uint$N(q);\n"
+        "d = convert_uint$N(p);\n"
+        "}\n"
+        "return convert_$T(b) << 32 | convert_$T(a);\n"
+        "}",
+        GPUFUSE_U64, lanes);
+}

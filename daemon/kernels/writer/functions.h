@@ -10,6 +10,8 @@ const char *function_of(struct code *code, enum scalar scalar, enum gpufuse_dtyp
 const char *function_of_exp2(struct code *code, int lanes);
 /* e^x for an f32, in plain arithmetic that works on whole vectors. */
 const char *function_of_polynomial_exp(struct code *code, int lanes);
+/* 64 random bits for a counter, a stream and a seed, each a u64. */
+const char *function_of_random(struct code *code, int lanes);
 
 /* Adds a template (value.h) that defines `name`_$T, and returns that name. */
 const char *function_add(struct code *code, const char *name, const char *template,

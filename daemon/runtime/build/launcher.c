@@ -63,6 +63,7 @@ static struct slot slot_of(const struct argument *argument, cl_uint number) {
         [ARGUMENT_SCRATCH_OFFSET] = {.source = SLOT_OFFSET, .place = PLACE_SCRATCH},
         [ARGUMENT_FAULT] = {.source = SLOT_MEMORY, .place = PLACE_FAULT},
         [ARGUMENT_FAULT_OFFSET] = {.source = SLOT_OFFSET, .place = PLACE_FAULT},
+        [ARGUMENT_SEED] = {.source = SLOT_OFFSET, .place = PLACE_SEED},
         [ARGUMENT_VALUE] = {.source = SLOT_FIGURE},
         [ARGUMENT_TABLE] = {.source = SLOT_MEMORY, .place = PLACE_TABLE},
         [ARGUMENT_COLUMN_COUNT] = {.source = SLOT_COLUMN_COUNT},

@@ -9,14 +9,14 @@
 #include "daemon/runtime/build/program.h"
 #include "daemon/runtime/device/memory.h"
 
-/* Where a buffer is for one job. A job's table has these three places, then one for each buffer of
- * its plan. */
+/* Where a buffer is for one job. A job's table has these four places, then one for each buffer of
+ * its plan. The seed's has no memory: its offset is the seed. */
 struct place {
     struct memory *memory;
     int64_t offset; /* of the first element, in elements */
 };
 
-enum { PLACE_SCRATCH, PLACE_FAULT, PLACE_TABLE, PLACE_BUFFERS };
+enum { PLACE_SCRATCH, PLACE_FAULT, PLACE_TABLE, PLACE_SEED, PLACE_BUFFERS };
 
 /* An argument that may differ between jobs. */
 struct slot {

@@ -145,6 +145,7 @@ static struct place *batch_stage_forms(struct batch *batch) {
         for (size_t j = 0; j < operand_count; j++)
             operands[j] = batch_place_operand(batch, batch->jobs[i], j, stays[j]);
         batch_place_buffers(batch, form, operands, places);
+        places[PLACE_SEED] = batch->jobs[i]->places[PLACE_SEED];
         batch->fault_words[i] = form->plan->may_fault ? places[PLACE_FAULT].offset : -1;
         routine_write_row(form->routine, places, form->figures,
                           (uint64_t *)batch->hold.likeness + i * columns);

@@ -96,6 +96,7 @@ static void places_write(const struct submission *submission, struct place *plac
     memcpy(places, executable->pinned_places, executable->place_count * sizeof *places);
     places[PLACE_SCRATCH].memory = operands->slots[SLOT_SCRATCH].memory;
     places[PLACE_FAULT].memory = operands->slots[SLOT_FAULT].memory;
+    places[PLACE_SEED].offset = (int64_t)submission->seed;
     for (size_t i = 0; i < executable->plan->buffer_count; i++) {
         const struct plan_buffer *buffer = &executable->plan->buffers[i];
         const struct operand *operand = buffer_operand(operands, buffer);

@@ -219,6 +219,7 @@ void queues_open(struct queues *queues, const struct engine *engine, struct mail
 
 void queue_open(struct queue *queue, struct queues *queues, struct client *client) {
     *queue = (struct queue){.queues = queues, .client = client, .next_deadline = INT64_MAX};
+    uv_random(NULL, NULL, &queue->next_seed, sizeof queue->next_seed, 0, NULL);
     list_append(&queues->all, &queue->link);
     list_init(&queue->waiting);
     list_init(&queue->running);

@@ -25,6 +25,7 @@ struct queue {
     struct list waiting, running;
     size_t running_count;
     int64_t next_deadline;
+    uint64_t next_seed;      /* for a job that gives none; it starts at random */
     struct buffer workspace; /* a struct memory pointer, or NULL, for each slot */
 };
 

@@ -28,6 +28,7 @@ struct submission *submission_create(struct queue *queue, enum submission_kind k
                             .kind = kind,
                             .operands = submission->operands,
                             .deadline = INT64_MAX,
+                            .seed = queue->next_seed++,
                             .moment = queue->client->notices.request_moment,
                             .failure = submission->failure,
                             .fitting.room = submission->fitting.room,

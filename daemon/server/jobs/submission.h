@@ -34,6 +34,7 @@ struct submission {
     struct operands operands;
     unsigned char value[8]; /* of a fill */
     int64_t deadline;
+    uint64_t seed;
     uint64_t moment; /* at which it was sent: see failure.h */
 
     /* For a barrier: called when its turn has come, with its shapes read. May be NULL. */

@@ -76,6 +76,8 @@ bool handle_submit(struct call *call, struct gpufuse_error *error) {
         return false;
     uint64_t wait = UINT64_MAX;
     message_unsigned(call->fields, "deadline_ms", FIELD_OPTIONAL, &wait, &submission->job.error);
+    message_unsigned(call->fields, "seed", FIELD_OPTIONAL, &submission->seed,
+                     &submission->job.error);
     if (wait < LONGEST_DEADLINE_MS)
         submission->deadline = submission->job.submitted + (int64_t)wait * MILLISECOND;
     call_queue(call, submission);

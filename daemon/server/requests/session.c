@@ -32,7 +32,7 @@ static const struct request_type {
     handler *handle;
     const char *fields[8];
 } request_types[] = {
-    TYPE(submit, "workload", "inputs", "outputs", "deadline_ms"),
+    TYPE(submit, "workload", "inputs", "outputs", "deadline_ms", "seed"),
     TYPE(copy, "source", "destination"),
     TYPE(fill, "destination", "value"),
     TYPE(sync, NULL),

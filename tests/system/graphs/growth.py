@@ -143,8 +143,8 @@ class Growth(Graph):
         return all(1 in (a, b) or a == b for a, b in zip(value.shape[::-1], shape[::-1]))
 
     def op(self, operator, *operands, **attributes):
-        if operator not in ("Where", "Constant", "ConstantOfShape", "Range"):
-            typed = next(operand for operand in operands if isinstance(operand, str | dict))
+        typed = next((operand for operand in operands if isinstance(operand, str | dict)), None)
+        if typed and operator not in ("Where", "Constant", "ConstantOfShape", "Range"):
             dtype = typed["dtype"] if isinstance(typed, dict) else self.dtype(typed)
             require(dtype in types_of(operator))
         shapes = [self.shape(operand) for operand in operands if isinstance(operand, str)]

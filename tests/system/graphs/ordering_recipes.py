@@ -38,3 +38,19 @@ def top(g, x):
     length = g.shape(x)[axis]
     k = g.choose([length, min(length, 1), g.between(0, length)])
     g.TopK(x, [k], axis=axis, results=g.between(1, 2), **g.options(largest=[0, 1]))
+
+
+def unpool(g, x):
+    require(len(g.shape(x)) >= 3 and all(g.shape(x)))
+    window = dict.fromkeys(["kernel_shape", "strides"], [2] + [1] * (len(g.shape(x)) - 3))
+    indices = g.generator.integers(0, 2 * g.values[x].data.size, g.shape(x))
+    g.MaxUnpool(x, g.given(np.asarray(indices)), **window)
+
+
+def fold(g, x):
+    shape = g.shape(x)
+    require(len(shape) == 3 and all(shape))
+    taps, stride = g.choose([n for n in (1, 2, 3, 4) if shape[1] % n == 0]), g.between(1, 3)
+    length = (shape[2] - 1) * stride + taps
+    pad = g.between(0, min(length - 1, 2))
+    g.Col2Im(x, [length - pad], [taps], strides=[stride], pads=[pad, 0])

@@ -8,7 +8,8 @@ from reference.values import FLOATS, INTEGERS, NUMPY, TYPES
 
 from .graph import tensor
 from .growth import Growth, require
-from .ordering_recipes import scatter_elements, scatter_slices, top
+from .ordering_recipes import fold, scatter_elements, scatter_slices, top, unpool
+from .signal_recipes import dft, draw, stft
 from .spatial_recipes import conv, conv_transpose, pool, resize
 
 ALPHAS = [0.125, 0.5, 1.5]
@@ -353,6 +354,11 @@ WEIGHTS = {
     scatter_elements: 1,
     scatter_slices: 1,
     top: 1,
+    unpool: 1,
+    fold: 1,
+    dft: 1,
+    stft: 1,
+    draw: 2,
     mask: 2,
     from_shapes: 1,
     reduce: 8,

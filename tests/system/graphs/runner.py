@@ -134,5 +134,5 @@ class Checker:
         )
         if tune:
             model.tune(inputs=inputs, level=tune)
-        model.bind(inputs, outputs).run()
+        model.bind(inputs, outputs).run(seed=reference.draws.JOB_SEED)
         return {name: np.array(tensor) for name, tensor in tensors.items()}

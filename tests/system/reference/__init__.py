@@ -5,12 +5,22 @@ It shares nothing with the compiler, and test_reference.py holds it to ONNX's ow
 
 import numpy as np
 
-from . import contractions, pointwise, reductions, resize, scatters, views, windows
+from . import contractions, draws, pointwise, reductions, resize, scatters, signals, views, windows
 from .values import FLOATS, NUMPY, Value, round_once, round_stored, working_type
 
 OPERATORS = {
     name: function
-    for family in (pointwise, views, reductions, contractions, windows, resize, scatters)
+    for family in (
+        pointwise,
+        views,
+        reductions,
+        contractions,
+        windows,
+        resize,
+        scatters,
+        signals,
+        draws,
+    )
     for name, function in family.OPERATORS.items()
 }
 
@@ -26,6 +36,14 @@ PLACES |= {
     "ScatterElements": (None, "i64"),
     "ScatterND": (None, "i64"),
     "TopK": (None, "i64"),
+    "MaxUnpool": (None, "i64", "i64"),
+    "Col2Im": (None, "i64", "i64"),
+    "DFT": (None, "i64", "i64"),
+    "STFT": (None, "i64", None, "i64"),
+    "HannWindow": ("i64",),
+    "HammingWindow": ("i64",),
+    "BlackmanWindow": ("i64",),
+    "MelWeightMatrix": ("i64", "i64", "i64", "f32", "f32"),
     "ConstantOfShape": ("i64",),
     "Slice": (None, "i64", "i64", "i64", "i64"),
     "Pad": (None, "i64", None, "i64"),

@@ -56,6 +56,26 @@ def scatter_slices(x, indices, updates, reduction="none"):
     return scatter(x, np.broadcast_to(positions, updates.shape), updates, reduction)
 
 
+def unpool(x, indices, shape=None, kernel_shape=(), strides=1, pads=None):
+    cut = np.reshape(pads, (2, -1)).sum(0) if pads else 0
+    lengths = (np.array(x.shape[2:]) - 1) * strides + kernel_shape - cut
+    zeros = np.zeros(shape.tolist() if shape else [*x.shape[:2], *lengths])
+    return scatter(Value.exactly(zeros, x.dtype), integers(indices), x, "none")
+
+
+def fold(x, picture, block, strides=1, dilations=1, pads=None):
+    picture, block = np.array(picture.tolist()), np.array(block.tolist())
+    before, after = np.reshape(pads or [0, 0] * len(block), (2, -1))
+    padded = picture + before + after
+    steps = (padded - (block - 1) * dilations - 1) // strides + 1
+    taps, starts = (np.indices(lengths).reshape(len(block), -1).T for lengths in (block, steps))
+    pixels = np.moveaxis(taps[:, None] * dilations + starts * strides, -1, 0)
+    zeros = np.zeros([x.shape[0], x.shape[1] // block.prod(), *padded])
+    places = np.arange(zeros.size).reshape(zeros.shape)[(..., *pixels)]
+    sums = scatter(Value.exactly(zeros, x.dtype), places, x, "add")
+    return moved(lambda data: data[(..., *map(slice, before, before + picture))], sums)
+
+
 def top(x, k, axis=-1, largest=1, sorted=1):
     def order(data):
         ranks = np.unique(data, return_inverse=True)[1].reshape(data.shape)
@@ -79,4 +99,10 @@ def top(x, k, axis=-1, largest=1, sorted=1):
     return values, Value.exactly(places, "i64", unknown | close)
 
 
-OPERATORS = {"ScatterElements": scatter_elements, "ScatterND": scatter_slices, "TopK": top}
+OPERATORS = {
+    "ScatterElements": scatter_elements,
+    "ScatterND": scatter_slices,
+    "MaxUnpool": unpool,
+    "Col2Im": fold,
+    "TopK": top,
+}

@@ -123,10 +123,6 @@ def axes_of(axes):
     return tuple(np.ravel(axes.tolist()).astype(int)) if axes else None
 
 
-def dropout(x, ratio=None, training_mode=None, seed=0):
-    return x, Value.exactly(np.ones(x.shape, bool))
-
-
 OPERATORS = {
     "Identity": partial(mapped, np.asarray),
     "Reshape": reshape,
@@ -152,5 +148,4 @@ OPERATORS = {
     "Range": range_,
     "Constant": constant,
     "ConstantOfShape": constant_of_shape,
-    "Dropout": dropout,
 }

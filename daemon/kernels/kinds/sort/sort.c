@@ -12,12 +12,6 @@
 #define BYTES_PER_WORD 18 /* two copies, with their gaps */
 #define FIRST_REGION 16   /* not 0, so that reading either region is the same text */
 
-/* A gap after every 16 words keeps work-items that write runs out of each other's banks. */
-static const char spaced[] = //
-    "int spaced(int at) {\n"
-    "return at + (at >> 4);\n"
-    "}";
-
 static const char sort_run[] = //
     "void sort_run(local ulong *words, int first) {\n"
     "ulong w[RUN], least;\n"
@@ -239,7 +233,7 @@ static struct outline write_sort(struct code *code, int phase) {
         sort.pass = pass_after(code, &sort.pass);
     code_define(code, "TILE", code->schedule.tile_n);
     code_define(code, "RUN", RUN);
-    code_add_function(code, spaced);
+    code_add_function(code, spaced_function);
     code_add_function(code, merge_runs);
     code_declare_size(code, "length", sort.pass.length);
     code_declare_size(code, "run", sort.pass.run);
