@@ -144,3 +144,10 @@ def test_kernel_is_clean(simulator, kind, build):
     with Checker(simulator) as check:
         check(g)
         assert kind in check.kinds(g.case())
+
+
+def test_a_batch_is_clean(start):
+    g = Graph()
+    g.Softmax(g.random("f32", 2, 40))
+    with Checker(start(simulated=True, daemon={"hot_jobs": 1})) as check:
+        assert check.in_batches([g.case()] * 2)

@@ -23,6 +23,11 @@ def test_one_workload_is_right_at_many_sizes(check, first):
     assert sum(ran) >= 5
 
 
+def test_jobs_are_right_in_a_batch_with_strangers_of_other_sizes(check):
+    seeds = range(100, 105)
+    assert sum(check.with_strangers(random_case(seed, 2048), seed, 4) for seed in seeds) > 0
+
+
 @pytest.mark.unsanitized
 def test_every_operator_is_drawn():
     missing = set(reference.OPERATORS)

@@ -26,9 +26,10 @@ bool job_is_worth_batching(const struct job *job, const struct device *device) {
 
 static bool job_is_fresh(const struct job *job) {
     const struct stream *stream = job->stream;
-    return stream->kind == STREAM_CLIENT && job->state == JOB_WAITING && !job->timed &&
-           job->routine && job->routine->launch_count > 0 && job->error.code == GPUFUSE_OK &&
-           stream->packet_count == 0 && !(stream->abandoned && *stream->abandoned);
+    return stream->kind == STREAM_CLIENT && stream->weight == 0 && job->state == JOB_WAITING &&
+           !job->timed && job->routine && job->routine->launch_count > 0 &&
+           job->error.code == GPUFUSE_OK && stream->packet_count == 0 &&
+           !(stream->abandoned && *stream->abandoned);
 }
 
 static bool jobs_can_share_launches(const struct job *first, const struct job *second) {

@@ -1,11 +1,13 @@
 """Runs a case through a daemon, with guard bytes round every tensor, and holds it to NumPy."""
 
-from contextlib import closing
+import signal
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
 
 import gpufuse
+import harness
 import reference
 from reference.values import NUMPY
 
@@ -54,6 +56,51 @@ def fill_slabs(case, ports, homes):
     return slabs
 
 
+def read_back(tensors):
+    return {name: np.array(tensor) for name, tensor in tensors.items()}
+
+
+class Trial:
+    """A case, with a slab of guard bytes round each of its tensors."""
+
+    def __init__(self, checker, case, expected):
+        self.connection, self.case, self.expected = checker.connection, case, expected
+        self.model, self.ports = checker.load(case), place_ports(case, expected)
+        self.homes = {name: case.aliases.get(name, name) for name in self.ports}
+        self.slabs = fill_slabs(case, self.ports, self.homes)
+
+    def bind(self, tune=None):
+        """A job on copies of the slabs, and those copies."""
+        model, ports, homes = self.model, self.ports, self.homes
+        send = {True: self.connection.upload, False: self.connection.share}
+        tensors = {name: send[ports[name].resident](slab) for name, slab in self.slabs.items()}
+        inputs, outputs = (
+            {port.name: ports[port.name].in_tensor(tensors[homes[port.name]]) for port in side}
+            for side in (model.inputs, model.outputs)
+        )
+        if tune:
+            model.tune(inputs=inputs, level=tune)
+        return model.bind(inputs, outputs), tensors
+
+    def run(self, tune=None):
+        bound, tensors = self.bind(tune)
+        bound.run(seed=reference.draws.JOB_SEED)
+        return read_back(tensors)
+
+    def results(self, after):
+        """The outputs in the slabs that a job left, which must have changed nowhere else."""
+        ports, homes = self.ports, self.homes
+        slabs = {name: slab.copy() for name, slab in self.slabs.items()}
+        outputs = [port.name for port in self.model.outputs]
+        results = {name: ports[name].in_array(after[homes[name]]).copy() for name in outputs}
+        for name, result in results.items():
+            ports[name].in_array(slabs[homes[name]])[...] = result
+        for name, slab in slabs.items():
+            stray = np.flatnonzero(slab != after[name]) - ports[name].offset
+            assert not stray.size, f"stray writes, at bytes {stray[0]} to {stray[-1]} from {name}"
+        return results
+
+
 class Checker:
     """`check(graph)` returns the outputs by name, once it has found them right."""
 
@@ -72,6 +119,9 @@ class Checker:
         case = case.case() if isinstance(case, Graph) else case
         expected, known_findings = case.expected(), len(self.daemon.findings)
         results = self.run(case, expected, tune or self.tune)
+        return self.judge(case, expected, results, known_findings, most_unknown)
+
+    def judge(self, case, expected, results, known_findings, most_unknown=1):
         faults = [
             f"{n} {d}" for n in expected if (d := reference.difference(expected[n], results[n]))
         ]
@@ -98,6 +148,36 @@ class Checker:
         self.repeats = True
         return ran
 
+    def in_batches(self, cases):
+        """Checks cases of one workload while they are ready together. Returns how many shared."""
+        before, known_findings = self.connection.status(), len(self.daemon.findings)
+        trials = [Trial(self, case, case.expected()) for case in cases * 2]
+        for _ in range(12):
+            runs = [trial.bind() for trial in trials]
+            self.daemon.process.send_signal(signal.SIGSTOP)
+            try:
+                jobs = [bound.submit(seed=reference.draws.JOB_SEED) for bound, _ in runs]
+            finally:
+                self.daemon.process.send_signal(signal.SIGCONT)
+            for trial, job, (_, tensors) in zip(trials, jobs, runs, strict=True):
+                job.wait()
+                results = trial.results(read_back(tensors))
+                self.judge(trial.case, trial.expected, results, known_findings)
+            harness.wait_until(lambda: not self.connection.status()["background_tunings"], "plans")
+            if shared := self.connection.status()["batched_jobs"] - before["batched_jobs"]:
+                return shared
+        return 0
+
+    def with_strangers(self, case, seed, count):
+        """The same, for one case at several sizes."""
+        cases = [resizing.with_symbols(case)]
+        with closing(self.load(cases[0])):
+            for other in resizing.other_sizes(cases[0], seed, count):
+                with suppress(gpufuse.Error):
+                    self(other, most_unknown=1)
+                    cases.append(other)
+            return self.in_batches(cases)
+
     def load(self, case):
         names = [c["name"] for c in case.workload.get("constants", []) if "data" not in c]
         return self.connection.load(case.workload, {name: case.arrays[name] for name in names})
@@ -106,33 +186,10 @@ class Checker:
         return [kernel["kind"] for kernel in self.load(case).explain()["kernels"]]
 
     def run(self, case, expected, tune=None):
-        model, ports = self.load(case), place_ports(case, expected)
-        homes = {name: case.aliases.get(name, name) for name in ports}
-        slabs = fill_slabs(case, ports, homes)
-        after = self.run_on(model, ports, homes, slabs, tune)
-        is_small = sum(map(len, slabs.values())) <= REPEATED_BYTES
+        trial = Trial(self, case, expected)
+        after = trial.run(tune)
+        is_small = sum(map(len, after.values())) <= REPEATED_BYTES
         if self.repeats and is_small and not self.daemon.simulated:
-            for name, again in self.run_on(model, ports, homes, slabs).items():
+            for name, again in trial.run().items():
                 assert np.array_equal(again, after[name]), f"a second run changes {name}"
-
-        outputs = [port.name for port in model.outputs]
-        results = {name: ports[name].in_array(after[homes[name]]).copy() for name in outputs}
-        for name, result in results.items():
-            ports[name].in_array(slabs[homes[name]])[...] = result
-        for name, slab in slabs.items():
-            stray = np.flatnonzero(slab != after[name]) - ports[name].offset
-            assert not stray.size, f"stray writes, at bytes {stray[0]} to {stray[-1]} from {name}"
-        return results
-
-    def run_on(self, model, ports, homes, slabs, tune=None):
-        """What one job makes of copies of the slabs."""
-        send = {True: self.connection.upload, False: self.connection.share}
-        tensors = {name: send[ports[name].resident](slab) for name, slab in slabs.items()}
-        inputs, outputs = (
-            {port.name: ports[port.name].in_tensor(tensors[homes[port.name]]) for port in side}
-            for side in (model.inputs, model.outputs)
-        )
-        if tune:
-            model.tune(inputs=inputs, level=tune)
-        model.bind(inputs, outputs).run(seed=reference.draws.JOB_SEED)
-        return {name: np.array(tensor) for name, tensor in tensors.items()}
+        return trial.results(after)
