@@ -50,7 +50,11 @@ add_library(gpufuse-daemon STATIC
   server/jobs/job_writing.c
   server/jobs/operands.c
   server/jobs/queue.c
+  server/jobs/run.c
+  server/jobs/run_host.c
+  server/jobs/run_loops.c
   server/jobs/submission.c
+  server/jobs/unbound.c
   server/loop/mailbox.c
   server/objects/damage.c
   server/objects/geometry.c

@@ -28,6 +28,8 @@ static void print_line(const char *label, const json_t *kernel, const char *key)
 static void print_kernel(const json_t *kernel, size_t index) {
     printf("\nkernel %zu: %s (%s, %s stage)\n", index + 1, field_text(kernel, "name"),
            field_text(kernel, "kind"), field_text(kernel, "stage"));
+    if (json_object_get(kernel, "stage_number"))
+        printf("  in stage   %.0f\n", field_number(kernel, "stage_number"));
     print_line("operators", kernel, "ops");
     printf("  moves      %s\n", phrase_bytes(field_number(kernel, "bytes_moved")).text);
     print_line("arguments", kernel, "arguments");
@@ -66,6 +68,11 @@ static void print_plan(const json_t *plan) {
     if (prepare > 0)
         printf(", after %.0f to prepare constants", prepare);
     printf("; an arena of %s\n", phrase_bytes(field_number(plan, "arena_bytes")).text);
+    const json_t *stages = json_object_get(plan, "stages");
+    if (stages)
+        printf(
+            "%.0f of its %.0f stages are shown: the first, or those that run on the inputs given\n",
+            field_number(stages, "shown"), field_number(stages, "total"));
     for (size_t i = 0; i < json_array_size(outputs); i++) {
         const json_t *output = json_array_get(outputs, i);
         fputs("output ", stdout);
@@ -94,7 +101,7 @@ const struct subcommand command_explain = {
     .summary = "show the kernels that a workload becomes",
     .details =
         "Shows each kernel with its operators, stage, bytes moved and arguments, and why its\n"
-        "group ended. Nothing is compiled or run.",
+        "group ended. Nothing is compiled or run, but for a workload with stages, if given inputs.",
     .example = "explain colour_grade.json --dim height=1080 --dim width=1920 --source",
     .options = TAKES_WORKLOAD | TAKES(DIM) | TAKES(TARGET) | TAKES(SOURCE) | TAKES(PASSES) |
                TAKES(DOT) | TAKES(JSON) | TAKES_DAEMON,

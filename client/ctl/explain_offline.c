@@ -4,6 +4,7 @@
 #include "client/import/document.h"
 #include "client/import/imported.h"
 #include "daemon/graph/operators/table.h"
+#include "daemon/graph/stages/script.h"
 #include "daemon/kernels/explain.h"
 #include "daemon/kernels/targets/targets.h"
 #include "proto/message.h"
@@ -24,8 +25,10 @@ static const struct binding *bind_inputs(struct session *session, struct named_w
     workload->ports = session_allocate(session, graph->input_count, sizeof *workload->ports);
     for (size_t i = 0; i < graph->input_count; i++) {
         const struct graph_port *input = &graph->inputs[i];
-        workload->ports[i] =
-            (struct gpufuse_port){input->name, input->dtype, input->shape, {0}, input->sets_shape};
+        workload->ports[i] = (struct gpufuse_port){.name = input->name,
+                                                   .dtype = input->dtype,
+                                                   .shape = input->shape,
+                                                   .sets_shape = input->sets_shape};
         memcpy(workload->ports[i].symbols, input->symbols, sizeof input->symbols);
     }
     workload_bind(session, workload);
@@ -33,7 +36,9 @@ static const struct binding *bind_inputs(struct session *session, struct named_w
     for (size_t i = 0; i < graph->input_count; i++) {
         const struct gpufuse_array *input = &workload->inputs[i];
         bindings[i] =
-            (struct binding){.dtype = input->dtype, .shape = input->shape, .elements = input->data};
+            (struct binding){.dtype = input->dtype,
+                             .shape = input->shape,
+                             .elements = graph->inputs[i].sets_shape ? input->data : NULL};
     }
     return bindings;
 }
@@ -57,17 +62,34 @@ static const void *const *bind_constants(struct session *session,
     return elements;
 }
 
-static json_t *describe_plan(struct session *session, const struct plan *plan) {
+static json_t *describe_plan(struct session *session, struct plan *plan) {
     msgpack_sbuffer *bytes = session_allocate(session, 1, sizeof *bytes);
     OWN(session, msgpack_sbuffer_destroy, bytes);
     msgpack_packer packer;
     msgpack_packer_init(&packer, bytes, msgpack_sbuffer_write);
     msgpack_object report;
     bool with_source = session_option(session, OPTION_SOURCE);
-    session_check(session, plan_explain(plan, with_source, &packer, &session->error) &&
+    session_check(session, plans_explain(&plan, 1, with_source, &packer, &session->error) &&
                                message_parse(bytes->data, bytes->size, &session->zone, &report,
                                              &session->error));
     return session_own_json(session, document_from_object(&report));
+}
+
+static const struct graph *narrow_to_first_stage(struct session *session, const struct graph *whole,
+                                                 struct plan_request *request) {
+    size_t first;
+    session_check(session, graph_check_inputs(whole, request->inputs, &session->error) &&
+                               script_first_stage(whole, &first, &session->error));
+    const struct graph *stage = whole->stages[first];
+    struct binding *inputs = session_allocate(session, stage->input_count, sizeof *inputs);
+    const void **constants = session_allocate(session, stage->constant_count, sizeof *constants);
+    for (size_t i = 0; i < stage->input_count; i++)
+        inputs[i] = request->inputs[stage->inputs[i].value->port];
+    for (size_t i = 0; i < stage->constant_count; i++)
+        constants[i] = request->constants[stage->constants[i].value->port];
+    request->inputs = inputs;
+    request->constants = constants;
+    return stage;
 }
 
 json_t *explain_offline(struct session *session, const char *path, const char *target_name) {
@@ -85,6 +107,8 @@ json_t *explain_offline(struct session *session, const char *path, const char *t
                                    .inputs = bind_inputs(session, &workload, graph),
                                    .constants = bind_constants(session, &workload, graph),
                                    .dumps_passes = session_option(session, OPTION_PASSES) != NULL};
+    if (graph->script)
+        graph = narrow_to_first_stage(session, graph, &request);
     return describe_plan(session, own_compiled(session, &workload, (void (*)(void *))plan_free,
                                                plan_build(graph, &request, &session->error)));
 }

@@ -180,3 +180,29 @@ struct gpufuse_tensor **workload_share_outputs(struct session *session,
             share(session, "output", gpufuse_workload_output(workload->handle, i), &shapes[i]);
     return tensors;
 }
+
+struct gpufuse_tensor **workload_run(struct session *session, const struct named_workload *workload,
+                                     struct gpufuse_tensor *const *inputs,
+                                     const struct gpufuse_job_options *options) {
+    struct gpufuse_error *error = &session->error;
+    bool is_sized_by_job = gpufuse_workload_output(workload->handle, 0)->sized_by_job;
+    struct gpufuse_tensor **outputs =
+        is_sized_by_job ? NULL : workload_share_outputs(session, workload, inputs);
+    struct gpufuse_job *job =
+        OWN(session, gpufuse_job_free,
+            gpufuse_submit(workload->handle, inputs, outputs, options, error));
+    session_check(session, gpufuse_job_wait(job, GPUFUSE_FOREVER, error));
+    if (outputs)
+        return outputs;
+    outputs = session_allocate(session, workload->output_count, sizeof *outputs);
+    for (size_t i = 0; i < workload->output_count; i++) {
+        struct gpufuse_tensor *made =
+            OWN(session, gpufuse_tensor_free, gpufuse_job_output(job, i, error));
+        outputs[i] = share(session, "output", gpufuse_workload_output(workload->handle, i),
+                           gpufuse_tensor_shape(made));
+        struct gpufuse_job *copy =
+            OWN(session, gpufuse_job_free, gpufuse_copy(outputs[i], made, error));
+        session_check(session, gpufuse_job_wait(copy, GPUFUSE_FOREVER, error));
+    }
+    return outputs;
+}

@@ -148,14 +148,9 @@ static void submit(struct session *session, char *const *operands) {
     workload_bind(session, &workload);
 
     struct gpufuse_tensor **inputs = workload_share_inputs(session, &workload);
-    struct gpufuse_tensor **outputs = workload_share_outputs(session, &workload, inputs);
     struct gpufuse_job_options settings = {.size = sizeof settings,
                                            .seed = given_seed ? &seed : NULL};
-    struct gpufuse_job *job =
-        gpufuse_submit(workload.handle, inputs, outputs, &settings, &session->error);
-    bool done = gpufuse_job_wait(job, GPUFUSE_FOREVER, &session->error);
-    gpufuse_job_free(job);
-    session_check(session, done);
+    struct gpufuse_tensor **outputs = workload_run(session, &workload, inputs, &settings);
 
     if (directory && !names_archive(directory))
         make_directories(session, directory);

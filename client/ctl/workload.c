@@ -106,8 +106,9 @@ struct named_workload workload_load(struct session *session, const char *path,
 json_t *workload_request(struct session *session, const struct named_workload *workload,
                          const char *type, json_t *fields, struct gpufuse_request_options extras) {
     bool needs_elements = false;
+    bool has_stages = gpufuse_workload_output(workload->handle, 0)->sized_by_job;
     for (size_t i = 0; i < workload->input_count; i++)
-        needs_elements |= workload->ports[i].sets_shape;
+        needs_elements |= workload->ports[i].sets_shape || (has_stages && workload->inputs[i].data);
     session_own_json(session, fields);
     if (needs_elements)
         extras.inputs = workload_share_inputs(session, workload);

@@ -46,6 +46,10 @@ struct gpufuse_tensor **workload_share_inputs(struct session *session,
 struct gpufuse_tensor **workload_share_outputs(struct session *session,
                                                const struct named_workload *workload,
                                                struct gpufuse_tensor *const *inputs);
+/* Runs one job, and returns its outputs as shared tensors. */
+struct gpufuse_tensor **workload_run(struct session *session, const struct named_workload *workload,
+                                     struct gpufuse_tensor *const *inputs,
+                                     const struct gpufuse_job_options *options);
 
 /* An "explain" or "tune" request at the bound shapes. Takes `fields`. */
 json_t *workload_request(struct session *session, const struct named_workload *workload,

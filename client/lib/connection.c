@@ -53,6 +53,7 @@ void connection_release(struct gpufuse_connection *connection) {
         close(connection->poller);
         close(connection->bell);
     }
+    buffer_free(&connection->orphans);
     writer_free(&connection->request);
     reply_free(&connection->greeting);
     msgpack_zone_free(connection->zone);

@@ -21,6 +21,11 @@
 #define PATIENCE_MS 100 /* between two calls of `interrupted` */
 #define NEVER INT64_MAX
 
+/* The daemon's number for a tensor or workload, and the socket on which it is good. */
+struct remote {
+    uint64_t number, generation;
+};
+
 /* A reply, decoded. */
 struct reply {
     struct buffer bytes;
@@ -58,6 +63,7 @@ struct gpufuse_connection {
     struct job_list pending;
     struct job_list noticed;         /* watched jobs that have ended */
     int poller, bell;                /* see gpufuse_job_watch */
+    struct buffer orphans;           /* a struct remote for each unbound output that nobody took */
     struct gpufuse_error loss;       /* why the connection is down; GPUFUSE_OK while it is up */
     struct gpufuse_error unreported; /* the first failure of an abandoned job */
 };

@@ -1,5 +1,6 @@
 #include "client/lib/job.h"
 
+#include "client/lib/request.h"
 #include "proto/error.h"
 
 #include <errno.h>
@@ -171,6 +172,13 @@ struct gpufuse_job *gpufuse_job_next_ended(struct gpufuse_job *any) {
     return job;
 }
 
+static void release_orphans(struct gpufuse_connection *connection, struct buffer *orphans) {
+    const struct remote *handles = (const struct remote *)orphans->data;
+    for (size_t i = 0; i < orphans->size / sizeof *handles; i++)
+        remote_release(connection, "tensor_release", "tensor", &handles[i]);
+    buffer_free(orphans);
+}
+
 void gpufuse_job_free(struct gpufuse_job *job) {
     if (!job)
         return;
@@ -183,9 +191,13 @@ void gpufuse_job_free(struct gpufuse_job *job) {
         job->reply_bytes = NULL;
         if (job->ended)
             job_discard(job);
+        struct buffer orphans = connection->orphans;
+        connection->orphans = (struct buffer){0};
         pthread_mutex_unlock(&connection->lock);
+        release_orphans(connection, &orphans);
     } else {
         close_poller(job);
+        free(job->outputs);
         free(job);
     }
     connection_release(connection);

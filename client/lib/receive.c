@@ -16,6 +16,12 @@ void job_discard(struct gpufuse_job *job) {
     struct gpufuse_error *unreported = &job->connection->unreported;
     if (job->outcome.code != GPUFUSE_OK && !job->unheeded && unreported->code == GPUFUSE_OK)
         *unreported = job->outcome;
+    for (size_t i = 0; i < job->output_count; i++) {
+        struct remote handle = {.number = job->outputs[i].number, .generation = job->generation};
+        if (handle.number) /* failing that, it goes with the connection */
+            (void)buffer_append(&job->connection->orphans, &handle, sizeof handle);
+    }
+    free(job->outputs);
     free(job);
 }
 
@@ -70,6 +76,23 @@ static struct gpufuse_job *find_job(struct gpufuse_connection *connection, uint6
     return NULL;
 }
 
+static void read_outputs(struct gpufuse_job *job, const msgpack_object *reply) {
+    msgpack_object_array list = {0};
+    if (!message_array(reply, "outputs", FIELD_OPTIONAL, &list, NULL) || list.size == 0)
+        return;
+    if (!(job->outputs = calloc(list.size, sizeof *job->outputs))) {
+        error_out_of_memory(&job->outcome);
+        return;
+    }
+    job->output_count = list.size;
+    for (size_t i = 0; i < list.size; i++) {
+        struct made_output *made = &job->outputs[i];
+        if (message_dtype(&list.ptr[i], "dtype", FIELD_REQUIRED, &made->dtype, NULL) &&
+            message_shape(&list.ptr[i], "shape", FIELD_REQUIRED, &made->shape, NULL))
+            message_unsigned(&list.ptr[i], "tensor", FIELD_REQUIRED, &made->number, NULL);
+    }
+}
+
 /* False if the connection cannot go on. */
 static bool deliver(struct gpufuse_connection *connection, const struct frame *frame,
                     struct gpufuse_error *error) {
@@ -94,7 +117,9 @@ static bool deliver(struct gpufuse_connection *connection, const struct frame *f
     }
     if (failure)
         read_error(failure, &job->outcome);
-    else if (job->reply_bytes && !buffer_append(job->reply_bytes, frame->body, frame->size))
+    else if (!job->reply_bytes)
+        read_outputs(job, &reply);
+    else if (!buffer_append(job->reply_bytes, frame->body, frame->size))
         error_out_of_memory(&job->outcome);
     job_end(job);
     return true;

@@ -6,19 +6,28 @@
 
 #include "client/lib/connection.h"
 
+/* An output that the daemon made. Its number is 0 if the output was bound, or has been taken. */
+struct made_output {
+    uint64_t number;
+    enum gpufuse_dtype dtype;
+    struct gpufuse_shape shape;
+};
+
 /* Any request that is waiting for its reply, not only one that computes. */
 struct gpufuse_job {
     TAILQ_ENTRY(gpufuse_job) link;
     struct gpufuse_connection *connection;
-    uint64_t id;
+    uint64_t id, generation;
     bool ended;
-    bool watched;               /* once it has ended, `link` is in the connection's `noticed` */
-    bool abandoned;             /* freed by its owner, so the connection frees it when it ends */
-    bool unheeded;              /* nobody is to hear of its failure */
-    struct buffer *reply_bytes; /* where to keep the reply, if it is wanted */
-    uint64_t done, total;       /* the latest progress */
-    int64_t asked;              /* when it was sent, or its waiter last asked whether to go on */
-    int poller, bell;           /* see gpufuse_job_descriptor */
+    bool watched;                /* once it has ended, `link` is in the connection's `noticed` */
+    bool abandoned;              /* freed by its owner, so the connection frees it when it ends */
+    bool unheeded;               /* nobody is to hear of its failure */
+    struct buffer *reply_bytes;  /* where to keep the reply, if it is wanted */
+    uint64_t done, total;        /* the latest progress */
+    int64_t asked;               /* when it was sent, or its waiter last asked whether to go on */
+    int poller, bell;            /* see gpufuse_job_descriptor */
+    struct made_output *outputs; /* if any was unbound */
+    size_t output_count;
     struct gpufuse_error outcome;
 };
 

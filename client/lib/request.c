@@ -110,6 +110,7 @@ static struct gpufuse_job *send_as(struct gpufuse_connection *connection, int de
     if (job)
         *job = (struct gpufuse_job){.connection = connection,
                                     .id = connection->last_id,
+                                    .generation = connection->generation,
                                     .unheeded = unheeded,
                                     .reply_bytes = reply_bytes,
                                     .asked = now_ns(),

@@ -7,11 +7,6 @@
 
 #include "client/lib/connection.h"
 
-/* The daemon's number for a tensor or workload, and the socket on which it is good. */
-struct remote {
-    uint64_t number, generation;
-};
-
 struct writer *request_begin(struct gpufuse_connection *connection, const char *type,
                              struct gpufuse_error *error);
 void request_drop(struct gpufuse_connection *connection);

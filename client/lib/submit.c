@@ -26,8 +26,14 @@ struct gpufuse_job *gpufuse_submit(struct gpufuse_workload *workload,
         return NULL;
     struct writer *request = workload_begin_request(workload, "submit", error);
     if (!request || !workload_bind(workload, &workload->inputs, inputs, error) ||
-        !workload_bind(workload, &workload->outputs, outputs, error))
+        (outputs && !workload_bind(workload, &workload->outputs, outputs, error)))
         return NULL;
+    if (!outputs) {
+        writer_array(request, "outputs");
+        for (size_t i = 0; i < workload->outputs.count; i++)
+            writer_nil(request, NULL);
+        writer_end(request);
+    }
     return send_job(workload->connection, &settings, error);
 }
 
@@ -36,7 +42,9 @@ static bool bind_parts(struct gpufuse_connection *connection, const char *side, 
                        struct gpufuse_error *error) {
     writer_array(&connection->request, key);
     for (size_t i = 0; i < ports->count; i++)
-        if (!part_bind(&parts[i], connection, error))
+        if (parts[i].shape.rank == GPUFUSE_UNBOUND)
+            writer_nil(&connection->request, NULL);
+        else if (!part_bind(&parts[i], connection, error))
             return parts[i].tensor && error_prefix(error, "%s \"%s\"", side, ports->list[i].name);
     writer_end(&connection->request);
     return true;

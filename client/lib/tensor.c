@@ -1,6 +1,7 @@
 /* Making, viewing, handing over and freeing tensors. */
 #include "client/lib/tensor.h"
 
+#include "client/lib/receive.h"
 #include "proto/error.h"
 #include "proto/message.h"
 
@@ -165,6 +166,27 @@ struct gpufuse_tensor *gpufuse_tensor_resident(struct gpufuse_connection *connec
     bool made = tensor && tensor_describe(tensor, dtype, shape, error) &&
                 backing_announce(tensor->backing, error);
     return tensor_keep_if(made, tensor);
+}
+
+struct gpufuse_tensor *gpufuse_job_output(struct gpufuse_job *job, size_t index,
+                                          struct gpufuse_error *error) {
+    struct gpufuse_tensor *tensor =
+        gpufuse_job_wait(job, GPUFUSE_FOREVER, error) ? tensor_new(job->connection, error) : NULL;
+    if (!tensor)
+        return NULL;
+    struct made_output made = {0};
+    pthread_mutex_lock(&job->connection->lock);
+    if (index < job->output_count) {
+        made = job->outputs[index];
+        job->outputs[index].number = 0;
+    }
+    pthread_mutex_unlock(&job->connection->lock);
+    tensor->backing->handle = (struct remote){.number = made.number, .generation = job->generation};
+    bool taken = made.number
+                     ? tensor_describe(tensor, made.dtype, &made.shape, error)
+                     : error_set(error, GPUFUSE_ERROR_INVALID,
+                                 "output %zu was not left unbound, or has been taken", index);
+    return tensor_keep_if(taken, tensor);
 }
 
 static bool view_derive(const struct gpufuse_tensor *tensor, enum gpufuse_dtype dtype,

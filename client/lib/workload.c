@@ -69,6 +69,7 @@ static bool read_port(const msgpack_object *map, msgpack_zone *zone, struct gpuf
     if (!read_name(message_find(map, "name"), zone, &port->name, error) ||
         !message_dtype(map, "dtype", FIELD_REQUIRED, &port->dtype, error) ||
         !message_bool(map, "sets_shape", FIELD_OPTIONAL, &port->sets_shape, error) ||
+        !message_bool(map, "sized_by_job", FIELD_OPTIONAL, &port->sized_by_job, error) ||
         !message_array(map, "shape", FIELD_OPTIONAL, &axes, error))
         return false;
     if (axes.size > GPUFUSE_MAX_RANK)

@@ -27,4 +27,5 @@ struct settings {
     _Atomic uint64_t hang_seconds, build_seconds, spin_microseconds;
     _Atomic uint64_t tune; /* an enum tune_mode */
     _Atomic uint64_t hot_jobs, batch_jobs, host_weights;
+    _Atomic uint64_t loop_turns, computed_elements;
 };

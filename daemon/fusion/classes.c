@@ -9,7 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define VARIABLES_EACH (2 * GPUFUSE_MAX_RANK) /* of a binding: its dimensions, then its strides */
+/* A binding's variables are its dimensions, its strides, and then its elements. */
+#define FIRST_ELEMENT (2 * GPUFUSE_MAX_RANK)
+#define MOST_ELEMENTS (2 * GPUFUSE_MAX_RANK) /* the pads of Pad */
+#define VARIABLES_EACH (FIRST_ELEMENT + MOST_ELEMENTS)
 #define WIDEST_GRAIN 8
 #define NARROWEST_GRAIN 4
 #define FARTHEST 16 /* times the estimate: past that, a work-group might have too much to do */
@@ -18,7 +21,17 @@ size_t plan_variable_count(const struct graph *graph) {
     return (graph->input_count + graph->output_count) * VARIABLES_EACH;
 }
 
+size_t binding_variable_elements(const struct binding *binding) {
+    if (binding->dtype != GPUFUSE_I64 && binding->dtype != GPUFUSE_I32)
+        return 0;
+    size_t count = binding_element_bytes(binding) / dtype_size(binding->dtype);
+    return count <= (size_t)MOST_ELEMENTS ? count : 0;
+}
+
 static void read_variables(const struct binding *binding, int64_t *variables) {
+    size_t count = binding->elements ? binding_variable_elements(binding) : 0;
+    for (size_t i = 0; i < count; i++)
+        variables[FIRST_ELEMENT + i] = element_load(binding->dtype, binding->elements, i).integer;
     for (int axis = 0; axis < binding->shape.rank; axis++) {
         variables[axis] = binding->shape.dims[axis];
         variables[GPUFUSE_MAX_RANK + axis] = binding->strided ? llabs(binding->strides[axis]) : 0;
@@ -85,17 +98,41 @@ size_t size_classes(int64_t least, int64_t greatest, struct size_class *classes)
     return count;
 }
 
+/* An element may well become a dimension, unless it is negative and so counts from the end. */
+static struct shape classify_elements(const struct planner *planner, size_t input) {
+    const struct binding *binding = &planner->request->inputs[input];
+    struct shape elements = {.rank = (int64_t)binding_variable_elements(binding)};
+    for (int i = 0; i < elements.rank; i++) {
+        int64_t value = element_load(binding->dtype, binding->elements, i).integer;
+        struct size variable = variable_at(planner, input, FIRST_ELEMENT + i, value);
+        if (value < -1 && value >= -MAX_ELEMENTS) {
+            IS_LESS(variable, -1);
+            IS_LESS(variable, FARTHEST * value);
+            elements.dims[i] = variable;
+        } else {
+            elements.dims[i] = classify(planner, variable);
+        }
+    }
+    return elements;
+}
+
 struct shape *class_enter(struct planner *planner) {
     const struct graph *graph = planner->plan->graph;
     const struct binding *inputs = planner->request->inputs;
-    struct shape *shapes = NEW_ARRAY(planner->arena, struct shape, graph->input_count);
+    struct shape *shapes = NEW_ARRAY(planner->arena, struct shape, 2 * graph->input_count);
     struct map symbols = {0};
     dimensions_check(planner->arena, graph, inputs);
     for (size_t i = 0; i < graph->input_count; i++) {
         shapes[i] = shape_from_public(&inputs[i].shape);
+        if (planner->plan->algebra)
+            shapes[graph->input_count + i] = classify_elements(planner, i);
         for (int axis = 0; planner->plan->algebra && axis < shapes[i].rank; axis++) {
             const char *symbol = graph->inputs[i].symbols[axis];
             struct size variable = variable_at(planner, i, axis, inputs[i].shape.dims[axis]);
+            if (graph->inputs[i].takes_any_shape) {
+                shapes[i].dims[axis] = classify(planner, variable);
+                continue;
+            }
             void **first =
                 symbol ? map_slot(planner->arena, &symbols, symbol, strlen(symbol)) : NULL;
             if (first && !*first) {

@@ -49,7 +49,7 @@ static const struct tensor *lower_in_rounds(struct planner *planner) {
     planner->input_shapes = shapes;
     algebra_has_learnt(plan->algebra);
     for (int round = 1;; round++) {
-        if (!simplify_shapes(shapes, plan->graph->input_count) &&
+        if (!simplify_shapes(shapes, 2 * plan->graph->input_count) &&
             algebra_check(plan->algebra, NULL)) {
             algebra_free(plan->algebra);
             plan->algebra = NULL;
@@ -76,7 +76,7 @@ static struct node **lower(struct planner *planner) {
     for (size_t port = 0; port < count; port++) {
         struct tensor result = results[port];
         plan->output_shapes[port] = shape_keep(tensor_shape(result));
-        if (request->outputs)
+        if (request->outputs && !request->outputs[port].is_unbound)
             check_output(planner, port, result);
         struct size elements = tensor_count(result);
         if (!SAME(elements, 0))

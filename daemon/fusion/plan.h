@@ -123,6 +123,8 @@ struct plan {
 
 /* Of the elements that it carries, if it sets a shape. */
 size_t binding_element_bytes(const struct binding *binding);
+/* How many of them are variables of a class: all of a short list of integers, else none. */
+size_t binding_variable_elements(const struct binding *binding);
 /* One allocation that holds all that the request points to, but for its target and constants. */
 struct plan_request *plan_request_copy(const struct graph *graph,
                                        const struct plan_request *request,
@@ -133,8 +135,9 @@ struct plan *plan_build(const struct graph *graph, const struct plan_request *re
                         struct gpufuse_error *error);
 void plan_free(struct plan *plan);
 
-/* The numbers in a request that may differ between the jobs of a plan: its dimensions, and the
- * lengths of its strides. In all else, the signs of strides too, their requests must be equal. */
+/* The numbers in a request that may differ between the jobs of a plan: its dimensions, the
+ * lengths of its strides, and the integers that set a shape. In all else, the signs of strides too,
+ * their requests must be equal. */
 size_t plan_variable_count(const struct graph *graph);
 void plan_read_variables(const struct graph *graph, const struct plan_request *request,
                          int64_t *variables);

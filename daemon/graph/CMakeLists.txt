@@ -1,5 +1,8 @@
 add_library(gpufuse-graph STATIC
+  operators/choices.c
+  operators/control.c
   operators/convolution.c
+  operators/detections.c
   operators/lower.c
   operators/norms.c
   operators/operands.c
@@ -14,6 +17,7 @@ add_library(gpufuse-graph STATIC
   operators/signals.c
   operators/sliding.c
   operators/table.c
+  operators/unique.c
   operators/views.c
   primitives/attend.c
   primitives/compute.c
@@ -29,6 +33,8 @@ add_library(gpufuse-graph STATIC
   primitives/scalar.c
   primitives/scatter.c
   primitives/tensor.c
+  stages/knowledge.c
+  stages/script.c
   support/arena.c
   support/dictionary.c
   sizes/algebra.c
@@ -43,5 +49,6 @@ add_library(gpufuse-graph STATIC
   workload/document.c
   workload/load.c
   workload/operation.c
-  workload/signature.c)
+  workload/signature.c
+  workload/subgraphs.c)
 target_link_libraries(gpufuse-graph PUBLIC gpufuse-proto m)

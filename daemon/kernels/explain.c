@@ -10,7 +10,8 @@
 
 /* The operations of a unit, each marked with the last unit that claimed it. */
 struct credits {
-    size_t *claimed_by; /* one more than the unit's number */
+    size_t stage_number; /* 0 if the workload has no stages */
+    size_t *claimed_by;  /* one more than the unit's number */
     bool *has_nodes;
     size_t *found, count, unit;
 };
@@ -86,6 +87,8 @@ static void write_kernel(struct writer *writer, const struct plan *plan,
     writer_text(writer, "name", kernel->name);
     writer_text(writer, "kind", unit_kind_name(unit->kind));
     writer_text(writer, "stage", unit->stage == STAGE_RUN ? "run" : "prepare");
+    if (credits->stage_number)
+        writer_unsigned(writer, "stage_number", credits->stage_number);
     writer_array(writer, "ops");
     for (size_t i = 0; i < credits->count; i++)
         writer_text(writer, NULL, plan->graph->operations[credits->found[i]].rule->name);
@@ -144,10 +147,11 @@ static bool write_unit(struct writer *writer, const struct plan *plan, struct cr
     return true;
 }
 
-static bool write_kernels(struct writer *writer, const struct plan *plan, bool with_source,
-                          struct gpufuse_error *error) {
+static bool write_kernels(struct writer *writer, const struct plan *plan, size_t stage_number,
+                          bool with_source, struct gpufuse_error *error) {
     size_t count = plan->graph->operation_count + 1;
-    struct credits credits = {.claimed_by = calloc(count, sizeof(size_t)),
+    struct credits credits = {.stage_number = stage_number,
+                              .claimed_by = calloc(count, sizeof(size_t)),
                               .has_nodes = calloc(count, sizeof(bool)),
                               .found = calloc(count, sizeof(size_t))};
     bool done = credits.claimed_by && credits.has_nodes && credits.found;
@@ -156,10 +160,8 @@ static bool write_kernels(struct writer *writer, const struct plan *plan, bool w
     for (size_t i = 0; done && i < plan->unit_count; i++)
         if (plan->units[i].stage == STAGE_RUN)
             note_nodes(&credits, plan->units[i].group);
-    writer_array(writer, "kernels");
     for (; done && credits.unit < plan->unit_count; credits.unit++)
         done = write_unit(writer, plan, &credits, with_source, error);
-    writer_end(writer);
     free(credits.claimed_by);
     free(credits.has_nodes);
     free(credits.found);
@@ -199,26 +201,42 @@ static void write_graph(struct writer *writer, const struct plan *plan) {
     writer_end(writer);
 }
 
-static void write_passes(struct writer *writer, const struct plan *plan) {
+static void write_passes(struct writer *writer, struct plan *const *plans, size_t count) {
     writer_array(writer, "passes");
-    for (size_t i = 0; i < plan->dump_count; i++) {
-        writer_map(writer, NULL);
-        writer_text(writer, "name", plan->dumps[i].pass);
-        writer_text(writer, "text", plan->dumps[i].text);
-        writer_end(writer);
+    for (size_t i = 0; i < count; i++) {
+        for (size_t j = 0; j < plans[i]->dump_count; j++) {
+            writer_map(writer, NULL);
+            writer_text(writer, "name", plans[i]->dumps[j].pass);
+            writer_text(writer, "text", plans[i]->dumps[j].text);
+            writer_end(writer);
+        }
     }
     writer_end(writer);
 }
 
-bool plan_explain(const struct plan *plan, bool with_source, msgpack_packer *packer,
-                  struct gpufuse_error *error) {
+bool plans_explain(struct plan *const *plans, size_t count, bool with_source,
+                   msgpack_packer *packer, struct gpufuse_error *error) {
     struct writer writer = {0};
+    size_t stage_count = plans[0]->graph->whole->stage_count;
+    int64_t arena_bytes = 0;
+    bool done = true;
     writer_map(&writer, NULL);
-    bool done = write_kernels(&writer, plan, with_source, error);
-    write_graph(&writer, plan);
-    writer_unsigned(&writer, "arena_bytes", plan->arena_bytes.at_hand);
-    if (plan->dump_count > 0)
-        write_passes(&writer, plan);
+    writer_array(&writer, "kernels");
+    for (size_t i = 0; done && i < count; i++) {
+        done = write_kernels(&writer, plans[i], stage_count ? i + 1 : 0, with_source, error);
+        arena_bytes = MAX(arena_bytes, plans[i]->arena_bytes.at_hand);
+    }
+    writer_end(&writer);
+    write_graph(&writer, plans[count - 1]);
+    writer_unsigned(&writer, "arena_bytes", arena_bytes);
+    if (stage_count > 0) {
+        writer_map(&writer, "stages");
+        writer_unsigned(&writer, "shown", count);
+        writer_unsigned(&writer, "total", stage_count);
+        writer_end(&writer);
+    }
+    if (plans[0]->dump_count > 0)
+        write_passes(&writer, plans, count);
     done = done && writer_finish(&writer, error);
     if (done && msgpack_pack_str_body(packer, writer.bytes.data, writer.bytes.size) != 0)
         done = error_out_of_memory(error);

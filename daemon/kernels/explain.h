@@ -11,10 +11,14 @@
  *      "outputs": [{"name", "dtype", "shape"}],
  *      "arena_bytes",
  *      "passes": [{"name", "text"}]}            if the plan has dumps
+ *
+ * For the stages of one workload, the report has all their kernels and passes, the last one's
+ * outputs and the greatest arena. "stages" is then {"shown", "total"}, and a kernel's
+ * "stage_number" counts those shown from 1.
  */
 #pragma once
 
 #include "daemon/fusion/plan.h"
 
-bool plan_explain(const struct plan *plan, bool with_source, msgpack_packer *packer,
-                  struct gpufuse_error *error);
+bool plans_explain(struct plan *const *plans, size_t count, bool with_source,
+                   msgpack_packer *packer, struct gpufuse_error *error);

@@ -104,7 +104,8 @@ struct gpufuse_port {
     /* Inputs only. An axis that `symbols` names is set by each job, and is -1 here. */
     struct gpufuse_shape shape;
     const char *symbols[GPUFUSE_MAX_RANK];
-    bool sets_shape; /* the input's elements decide a shape or an axis */
+    bool sets_shape;   /* the input's elements decide a shape or an axis */
+    bool sized_by_job; /* an output whose shape only running the job tells: leave it unbound */
 };
 
 GPUFUSE_API size_t gpufuse_workload_input_count(const struct gpufuse_workload *workload);
@@ -177,7 +178,8 @@ struct gpufuse_job_options {
     const uint64_t *seed; /* of its random operators; NULL: each job draws anew */
 };
 
-/* One tensor for each of the workload's inputs and outputs, in its order. */
+/* One tensor for each of the workload's inputs and outputs, in its order. If `outputs` is NULL they
+ * are all left unbound, for gpufuse_job_output. */
 GPUFUSE_API struct gpufuse_job *gpufuse_submit(struct gpufuse_workload *workload,
                                                struct gpufuse_tensor *const *inputs,
                                                struct gpufuse_tensor *const *outputs,
@@ -193,6 +195,7 @@ struct gpufuse_part {
 };
 
 #define GPUFUSE_WHOLE (-1)
+#define GPUFUSE_UNBOUND (-2) /* as the rank of an output's part, which then needs no `tensor` */
 
 /* For shapes that change from job to job: a part for each input, and then for each output. */
 GPUFUSE_API struct gpufuse_job *gpufuse_submit_parts(struct gpufuse_workload *workload,
@@ -219,6 +222,10 @@ GPUFUSE_API bool gpufuse_job_wait(struct gpufuse_job *job, int timeout_ms,
 /* The same, except that gpufuse_sync still reports the failure if the job is then freed. */
 GPUFUSE_API bool gpufuse_job_peek(struct gpufuse_job *job, int timeout_ms,
                                   struct gpufuse_error *error);
+/* Waits, and hands over an output that was left unbound: a resident tensor that the daemon made,
+ * for the caller to free. Each can be taken once. Those that are not are freed with the job. */
+GPUFUSE_API struct gpufuse_tensor *gpufuse_job_output(struct gpufuse_job *job, size_t index,
+                                                      struct gpufuse_error *error);
 /* For an event loop: readable when the job may have ended, and always once it has. Then call
  * gpufuse_job_wait with a timeout of 0. The descriptor belongs to the job. Linux lets epoll watch
  * 500 of these for one connection. */

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import harness
 from graphs.recipes import random_case
+from graphs.staged_recipes import staged_case
 
 ARRAYS = [
     np.arange(6, dtype=dtype).reshape(2, 3) for dtype in ("u1", "<i2", ">i4", "<f2", ">f8", "<u8")
@@ -73,6 +74,14 @@ def onnx():
         node("Upsample", ["x"], ["y"], scales=[1.0, 1.0, 2.0, 2.0]),
     ]
     x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, ["n", 2, None, 4]) for n in "xy")
+    branch = helper.make_graph(nodes[1:2], "branch", [], [y], weights[:1])
+    turn = [helper.make_empty_tensor_value_info(name) for name in ("turn", "on", "x")]
+    body = helper.make_graph(nodes[2:3], "body", turn, [turn[1], x, y])
+    nodes += [
+        node("If", ["i"], ["y"], then_branch=branch, else_branch=branch),
+        node("Loop", ["i", "", "x"], ["", "y"], body=body),
+        node("Scan", ["i", "h", "x"], ["a", "b", "y"], body=body, num_scan_inputs=1),
+    ]
     for each in nodes:
         for opset in 6, 10, 13, 23:
             graph = helper.make_graph([each], "seed", [x], [y], weights)
@@ -86,6 +95,8 @@ def workload():
         yield msgpack.packb(json.loads(path.read_text()))
     for seed in range(300):
         yield msgpack.packb(random_case(seed, 64).workload)
+    for seed in range(100):
+        yield msgpack.packb(staged_case(seed, 64).workload)
 
 
 if __name__ == "__main__":

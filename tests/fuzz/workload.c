@@ -18,9 +18,12 @@ static int discard(void *context, const char *data, size_t size) {
 /* A daemon holds a tensor for every port, so none is larger than a tensor can be. */
 static bool bind_port(const struct graph_port *port, int64_t dimension, const void *ones,
                       struct binding *binding) {
-    *binding = (struct binding){.dtype = port->dtype, .shape = port->shape, .elements = ones};
-    for (int axis = 0; axis < port->shape.rank; axis++)
-        if (port->symbols[axis])
+    *binding = (struct binding){
+        .dtype = port->dtype, .shape = port->shape, .elements = port->sets_shape ? ones : NULL};
+    if (port->takes_any_shape && !port->sets_shape)
+        binding->shape.rank = (int)(dimension % 3);
+    for (int axis = 0; axis < binding->shape.rank; axis++)
+        if (port->symbols[axis] || port->takes_any_shape)
             binding->shape.dims[axis] = dimension;
     uint64_t size;
     return view_dense_bytes(port->dtype, &binding->shape, &size, NULL) &&
@@ -68,7 +71,7 @@ static void compile(const struct graph *graph, size_t choice) {
     struct plan *plan = plan_build(graph, &request, &error);
     if (!explained(plan != NULL, &error))
         return;
-    explained(plan_explain(plan, true, &(msgpack_packer){NULL, discard}, &error), &error);
+    explained(plans_explain(&plan, 1, true, &(msgpack_packer){NULL, discard}, &error), &error);
     write_candidates(plan, choice);
     plan_free(plan);
 }
@@ -81,7 +84,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct graph *graph = import ? graph_load(&import->tree, MAX_OPERATIONS, &error) : NULL;
     gpufuse_import_free(import);
     if (explained(graph != NULL, &error)) {
-        compile(graph, size);
+        for (size_t i = 0; i < graph->stage_count; i++)
+            compile(graph->stages[i], size + i);
+        if (!graph->script)
+            compile(graph, size);
         graph_free(graph);
     }
     return 0;

@@ -29,6 +29,18 @@ static void a_wait_runs_out_and_a_descriptor_wakes(void **state) {
     gpufuse_job_free(job);
 }
 
+static void an_unbound_output_is_taken_once(void **state) {
+    struct fixture *f = *state;
+    struct gpufuse_job *job = gpufuse_submit(f->increment, &f->x, NULL, NULL, &f->error);
+    struct gpufuse_tensor *made = gpufuse_job_output(job, 0, &f->error);
+    assert_refused(f, gpufuse_job_output(job, 0, &f->error) != NULL, GPUFUSE_ERROR_INVALID,
+                   "has been taken");
+    gpufuse_job_free(job);
+    assert_true(finish(gpufuse_copy(f->x, made, &f->error), &f->error));
+    assert_holds(f->x, 1, 2, 3, 4);
+    gpufuse_tensor_free(made);
+}
+
 static void a_descriptor_wakes_though_another_call_took_the_reply(void **state) {
     struct fixture *f = *state;
     struct gpufuse_job *job = submit(f);
@@ -171,6 +183,7 @@ int run_job_tests(void) {
         CASE(a_wait_runs_out_and_a_descriptor_wakes),
         CASE(a_descriptor_wakes_though_another_call_took_the_reply),
         CASE(one_descriptor_serves_any_number_of_jobs),
+        CASE(an_unbound_output_is_taken_once),
         CASE(parts_are_bound_for_one_job),
         CASE(no_signal_ends_a_wait),
         CASE(the_program_can_end_a_wait),

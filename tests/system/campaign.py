@@ -22,6 +22,7 @@ from graphs.case import Case
 from graphs.recipes import random_case
 from graphs.runner import Checker
 from graphs.shrink import shrink
+from graphs.staged_recipes import staged_case
 
 
 def parse_options():
@@ -39,6 +40,7 @@ def parse_options():
         "--elements", type=int, default=2**18, help="roughly the largest tensor; changes the graphs"
     )
     add("--sizes", type=int, default=0, help="also run each graph at so many other sizes")
+    add("--stages", action="store_true", help="with control flow and sizes that depend on data")
     add("--tune", metavar="LEVEL", help="also tune each graph, and check its specialised kernels")
     add("--shrink", type=int, default=3, help="how many failures each worker shrinks")
     add("--failures", type=Path, default=harness.ROOT / "build/failures")
@@ -95,7 +97,8 @@ class Worker:
 
     def passes(self, item):
         saved = isinstance(item, Path)
-        case = Case.load(item) if saved else random_case(item, self.options.elements)
+        draw = staged_case if self.options.stages else random_case
+        case = Case.load(item) if saved else draw(item, self.options.elements)
         ways = [("fused", True, None), ("unfused", False, None)]
         ways += [("tuned", True, self.options.tune)] if self.options.tune else []
         for way, fuse, tune in ways:

@@ -229,7 +229,7 @@ def test_a_refusal_looks_into_subgraphs_and_functions(translate):
         Uncalled (x) => (y) { y = Bernoulli(x) }
     """)
     listed = translate(model, status=1).strip().split("without: ")[1].split(", ")
-    operators = {f"operator {name}" for name in ("If", "own.Outer", "Hardmax", "Det")}
+    operators = {f"operator {name}" for name in ("own.Outer", "Hardmax", "Det")}
     assert sorted(listed) == sorted(operators | {"type string"})
 
 
@@ -263,7 +263,7 @@ def test_deeply_nested_subgraphs_are_only_refused(translate, tmp_path):
     for _ in range(20_000):
         graph = field(1, field(4, b"If") + field(5, field(6, graph)))
     (tmp_path / "deep.onnx").write_bytes(field(7, graph))
-    assert "operator If" in translate(tmp_path / "deep.onnx", status=1)
+    assert "nest beyond 32" in translate(tmp_path / "deep.onnx", status=1)
 
 
 def with_external_data(location, **fields):

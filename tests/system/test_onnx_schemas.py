@@ -24,7 +24,8 @@ from onnx_examples import examples, model_of, typed_examples
 
 pytestmark = pytest.mark.unsanitized
 
-CLAIMED = set(reference.OPERATORS) - {"Fill"} | {"Scatter", "Upsample"}
+STAGED = {*reference.control.OPERATORS, *reference.choices.OPERATORS}  # whose shapes need a run
+CLAIMED = set(reference.OPERATORS) - {"Fill"} - STAGED | {"Scatter", "Upsample"}
 SCHEMAS = sorted(
     (
         s

@@ -6,6 +6,7 @@ import reference
 from graphs.case import Case
 from graphs.recipes import random_case
 from graphs.shrink import shrink
+from graphs.staged_recipes import staged_case
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -28,11 +29,17 @@ def test_jobs_are_right_in_a_batch_with_strangers_of_other_sizes(check):
     assert sum(check.with_strangers(random_case(seed, 2048), seed, 4) for seed in seeds) > 0
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_graphs_with_stages_agree_with_numpy(check, seed):
+    check(staged_case(seed, 512), most_unknown=1)
+
+
 @pytest.mark.unsanitized
 def test_every_operator_is_drawn():
     missing = set(reference.OPERATORS)
     for seed in range(3000):
-        missing -= {op["op"] for op in random_case(seed, 512).workload["ops"]}
+        draw = staged_case if seed % 8 == 0 else random_case
+        missing -= {op["op"] for op in draw(seed, 512).workload["ops"]}
         if not missing:
             break
     assert not missing

@@ -19,6 +19,7 @@ OUT_OF_SCOPE = re.compile(
     "training_dropout|bernoulli|hammingwindow_v17|random|opset13|dft.*opset19|mod_float.*fmod_0|pow_types_int.._float|negative_pads"
     "|count_include_pad_is_1_ceil_mode_is_True"
 )
+PLAIN = reference.OPERATORS.keys() - reference.control.OPERATORS.keys()  # see test_stages_onnx.py
 
 
 def attribute_value(attribute):
@@ -44,7 +45,7 @@ def cases():
         everything = collect_testcases(None)
     for case in everything:
         graph = case.model.graph
-        if len(graph.node) != 1 or graph.node[0].op_type not in reference.OPERATORS:
+        if len(graph.node) != 1 or graph.node[0].op_type not in PLAIN:
             continue
         if OUT_OF_SCOPE.search(case.name) or not all(
             p.type.tensor_type.elem_type for p in graph.input
@@ -67,7 +68,7 @@ def test_reference_gives_onnx_results():
             close = np.isclose(value.data, array.astype(float), 2e-3, 1e-5, equal_nan=True)
             assert (close | value.admits(array)).all(), name
         checked.add(node.op_type)
-    assert checked | reference.draws.RANDOM == set(reference.OPERATORS) - {"Fill"}
+    assert checked | reference.draws.RANDOM == PLAIN - {"Fill"}
 
 
 @pytest.mark.parametrize(("dtype", "fault"), [("f32", 1e-3), ("f16", 5e-2)])

@@ -1,6 +1,7 @@
 #include "client/import/onnx/constant.h"
 
 #include "client/import/document.h"
+#include "client/import/onnx/subgraph.h"
 #include "client/import/onnx/tensor.h"
 #include "proto/dtype.h"
 #include "proto/error.h"
@@ -21,6 +22,7 @@ static void constant_add(struct translation *translation, const char *name,
                                      name, "attrs", "value", value));
         return;
     }
+    name = onnx_constant_hoist(translation, name);
     translation_append(
         translation, translation->constants,
         json_pack("{s:s, s:s, s:o}", "name", name, "dtype", dtype_name(array->dtype), "shape",

@@ -6,6 +6,7 @@
 #include "client/import/onnx/constant.h"
 #include "client/import/onnx/node.h"
 #include "client/import/onnx/order.h"
+#include "client/import/onnx/subgraph.h"
 #include "client/import/onnx/survey.h"
 #include "client/import/onnx/tensor.h"
 #include "proto/dtype.h"
@@ -100,19 +101,20 @@ static void graph_note_uses(struct translation *translation, const Onnx__GraphPr
                         json_null());
 }
 
-static bool graph_translate(struct translation *translation, const Onnx__GraphProto *graph) {
+bool onnx_graph_translate(struct translation *translation, const Onnx__GraphProto *graph) {
     graph_note_uses(translation, graph);
     const size_t *order = onnx_nodes_order(translation, graph);
     if (!order || !onnx_initializers_translate(translation, graph))
         return false;
-    for (size_t i = 0; i < graph->n_input; i++)
+    for (size_t i = 0; translation->depth == 0 && i < graph->n_input; i++)
         input_translate(translation, graph->input[i]);
     for (size_t i = 0; i < graph->n_node; i++) {
         const Onnx__NodeProto *node = graph->node[order[i]];
         if (!onnx_node_translate(translation, node))
             return error_prefix(translation->error, "node %zu (%s)", order[i], node->op_type);
     }
-    outputs_translate(translation, graph);
+    if (translation->depth == 0)
+        outputs_translate(translation, graph);
     return true;
 }
 
@@ -124,6 +126,8 @@ static bool translation_finish(struct translation *translation, const Onnx__Mode
     json_t *workload = json_pack("{s:i, s:O, s:O, s:O, s:O}", "version", 1, "inputs",
                                  translation->inputs, "constants", translation->constants, "ops",
                                  translation->ops, "outputs", translation->outputs);
+    if (json_array_size(translation->subgraphs) > 0)
+        translation_set(translation, workload, "subgraphs", json_incref(translation->subgraphs));
     struct gpufuse_import *import = translation->import;
     bool done = workload && !translation->broken
                     ? document_to_object(&import->zone, workload, &import->tree, translation->error)
@@ -152,10 +156,6 @@ bool onnx_import(struct gpufuse_import *import, struct bytes file, struct onnx_o
         return error_set(error, GPUFUSE_ERROR_INVALID, "it is not an ONNX model, or is cut short");
     size_t most_constants =
         model->graph->n_initializer + model->graph->n_sparse_initializer + model->graph->n_node;
-    import->constants =
-        zone_allocate(&import->zone, most_constants * sizeof *import->constants, error);
-    if (!import->constants)
-        return false;
 
     struct translation translation = {.import = import,
                                       .origin = origin,
@@ -165,15 +165,19 @@ bool onnx_import(struct gpufuse_import *import, struct bytes file, struct onnx_o
                                       .constants = json_array(),
                                       .ops = json_array(),
                                       .outputs = json_array(),
+                                      .subgraphs = json_array(),
                                       .declared = json_object(),
                                       .used = json_object(),
                                       .missing = json_object()};
     translation_choose_opset(&translation, model->opset_import, model->n_opset_import);
     bool done =
-        graph_translate(&translation, model->graph) && translation_finish(&translation, model);
+        onnx_subgraphs_open(&translation, model->graph, &allocator, &most_constants) &&
+        (import->constants =
+             zone_allocate(&import->zone, most_constants * sizeof *import->constants, error)) &&
+        onnx_graph_translate(&translation, model->graph) && translation_finish(&translation, model);
     json_t *owned[] = {translation.inputs,  translation.constants, translation.ops,
                        translation.outputs, translation.declared,  translation.used,
-                       translation.missing};
+                       translation.missing, translation.subgraphs};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++)
         json_decref(owned[i]);
     return done;

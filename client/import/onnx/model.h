@@ -3,6 +3,10 @@
 
 #include "client/import/imported.h"
 #include "client/import/onnx/external.h"
+#include "client/import/onnx/translation.h"
 
 bool onnx_import(struct gpufuse_import *import, struct bytes file, struct onnx_origin origin,
                  struct gpufuse_error *error);
+
+/* Appends a graph's operators to the translation's. Only the model's own has inputs to declare. */
+bool onnx_graph_translate(struct translation *translation, const Onnx__GraphProto *graph);

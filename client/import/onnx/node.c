@@ -2,6 +2,7 @@
 
 #include "client/import/document.h"
 #include "client/import/onnx/constant.h"
+#include "client/import/onnx/subgraph.h"
 #include "client/import/onnx/tensor.h"
 #include "client/import/onnx/upgrade.h"
 #include "daemon/graph/operators/names.h"
@@ -76,9 +77,12 @@ bool onnx_node_translate(struct translation *translation, const Onnx__NodeProto 
     node.operation = json_pack("{s:s, s:o, s:o, s:o, s:s*}", "op", type, "in", node.in, "out",
                                node.out, "attrs", node.attributes, "name", name);
     translation->broken |= !node.operation;
-    bool done = true;
+    bool done = true, has_subgraphs = onnx_node_has_subgraphs(source);
     for (size_t i = 0; node.operation && done && i < source->n_attribute; i++)
-        done = attribute_translate(&node, source->attribute[i]);
+        if (!has_subgraphs || !source->attribute[i]->has_g)
+            done = attribute_translate(&node, source->attribute[i]);
+    if (node.operation && done && has_subgraphs)
+        done = onnx_subgraphs_translate(&node, source);
     if (node.operation && done)
         onnx_node_upgrade(&node);
     json_decref(node.operation);

@@ -11,7 +11,8 @@ struct translation {
     struct gpufuse_import *import;
     struct onnx_origin origin;
     int64_t opset;
-    json_t *inputs, *constants, *ops, *outputs;
+    json_t *inputs, *constants, *ops, *outputs, *subgraphs;
+    int depth; /* of the subgraph whose operators `ops` are */
     /* Sets of names, as the keys of maps. */
     json_t *declared; /* the inputs and initializers */
     json_t *used;     /* what a node or an output reads */

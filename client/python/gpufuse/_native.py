@@ -61,6 +61,7 @@ class Port(ctypes.Structure):
         ("shape", Shape),
         ("symbols", c_char_p * MAX_RANK),
         ("sets_shape", c_bool),
+        ("sized_by_job", c_bool),
     ]
 
 
@@ -124,6 +125,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "copy": (_P, _P, _P, _FAULT),
     "fill": (_P, _P, _P, _FAULT),
     "job_wait": (c_bool, _P, c_int, _FAULT),
+    "job_output": (_P, _P, c_size_t, _FAULT),
     "job_descriptor": (c_int, _P, _FAULT),
     "job_peek": (c_bool, _P, c_int, _FAULT),
     "job_watch": (c_int, _P, _FAULT),

@@ -22,6 +22,7 @@ _PARTS = [
     for rank in range(_native.MAX_RANK + 1)
 ]
 _WHOLE = -1
+_UNBOUND = _PARTS[0](0, 0, 0, -2)
 
 
 class _Named(Protocol):
@@ -87,9 +88,9 @@ class Operands:
         return np.ndarray(shape, dtype, lease.slab.memory, offset)
 
     def with_outputs(
-        self, ports: Sequence[_Named], given: Mapping[str, Any], shapes: Sequence[Shape]
+        self, ports: Sequence[_Named], given: Mapping[str, Any], shapes: Sequence[Shape] | None
     ) -> Flight:
-        """`shapes` are needed for the outputs that are not given."""
+        """`shapes` are for the outputs that are not given. Without them, those are left unbound."""
         del self.parts[self._inputs :]
         outputs: dict[str, Any] = {}
         layouts: list[Any] = []
@@ -99,6 +100,9 @@ class Operands:
         for index, port in enumerate(ports):
             value = outputs[port.name] = given.get(port.name)
             if value is None:
+                if shapes is None:
+                    layouts.append(None)
+                    continue
                 target, dtype, shape = port.name, port.dtype, shapes[index]
             elif isinstance(value, Tensor):
                 layouts.append(value)
@@ -124,6 +128,8 @@ class Operands:
         for layout in layouts:
             if type(layout) is Tensor:
                 self._add_tensor(layout)
+            elif layout is None:
+                self.parts.append(_UNBOUND)
             else:
                 target, dtype, shape, offset = layout
                 staged.append((target, self._add_staged(lease, start + offset, dtype, shape)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from . import _dtypes, _native
 from ._dtypes import DType
+from ._flights import Flight
 from ._link import Link
 from ._operands import Operands
 from ._shapes import OutputShapes, Shape
@@ -27,6 +29,7 @@ class Port:
     dtype: DType
     shape: tuple[int | str, ...] | None  # None for an output: see Model.output_shapes
     sets_shape: bool = False
+    sized_by_job: bool = False  # an output whose shape only running the job tells
 
 
 def _ports(workload: _native.Handle, side: str) -> Iterator[Port]:
@@ -35,7 +38,8 @@ def _ports(workload: _native.Handle, side: str) -> Iterator[Port]:
         axes = zip(port.shape.to_tuple(), port.symbols)
         shape = tuple(size if symbol is None else symbol.decode() for size, symbol in axes)
         dtype = _dtypes.BY_NUMBER[port.dtype]
-        yield Port(port.name.decode(), dtype, shape if side == "input" else None, port.sets_shape)
+        flags = port.sets_shape, port.sized_by_job
+        yield Port(port.name.decode(), dtype, shape if side == "input" else None, *flags)
 
 
 def _check_names(
@@ -63,6 +67,28 @@ def _job_options(deadline: float | None, seed: int | None) -> _native.JobOptions
             raise Error(f"a seed is a whole number from 0 to 2**64 - 1, not {seed!r}")
         options.seed = ctypes.pointer(ctypes.c_uint64(int(seed)))
     return options
+
+
+class _JobWithUnboundOutputs(Job):
+    """The daemon keeps them until someone waits. Then they are copied."""
+
+    def __init__(self, connection: Link, flight: Flight) -> None:
+        super().__init__(connection, flight)
+        self._made: dict[str, Tensor] = {}
+        self._fetching = threading.RLock()
+
+    def wait(self, timeout: float | None = None) -> dict[str, Any]:
+        outputs = super().wait(timeout)
+        with self._fetching:
+            for index, (name, value) in enumerate(outputs.items()):
+                if value is None and name not in self._made:
+                    pointer = _native.call("job_output", self._handle.pointer, index)
+                    self._made[name] = Tensor(self._connection, pointer)
+            copies = [tensor._start_download() for tensor in self._made.values()]
+            for name, copy in zip(self._made, copies):
+                outputs[name] = copy.wait()["copy"]
+            self._made.clear()
+        return outputs
 
 
 class Binding:
@@ -96,7 +122,8 @@ class Model:
         self.inputs = tuple(_ports(self._handle, "input"))
         self.outputs = tuple(_ports(self._handle, "output"))
         self._input_names = dict.fromkeys(port.name for port in self.inputs).keys()
-        self._reads_shapes = any(port.sets_shape for port in self.inputs)
+        self._has_stages = any(port.sized_by_job for port in self.outputs)
+        self._reads_shapes = self._has_stages or any(port.sets_shape for port in self.inputs)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         """Runs one job. Returns the only output as an array, or several in a dict."""
@@ -145,8 +172,8 @@ class Model:
         if given:
             _check_names(given, self.outputs, "output", complete=False)
         operands = self._stage(inputs)
-        shapes: list[Shape] = []
-        if any(given.get(port.name) is None for port in self.outputs):
+        shapes: list[Shape] | None = None
+        if not self._has_stages and any(given.get(port.name) is None for port in self.outputs):
             shapes = self._shapes.known.get(operands.sizes) or self._ask_shapes(operands)
         return self._start(operands, given, shapes, deadline, seed=seed)
 
@@ -161,7 +188,7 @@ class Model:
         self,
         operands: Operands,
         given: Mapping[str, Any],
-        shapes: list[Shape],
+        shapes: list[Shape] | None,
         deadline: float | None = None,
         *,
         seed: int | None = None,
@@ -174,6 +201,8 @@ class Model:
         )
         if not operands.is_ordered:
             ledger.land_through(flight)
+        if shapes is None and self._has_stages:
+            return _JobWithUnboundOutputs(self.connection, flight)
         return Job(self.connection, flight)
 
     def _ask_shapes(self, operands: Operands) -> list[Shape]:

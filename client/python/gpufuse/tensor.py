@@ -114,11 +114,14 @@ class Tensor:
 
     def numpy(self) -> Array:
         """A copy of the elements, as the connection's earlier jobs leave them."""
+        copy: Array = self._start_download().wait()["copy"]
+        return copy
+
+    def _start_download(self) -> Job:
         lease, offset = self.connection._outputs.take(self._bytes)
         staged = lease.array(offset, self.dtype, self.shape)
         flight = Flight(self.connection._ledger, [lease], {"copy": None}, [("copy", staged)])
-        copy: Array = self._copy(flight, lease.view(offset, staged), self._handle)["copy"]
-        return copy
+        return self._start_copy(flight, lease.view(offset, staged), self._handle)
 
     @property
     def _bytes(self) -> int:
@@ -130,17 +133,18 @@ class Tensor:
         if not isinstance(source, Tensor):
             source = settled(source, self.dtype)
         if tensor := tensor_of(link, source):
-            self._copy(Flight(link._ledger), self._handle, tensor._handle)
+            self._start_copy(Flight(link._ledger), self._handle, tensor._handle).wait()
             return
         source = readable(link, source)
         lease, offset = link._inputs.take(source.nbytes)
         staged = lease.array(offset, _dtypes.resolve(source.dtype), source.shape)
         staged[...] = source
-        self._copy(Flight(link._ledger, [lease]), self._handle, lease.view(offset, staged))
+        flight = Flight(link._ledger, [lease])
+        self._start_copy(flight, self._handle, lease.view(offset, staged)).wait()
 
-    def _copy(self, flight: Flight, to: _native.Handle, source: _native.Handle) -> dict[str, Any]:
+    def _start_copy(self, flight: Flight, to: _native.Handle, source: _native.Handle) -> Job:
         flight.ledger.start(flight, "copy", to.pointer, source.pointer)
-        return Job(self.connection, flight).wait()
+        return Job(self.connection, flight)
 
     def fill(self, value: float) -> Job:
         element = _dtypes.to_array(_dtypes.to_array(value).item(), self.dtype)

@@ -11,50 +11,63 @@
 #define MAX_SHAPING_PORT 65536
 #define MAX_SLICED_DEPTH 8 /* operations between a product and its slice */
 
-static struct tensor lower_port(struct builder *builder, const struct graph_value *value,
-                                struct shape shape, const void *elements) {
-    struct size count = builder_count(builder, shape);
-    if (!value->sets_shape || SAME(count, 0)) {
-        struct node draft = {.primitive = value->origin == VALUE_INPUT ? NODE_INPUT : NODE_CONSTANT,
-                             .dtype = value->dtype,
-                             .count = count,
-                             .port = value->port};
-        return tensor_of(node_make(builder, draft), shape);
-    }
-    if (count.at_hand > MAX_SHAPING_PORT)
+static struct tensor tensor_of_elements(struct builder *builder, enum gpufuse_dtype dtype,
+                                        struct shape shape, const struct shape *elements) {
+    struct known known[MAX_AXES];
+    for (int i = 0; i < elements->rank; i++)
+        known[i] = known_of_size(dtype, elements->dims[i]);
+    size_pin(shape_count(shape));
+    return tensor_of(node_of_known(builder, dtype, elements->rank, known, true), shape);
+}
+
+/* `leaf` says which port it is. */
+static struct tensor lower_port(struct builder *builder, const struct graph_port *port,
+                                struct node leaf, struct shape shape, const void *elements) {
+    leaf.dtype = port->dtype;
+    leaf.count = builder_count(builder, shape);
+    if (!port->sets_shape || SAME(leaf.count, 0))
+        return tensor_of(node_make(builder, leaf), shape);
+    if (leaf.count.at_hand > MAX_SHAPING_PORT)
         arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT,
-                   "'%.200s' decides a shape, so it may have at most %d elements", value->name,
+                   "'%.200s' decides a shape, so it may have at most %d elements", port->name,
                    MAX_SHAPING_PORT);
     REQUIRE(builder, elements, "'%.200s' decides a shape, so planning needs its elements",
-            value->name);
-    return tensor_from_data(builder, value->dtype, shape, elements, true);
+            port->name);
+    return tensor_from_data(builder, port->dtype, shape, elements, true);
+}
+
+void value_set(struct builder *builder, const struct graph_value *value, struct tensor x) {
+    builder->tensors[value->id] = arena_copy(builder->arena, &x, sizeof x);
+}
+
+struct tensor value_get(struct builder *builder, const struct graph_value *value) {
+    const struct inline_tensor *contents = &value->contents;
+    if (value->origin != VALUE_INLINE)
+        return *builder->tensors[value->id];
+    return tensor_from_data(builder, contents->dtype, shape_from_public(&contents->shape),
+                            contents->data, false);
 }
 
 static void lower_ports(struct builder *builder, const struct binding *inputs,
                         const struct shape *shapes, const void *const *constants) {
     const struct graph *graph = builder->graph;
-    for (size_t i = 0; i < graph->value_count; i++) {
-        const struct graph_value *value = graph->values[i];
-        if (value->origin == VALUE_INPUT) {
-            const struct binding *input = &inputs[value->port];
-            struct shape shape = shapes ? shapes[value->port] : shape_from_public(&input->shape);
-            builder->tensors[i] = lower_port(builder, value, shape, input->elements);
-        } else if (value->origin == VALUE_CONSTANT) {
-            const struct graph_port *port = &graph->constants[value->port];
-            const void *elements = port->data || !constants ? port->data : constants[value->port];
-            builder->tensors[i] =
-                lower_port(builder, value, shape_from_public(&port->shape), elements);
-        }
+    for (size_t i = 0; i < graph->input_count; i++) {
+        const struct graph_port *port = &graph->inputs[i];
+        struct shape shape = shapes ? shapes[i] : shape_from_public(&inputs[i].shape);
+        const struct shape *elements = shapes ? &shapes[graph->input_count + i] : NULL;
+        struct node leaf = {.primitive = NODE_INPUT, .port = i};
+        value_set(builder, port->value,
+                  elements && elements->rank > 0
+                      ? tensor_of_elements(builder, port->dtype, shape, elements)
+                      : lower_port(builder, port, leaf, shape, inputs[i].elements));
     }
-}
-
-static void read_operand(struct builder *builder, const struct graph_value *value,
-                         struct tensor *operand) {
-    const struct inline_tensor *contents = &value->contents;
-    if (value->origin == VALUE_INLINE)
-        builder->tensors[value->id] = tensor_from_data(
-            builder, contents->dtype, shape_from_public(&contents->shape), contents->data, false);
-    *operand = builder->tensors[value->id];
+    for (size_t i = 0; i < graph->constant_count; i++) {
+        const struct graph_port *port = &graph->constants[i];
+        const void *elements = port->data || !constants ? port->data : constants[i];
+        struct node leaf = {.primitive = NODE_CONSTANT, .port = i};
+        value_set(builder, port->value,
+                  lower_port(builder, port, leaf, shape_from_public(&port->shape), elements));
+    }
 }
 
 static void define_result(struct builder *builder, const struct graph_value *value,
@@ -62,6 +75,11 @@ static void define_result(struct builder *builder, const struct graph_value *val
     if (RANK(x) > GPUFUSE_MAX_RANK)
         arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT, "the result has rank %d; the most is %d",
                    RANK(x), GPUFUSE_MAX_RANK);
+    int64_t limit = builder->graph->element_limit;
+    if (limit && IS_LESS(limit, tensor_count(x)))
+        arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT,
+                   "the data gives it the shape %s, but [daemon] computed_elements is %" PRId64,
+                   SHAPE_TEXT(x), limit);
     assert(dtype_widened(tensor_dtype(x)) == dtype_widened(value->dtype));
     if (SAME(tensor_count(x), 0))
         x = tensor_expand(tensor_number(builder, value->dtype, 0), tensor_shape(x));
@@ -70,7 +88,7 @@ static void define_result(struct builder *builder, const struct graph_value *val
     x = tensor_keep(x, value->dtype);
     if (builder->stores_all && !node_is_known(x.node))
         x = tensor_store(x);
-    builder->tensors[value->id] = x;
+    value_set(builder, value, x);
 }
 
 /* The product that a value comes of, if nothing else reads it or anything on the way. */
@@ -83,7 +101,8 @@ static const struct operation *find_sole_product(const struct builder *builder,
         if (producer->rule->lower == lower_matmul || producer->rule->lower == lower_gemm)
             return producer;
         value = producer->inputs[0];
-        if (producer->input_count > 1 && !(value && builder->tensors[value->id].node->anchored))
+        const struct tensor *first = value ? builder->tensors[value->id] : NULL;
+        if (producer->input_count > 1 && !(first && first->node->anchored))
             value = producer->inputs[1];
     }
     return NULL;
@@ -105,7 +124,7 @@ static void lower_operation(struct builder *builder, const struct operation *ope
     for (size_t i = 0; i < MAX(operation->input_count, SIGNATURE_LETTERS); i++) {
         builder->in[i].node = NULL;
         if (i < operation->input_count && operation->inputs[i])
-            read_operand(builder, operation->inputs[i], &builder->in[i]);
+            builder->in[i] = value_get(builder, operation->inputs[i]);
     }
     if (operation->rule->lower)
         operation->rule->lower(builder);
@@ -116,27 +135,34 @@ static void lower_operation(struct builder *builder, const struct operation *ope
     for (size_t i = 0; i < operation->output_count; i++)
         if (operation->outputs[i])
             define_result(builder, operation->outputs[i], builder->out[i]);
-    builder->operation = NULL;
+}
+
+void block_lower(struct builder *builder, const struct graph_block *block) {
+    const struct operation *around = builder->operation;
+    for (size_t i = 0; i < block->operation_count; i++)
+        lower_operation(builder, block->operations[i]);
+    builder->operation = around;
 }
 
 struct tensor *graph_lower(struct builder *builder, const struct binding *inputs,
                            const struct shape *shapes, const void *const *constants) {
     const struct graph *graph = builder->graph;
+    REQUIRE(builder, !graph->script,
+            "the workload has stages, and only a job can tell their sizes");
     dimensions_check(builder->arena, graph, inputs);
     size_t most = SIGNATURE_LETTERS;
     for (size_t i = 0; i < graph->operation_count; i++)
         most = MAX(most, MAX(graph->operations[i].input_count, graph->operations[i].output_count));
     builder->in = NEW_ARRAY(builder->arena, struct tensor, most);
     builder->out = NEW_ARRAY(builder->arena, struct tensor, most);
-    builder->tensors = NEW_ARRAY(builder->arena, struct tensor, graph->value_count);
+    builder->tensors = NEW_ARRAY(builder->arena, struct tensor *, graph->value_count);
 
     lower_ports(builder, inputs, shapes, constants);
-    for (size_t i = 0; i < graph->operation_count; i++)
-        lower_operation(builder, &graph->operations[i]);
+    block_lower(builder, graph->body);
 
     struct tensor *results = NEW_ARRAY(builder->arena, struct tensor, graph->output_count);
     for (size_t i = 0; i < graph->output_count; i++)
-        results[i] = builder->tensors[graph->results[i]->id];
+        results[i] = value_get(builder, graph->results[i]);
     return results;
 }
 

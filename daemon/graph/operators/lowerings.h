@@ -4,6 +4,7 @@
 #pragma once
 
 #include "daemon/graph/operators/operands.h"
+#include "daemon/graph/stages/script.h"
 
 typedef void lowering(struct builder *builder);
 
@@ -33,6 +34,13 @@ lowering lower_fourier, lower_short_fourier, lower_cosine_window, lower_mel_weig
 
 /* random.c */
 lowering lower_uniform, lower_normal, lower_bernoulli, lower_multinomial, lower_dropout;
+
+/* control.c and choices.c */
+lowering lower_if, lower_loop, lower_count, lower_nonzero, lower_compress;
+
+/* unique.c and detections.c */
+void compute_unique(struct host_call *call);
+void compute_suppression(struct host_call *call);
 
 /* norms.c */
 lowering lower_layer_norm, lower_rms_norm, lower_instance_norm, lower_group_norm, lower_batch_norm;

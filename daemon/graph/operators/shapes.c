@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#define LAST_WHOLE_F32 (1 << 24) /* up to which it holds every integer */
+
 static struct tensor tensor_of_sizes(struct builder *builder, struct shape sizes,
                                      struct shape shape) {
     struct known elements[MAX_AXES];
@@ -53,6 +55,11 @@ static struct size measure_range(struct tensor start, struct tensor limit, struc
                     to = operand_size(limit, "the limit", 0);
         if (from.formula || to.formula)
             return IS_LESS(from, to) ? OVER_UP(MINUS(to, from), step.integer) : SIZE(0);
+    }
+    if (dtype_is_float(dtype) && step.real == 1 && operand_real(start, "the start", 0) == 0) {
+        struct size to = operand_size(limit, "the limit", 0);
+        if (to.formula && CAN_ASSUME_AT_MOST(to, LAST_WHOLE_F32))
+            return IS_LESS(0, to) ? to : SIZE(0);
     }
     return SIZE(range_length(dtype, operand_element(start, "the start", 0),
                              operand_element(limit, "the limit", 0), step));

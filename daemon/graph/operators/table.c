@@ -21,5 +21,9 @@ struct graph *graph_load(const msgpack_object *workload, size_t max_operations,
                          struct gpufuse_error *error) {
     struct operator_table table = {
         .rules = rules, .names = operator_names, .count = OPERATOR_COUNT};
-    return graph_read(workload, &table, max_operations, error);
+    struct graph *graph = graph_read(workload, &table, max_operations, error);
+    if (!graph || graph_cut(graph, error))
+        return graph;
+    graph_free(graph);
+    return NULL;
 }

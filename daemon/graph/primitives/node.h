@@ -141,7 +141,7 @@ struct builder {
     struct map interned_nodes, details;
     int64_t table_elements; /* worked out on the host so far */
 
-    struct tensor *tensors; /* of each graph value */
+    struct tensor **tensors; /* of each graph value, once it has been lowered */
     /* The operation being lowered, and its operands. One that is left out has no node. */
     const struct operation *operation;
     struct tensor *in, *out;

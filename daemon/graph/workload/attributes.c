@@ -14,9 +14,9 @@ struct attribute_rules {
 /* `rule` is one "name=default" of operators.def, and is cut up in place. */
 static struct attribute parse_rule(char *rule) {
     static const char *const kinds[] = {
-        [ATTRIBUTE_INT] = "int",      [ATTRIBUTE_REAL] = "real", [ATTRIBUTE_INTS] = "ints",
-        [ATTRIBUTE_REALS] = "reals",  [ATTRIBUTE_CHOICE] = "",   [ATTRIBUTE_TYPE] = "type",
-        [ATTRIBUTE_TENSOR] = "tensor"};
+        [ATTRIBUTE_INT] = "int",     [ATTRIBUTE_REAL] = "real",    [ATTRIBUTE_INTS] = "ints",
+        [ATTRIBUTE_REALS] = "reals", [ATTRIBUTE_CHOICE] = "",      [ATTRIBUTE_TYPE] = "type",
+        [ATTRIBUTE_GRAPH] = "graph", [ATTRIBUTE_TENSOR] = "tensor"};
     struct attribute attribute = {.name = strsep(&rule, "=")};
     const char *text = strsep(&rule, "!");
     attribute.required = rule != NULL;
@@ -71,6 +71,9 @@ static void read_attribute(struct arena *arena, struct attribute *attribute,
         break;
     case ATTRIBUTE_TYPE:
         attribute->value.integer = document_dtype(arena, value, what);
+        break;
+    case ATTRIBUTE_GRAPH:
+        attribute->subgraph = document_text(arena, value, what);
         break;
     case ATTRIBUTE_TENSOR:
         attribute->tensor = document_tensor(arena, value);

@@ -25,6 +25,8 @@ static void check_declaration(struct arena *arena, const struct graph_port *port
     if (binding->dtype != port->dtype)
         arena_refuse(arena, "input '%.200s' is %s, but %s was expected", port->name,
                      dtype_name(binding->dtype), dtype_name(port->dtype));
+    if (port->takes_any_shape)
+        return;
     bool matches = binding->shape.rank == port->shape.rank;
     for (int i = 0; matches && i < port->shape.rank; i++)
         matches = port->symbols[i] ? binding->shape.dims[i] >= 0
@@ -60,6 +62,27 @@ void dimensions_check(struct arena *arena, const struct graph *graph,
                              port->name, symbol, setting.size, first->input, first->size);
         }
     }
+}
+
+struct input_check {
+    struct arena *arena;
+    const struct graph *graph;
+    const struct binding *inputs;
+};
+
+static void check_inputs(void *context) {
+    const struct input_check *check = context;
+    dimensions_check(check->arena, check->graph, check->inputs);
+}
+
+bool graph_check_inputs(const struct graph *graph, const struct binding *inputs,
+                        struct gpufuse_error *error) {
+    struct input_check check = {.arena = arena_new(error), .graph = graph, .inputs = inputs};
+    if (!check.arena)
+        return false;
+    bool sound = arena_run(check.arena, check_inputs, &check, error);
+    arena_free(check.arena);
+    return sound;
 }
 
 static bool has_symbol(const struct graph *graph, const char *symbol) {

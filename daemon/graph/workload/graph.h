@@ -6,6 +6,7 @@
 
 #include <gpufuse/types.h>
 #include <msgpack.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 /* An input, a named constant or an output. */
@@ -19,6 +20,9 @@ struct graph_port {
     const void *data;
     /* Its elements decide a shape or an axis, so planning needs them on the host. */
     bool sets_shape;
+    bool takes_any_shape; /* of a stage: `shape` is unset, and every dimension is free */
+
+    const struct graph_value *value; /* private to the compiler; unset for outputs */
 };
 
 enum precision { PRECISION_FULL, PRECISION_TF32, PRECISION_F16 };
@@ -30,9 +34,18 @@ struct graph {
     bool fuse, reproducible;
     bool uses_f64;
 
+    /* If one plan cannot do it all: what runs in its place (graph/stages/script.h). Else NULL. */
+    const struct script *script;
+    struct graph **stages;
+    size_t stage_count, slot_count;
+    int64_t element_limit; /* of each result, if it is not 0; to be set before any planning */
+
     /* Private to the compiler. */
     struct arena *arena;
-    struct operation *operations;
+    struct graph *whole;   /* itself, or the graph that it is a stage of */
+    atomic_size_t holders; /* of a whole one */
+    struct graph_block *body;
+    struct operation *operations; /* the subgraphs' follow the workload's own */
     struct graph_value **values;
     size_t value_count;
     struct graph_value **results; /* one for each output */
@@ -43,6 +56,8 @@ struct operator_table;
 /* graph_load, for the operators of `table`, whose rules must outlive the graph. */
 struct graph *graph_read(const msgpack_object *workload, const struct operator_table *table,
                          size_t max_operations, struct gpufuse_error *error);
+/* A graph and its stages last until it, and each stage that was retained, have been freed. */
+struct graph *graph_retain(struct graph *graph);
 void graph_free(struct graph *graph);
 
 struct graph_dimension {
@@ -64,4 +79,9 @@ struct binding {
     int64_t strides[GPUFUSE_MAX_RANK]; /* in elements; may be negative, or zero for an input */
     bool unaligned;                    /* the first element is not on a 16-byte boundary */
     const void *elements;              /* dense, on the host; read only if the port sets_shape */
+    bool is_unbound;                   /* an output that will be dense, whatever shape it needs */
 };
+
+/* Whether the types and shapes are those declared, and agree on each symbol. */
+bool graph_check_inputs(const struct graph *graph, const struct binding *inputs,
+                        struct gpufuse_error *error);

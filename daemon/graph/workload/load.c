@@ -16,15 +16,22 @@ struct graph_value *loader_define(struct loader *loader, const char *name, enum 
                                   enum value_origin origin) {
     struct graph *graph = loader->graph;
     struct graph_value *value = NEW(loader->arena, struct graph_value);
-    *value = (struct graph_value){
-        .id = graph->value_count, .name = name, .dtype = dtype, .origin = origin};
+    *value = (struct graph_value){.id = graph->value_count,
+                                  .name = name,
+                                  .dtype = dtype,
+                                  .origin = origin,
+                                  .block = loader->block};
     APPEND(loader->arena, graph->values, graph->value_count, value);
     graph->uses_f64 |= dtype == GPUFUSE_F64;
     if (name) {
         void **slot = name_slot(loader, name);
-        if (*slot)
+        const struct graph_value *hidden = *slot;
+        if (hidden && hidden->block == loader->block)
             arena_refuse(loader->arena, "the name '%.200s' is defined twice", name);
         *slot = value;
+        if (loader->block->depth > 0)
+            APPEND(loader->arena, loader->hidings, loader->hiding_count,
+                   ((struct hiding){.slot = slot, .hidden = (void *)hidden}));
     }
     return value;
 }
@@ -33,7 +40,7 @@ static noreturn void refuse_unknown_tensor(struct loader *loader, const char *na
     const char **known = NULL;
     size_t count = 0;
     for (size_t i = 0; i < loader->graph->value_count; i++)
-        if (loader->graph->values[i]->name)
+        if (loader->graph->values[i]->name && *name_slot(loader, loader->graph->values[i]->name))
             APPEND(loader->arena, known, count, loader->graph->values[i]->name);
     document_refuse_unknown(loader->arena, "or not yet defined tensor", name, known, count);
 }
@@ -65,7 +72,9 @@ static void load_port(struct loader *loader, const msgpack_object *entry, enum v
         arena_refuse(arena, "the daemon reads no files: bind the constant by name at load");
     if (message_find(entry, "data"))
         port->data = document_data(arena, message_find(entry, "data"), port->dtype, &port->shape);
-    loader_define(loader, port->name, port->dtype, origin)->port = index;
+    struct graph_value *value = loader_define(loader, port->name, port->dtype, origin);
+    value->port = index;
+    port->value = value;
     loader->place = NULL;
 }
 
@@ -88,9 +97,41 @@ static const struct operator_rule *find_rule(struct loader *loader, const char *
     document_refuse_unknown(loader->arena, "operator", name, table->names, table->count);
 }
 
+static void block_add(struct loader *loader, struct operation *operation) {
+    operation->id = loader->last_id++;
+    APPEND(loader->arena, loader->block->operations, loader->block->operation_count, operation);
+}
+
+/* How many elements a mask chooses must be read back, so the operation is done in two halves. The
+ * first gives that count, and a running count that the second takes in place of the mask. */
+static void split_off_count(struct loader *loader, struct operation *operation) {
+    struct arena *arena = loader->arena;
+    struct operator_rule *rule = arena_copy(arena, operation->rule, sizeof *rule);
+    *rule = (struct operator_rule){.name = rule->name, .signature = "V>IV", .lower = rule->count};
+    struct graph_value **mask = &operation->inputs[operation->input_count - 1];
+    struct operation *first = NEW(arena, struct operation);
+    *first = (struct operation){.rule = rule,
+                                .index = operation->index,
+                                .name = operation->name,
+                                .inputs = arena_copy(arena, mask, sizeof *mask),
+                                .input_count = 1,
+                                .outputs = NEW_ARRAY(arena, struct graph_value *, 2),
+                                .output_count = 2};
+    for (size_t i = 0; i < 2; i++) {
+        first->outputs[i] =
+            loader_define(loader, NULL, i ? GPUFUSE_I32 : GPUFUSE_I64, VALUE_RESULT);
+        first->outputs[i]->producer = first;
+    }
+    block_add(loader, first);
+    operation->captures = first->outputs;
+    operation->capture_count = 1;
+    *mask = first->outputs[1];
+}
+
 static void load_operation(struct loader *loader, const msgpack_object *entry,
                            struct operation *operation) {
     struct arena *arena = loader->arena;
+    struct operation *around = loader->operation;
     loader->operation = operation;
     document_check_keys(arena, entry, "key", FIELDS("op", "in", "out", "attrs", "name"));
     operation->rule =
@@ -101,23 +142,35 @@ static void load_operation(struct loader *loader, const msgpack_object *entry,
     attributes_load(loader, operation, message_find(entry, "attrs"));
     operands_load(loader, operation, document_list(arena, message_find(entry, "in"), "'in'"),
                   document_list(arena, document_require(arena, entry, "out"), "'out'"));
-    loader->operation = NULL;
+    if (operation->rule->count)
+        split_off_count(loader, operation);
+    block_add(loader, operation);
+    loader->operation = around;
+}
+
+void loader_read_operations(struct loader *loader, const msgpack_object *list) {
+    msgpack_object_array entries = document_list(loader->arena, list, "ops");
+    size_t first = loader->operations_read;
+    loader->operations_read += entries.size;
+    for (size_t i = 0; i < entries.size; i++) {
+        struct operation *operation = &loader->graph->operations[first + i];
+        operation->index = first + i;
+        load_operation(loader, &entries.ptr[i], operation);
+    }
 }
 
 static void load_operations(struct loader *loader) {
     struct graph *graph = loader->graph;
-    msgpack_object_array list =
-        document_list(loader->arena, message_find(loader->workload, "ops"), "ops");
-    if (list.size > loader->max_operations)
+    const msgpack_object *list = message_find(loader->workload, "ops");
+    size_t count = document_list(loader->arena, list, "ops").size + subgraphs_index(loader);
+    if (count > loader->max_operations)
         arena_fail(loader->arena, GPUFUSE_ERROR_LIMIT,
-                   "the workload has %u operators; the limit is %zu", list.size,
+                   "the workload has %zu operators; the limit is %zu", count,
                    loader->max_operations);
-    graph->operations = NEW_ARRAY(loader->arena, struct operation, list.size);
-    graph->operation_count = list.size;
-    for (size_t i = 0; i < list.size; i++) {
-        graph->operations[i].index = i;
-        load_operation(loader, &list.ptr[i], &graph->operations[i]);
-    }
+    graph->operations = NEW_ARRAY(loader->arena, struct operation, count);
+    graph->operation_count = count;
+    loader_read_operations(loader, list);
+    subgraphs_check_use(loader);
 }
 
 static void load_outputs(struct loader *loader) {
@@ -141,28 +194,6 @@ static void load_outputs(struct loader *loader) {
     }
 }
 
-/* A value sets a shape if planning reads it, or reads something computed from its elements. */
-static void mark_shape_setters(struct graph *graph) {
-    for (size_t i = graph->operation_count; i-- > 0;) {
-        struct operation *operation = &graph->operations[i];
-        for (size_t j = 0; j < operation->output_count; j++)
-            operation->sets_shape |= operation->outputs[j] && operation->outputs[j]->sets_shape;
-        for (size_t j = 0; j < operation->input_count; j++) {
-            char letter = operation_input_letter(operation, j);
-            if (operation->inputs[j] && letter != 'A')
-                operation->inputs[j]->sets_shape |=
-                    operation->sets_shape || letter == 'N' || letter == 'R';
-        }
-    }
-    for (size_t i = 0; i < graph->value_count; i++) {
-        const struct graph_value *value = graph->values[i];
-        if (value->origin == VALUE_INPUT)
-            graph->inputs[value->port].sets_shape = value->sets_shape;
-        else if (value->origin == VALUE_CONSTANT)
-            graph->constants[value->port].sets_shape = value->sets_shape;
-    }
-}
-
 static void count_readers(struct graph *graph) {
     for (size_t i = 0; i < graph->output_count; i++)
         graph->results[i]->readers++;
@@ -171,6 +202,9 @@ static void count_readers(struct graph *graph) {
         for (size_t j = 0; j < operation->input_count; j++)
             if (operation->inputs[j])
                 operation->inputs[j]->readers += operation_input_letter(operation, j) != 'A';
+        for (size_t j = 0; j < 2 && operation->blocks[j]; j++)
+            for (size_t k = 0; k < operation->blocks[j]->result_count; k++)
+                operation->blocks[j]->results[k]->readers++;
     }
 }
 
@@ -184,8 +218,8 @@ static void load_settings(struct arena *arena, const msgpack_object *workload,
                    "the workload has version %" PRId64 "; this release reads version %d", number,
                    WORKLOAD_VERSION);
     document_check_keys(arena, workload, "workload key",
-                        FIELDS("version", "inputs", "constants", "ops", "outputs", "precision",
-                               "fuse", "reproducible"));
+                        FIELDS("version", "inputs", "constants", "ops", "outputs", "subgraphs",
+                               "precision", "fuse", "reproducible"));
     document_require(arena, workload, "version");
 
     const msgpack_object *precision = message_find(workload, "precision");
@@ -200,13 +234,15 @@ static void load(void *context) {
     struct loader *loader = context;
     struct graph *graph = loader->graph = NEW(loader->arena, struct graph);
     graph->arena = loader->arena;
+    graph->whole = graph;
+    graph->holders = 1;
+    graph->body = loader->block = NEW(loader->arena, struct graph_block);
     loader->parsed = NEW_ARRAY(loader->arena, struct attribute_rules *, loader->table->count);
     load_settings(loader->arena, loader->workload, graph);
     graph->inputs = load_ports(loader, "inputs", VALUE_INPUT, &graph->input_count);
     graph->constants = load_ports(loader, "constants", VALUE_CONSTANT, &graph->constant_count);
     load_operations(loader);
     load_outputs(loader);
-    mark_shape_setters(graph);
     count_readers(graph);
 }
 
@@ -228,7 +264,12 @@ struct graph *graph_read(const msgpack_object *workload, const struct operator_t
     return NULL;
 }
 
+struct graph *graph_retain(struct graph *graph) {
+    graph->whole->holders++;
+    return graph;
+}
+
 void graph_free(struct graph *graph) {
-    if (graph)
+    if (graph && --graph->whole->holders == 0)
         arena_free(graph->arena);
 }

@@ -17,6 +17,12 @@ const struct attribute *operation_attribute(const struct operation *operation, c
     return NULL;
 }
 
+int64_t operation_attribute_entry(const struct operation *operation, const char *name,
+                                  size_t place) {
+    const struct attribute *list = operation_attribute(operation, name);
+    return list ? element_load(GPUFUSE_I64, list->tensor.data, place).integer : 0;
+}
+
 void operation_blame(const struct operation *operation, struct gpufuse_error *error) {
     const char *name = operation->name;
     if (!operation->rule)

@@ -203,13 +203,16 @@ void operands_load(struct loader *loader, struct operation *operation, msgpack_o
 
     operation->outputs = NEW_ARRAY(arena, struct graph_value *, outputs.size);
     operation->output_count = outputs.size;
+    struct graph_value *const *models =
+        operation->rule->control ? subgraphs_load(loader, operation) : NULL;
     for (size_t i = 0; i < outputs.size; i++) {
         if (is_left_out(&outputs.ptr[i]))
             continue;
         char letter = (char)toupper(letters[MIN(i, strcspn(letters, "+") - 1)]);
         const char *name = document_text(arena, &outputs.ptr[i], "an output's name");
-        operation->outputs[i] =
-            loader_define(loader, name, output_type(operation, letter, types), VALUE_RESULT);
+        enum gpufuse_dtype dtype =
+            models ? models[i]->dtype : output_type(operation, letter, types);
+        operation->outputs[i] = loader_define(loader, name, dtype, VALUE_RESULT);
         operation->outputs[i]->producer = operation;
     }
 }

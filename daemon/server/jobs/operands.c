@@ -46,6 +46,21 @@ void operands_free(struct operands *operands) {
     buffer_free(&operands->overlaps);
 }
 
+void operand_copy(struct operand *operand, const struct operand *source) {
+    struct operand copy = {.tensor = source->tensor,
+                           .view = source->view,
+                           .extent = source->extent,
+                           .offers = source->offers};
+    if (copy.tensor)
+        copy.tensor->references++;
+    client_tensor_release(operand->tensor);
+    *operand = copy;
+}
+
+void operand_clear(struct operand *operand) {
+    operand_copy(operand, &(struct operand){0});
+}
+
 void operand_set(struct operand *operand, struct client_tensor *tensor) {
     *operand = (struct operand){.tensor = tensor,
                                 .view = tensor->whole,
@@ -211,7 +226,8 @@ bool operands_arrange(struct operands *operands, const struct graph *graph,
         *binding = (struct binding){.dtype = view->dtype,
                                     .shape = view->shape,
                                     .strided = view->strided,
-                                    .unaligned = operands->list[i].position % VECTOR_BYTES != 0};
+                                    .unaligned = operands->list[i].position % VECTOR_BYTES != 0,
+                                    .is_unbound = operands->list[i].origin != TENSOR_BOUND};
         memcpy(binding->strides, view->strides, sizeof binding->strides);
     }
     return true;

@@ -11,11 +11,15 @@
 /* The slots of a workspace. Those for staging come after these. */
 enum { SLOT_ARENA, SLOT_SCRATCH, SLOT_FAULT, SLOT_STAGING };
 
+/* Where the daemon is to make an output that was left unbound. */
+enum origin_of_tensor { TENSOR_BOUND, TENSOR_MADE_RESIDENT, TENSOR_MADE_ON_HOST };
+
 struct operand {
     struct client_tensor *tensor; /* a reference; NULL for the value of a fill, or a bad binding */
     struct view view;
     struct extent extent;
     uint64_t offers; /* the tensor's, when it was bound */
+    enum origin_of_tensor origin;
 
     size_t slot;           /* 0: it needs no staging */
     uint64_t position;     /* of the first element, in the tensor's memory or the slot */
@@ -44,6 +48,9 @@ bool operands_reserve(struct operands *operands, size_t input_count, size_t outp
 void operands_clear(struct operands *operands);
 void operands_free(struct operands *operands);
 
+/* Its view of its tensor, if it has one. */
+void operand_copy(struct operand *operand, const struct operand *source);
+void operand_clear(struct operand *operand);
 void operand_set(struct operand *operand, struct client_tensor *tensor);
 bool operand_bind(struct operand *operand, struct client *client, const msgpack_object *binding,
                   struct gpufuse_error *error);

@@ -2,6 +2,7 @@
 
 #include "daemon/base/clock.h"
 #include "daemon/server/jobs/submission.h"
+#include "daemon/server/jobs/unbound.h"
 #include "proto/error.h"
 
 #include <string.h>
@@ -10,10 +11,13 @@
 /* A quick error would race the jobs that are sent right behind its own, so it waits for them. */
 #define PIPELINE_GRACE (5 * MILLISECOND)
 
-static void withdrawal_describe(enum gpufuse_code code, struct gpufuse_error *error) {
-    error_set(error, code, "%s",
-              code == GPUFUSE_ERROR_DEADLINE ? "the job had not started by its deadline"
-                                             : "the job was cancelled");
+static void withdrawal_describe(const struct submission *submission, struct gpufuse_error *error) {
+    enum gpufuse_code code = submission->withdrawal;
+    if (code == GPUFUSE_ERROR_DEADLINE)
+        error_set(error, code, "the job had not started%s by its deadline",
+                  submission->run ? " its last stage" : "");
+    else
+        error_set(error, code, "the job was cancelled");
 }
 
 /* Long causes are cut between characters. */
@@ -30,7 +34,8 @@ static void submission_note_failure(struct submission *submission, enum gpufuse_
     memcpy(failure->cause, cause, length);
 }
 
-static void submission_answer(struct submission *submission, const struct gpufuse_error *error) {
+static void submission_answer(struct submission *submission, struct writer *reply,
+                              const struct gpufuse_error *error) {
     struct queue *queue = submission->queue;
     bool failed = error->code != GPUFUSE_OK;
     if (submission->kind != SUBMISSION_BARRIER) {
@@ -40,7 +45,7 @@ static void submission_answer(struct submission *submission, const struct gpufus
         queue->queues->jobs++;
         queue->queues->failed_jobs += failed;
     }
-    request_answer(&submission->request, NULL, error);
+    request_answer(&submission->request, reply, error);
     if (failed && operands_have_shared_output(&submission->operands))
         client_give_notice(queue->client, submission->failure,
                            submission->withdrawal ? 0 : submission->job.submitted + PIPELINE_GRACE);
@@ -52,7 +57,7 @@ static void submission_answer_early(struct submission *submission,
     submission->queue->client->answered_jobs++;
     receipt_refund(&submission->receipt);
     submission_note_failure(submission, error->code, error->message);
-    submission_answer(submission, error);
+    submission_answer(submission, NULL, error);
 }
 
 /* Fails it, with the first cause, if one of its inputs is spoilt. */
@@ -88,14 +93,19 @@ static bool submission_judge(struct submission *submission) {
 static void submission_end(struct submission *submission) {
     struct client *client = submission->queue->client;
     list_remove(&submission->link);
-    operands_record_outcome(&submission->operands,
-                            submission_judge(submission) ? submission->failure : NULL);
+    bool failed = submission_judge(submission);
+    struct writer *reply = NULL;
+    if (!failed && !request_is_answered(&submission->request) &&
+        !unbound_hand_out(submission, &reply))
+        failed = submission_judge(submission);
+    if (!submission->is_errand)
+        operands_record_outcome(&submission->operands, failed ? submission->failure : NULL);
     client->device_time += submission->job.device_time;
     client->answered_jobs -= submission->is_answered_early;
     if (submission->then)
         submission->then(submission);
     if (!request_is_answered(&submission->request))
-        submission_answer(submission, &submission->job.error);
+        submission_answer(submission, reply, &submission->job.error);
     submission_free(submission);
     client_stir(client);
 }
@@ -119,8 +129,9 @@ void queue_advance(struct queue *queue) {
         struct submission *submission = CONTAINER_OF(link, struct submission, link);
         if (queue->running_count == MAX_RUNNING || !submission_prepare(submission))
             return;
-        bool is_idle =
-            submission->kind == SUBMISSION_BARRIER || submission->job.error.code != GPUFUSE_OK;
+        bool is_idle = submission->kind == SUBMISSION_BARRIER ||
+                       submission->kind == SUBMISSION_SCRIPT ||
+                       submission->job.error.code != GPUFUSE_OK;
         if (is_idle && queue->running_count == 0) {
             submission_end(submission);
             continue;
@@ -167,11 +178,12 @@ void queue_add(struct submission *submission) {
 
 static void submission_withdraw(struct submission *submission, enum gpufuse_code code) {
     if (submission->kind == SUBMISSION_BARRIER || request_is_answered(&submission->request) ||
-        !job_withdraw(&submission->job))
+        !job_withdraw(submission->last_job ? submission->last_job : &submission->job))
         return;
     struct gpufuse_error error;
     submission->withdrawal = code;
-    withdrawal_describe(code, &error);
+    submission->is_unwanted = true;
+    withdrawal_describe(submission, &error);
     submission_answer_early(submission, &error);
     scheduler_wake(submission->queue->queues->engine->scheduler);
 }

@@ -5,7 +5,8 @@
 #include "daemon/base/clock.h"
 #include "daemon/server/jobs/company.h"
 #include "daemon/server/jobs/job_writing.h"
-
+#include "daemon/server/jobs/run.h"
+#include "daemon/server/jobs/unbound.h"
 #include "daemon/server/objects/planning.h"
 
 #include <string.h>
@@ -59,6 +60,7 @@ void submission_free(struct submission *submission) {
     struct queues *queues = submission->queue->queues;
     submission->queue->client->references--;
     receipt_refund(&submission->receipt);
+    run_free(submission->run);
     operands_clear(&submission->operands);
     if (submission->failure && submission->failure->references > 1) {
         failure_release(submission->failure);
@@ -82,17 +84,13 @@ void submissions_free_spare(struct queues *queues) {
         submission_destroy(CONTAINER_OF(link, struct submission, link));
 }
 
-static struct submission *submission_of(struct detour *detour) {
-    return CONTAINER_OF(detour, struct submission, detour);
-}
-
-static void submission_return(struct detour *detour) {
+void submission_return(struct detour *detour) {
     submission_of(detour)->is_away = false;
     client_stir(submission_of(detour)->queue->client);
 }
 
-static void submission_leave(struct submission *submission, struct gate *gate,
-                             void (*work)(struct detour *), void (*resume)(struct detour *)) {
+void submission_leave(struct submission *submission, struct gate *gate,
+                      void (*work)(struct detour *), void (*resume)(struct detour *)) {
     submission->is_away = true;
     detour_start(&submission->detour, gate, work, resume);
 }
@@ -124,7 +122,7 @@ static bool outputs_suit(const struct plan_request *request, const struct fittin
             bound->dtype == plan->graph->outputs[i].dtype && bound->shape.rank == shape->rank;
         for (int axis = 0; suits && axis < shape->rank; axis++)
             suits = bound->shape.dims[axis] == size_in(shape->dims[axis], fitting->figures);
-        if (!suits)
+        if (!suits && !bound->is_unbound)
             return false;
     }
     return true;
@@ -300,6 +298,8 @@ static bool submission_awaits_fence(const struct submission *submission) {
 bool submission_prepare(struct submission *submission) {
     struct queue *queue = submission->queue;
     struct gpufuse_error *error = &submission->job.error;
+    if (queue->client->closed)
+        submission->is_unwanted = true;
     if (submission_awaits_fence(submission))
         return false;
     while (!submission->is_away) {
@@ -308,6 +308,13 @@ bool submission_prepare(struct submission *submission) {
             error_set(error, GPUFUSE_ERROR_CANCELLED, "the job was cancelled");
         if (error->code != GPUFUSE_OK)
             return true;
+        if (submission->kind == SUBMISSION_SCRIPT) {
+            if (queue->running_count > 0)
+                return false;
+            if (run_advance(submission))
+                return true;
+            continue;
+        }
         bool reads_shapes = submission->stage == AT_SHAPES && submission->workload &&
                             submission->workload->has_shape_inputs;
         if ((reads_shapes || submission->wants_solitude) && queue->running_count > 0)
@@ -322,6 +329,9 @@ bool submission_prepare(struct submission *submission) {
                 return true;
             if (submission->kind == SUBMISSION_RUN)
                 submission_get_plan(submission);
+            break;
+        case AT_OUTPUTS:
+            unbound_make(submission);
             break;
         case AT_WORKSPACE:
             submission_gather_workspace(submission);

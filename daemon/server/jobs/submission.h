@@ -19,9 +19,10 @@ enum submission_kind {
     SUBMISSION_COPY,    /* between dense views, with no kernel */
     SUBMISSION_CLEAR,   /* of a dense view */
     SUBMISSION_BARRIER, /* does nothing, in its turn */
+    SUBMISSION_SCRIPT,  /* of a workload with stages: other submissions do its work (run.h) */
 };
 
-enum submission_stage { AT_SHAPES, AT_PLAN, AT_WORKSPACE, AT_START };
+enum submission_stage { AT_SHAPES, AT_PLAN, AT_OUTPUTS, AT_WORKSPACE, AT_START };
 
 struct submission {
     struct list link;
@@ -37,9 +38,13 @@ struct submission {
     uint64_t seed;
     uint64_t moment; /* at which it was sent: see failure.h */
 
-    /* For a barrier: called when its turn has come, with its shapes read. May be NULL. */
+    /* Called as it ends: for a barrier, when its turn has come, with its shapes read. May be NULL.
+     */
     void (*then)(struct submission *submission);
+    /* For a script: called with each stage that has run. May be NULL. */
+    void (*watch)(struct submission *submission, struct submission *stage);
     void *context;
+    bool is_errand; /* of a script, whose own submission answers for it */
 
     /* Private to the queue. */
     enum submission_stage stage;
@@ -50,7 +55,12 @@ struct submission {
     struct receipt build;
 
     struct fitting fitting, batch_fitting;
-    bool is_in_company;       /* its workload counts it as running */
+    bool is_in_company; /* its workload counts it as running */
+
+    struct run *run;         /* of a script, once it has begun */
+    struct job *last_job;    /* the same, while the errand that writes its outputs is queued */
+    atomic_bool is_unwanted; /* for work on the host to see */
+
     struct buffer tables;     /* its job's parcels and places */
     struct transfer transfer; /* of a copy or a clearing */
     struct task ending;
@@ -66,6 +76,15 @@ void submissions_free_spare(struct queues *queues);
 
 /* Takes it through as many stages as it can. True: it is ready for the device, or has failed. */
 bool submission_prepare(struct submission *submission);
+
+/* It waits, and all behind it, until `work` is done on a pool and `resume` has called the next. */
+void submission_leave(struct submission *submission, struct gate *gate,
+                      void (*work)(struct detour *), void (*resume)(struct detour *));
+void submission_return(struct detour *detour);
+
+static inline struct submission *submission_of(struct detour *detour) {
+    return CONTAINER_OF(detour, struct submission, detour);
+}
 
 /* Gives the workspace back. */
 void workspace_clear(struct queue *queue);

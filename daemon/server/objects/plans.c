@@ -34,7 +34,8 @@ static void binding_hash(struct hasher *hasher, const struct binding *binding,
     hasher_add(hasher, binding->strides, binding->strided ? axes : 0);
     if (binding->elements) {
         hasher_add_number(hasher, binding_element_bytes(binding));
-        hasher_add(hasher, binding->elements, binding_element_bytes(binding));
+        if (with_variables || !binding_variable_elements(binding))
+            hasher_add(hasher, binding->elements, binding_element_bytes(binding));
     }
 }
 

@@ -11,6 +11,7 @@ static void client_tensor_free(struct task *task) {
     pin_free(tensor->engine->pinning, &tensor->pin);
     if (tensor->mapping)
         munmap(tensor->mapping, tensor->mapping_bytes);
+    free(tensor->heap);
     free(tensor);
 }
 
@@ -36,6 +37,22 @@ struct client_tensor *client_tensor_create(const struct engine *engine, const st
         *tensor = (struct client_tensor){
             .references = 1, .engine = engine, .whole = *whole, .bytes = bytes};
     return tensor;
+}
+
+struct client_tensor *client_tensor_make(const struct engine *engine, struct storages *storages,
+                                         const struct view *whole, bool on_host,
+                                         struct quota *quota, struct gpufuse_error *error) {
+    struct client_tensor *tensor = client_tensor_create(engine, whole, error);
+    bool made = tensor && (tensor->storage = storage_acquire(storages, NULL, error));
+    if (made && on_host) {
+        tensor->is_shared = true;
+        made = quota_charge(quota, RESOURCE_PINNED_MEMORY, tensor->bytes, &tensor->pinned, error) &&
+               (tensor->host = tensor->heap = allocate(tensor->bytes, 1, error));
+    }
+    if (made)
+        return tensor;
+    client_tensor_release(tensor);
+    return NULL;
 }
 
 bool client_tensor_map(struct client_tensor *tensor, int descriptor, struct gpufuse_error *error) {

@@ -23,6 +23,7 @@ struct client_tensor {
     bool is_shared;
     char *host; /* the first element of a shared tensor that is not empty */
     void *mapping;
+    void *heap; /* in its place, if the daemon made the tensor for itself */
     size_t mapping_bytes;
     struct pin pin;
     struct receipt pinned, descriptor;
@@ -38,6 +39,12 @@ struct client_tensor *client_tensor_create(const struct engine *engine, const st
 bool client_tensor_map(struct client_tensor *tensor, int descriptor, struct gpufuse_error *error);
 bool client_tensor_allocate(struct client_tensor *tensor, struct quota *quota,
                             struct stream *chores, struct gpufuse_error *error);
+
+/* A tensor for a job to write, with a storage of its own. One `on_host` counts as shared, though no
+ * client has it, and is charged to `quota`. Any other is not cleared, and has no memory yet. */
+struct client_tensor *client_tensor_make(const struct engine *engine, struct storages *storages,
+                                         const struct view *whole, bool on_host,
+                                         struct quota *quota, struct gpufuse_error *error);
 
 /* Accepts NULL. */
 void client_tensor_release(struct client_tensor *tensor);

@@ -33,9 +33,31 @@ struct workload *workload_intern(struct workloads *workloads, const struct key *
     return workload;
 }
 
+bool workload_take_stages(struct workload *workload, struct model *const *models,
+                          struct gpufuse_error *error) {
+    size_t count = workload->model->graph->stage_count;
+    if (count == 0 || workload->stages)
+        return true;
+    if (!(workload->stages = allocate(count, sizeof *workload->stages, error)))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        struct hasher hasher;
+        hasher_start(&hasher, "stage");
+        hasher_add(&hasher, &workload->entry.key, sizeof(struct key));
+        hasher_add_number(&hasher, i);
+        struct key key = hasher_finish(&hasher);
+        if (!(workload->stages[i] = workload_intern(workload->workloads, &key, models[i], error)))
+            return false;
+    }
+    return true;
+}
+
 void workload_release(struct workload *workload) {
     if (!workload || --workload->references > 0)
         return;
+    for (size_t i = 0; workload->stages && i < workload->model->graph->stage_count; i++)
+        workload_release(workload->stages[i]);
+    free(workload->stages);
     plans_forget(workload);
     table_remove(&workload->workloads->table, &workload->entry);
     model_release(workload->model);

@@ -30,6 +30,7 @@ struct workload {
         int64_t until;     /* the time when the lull will be long */
     } company;
     bool has_shape_inputs;
+    struct workload **stages; /* references: one for each of its graph's */
 };
 
 /* For any thread. `text` is the document that the model was loaded from. */
@@ -38,6 +39,10 @@ struct key workload_key(const struct model *model, const struct buffer *text);
 /* A reference to the workload of that key, which is made of `model` if there is none. */
 struct workload *workload_intern(struct workloads *workloads, const struct key *key,
                                  struct model *model, struct gpufuse_error *error);
+
+/* Unless it has its stages already. `models` has one for each. */
+bool workload_take_stages(struct workload *workload, struct model *const *models,
+                          struct gpufuse_error *error);
 
 /* Accepts NULL. */
 void workload_release(struct workload *workload);

@@ -2,6 +2,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/graph/operators/table.h"
+#include "daemon/graph/stages/script.h"
 #include "daemon/kernels/explain.h"
 #include "daemon/runtime/tune/tuner.h"
 #include "daemon/server/connections/handles.h"
@@ -10,16 +11,23 @@
 
 #include <string.h>
 
+/* What is to be planned: the workload, or one of its stages. */
+struct topic {
+    struct workload *workload;
+    struct binding *inputs;
+    struct executable *executable; /* once it is tuned */
+};
+
 struct inquiry {
     struct deferral deferral;
     struct gate *gate;
     struct workload *workload;
-    struct binding *inputs;
+    struct topic *topics;
+    size_t topic_count;
     bool with_source, with_passes;
 
     /* For tuning. */
     enum effort effort;
-    struct executable *executable;
     struct task reporting;
     atomic_bool is_reporting;
     atomic_size_t done, total;
@@ -27,10 +35,14 @@ struct inquiry {
 
 static void inquiry_dispose(struct deferral *deferral) {
     struct inquiry *inquiry = (struct inquiry *)deferral;
-    for (size_t i = 0; inquiry->inputs && i < inquiry->workload->model->graph->input_count; i++)
-        free((void *)inquiry->inputs[i].elements);
-    free(inquiry->inputs);
-    executable_release(inquiry->executable);
+    for (size_t i = 0; i < inquiry->topic_count; i++) {
+        const struct topic *topic = &inquiry->topics[i];
+        for (size_t j = 0; j < topic->workload->model->graph->input_count; j++)
+            free((void *)topic->inputs[j].elements);
+        free(topic->inputs);
+        executable_release(topic->executable);
+    }
+    free(inquiry->topics);
     workload_release(inquiry->workload);
 }
 
@@ -41,7 +53,7 @@ static bool shapes_work(struct deferral *deferral, struct gpufuse_error *error) 
     const struct model *model = inquiry->workload->model;
     struct gpufuse_shape *shapes = allocate(model->graph->output_count, sizeof *shapes, error);
     bool found =
-        shapes && graph_output_shapes(model->graph, inquiry->inputs,
+        shapes && graph_output_shapes(model->graph, inquiry->topics->inputs,
                                       (const void *const *)model->shape_constants, shapes, error);
     writer_array(&deferral->reply, "shapes");
     for (size_t i = 0; found && i < model->graph->output_count; i++)
@@ -50,20 +62,26 @@ static bool shapes_work(struct deferral *deferral, struct gpufuse_error *error) 
     return found;
 }
 
-static struct plan_request inquiry_request(const struct inquiry *inquiry, enum plan_scope scope) {
-    return (struct plan_request){
-        .scope = scope, .inputs = inquiry->inputs, .dumps_passes = inquiry->with_passes};
+static struct plan_request topic_request(const struct topic *topic, enum plan_scope scope) {
+    return (struct plan_request){.scope = scope, .inputs = topic->inputs};
 }
 
 static bool explain_work(struct deferral *deferral, struct gpufuse_error *error) {
     struct inquiry *inquiry = (struct inquiry *)deferral;
-    struct plan *plan =
-        model_plan(inquiry->workload->model, inquiry_request(inquiry, SCOPE_CLASS), error);
-    if (!plan)
-        return false;
-    bool explained =
-        plan_explain(plan, inquiry->with_source, writer_value(&deferral->reply, "plan"), error);
-    plan_free(plan);
+    size_t count = inquiry->topic_count;
+    struct plan **plans = allocate(count, sizeof *plans, error);
+    bool explained = plans != NULL;
+    for (size_t i = 0; explained && i < count; i++) {
+        struct plan_request request = topic_request(&inquiry->topics[i], SCOPE_CLASS);
+        request.dumps_passes = inquiry->with_passes;
+        explained =
+            (plans[i] = model_plan(inquiry->topics[i].workload->model, request, error)) != NULL;
+    }
+    explained = explained && plans_explain(plans, count, inquiry->with_source,
+                                           writer_value(&deferral->reply, "plan"), error);
+    for (size_t i = 0; plans && i < count; i++)
+        plan_free(plans[i]);
+    free(plans);
     return explained;
 }
 
@@ -86,16 +104,16 @@ static void tune_progress(void *context, size_t done, size_t total) {
         mailbox_post(inquiry->gate->mailbox, &inquiry->reporting, tune_report);
 }
 
-static bool tune_work(struct deferral *deferral, struct gpufuse_error *error) {
-    struct inquiry *inquiry = (struct inquiry *)deferral;
+static bool topic_tune(struct inquiry *inquiry, struct topic *topic, struct gpufuse_error *error) {
+    struct deferral *deferral = &inquiry->deferral;
     struct client *client = deferral->request.client;
     struct stream stream = {.kind = STREAM_CLIENT,
                             .priority = PRIORITY_LOW,
                             .share = &client->user->account.share,
                             .origin = client->stream.origin,
                             &client->stop_tuning};
-    struct plan_request job = inquiry_request(inquiry, SCOPE_SHAPE);
-    struct tuner tuner = {.request = {.model = inquiry->workload->model,
+    struct plan_request job = topic_request(topic, SCOPE_SHAPE);
+    struct tuner tuner = {.request = {.model = topic->workload->model,
                                       .job = &job,
                                       .stream = &stream,
                                       .quota = client->quota,
@@ -105,30 +123,41 @@ static bool tune_work(struct deferral *deferral, struct gpufuse_error *error) {
     bool tuned = true;
     while (tuned && !tuner.is_done)
         tuned = tuner_advance(&tuner, error);
-    struct executable_order order = {.model = inquiry->workload->model,
+    struct executable_order order = {.model = topic->workload->model,
                                      .request = &job,
                                      .choices = tuner.choices,
                                      .origin = stream.origin};
-    tuned = tuned && (inquiry->executable = executable_start(&order, error)) &&
-            executable_finish(inquiry->executable, error);
-    writer_array(&deferral->reply, "kernels");
+    tuned = tuned && (topic->executable = executable_start(&order, error)) &&
+            executable_finish(topic->executable, error);
     if (tuned)
         tuner_report(&tuner, &deferral->reply);
     tuner_clear(&tuner);
     return tuned;
 }
 
+static bool tune_work(struct deferral *deferral, struct gpufuse_error *error) {
+    struct inquiry *inquiry = (struct inquiry *)deferral;
+    writer_array(&deferral->reply, "kernels");
+    for (size_t i = 0; i < inquiry->topic_count; i++)
+        if (!topic_tune(inquiry, &inquiry->topics[i], error))
+            return false;
+    return true;
+}
+
 static bool tune_conclude(struct deferral *deferral, struct gpufuse_error *error) {
     (void)error;
     struct inquiry *inquiry = (struct inquiry *)deferral;
-    struct plan_request job = inquiry_request(inquiry, SCOPE_SHAPE);
-    plans_add(inquiry->workload, &job, inquiry->executable);
+    for (size_t i = 0; i < inquiry->topic_count; i++) {
+        const struct topic *topic = &inquiry->topics[i];
+        struct plan_request job = topic_request(topic, SCOPE_SHAPE);
+        plans_add(topic->workload, &job, topic->executable);
+    }
     return true;
 }
 
 /* A plan that serves the job knows its shapes. */
 static bool shapes_recall(struct inquiry *inquiry) {
-    struct plan_request job = inquiry_request(inquiry, SCOPE_CLASS);
+    struct plan_request job = topic_request(inquiry->topics, SCOPE_CLASS);
     struct fitting found = {0};
     bool is_known = plans_find(inquiry->workload, &job, &found);
     if (is_known) {
@@ -155,16 +184,44 @@ static void inquiry_proceed(struct inquiry *inquiry) {
         deferral_start(deferral, inquiry->gate);
 }
 
+static struct binding *inquiry_add_topic(struct inquiry *inquiry, struct workload *workload,
+                                         struct gpufuse_error *error) {
+    struct binding *inputs = allocate(workload->model->graph->input_count, sizeof *inputs, error);
+    if (inputs)
+        inquiry->topics[inquiry->topic_count++] =
+            (struct topic){.workload = workload, .inputs = inputs};
+    return inputs;
+}
+
+/* A stage that runs more than once is taken as it first ran. */
+static void inquiry_take_topic(struct submission *asker, struct submission *job) {
+    struct inquiry *inquiry = asker->context;
+    for (size_t i = 0; i < inquiry->topic_count; i++)
+        if (inquiry->topics[i].workload == job->workload)
+            return;
+    struct binding *inputs = inquiry_add_topic(inquiry, job->workload, &asker->job.error);
+    for (size_t i = 0; inputs && i < job->operands.input_count; i++) {
+        inputs[i] = job->operands.bindings[i];
+        job->operands.bindings[i].elements = NULL;
+    }
+}
+
 static void inquiry_take_inputs(struct submission *submission) {
     struct inquiry *inquiry = submission->context;
-    struct binding *bindings = submission->operands.bindings;
-    inquiry->deferral.error = submission->job.error;
-    for (size_t i = 0; submission->job.error.code == GPUFUSE_OK && i < submission->operands.count;
-         i++) {
-        inquiry->inputs[i] = bindings[i];
-        bindings[i].elements = NULL;
+    struct deferral *deferral = &inquiry->deferral;
+    const struct operands *operands = &submission->operands;
+    bool has_run = submission->kind == SUBMISSION_SCRIPT;
+    if (submission->job.error.code == GPUFUSE_OK && !has_run)
+        inquiry_take_topic(submission, submission);
+    deferral->error = submission->job.error;
+    if (!has_run || deferral->hooks->work != shapes_work) {
+        inquiry_proceed(inquiry);
+        return;
     }
-    inquiry_proceed(inquiry);
+    writer_array(&deferral->reply, "shapes");
+    for (size_t i = operands->input_count; i < operands->count; i++)
+        writer_shape(&deferral->reply, NULL, &operands->list[i].view.shape, NULL);
+    deferral_end(deferral);
 }
 
 static void inquiry_bind_inputs(struct inquiry *inquiry, const struct call *call) {
@@ -176,7 +233,9 @@ static void inquiry_bind_inputs(struct inquiry *inquiry, const struct call *call
     }
     submission->context = inquiry;
     submission->then = inquiry_take_inputs;
-    if (submission->job.error.code == GPUFUSE_OK && inquiry->workload->has_shape_inputs) {
+    submission->watch = inquiry_take_topic;
+    if (submission->job.error.code == GPUFUSE_OK &&
+        (inquiry->workload->has_shape_inputs || submission->kind == SUBMISSION_SCRIPT)) {
         queue_add(submission);
         return;
     }
@@ -217,11 +276,18 @@ static bool inquiry_size_inputs(struct inquiry *inquiry, const struct call *call
     bool sized = dimensions && shapes &&
                  dimensions_read(map, &call->services->zone, dimensions, error) &&
                  graph_input_shapes(graph, dimensions, map.size, shapes, error);
-    for (size_t i = 0; sized && i < graph->input_count; i++)
-        inquiry->inputs[i] = (struct binding){.dtype = graph->inputs[i].dtype, .shape = shapes[i]};
+    size_t first = 0;
+    sized = sized && (!graph->script || script_first_stage(graph, &first, error));
+    struct workload *workload =
+        graph->script ? inquiry->workload->stages[first] : inquiry->workload;
+    struct binding *inputs = sized ? inquiry_add_topic(inquiry, workload, error) : NULL;
+    for (size_t i = 0; inputs && i < workload->model->graph->input_count; i++) {
+        const struct graph_value *input = workload->model->graph->inputs[i].value;
+        inputs[i] = (struct binding){.dtype = input->dtype, .shape = shapes[input->port]};
+    }
     free(dimensions);
     free(shapes);
-    return sized;
+    return inputs != NULL;
 }
 
 /* `options` has the gate, and what is particular to the request. */
@@ -243,13 +309,13 @@ static bool inquiry_start(struct call *call, const struct deferral_hooks *hooks,
     inquiry->effort = options->effort;
     inquiry->workload = handle->object;
     inquiry->workload->references++;
-    inquiry->inputs = allocate(inquiry->workload->model->graph->input_count,
-                               sizeof *inquiry->inputs, &inquiry->deferral.error);
-    if (inquiry->inputs && has_inputs) {
+    inquiry->topics = allocate(inquiry->workload->model->graph->stage_count + 1,
+                               sizeof *inquiry->topics, &inquiry->deferral.error);
+    if (inquiry->topics && has_inputs) {
         inquiry_bind_inputs(inquiry, call);
         return true;
     }
-    if (inquiry->inputs)
+    if (inquiry->topics)
         inquiry_size_inputs(inquiry, call, &inquiry->deferral.error);
     inquiry_proceed(inquiry);
     return true;

@@ -29,9 +29,13 @@ static void submission_bind_list(struct submission *submission, size_t first,
         error_set(&submission->job.error, GPUFUSE_ERROR_INVALID,
                   "the workload has %zu %s%s, but %u %s bound", port_count, role,
                   port_count == 1 ? "" : "s", list.size, list.size == 1 ? "is" : "are");
-    for (size_t i = 0; i < list.size; i++)
-        submission_bind(submission, first + i, &list.ptr[i], role,
-                        i < port_count ? ports[i].name : "");
+    for (size_t i = 0; i < list.size; i++) {
+        if (first + i >= submission->operands.input_count && list.ptr[i].type == MSGPACK_OBJECT_NIL)
+            submission->operands.list[first + i].origin = TENSOR_MADE_RESIDENT;
+        else
+            submission_bind(submission, first + i, &list.ptr[i], role,
+                            i < port_count ? ports[i].name : "");
+    }
 }
 
 struct submission *submission_read(const struct call *call, enum submission_kind kind,
@@ -46,17 +50,22 @@ struct submission *submission_read(const struct call *call, enum submission_kind
         error_set(error, GPUFUSE_ERROR_LIMIT, "a job may bind %d tensors at most", MAX_OPERANDS);
         return NULL;
     }
+    struct gpufuse_error fault;
+    struct handle *handle = call_handle_of(call, HANDLE_WORKLOAD, &fault);
+    struct workload *workload = handle ? handle->object : NULL;
+    const struct graph *graph = workload ? workload->model->graph : &no_graph;
+    size_t unbound = !runs && graph->script ? graph->output_count : 0;
     struct submission *submission =
-        submission_create(call->queue, kind, inputs.size, outputs.size, error);
+        submission_create(call->queue, graph->script ? SUBMISSION_SCRIPT : kind, inputs.size,
+                          outputs.size + unbound, error);
     if (!submission)
         return NULL;
-    const struct graph *graph = &no_graph;
-    struct handle *handle = call_handle_of(call, HANDLE_WORKLOAD, &submission->job.error);
-    if (handle) {
-        submission->workload = handle->object;
-        submission->workload->references++;
-        graph = submission->workload->model->graph;
-    }
+    if ((submission->workload = workload))
+        workload->references++;
+    else
+        submission->job.error = fault;
+    for (size_t i = 0; i < unbound; i++)
+        submission->operands.list[inputs.size + i].origin = TENSOR_MADE_RESIDENT;
     submission_bind_list(submission, 0, inputs, "input", graph->inputs, graph->input_count);
     submission_bind_list(submission, inputs.size, outputs, "output", graph->outputs,
                          runs ? graph->output_count : 0);

@@ -48,6 +48,9 @@ static bool range_walk_visit(struct range_walk *walk, size_t visit, struct gpufu
     }
     if (!graph_input_shapes(graph, walk->dimensions, walk->range_count, walk->shapes, error))
         return false;
+    if (graph->script)
+        return error_set(error, GPUFUSE_ERROR_INVALID,
+                         "the workload has stages, so nothing can be built ahead");
     for (size_t i = 0; i < graph->input_count; i++) {
         if (graph->inputs[i].sets_shape)
             return error_set(error, GPUFUSE_ERROR_INVALID,

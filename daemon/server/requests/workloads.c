@@ -2,11 +2,12 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/graph/operators/table.h"
+#include "daemon/graph/workload/operation.h"
 #include "daemon/server/connections/handles.h"
 #include "daemon/server/requests/constants.h"
 
 static void ports_write(struct writer *reply, const char *key, const struct graph_port *ports,
-                        size_t count, bool are_inputs) {
+                        size_t count, bool are_inputs, bool has_stages) {
     writer_array(reply, key);
     for (const struct graph_port *port = ports; port < ports + count; port++) {
         writer_map(reply, NULL);
@@ -15,6 +16,8 @@ static void ports_write(struct writer *reply, const char *key, const struct grap
         if (are_inputs) {
             writer_shape(reply, "shape", &port->shape, port->symbols);
             writer_bool(reply, "sets_shape", port->sets_shape);
+        } else if (has_stages) {
+            writer_bool(reply, "sized_by_job", true);
         }
         writer_end(reply);
     }
@@ -24,8 +27,9 @@ static void ports_write(struct writer *reply, const char *key, const struct grap
 bool workload_hand_out(struct workload *workload, struct client *client, struct writer *reply,
                        struct gpufuse_error *error) {
     const struct graph *graph = workload->model->graph;
-    ports_write(reply, "inputs", graph->inputs, graph->input_count, true);
-    ports_write(reply, "outputs", graph->outputs, graph->output_count, false);
+    ports_write(reply, "inputs", graph->inputs, graph->input_count, true, false);
+    ports_write(reply, "outputs", graph->outputs, graph->output_count, false,
+                graph->script != NULL);
     return handle_create(client, HANDLE_WORKLOAD, workload, reply, error);
 }
 
@@ -38,53 +42,75 @@ bool handle_workload_release(struct call *call, struct gpufuse_error *error) {
 
 /* Loading */
 
+struct loading {
+    struct deferral deferral;
+    struct buffer text;
+    struct constants constants;
+    struct model *model, **stages;
+    struct key key;
+};
+
+/* Each stage's model holds only the weights that it reads, and shares them by their contents. */
+static bool stages_load(struct loading *loading, const void *const *contents,
+                        struct gpufuse_error *error) {
+    const struct model *whole = loading->model;
+    const struct graph *graph = whole->graph;
+    uint64_t limit = loading->deferral.services->settings->computed_elements;
+    const void **own = allocate(graph->constant_count, sizeof *own, error);
+    bool loaded =
+        own && (loading->stages = allocate(graph->stage_count, sizeof *loading->stages, error));
+    for (size_t i = 0; loaded && i < graph->stage_count; i++) {
+        struct graph *stage = graph->stages[i];
+        for (size_t j = 0; j < stage->constant_count; j++)
+            own[j] = contents[stage->constants[j].value->port];
+        for (size_t j = 0; j < stage->input_count; j++)
+            if (stage->inputs[j].sets_shape)
+                stage->element_limit = (int64_t)CLAMP(limit, 1, (uint64_t)MAX_ELEMENTS);
+        loading->stages[i] =
+            model_create(whole->engine, whole->owner, graph_retain(stage), own, error);
+        loaded = loading->stages[i] != NULL;
+    }
+    free(own);
+    return loaded;
+}
+
 /* Blocks. */
-static struct model *model_load(const struct services *services, struct user *user,
-                                const struct buffer *text, struct constants *constants,
-                                struct gpufuse_error *error) {
+static bool models_load(struct loading *loading, struct gpufuse_error *error) {
+    const struct services *services = loading->deferral.services;
+    struct user *user = loading->deferral.request.client->user;
+    const struct buffer *text = &loading->text;
     msgpack_zone zone;
     msgpack_object map;
     struct graph *graph = NULL;
-    if (!msgpack_zone_init(&zone, MSGPACK_ZONE_CHUNK_SIZE)) {
-        error_out_of_memory(error);
-        return NULL;
-    }
+    if (!msgpack_zone_init(&zone, MSGPACK_ZONE_CHUNK_SIZE))
+        return error_out_of_memory(error);
     if (request_parse(services->settings, text->data, text->size, &zone, &map, error))
         graph = graph_load(&map, services->settings->operators, error);
     else
         error_prefix(error, "the workload");
     msgpack_zone_destroy(&zone);
     if (!graph)
-        return NULL;
-    const void **contents = constants_bind(constants, graph, error);
+        return false;
+    const void **contents = constants_bind(&loading->constants, graph, error);
     if (!contents) {
         graph_free(graph);
-        return NULL;
+        return false;
     }
-    struct model *model =
+    loading->model =
         model_create(&services->runtime->engine, &user->account, graph, contents, error);
+    bool loaded = loading->model && stages_load(loading, contents, error);
     free(contents);
-    return model;
+    return loaded;
 }
-
-struct loading {
-    struct deferral deferral;
-    struct buffer text;
-    struct constants constants;
-    struct model *model;
-    struct key key;
-};
 
 static bool loading_work(struct deferral *deferral, struct gpufuse_error *error) {
     struct loading *loading = (struct loading *)deferral;
-    struct client *client = deferral->request.client;
-    if (constants_map(&loading->constants, deferral->descriptor, error))
-        loading->model = model_load(deferral->services, client->user, &loading->text,
-                                    &loading->constants, error);
+    bool loaded = constants_map(&loading->constants, deferral->descriptor, error) &&
+                  models_load(loading, error);
     constants_free(&loading->constants);
-    if (loading->model)
+    if (loaded)
         loading->key = workload_key(loading->model, &loading->text);
-    return loading->model != NULL;
+    return loaded;
 }
 
 static bool loading_conclude(struct deferral *deferral, struct gpufuse_error *error) {
@@ -92,7 +118,8 @@ static bool loading_conclude(struct deferral *deferral, struct gpufuse_error *er
     struct client *client = deferral->request.client;
     struct workload *workload =
         workload_intern(&deferral->services->workloads, &loading->key, loading->model, error);
-    bool loaded = workload && workload_hand_out(workload, client, &deferral->reply, error);
+    bool loaded = workload && workload_take_stages(workload, loading->stages, error) &&
+                  workload_hand_out(workload, client, &deferral->reply, error);
     workload_release(workload);
     return loaded;
 }
@@ -102,6 +129,9 @@ static void loading_dispose(struct deferral *deferral) {
     deferral->request.client->request_bytes -= loading->text.size;
     buffer_free(&loading->text);
     constants_free(&loading->constants);
+    for (size_t i = 0; loading->stages && i < loading->model->graph->stage_count; i++)
+        model_release(loading->stages[i]);
+    free(loading->stages);
     model_release(loading->model);
 }
 

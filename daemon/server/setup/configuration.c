@@ -36,6 +36,8 @@ static const struct setting_row {
     {"daemon", "message_size", AT(message_size), FORM_BYTES, 64 * MIB},
     {"daemon", "nesting", AT(nesting), FORM_COUNT, 32},
     {"daemon", "operators", AT(operators), FORM_COUNT, 100000},
+    {"daemon", "loop_turns", AT(loop_turns), FORM_COUNT, 1000000},
+    {"daemon", "computed_elements", AT(computed_elements), FORM_COUNT, UINT64_C(1) << 34},
     {"daemon", "cache_size", AT(cache_size), FORM_BYTES, GIB},
     {"daemon", "plans", AT(plans), FORM_COUNT, 512},
     {"daemon", "programs", AT(programs), FORM_COUNT, 512},

@@ -34,6 +34,11 @@ class Layout:
         return first, strides, self.offset + span + 2 * guard
 
 
+def describe_op(op):
+    words = [*map(str, op["in"]), *(f"{k}={v}" for k, v in op.get("attrs", {}).items())]
+    return f"{', '.join(op['out'])} = {op['op']}({', '.join(words)[:300]})"
+
+
 @dataclass(frozen=True)
 class Case:
     workload: dict
@@ -52,9 +57,10 @@ class Case:
             f"{name}: {array.dtype}{list(array.shape)}"
             for name, array in sorted(self.arrays.items())
         ]
-        for op in self.workload["ops"]:
-            words = [*map(str, op["in"]), *(f"{k}={v}" for k, v in op.get("attrs", {}).items())]
-            lines.append(f"{', '.join(op['out'])} = {op['op']}({', '.join(words)[:300]})")
+        lines += map(describe_op, self.workload["ops"])
+        for subgraph in self.workload.get("subgraphs", []):
+            lines.append(f"{subgraph['name']} takes {subgraph['inputs']} to {subgraph['outputs']}:")
+            lines += [f"  {describe_op(op)}" for op in subgraph["ops"]]
         lines.append(f"outputs: {', '.join(self.workload['outputs'])}")
         lines += [f"{name}: {layout}" for name, layout in self.layouts.items()]
         lines += [f"{output} is written over {name}" for output, name in self.aliases.items()]

@@ -1,5 +1,6 @@
 """Writes a workload as Python: `y = g.Relu(g.Add(x, 1))`, evaluating the reference as it goes."""
 
+import itertools
 import math
 from functools import partial
 
@@ -48,6 +49,7 @@ class Graph:
         self.generator = np.random.default_rng(seed)
         self.keys = keys
         self.inputs, self.constants, self.ops, self.kept = [], [], [], []
+        self.subgraphs, self.numbers = [], itertools.count()
         self.arrays, self.values = {}, {}
         self.layouts, self.aliases = {}, {}
 
@@ -57,7 +59,7 @@ class Graph:
         return partial(self.op, name)
 
     def _declare(self, ports, prefix, array):
-        name = f"{prefix}{len(self.values)}"
+        name = f"{prefix}{next(self.numbers)}"
         ports.append({"name": name, "dtype": NAMES[array.dtype], "shape": list(array.shape)})
         self.arrays[name] = array
         self.values[name] = Value.exactly(array, given=True)
@@ -78,13 +80,34 @@ class Graph:
 
     def op(self, operator, *operands, results=None, **attributes):
         """Returns the result's name, or a list of names if a number of `results` is given."""
-        names = [f"{operator.lower()}{len(self.values) + i}" for i in range(results or 1)]
+        names = [f"{operator.lower()}{next(self.numbers)}" for _ in range(results or 1)]
         op = {"op": operator, "in": list(operands), "out": names}
         if attributes:
             op["attrs"] = attributes
-        reference.apply(op, self.values, self.keys.get("precision"))
+        reference.apply(op, self.values, self.keys.get("precision"), self.subgraphs)
         self.ops.append(op)
         return names if results else names[0]
+
+    def subgraph(self, build, *like):
+        """`build` takes a name for each of `like`, a tensor's name or a Value, and returns the
+        results' names. Its operators leave the graph, and so do the names that they define."""
+        first, inputs = len(self.ops), []
+        for model in like:
+            inputs.append(f"p{next(self.numbers)}")
+            self.values[inputs[-1]] = self.values[model] if isinstance(model, str) else model
+        outputs = list(build(*inputs))
+        ops = self.ops[first:]
+        del self.ops[first:]
+        for name in inputs + [name for op in ops for name in op["out"]]:
+            del self.values[name]
+        name = f"s{len(self.subgraphs)}"
+        self.subgraphs.append({"name": name, "inputs": inputs, "ops": ops, "outputs": outputs})
+        return name
+
+    def loop(self, count, condition, carried, build, stacked=0):
+        like = Value.exactly(np.int64(0)), Value.exactly(np.True_), *carried
+        body = self.subgraph(build, *like)
+        return self.Loop(count, condition, *carried, body=body, results=len(carried) + stacked)
 
     def keep(self, name):
         """Makes a result an output, though a later operator reads it."""
@@ -101,6 +124,8 @@ class Graph:
     def case(self):
         workload = {"version": 1, "inputs": self.inputs, "constants": self.constants}
         workload |= {"ops": self.ops, "outputs": self.outputs, **self.keys}
+        if self.subgraphs:
+            workload["subgraphs"] = self.subgraphs
         return Case(workload, self.arrays, self.layouts, self.aliases)
 
 

@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+from reference import control
 from reference.values import FLOATS, NAMES, NUMPY, TYPES
 
 from .case import Layout
@@ -18,6 +19,7 @@ from .graph import Graph, draw, edge_values, operator_types, tensor
 LENGTHS = [1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 13, 16, 16, 17, 24, 31, 32, 33, 48, 64]
 LENGTHS += [65, 96, 127, 128, 257, 1000, 4099, 70001]
 COMMON_TYPES = TYPES + ("f32",) * 9 + ("f16",) * 6 + ("bf16", "i32")
+UNTYPED = "Where", "Constant", "ConstantOfShape", "Range", "NonMaxSuppression", *control.OPERATORS
 
 types_of = cache(operator_types)
 
@@ -144,7 +146,7 @@ class Growth(Graph):
 
     def op(self, operator, *operands, **attributes):
         typed = next((operand for operand in operands if isinstance(operand, str | dict)), None)
-        if typed and operator not in ("Where", "Constant", "ConstantOfShape", "Range"):
+        if typed and operator not in UNTYPED:
             dtype = typed["dtype"] if isinstance(typed, dict) else self.dtype(typed)
             require(dtype in types_of(operator))
         shapes = [self.shape(operand) for operand in operands if isinstance(operand, str)]
@@ -159,7 +161,8 @@ class Growth(Graph):
         return results
 
     def attempt(self, recipe, x):
-        lists, tables = (self.inputs, self.constants, self.ops), (self.arrays, self.values)
+        lists = self.inputs, self.constants, self.ops, self.subgraphs
+        tables = self.arrays, self.values
         sizes = [len(part) for part in lists + tables]
         try:
             recipe(self, x or self.start())

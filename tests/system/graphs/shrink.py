@@ -11,17 +11,27 @@ from reference.values import NUMPY
 def pruned(case):
     """Without whatever the outputs do not need."""
     needed, ops = set(case.workload["outputs"]), []
+    subgraphs, used = {each["name"]: each for each in case.workload.get("subgraphs", [])}, []
+
+    def note(op):
+        needed.update(operand for operand in op["in"] if isinstance(operand, str))
+        for key in op.get("attrs", {}).keys() & reference.control.SUBGRAPHS:
+            used.append(subgraph := subgraphs[op["attrs"][key]])
+            needed.update(subgraph["outputs"])
+            for inner in subgraph["ops"]:
+                note(inner)
+
     for op in reversed(case.workload["ops"]):
         if needed & set(op["out"]):
             ops.insert(0, op)
-            needed |= {operand for operand in op["in"] if isinstance(operand, str)}
+            note(op)
     inputs, constants = (
         [port for port in case.workload[key] if port["name"] in needed]
         for key in ("inputs", "constants")
     )
     bound = {port["name"] for port in inputs} | set(case.workload["outputs"])
     return replace(
-        case.with_keys(ops=ops, inputs=inputs, constants=constants),
+        case.with_keys(ops=ops, inputs=inputs, constants=constants, subgraphs=used),
         arrays={name: array for name, array in case.arrays.items() if name in needed},
         layouts={name: layout for name, layout in case.layouts.items() if name in bound},
         aliases={a: b for a, b in case.aliases.items() if a in bound and b in bound},

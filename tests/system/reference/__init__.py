@@ -5,7 +5,19 @@ It shares nothing with the compiler, and test_reference.py holds it to ONNX's ow
 
 import numpy as np
 
-from . import contractions, draws, pointwise, reductions, resize, scatters, signals, views, windows
+from . import (
+    choices,
+    contractions,
+    control,
+    draws,
+    pointwise,
+    reductions,
+    resize,
+    scatters,
+    signals,
+    views,
+    windows,
+)
 from .values import FLOATS, NUMPY, Value, round_once, round_stored, working_type
 
 OPERATORS = {
@@ -20,6 +32,8 @@ OPERATORS = {
         scatters,
         signals,
         draws,
+        choices,
+        control,
     )
     for name, function in family.OPERATORS.items()
 }
@@ -49,6 +63,10 @@ PLACES |= {
     "Pad": (None, "i64", None, "i64"),
     "Resize": (None, "f32", "f32", "i64"),
     "Where": ("bool",),
+    "If": ("bool",),
+    "Loop": ("i64", "bool"),
+    "Compress": (None, "bool"),
+    "NonMaxSuppression": (None, None, "i64", "f32", "f32"),
     "Attention": (*[None] * 6, "i64"),
 }
 
@@ -87,8 +105,20 @@ def operands_of(op, scope):
     ]
 
 
+def subgraph_function(name, scope, precision, subgraphs):
+    subgraph = next(each for each in subgraphs if each["name"] == name)
+
+    def call(*values):
+        inner = scope | dict(zip(subgraph.get("inputs", []), values, strict=True))
+        for op in subgraph.get("ops", []):
+            apply(op, inner, precision, subgraphs)
+        return tuple(inner[name] for name in subgraph["outputs"])
+
+    return call
+
+
 @np.errstate(all="ignore")
-def apply(op, scope, precision=None):
+def apply(op, scope, precision=None, subgraphs=()):
     """Runs one operator. Adds its results to `scope` as later ones see them, and returns them."""
     operands = operands_of(op, scope)
     if precision and op["op"] in contractions.OPERATORS:
@@ -98,6 +128,8 @@ def apply(op, scope, precision=None):
         name: tensor_value(value) if isinstance(value, dict) else value
         for name, value in op.get("attrs", {}).items()
     }
+    for name in attributes.keys() & control.SUBGRAPHS:
+        attributes[name] = subgraph_function(attributes[name], scope, precision, subgraphs)
     results = OPERATORS[op["op"]](*operands, **attributes)
     results = results if isinstance(results, tuple) else (results,)
     named = {name: value for name, value in zip(op["out"], results) if name}
@@ -111,7 +143,7 @@ def evaluate(workload, arrays):
     scope |= {c["name"]: tensor_value(c) for c in workload.get("constants", []) if "data" in c}
     results = dict(scope)
     for op in workload["ops"]:
-        results |= apply(op, scope, workload.get("precision"))
+        results |= apply(op, scope, workload.get("precision"), workload.get("subgraphs", ()))
     return {name: results[name] for name in workload["outputs"]}
 
 

@@ -1,0 +1,73 @@
+"""Subgraphs and computed sizes as ONNX has them, on the device and in the reference."""
+
+import json
+
+import numpy as np
+import pytest
+from onnx import numpy_helper, parser
+from safetensors.numpy import load_file
+
+import reference
+from networks import runtime_session
+
+# Both branches have a "w" and a "t" of their own. The If comes before what it captures, and only
+# the Loop inside it reads "bias".
+NESTED = """(float[n, 8] x, int64 turns) => (float[n, 8] y, float[?] sums) {
+    y, sums = If (positive) <
+        then_branch = a () => (float[n, 8] t, float[?] s) <float[8] w = {1, 2, 3, 4, 5, 6, 7, 8}> {
+            t, s = Loop (turns, "", shifted) <
+                body = b (int64 i, bool on, float[n, 8] h) => (bool more, float[n, 8] g, float m) {
+                    more = Identity(on)
+                    p = Mul(h, w) q = Add(p, bias) g = Sin(q) m = ReduceMax <keepdims = 0> (g)
+                }>
+        },
+        else_branch = c () => (float[n, 8] t, float[?] s) <float[8] w = {8, 7, 6, 5, 4, 3, 2, 1}> {
+            t = Mul(x, w) s = Identity(w)
+        }>
+    shifted = Neg(x)
+    least = ReduceMin <keepdims = 0> (x) zero = Constant <value = float {0}> ()
+    positive = Greater(least, zero)
+}"""
+
+SCAN = """(float[n, 8] x, int64 turns) => (float[8] last, float[8, n] sums) {
+    last, sums = Scan (bias, x) <
+        num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1],
+        body = b (float[8] total, float[8] row) => (float[8] next, float[8] out) {
+            next = Add(total, row) out = Mul(next, row)
+        }>
+}"""
+
+# As a voice stretches each sound by the duration that it has predicted.
+DURATIONS = """(float[n, 8] x, int64 turns) => (float[?, 8] frames) {
+    axes = Constant <value = int64[1] {1}> () first = Constant <value = int64 {0}> ()
+    zero = Constant <value = float {0}> () one = Constant <value = float {1}> ()
+    e = Abs(x) mean = ReduceMax <axes = [1], keepdims = 0> (e) lengths = Ceil(mean)
+    ends = CumSum(lengths, first) starts = Sub(ends, lengths)
+    total = ReduceMax <keepdims = 0> (ends)
+    whole = Cast <to = 7> (total) real = Cast <to = 1> (whole)
+    times = Range(zero, real, one) column = Unsqueeze(times, axes)
+    early = Less(column, ends) late = GreaterOrEqual(column, starts) within = And(early, late)
+    path = Cast <to = 1> (within) frames = MatMul(path, x)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("text", "opset"), [(NESTED, 11), (SCAN, 9), (DURATIONS, 17)], ids=["nested", "scan", "voice"]
+)
+def test_a_model_agrees_with_onnx_runtime(connection, ctl, tmp_path, text, opset):
+    model = parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> model {text}')
+    model.graph.initializer.append(numpy_helper.from_array(np.arange(8, dtype="f4"), "bias"))
+    source, saved = tmp_path / "model.onnx", tmp_path / "model.json"
+    source.write_bytes(model.SerializeToString())
+    ctl("import", source, "-o", saved)
+    weights = saved.with_suffix(".json.safetensors")
+    constants = load_file(weights) if weights.exists() else {}
+    loaded, session = connection.load(saved), runtime_session(source)
+    for rows, low in (21, 0.1), (23, -2), (27, 0.1):
+        x = np.random.default_rng(rows).uniform(low, 3, (rows, 8)).astype("f4")
+        inputs = {"x": x, "turns": np.array(2)}
+        values = reference.evaluate(json.loads(saved.read_text()), inputs | constants)
+        results = loaded.run(inputs)
+        for name, expected in zip(results, session.run(None, inputs), strict=True):
+            np.testing.assert_allclose(results[name], expected, 1e-4, 1e-4, strict=True)
+            np.testing.assert_allclose(values[name].data, expected, 1e-4, 1e-4)
