@@ -29,6 +29,10 @@ struct sink {
     const struct node *node;
     size_t buffer;
     const struct layout *scatter; /* from the node's positions to the buffer's; NULL if the same */
+    /* If the node chooses between what the buffer holds and something new: that choice, and which
+     * of its operands is new. Nothing else need be stored. */
+    const struct node *choice;
+    int new_operand;
 };
 
 /* An axis of a flat run of elements. */

@@ -17,11 +17,29 @@ static size_t *find_last_readers(const struct planner *planner) {
     return readers;
 }
 
-static bool reads_only_its_own(const struct group *group, const struct overlap *overlap) {
-    bool own = overlap->exact && !group->anchor;
+static bool reads_only_its_own(const struct group *group, const struct sink *sink,
+                               const struct overlap *overlap) {
+    bool own =
+        overlap->exact && !sink->scatter && (!group->anchor || traits_of(group->kind)->reorders);
     for (size_t i = 0; i < group->load_count; i++)
         own &= !is_input(group->loads[i].node, overlap->input) || !group->loads[i].route->from;
     return own;
+}
+
+/* A scatter of a few rows into a large tensor then moves only those. */
+static void find_choice(const struct group *group, struct sink *sink, size_t input) {
+    const struct node *node = sink->node;
+    while (node->primitive == NODE_SCALAR && node->scalar == SCALAR_KEEP &&
+           !group_loads(group, node))
+        node = node->operands[0];
+    if (node->primitive != NODE_SCALAR || node->scalar != SCALAR_WHERE || group_loads(group, node))
+        return;
+    for (int old = 1; old <= 2; old++) {
+        if (is_input(node->operands[old], input)) {
+            sink->choice = node;
+            sink->new_operand = 3 - old;
+        }
+    }
 }
 
 static void defer(struct planner *planner, struct sink *sink) {
@@ -41,6 +59,7 @@ static void defer(struct planner *planner, struct sink *sink) {
            ((struct reach){.node = waiting, .route = route}));
     APPEND(planner->arena, copy->sinks, copy->sink_count,
            ((struct sink){.node = waiting, .buffer = sink->buffer}));
+    sink->choice = NULL;
     sink->buffer = planner_add_buffer(planner, BUFFER_AUXILIARY, waiting);
     placement_of(planner, waiting)->buffer = sink->buffer;
 }
@@ -55,11 +74,13 @@ static void resolve(struct planner *planner, const size_t *last_readers, size_t 
         size_t last_reader = last_readers[overlap->input];
         if (overlap->output != buffer->port || last_reader <= place)
             continue;
-        if (last_reader > place + 1 || !reads_only_its_own(group, overlap)) {
+        if (last_reader > place + 1 || !reads_only_its_own(group, sink, overlap)) {
             defer(planner, sink);
             return;
         }
         group->in_place = true;
+        if (overlap->resident && request->scope != SCOPE_BATCH)
+            find_choice(group, sink, overlap->input);
     }
 }
 

@@ -14,7 +14,8 @@
 /* An output that shares memory with an input. The plan gives the out-of-place result. */
 struct overlap {
     size_t input, output;
-    bool exact; /* the two views have the same first element, type, shape and strides */
+    bool exact;    /* the two views have the same first element, type, shape and strides */
+    bool resident; /* so they are one memory on the device too; staging may part shared ones */
 };
 
 enum plan_scope {
@@ -37,7 +38,8 @@ struct plan_request {
 /* Every buffer but an input or an output is dense and must start on a 16-byte boundary. */
 enum buffer_role {
     BUFFER_INPUT,     /* the tensor bound to input `port` */
-    BUFFER_OUTPUT,    /* the tensor bound to output `port`; every element is written */
+    BUFFER_OUTPUT,    /* the tensor bound to output `port`; every element is written, but for those
+                         that an input in the same resident memory already has */
     BUFFER_CONSTANT,  /* named constant `port` */
     BUFFER_TABLE,     /* `data`, worked out by the planner: upload it once for the plan */
     BUFFER_PREPARED,  /* written by one prepare unit, and kept */

@@ -35,6 +35,10 @@ DEPARTURES = {
     "test_(training_dropout(_default)?(_mask)?|bernoulli.*|random_?uniform.*)": (
         "it has the draws of NumPy's generator"
     ),
+    "test_dft_inverse(_opset19)?": "where the result is 0, it has a rounding error beyond its tolerance",
+    "test_maxunpool_export_with_output_shape": (
+        "its older form counts the indices through another shape than the result's"
+    ),
     "test_resize_downsample_scales_(linear|cubic)_align_corners": (
         "it aligns corners by a fractional size, unlike its text, PyTorch and ONNX Runtime"
     ),

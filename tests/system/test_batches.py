@@ -118,6 +118,28 @@ def test_jobs_of_all_lengths_take_the_launches_of_one(harbour, options):
     assert port.faults.uploads == uploads + 1
 
 
+class Draw:
+    def __init__(self, client, seed):
+        self.client, self.seed, self.first = client, seed, None
+        self.handle = client.load(workload({"x": ["n"]}, ("RandomUniformLike", "x", "y")))
+        self.input, _ = client.shared(np.zeros(50, "f4"))
+        self.output, self.result = client.shared(np.zeros(50, "f4"))
+
+    def submit(self):
+        self.job = self.client.submit(self.handle, [self.input], [self.output], seed=self.seed)
+
+    def check(self):
+        self.client.wait(self.job)
+        self.first = self.first or self.result.tobytes()
+        assert self.result.tobytes() == self.first
+
+
+def test_each_job_keeps_its_seed(harbour):
+    port = harbour()
+    jobs = port.warm([Draw(port.connect(), seed) for seed in range(3)])
+    assert port.run(jobs)["batched_jobs"] == len({job.first for job in jobs}) == 3
+
+
 def test_batches_resume_after_their_weights_were_evicted(harbour):
     port = harbour(device_memory=2**24 + 512)
     jobs = port.sentences(LENGTHS)

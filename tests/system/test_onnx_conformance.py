@@ -55,7 +55,9 @@ def test_where_we_leave_a_vector_we_follow_onnx_runtime(connection, pattern):
         model = connection.load(case.model)
         inputs = by_name(case.data_sets[0][0], model.inputs)
         [expected] = runtime_session(case.model).run(None, inputs)
-        np.testing.assert_allclose(model(**inputs), expected, 1e-5, 1e-5)
+        np.testing.assert_allclose(
+            model(**inputs), expected, 1e-5, 1e-4 if "dft" in pattern else 1e-5
+        )
 
 
 @pytest.mark.unsanitized

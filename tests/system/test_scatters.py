@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gpufuse
+from graphs.case import Layout
 from graphs.graph import Graph, edge_values
 from test_scans import check, gpu_shaped  # noqa: F401
 
@@ -52,7 +53,7 @@ def test_ties_keep_their_order_and_nan_is_greatest(check, dtype, shape, axis, k,
         ("f32", (100,), 40000, "min"),
         ("f16", (300, 24), 2500, "add"),
         ("i32", (50, 3), 60, "mul"),
-        ("u8", (9, 5), 100, "none"),
+        ("f16", (90, 16), 100, "none"),
     ],
     ids=str,
 )
@@ -63,6 +64,7 @@ def test_many_updates_may_meet(check, dtype, shape, count, reduction):  # noqa: 
     x, updates = g.random(dtype, *shape), g.random(dtype, count, *shape[1:])
     y = g.ScatterND(x, g.input("i64", places), g.Add(updates, 1), reduction=reduction)
     g.aliases[y] = x
+    g.layouts = dict.fromkeys([x, y], Layout(resident=True))
     check(g)
 
 
@@ -106,6 +108,20 @@ def test_a_bad_index_fails_the_job(connection, index):
     places[3] = index
     with pytest.raises(gpufuse.Error, match=r"ScatterND.*out of range"):
         model(np.zeros(9, "f4"), places, np.ones(7, "f4"))
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_a_scatter_over_its_own_data_needs_no_copy(connection, reduction):
+    ports = {"x": ("i32", [500, 4]), "i": ("i64", [1, 1]), "u": ("i32", [1, 4])}
+    model = connection.load(workload("ScatterND", ports, ["y"], reduction=reduction))
+    expected = np.arange(2000, dtype="i4").reshape(500, 4)
+    for x in connection.upload(expected), connection.share(expected):
+        before = connection.status()["launches"]
+        model.run({"x": x, "i": np.array([[-3]]), "u": np.full((1, 4), 7, "i4")}, {"y": x})
+        assert connection.status()["launches"] == before + 1
+        changed = expected.copy()
+        changed[-3] = 7 + expected[-3] * (reduction == "add")
+        assert np.array_equal(np.array(x), changed)
 
 
 def test_a_scatter_may_decide_a_shape(connection):

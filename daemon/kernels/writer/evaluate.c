@@ -340,11 +340,23 @@ void sinks_compute(struct code *code, struct size count, const struct index *pos
             compute_sink(code, code->group->sinks[i].node, position);
 }
 
+/* False if the lanes may choose differently. */
+static bool store_if_new(struct code *code, const struct sink *sink, const struct index *position) {
+    struct value condition = operand(code, sink->choice, 0, position);
+    if (condition.lanes > 1)
+        return false;
+    struct value value = operand(code, sink->choice, sink->new_operand, position);
+    emit(code, "if (%s%s) {", sink->new_operand == 1 ? "" : "!", condition.text);
+    buffer_store(code, sink->buffer, position, value);
+    emit(code, "}");
+    return true;
+}
+
 void sinks_store(struct code *code, struct size count, const struct index *position) {
     sinks_compute(code, count, position);
     for (size_t i = code->group->sink_count; i-- > 0;) {
         const struct sink *sink = &code->group->sinks[i];
-        if (SAME(sink->node->count, count))
+        if (SAME(sink->node->count, count) && !(sink->choice && store_if_new(code, sink, position)))
             buffer_store(code, sink->buffer,
                          sink->scatter ? index_locate(code, sink->scatter, position) : position,
                          compute_sink(code, sink->node, position));

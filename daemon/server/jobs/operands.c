@@ -146,8 +146,10 @@ static bool operands_compare(struct operands *operands, size_t output, size_t ot
     if (other >= first)
         return error_set(error, GPUFUSE_ERROR_INVALID, "the outputs \"%s\" and \"%s\" overlap",
                          output_name(graph, other - first), output_name(graph, output - first));
-    struct overlap overlap = {
-        .input = other, .output = output - first, .exact = views_equal(&a, &b)};
+    struct overlap overlap = {.input = other,
+                              .output = output - first,
+                              .exact = views_equal(&a, &b),
+                              .resident = !operands->list[output].tensor->is_shared};
     return buffer_append(&operands->overlaps, &overlap, sizeof overlap) ||
            error_out_of_memory(error);
 }

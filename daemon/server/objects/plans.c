@@ -53,7 +53,9 @@ static struct key request_key(const struct workload *workload, const struct plan
         binding_hash(&hasher, &request->inputs[i], with_variables);
     for (size_t i = 0; i < request->overlap_count; i++) {
         hasher_add_number(&hasher, request->overlaps[i].input);
-        hasher_add_number(&hasher, 2 * request->overlaps[i].output + request->overlaps[i].exact);
+        hasher_add_number(&hasher, 4 * request->overlaps[i].output +
+                                       2 * (size_t)request->overlaps[i].resident +
+                                       request->overlaps[i].exact);
     }
     for (size_t i = 0; request->outputs && i < graph->output_count; i++) {
         if (request->outputs[i].strided || request->outputs[i].unaligned) {
