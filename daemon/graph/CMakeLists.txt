@@ -25,6 +25,7 @@ add_library(gpufuse-graph STATIC
   primitives/fold.c
   primitives/formula.c
   primitives/fourier.c
+  primitives/margins.c
   primitives/match.c
   primitives/narrow.c
   primitives/node.c

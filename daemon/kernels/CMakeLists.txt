@@ -2,6 +2,7 @@ add_library(gpufuse-compiler STATIC
   explain.c
   kinds/attention/attention.c
   kinds/attention/attention_portable.c
+  kinds/attention/attention_team.c
   kinds/fourier/fourier.c
   kinds/kernel.c
   kinds/map/map.c
@@ -22,9 +23,12 @@ add_library(gpufuse-compiler STATIC
   targets/portable.c
   targets/targets.c
   targets/tensor_cores/attention.c
+  targets/tensor_cores/copy_engine.c
   targets/tensor_cores/hopper.c
   targets/tensor_cores/matrix_step.c
+  targets/tensor_cores/persistent_product.c
   targets/tensor_cores/product.c
+  targets/tensor_cores/softmax.c
   targets/tensor_cores/tile_copy.c
   writer/access.c
   writer/arithmetic.c

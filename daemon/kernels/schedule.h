@@ -9,7 +9,7 @@
 struct schedule {
     int work_group; /* its work-items; "group" in the text form */
     int lanes;      /* elements in a vector */
-    int repeat;     /* vectors for each work-item */
+    int repeat;     /* vectors for each work-item, or tiles for each work-group */
     int team;       /* work-items that share a row */
     int parts;      /* pieces that a long axis is split into */
     int tile_m, tile_n, tile_k;

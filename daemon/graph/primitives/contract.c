@@ -1,5 +1,5 @@
 /* Matrix products. */
-#include "daemon/graph/primitives/tensor.h"
+#include "daemon/graph/primitives/attend.h"
 
 #define THIN 16              /* a side this short leaves most of any tile empty */
 #define LEAST_UNTILED 0x1p15 /* products; fewer are done as soon in a kernel that others share */
@@ -14,6 +14,9 @@ struct tensor tensor_factor(struct tensor x) {
 static struct tensor contract_vector(struct tensor a, struct tensor b) {
     struct size batch = DIM(a, 0), m = DIM(a, 1), k = DIM(a, 2), n = DIM(b, 2);
     struct tensor matrix = SAME(m, 1) ? tensor_move_axis(b, 1, 2) : a;
+    /* Any order of such rows reads as well, and attention's scores need the plain one. */
+    if (SAME(matrix.layout.strides[2], 1))
+        matrix = tensor_of(tensor_settle(matrix), tensor_shape(matrix));
     struct tensor vector = tensor_reshape(SAME(m, 1) ? a : b, SHAPE(batch, 1, k));
     struct tensor products = APPLY(MULTIPLY, matrix, vector);
     return tensor_reshape(tensor_reduce(products, SCALAR_ADD, 1U << 2), SHAPE(batch, m, n));
@@ -90,7 +93,7 @@ static struct node *settle_right(struct tensor b) {
                              : tensor_repack(b, by_depth ? AXES(0, 2, 1) : AXES(0, 1, 2)));
 }
 
-struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_inside) {
+static struct tensor contract(struct tensor a, struct tensor b, bool batch_inside) {
     struct builder *builder = a.node->builder;
     struct contraction sizes = {.batch = DIM(a, 0),
                                 .m = DIM(a, 1),
@@ -104,13 +107,13 @@ struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_insid
         return tensor_expand(tensor_number(builder, dtype, 0), shape);
     builder_count(builder, SHAPE(sizes.batch, sizes.m, sizes.n, sizes.k));
 
+    struct node *attention = node_attend(a, b, sizes);
+    if (attention)
+        return tensor_of(attention, shape);
     if (SAME(sizes.m, 1) || SAME(sizes.n, 1)) {
         struct tensor result = contract_vector(a, b);
         return batch_inside ? tensor_move_axis(result, 0, 1) : result;
     }
-    struct node *attention = node_attend(tensor_settle(a), settle_right(b), sizes);
-    if (attention)
-        return tensor_of(attention, shape);
     if (wastes_tiles(&sizes)) {
         struct tensor result = contract_directly(a, b);
         return batch_inside ? tensor_move_axis(result, 0, 1) : result;
@@ -126,4 +129,11 @@ struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_insid
                          .contraction = INTERN(builder, sizes)};
     draft.operands[1] = settle_right(b);
     return tensor_of(node_make(builder, draft), shape);
+}
+
+struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_inside) {
+    struct tensor result = contract(a, b, batch_inside);
+    if (!batch_inside)
+        attend_note_product(result, a, b);
+    return result;
 }

@@ -36,11 +36,12 @@ enum primitive {
     NODE_TALLY,       /* the integers of operand 1, combined in the bins that operand 0 names */
     NODE_FOURIER,     /* of rows of real and of imaginary parts, given the roots of unity */
     NODE_CONTRACTION, /* [batch, m, k] times [batch, k, n] */
-    NODE_ATTENTION,   /* queries, keys, values, and the scores as a function of NODE_PRODUCTS */
+    NODE_ATTENTION,   /* queries, keys, values, the scores as a function of NODE_PRODUCTS, and
+                         perhaps each query's margins (attend.h) */
     NODE_PRODUCTS,    /* the products of queries and keys, inside an attention node */
 };
 
-#define MAX_OPERANDS 4
+#define MAX_OPERANDS 5
 #define MAX_STRETCH 64 /* elements */
 
 enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP };
@@ -139,6 +140,7 @@ struct builder {
     struct node **nodes;
     size_t node_count;
     struct map interned_nodes, details;
+    struct map products;    /* the factors of each node that is a matrix product: see attend.h */
     int64_t table_elements; /* worked out on the host so far */
 
     struct tensor **tensors; /* of each graph value, once it has been lowered */

@@ -121,6 +121,3 @@ struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_insid
 struct tensor tensor_narrow(struct tensor x, const struct operation *product);
 /* An operand of a contraction, rounded as the workload's precision allows. */
 struct tensor tensor_factor(struct tensor x);
-/* An attention node for this product if `weights` is the softmax of another; else NULL (attend.c).
- */
-struct node *node_attend(struct node *weights, struct node *values, struct contraction sizes);

@@ -103,6 +103,7 @@ static bool claims_recent(const struct identity *identity, const struct target *
 static void choose_matrix_step(struct target *target) {
     int sm = target->generation;
     target->matrix = sm == 90 ? MATRIX_WGMMA : MATRIX_MMA;
+    target->has_copy_engine = sm == 90;
     target->tile_bytes = (sm == 90 ? 227 : sm == 80 ? 163 : 99) << 10;
 }
 

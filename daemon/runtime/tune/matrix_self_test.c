@@ -119,10 +119,8 @@ static bool proof_decide(struct proof *proof, const char *name, struct gpufuse_e
     return passed;
 }
 
-static bool matrix_self_test_step(const struct engine *engine, enum matrix_step step,
-                                  struct gpufuse_error *error) {
-    struct target target = engine->device->target;
-    target.matrix = step;
+static bool target_passes(const struct engine *engine, struct target target, const char *name,
+                          struct gpufuse_error *error) {
     struct binding factor = {.dtype = GPUFUSE_F16, .shape = {.rank = 2, .dims = {SIDE, SIDE}}};
     struct plan_request request = {.target = &target, .inputs = (struct binding[]){factor, factor}};
     struct graph *graph = graph_of_operator("MatMul", 2, GPUFUSE_F16, 2, error);
@@ -135,13 +133,33 @@ static bool matrix_self_test_step(const struct engine *engine, enum matrix_step 
             for (size_t i = 0; i < ELEMENTS; i++)
                 element_store(GPUFUSE_F16, proof->matrices[factor_index], i,
                               (union element){.real = factor_element(factor_index, i)});
-        passed = proof_decide(proof, matrix_step_name(step), error);
+        passed = proof_decide(proof, name, error);
         plan_free(proof->plan);
     }
     free(proof);
     if (graph)
         graph_free(graph);
     return passed;
+}
+
+static bool matrix_self_test_step(const struct engine *engine, enum matrix_step step,
+                                  struct gpufuse_error *error) {
+    struct target target = engine->device->target;
+    target.matrix = step;
+    target.has_copy_engine = false;
+    return target_passes(engine, target, matrix_step_name(step), error);
+}
+
+/* With one compute unit, the product is one work-group that stays for several tiles. */
+static void test_copy_engine(const struct engine *engine, struct target *target) {
+    struct target lone = *target;
+    struct gpufuse_error error;
+    lone.compute_units = 1;
+    if (target_passes(engine, lone, "copy engine", &error))
+        return;
+    target->has_copy_engine = false;
+    log_write(LOG_WARNING, "the copy engine failed its self-test, so it is not used: %s",
+              error.message);
 }
 
 /* Tiles beyond the local memory that the driver reports are a liberty, which it may refuse. */
@@ -173,4 +191,6 @@ void matrix_self_test_run(const struct engine *engine, struct target *target) {
                   matrix_step_name(step), matrix_step_name(*best), error.message);
         return;
     }
+    if (*best == MATRIX_WGMMA && target->has_copy_engine)
+        test_copy_engine(engine, target);
 }

@@ -2,17 +2,43 @@
 
 #include "daemon/kernels/writer/functions.h"
 
-#define MAX_WORK 0x1p28 /* products and nodes, in one work-group */
+#define MAX_WORK 0x1p28       /* products and nodes, in one work-group */
+#define LEAST_SPLIT_KEYS 1024 /* fewer take less time than a second launch */
+#define LEAST_PART_KEYS 128
 
-/* `parts` is 0 if there is one. */
+static struct size slice_count(const struct contraction *sizes, const struct schedule *schedule) {
+    return schedule->tile_n ? OVER_UP(sizes->n, schedule->tile_n) : SIZE(1);
+}
+
+static struct size tile_count(const struct contraction *sizes, const struct schedule *schedule) {
+    return TIMES(TIMES(sizes->batch, OVER_UP(sizes->m, schedule->tile_m)),
+                 slice_count(sizes, schedule));
+}
+
 void attention_bound(const struct subject *subject, struct schedule *schedule) {
     const struct group *group = subject->group;
     const struct contraction *sizes = group->anchor->contraction;
     double work = (double)size_estimate(sizes->k) * schedule->tile_m *
                   (double)(size_estimate(PLUS(sizes->depth, sizes->n)) + group->size);
-    int parts = parts_for_work(work, MAX_WORK, group->anchor->count);
-
+    int parts = MAX(parts_for_work(work, MAX_WORK, group->anchor->count), schedule->parts);
     schedule->parts = parts > 1 ? parts : 0;
+}
+
+bool attention_parts_fit(const struct subject *subject, const struct schedule *schedule) {
+    const struct node *anchor = subject->group->anchor;
+    double keys = (double)size_estimate(anchor->contraction->k);
+    return schedule->parts <= parts_for_work(keys, schedule->tile_k, anchor->count);
+}
+
+struct schedule attention_split(const struct subject *subject, struct schedule schedule, int each) {
+    const struct node *anchor = subject->group->anchor;
+    int64_t keys = size_estimate(anchor->contraction->k);
+    int64_t tiles = size_estimate(tile_count(anchor->contraction, &schedule));
+    int64_t wanted = MIN((int64_t)each * subject->target->compute_units / tiles,
+                         keys / MAX(LEAST_PART_KEYS, schedule.tile_k));
+    if (keys >= LEAST_SPLIT_KEYS && wanted > 1)
+        schedule.parts = parts_for_work((double)wanted, 1, anchor->count);
+    return schedule;
 }
 
 /* Where each part's results are in scratch memory, in bytes. The sums come first. */
@@ -36,10 +62,38 @@ static const struct index *in_part(struct code *code, struct size count,
                            position);
 }
 
-struct attention attention_declare(struct code *code) {
+/* Takes the least margins of the tile's queries off its keys. */
+static void leave_out_margins(struct code *code, const struct attention *attention,
+                              const char *swap) {
+    const struct contraction *sizes = attention->sizes;
+    emit(code,
+         "uint front = keys, back = keys;\n"
+         "for (int i = %s; i < QUERIES; i += %d) {",
+         swap ? "item % 32" : "0", swap ? 32 : 1);
+    const struct index *query =
+        index_declare(code, "row", sizes->m, "min(first_query + i, queries - 1)");
+    struct value margins = evaluate(code, code->group->anchor->operands[4],
+                                    index_scale_add(code, attention->batch, sizes->m, query));
+    emit(code, "front = min(front, (uint)(%s >> 32));\nback = min(back, (uint)%s);\n}",
+         margins.text, margins.text);
+    if (swap)
+        emit(code,
+             "#pragma unroll\n"
+             "for (int step = 1; step < 32; step *= 2) {\n"
+             "front = min(front, %s(front, step));\n"
+             "back = min(back, %s(back, step));\n"
+             "}",
+             swap, swap);
+    emit(code, "begin = front / KEYS * KEYS;\nend = max(keys - (index)back, begin);");
+}
+
+/* A head's last tiles come first, since under a causal mask they take longest. */
+struct attention attention_declare(struct code *code, const char *swap) {
+    const struct schedule *schedule = &code->schedule;
     const struct contraction *sizes = code->group->anchor->contraction;
-    code_define(code, "QUERIES", code->schedule.tile_m);
-    code_define(code, "KEYS", code->schedule.tile_k);
+    bool is_split = schedule->parts > 1;
+    code_define(code, "QUERIES", schedule->tile_m);
+    code_define(code, "KEYS", schedule->tile_k);
     code_declare_size(code, "queries", sizes->m);
     code_declare_size(code, "keys", sizes->k);
     code_declare_size(code, "width", sizes->n);
@@ -47,27 +101,28 @@ struct attention attention_declare(struct code *code) {
     struct attention attention = {
         .sizes = sizes,
         .batch = index_variable(code, "batch", sizes->batch, 1),
-        .begin = "0",
-        .end = "keys",
-        .outline = {.work_groups = TIMES(sizes->batch, OVER_UP(sizes->m, code->schedule.tile_m))}};
-    const char *tile = "group";
-    int parts = code->schedule.parts;
-    if (parts > 1) {
-        code_declare_size(code, "parts", parts);
-        emit(code, "const index tile = group / parts, part = group %% parts;");
-        emit_part_bounds(code, sizes->k, "keys", code->schedule.tile_k);
-        tile = "tile";
-        attention.begin = "begin";
-        attention.end = "end";
-        attention.outline =
-            (struct outline){.work_groups = TIMES(attention.outline.work_groups, parts),
-                             .more = true,
-                             .scratch_bytes = regions_of(code).end};
+        .outline = {.work_groups = TIMES(tile_count(sizes, schedule), MAX(schedule->parts, 1)),
+                    .more = is_split,
+                    .scratch_bytes = is_split ? regions_of(code).end : SIZE(0)}};
+    emit(code, "index tile = group, first_column = 0, begin = 0, end = keys;");
+    if (is_split) {
+        code_declare_size(code, "parts", schedule->parts);
+        emit(code, "const index part = tile %% parts;\ntile /= parts;");
     }
-    emit(code,
-         "const index tiles_high = (queries + QUERIES - 1) / QUERIES;\n"
-         "const index batch = %s / tiles_high, first_query = %s %% tiles_high * QUERIES;",
-         tile, tile);
+    if (schedule->tile_n) {
+        code_declare_size(code, "slices", slice_count(sizes, schedule));
+        emit(code, "first_column = tile %% slices * %d;\ntile /= slices;", schedule->tile_n);
+    }
+    emit(code, "const index tiles_high = (queries + QUERIES - 1) / QUERIES;\n"
+               "const index batch = tile / tiles_high;\n"
+               "const index first_query = (tiles_high - 1 - tile %% tiles_high) * QUERIES;");
+    if (code->group->anchor->operands[4])
+        leave_out_margins(code, &attention, swap);
+    if (is_split)
+        emit(code, "const index blocks = (end - begin + KEYS - 1) / KEYS;\n"
+                   "const index each = blocks / parts, longer_parts = blocks %% parts;\n"
+                   "begin += (part * each + min(part, longer_parts)) * KEYS;\n"
+                   "end = min(begin + (each + (part < longer_parts)) * KEYS, end);");
     return attention;
 }
 
@@ -78,12 +133,17 @@ static const struct index *position_in_row(struct code *code, const struct atten
     return index_scale_add(code, row, length, column);
 }
 
+const struct index *attention_score_position(struct code *code, const struct attention *attention,
+                                             const struct index *query, const struct index *key) {
+    return position_in_row(code, attention, query, attention->sizes->k, key);
+}
+
 struct value attention_score(struct code *code, const struct attention *attention,
                              const struct index *query, const struct index *key,
                              struct value products) {
     code->products = products;
     return evaluate(code, code->group->anchor->operands[3],
-                    position_in_row(code, attention, query, attention->sizes->k, key));
+                    attention_score_position(code, attention, query, key));
 }
 
 static void store_results(struct code *code, const struct index *position, struct value sums,
@@ -132,9 +192,10 @@ struct outline attention_join_parts(struct code *code) {
     const struct index *position = index_variable(code, "id", anchor->count, 1);
     const struct index *row = in_part(code, TIMES(sizes->batch, sizes->m),
                                       index_divide(code, position, sizes->n).quotient);
-    emit(code, "for (index part = 0; part < parts; part++) {");
+    emit(code, "#pragma unroll 8\nfor (index part = 0; part < parts; part++) {");
     emit(code, "top = fmax(top, %s);\n}", scratch_load(code, regions.tops, GPUFUSE_F32, row).text);
     emit(code, "const float level = top == -INFINITY ? 0.0f : top;\n"
+               "#pragma unroll 8\n"
                "for (index part = 0; part < parts; part++) {");
     struct value its_top = scratch_load(code, regions.tops, GPUFUSE_F32, row);
     struct value its_weight = scratch_load(code, regions.weights, GPUFUSE_F32, row);

@@ -1,10 +1,11 @@
 /* Attention in one kernel. A work-group has a tile of queries and goes through the keys a block at
  * a time. For each query it keeps the greatest score so far, the sum of weights relative to that,
  * and the weighted sum of values; when the greatest score rises, both sums are scaled down. So
- * scores never reach memory. This is what the portable form and that for tensor cores share.
+ * scores never reach memory. This is what the portable forms and that for tensor cores share.
  *
- * Very many keys are split into parts. Each leaves those three in scratch memory, and a second
- * kernel joins them in a fixed order. */
+ * Blocks that lie in the margins of all its queries are left out. Very many keys, or those of too
+ * few tiles to fill the device, are split into parts. Each leaves those three in scratch memory,
+ * and a second kernel joins them in a fixed order. */
 #pragma once
 
 #include "daemon/kernels/kinds/product/factor.h"
@@ -12,13 +13,17 @@
 struct attention {
     const struct contraction *sizes;
     const struct index *batch;
-    const char *begin, *end; /* the work-group's keys, from a multiple of KEYS */
     struct outline outline;
 };
 
-/* Declares `first_query`, and the sizes `queries`, `keys` and `width`, the last that of a value. */
-struct attention attention_declare(struct code *code);
+/* Declares the sizes `queries`, `keys` and `width`, the last that of a value; and the work-group's
+ * `first_query`, `first_column` and keys, which go from `begin`, a multiple of KEYS, up to `end`.
+ * There may be none. It has `tile_n` columns, or all if that is 0. `swap` names a function that
+ * exchanges values among 32 work-items, or is NULL. */
+struct attention attention_declare(struct code *code, const char *swap);
 
+const struct index *attention_score_position(struct code *code, const struct attention *attention,
+                                             const struct index *query, const struct index *key);
 /* The scores that the workload makes of these products: scaled, masked, and so on. */
 struct value attention_score(struct code *code, const struct attention *attention,
                              const struct index *query, const struct index *key,
@@ -30,7 +35,17 @@ void attention_finish(struct code *code, const struct attention *attention,
                       struct value top, struct value weight);
 struct outline attention_join_parts(struct code *code);
 
+/* `parts` is 0 if there is one. */
 void attention_bound(const struct subject *subject, struct schedule *schedule);
+bool attention_parts_fit(const struct subject *subject, const struct schedule *schedule);
+/* The schedule with as many parts as give each compute unit so many work-groups, if they pay. */
+struct schedule attention_split(const struct subject *subject, struct schedule schedule, int each);
 
-/* A schedule of the portable form, whose work-items have `lanes` queries each. */
+/* The portable form for few queries or wide heads, where a team shares them (attention_team.c). */
+bool attention_wants_team(const struct subject *subject);
+struct schedule attention_team_guess(const struct subject *subject, int work_group);
+bool attention_team_fits(const struct subject *subject, const struct schedule *schedule);
+struct outline attention_team_write(struct code *code);
+
+/* A portable schedule. Where work-items have queries of their own, they have `lanes` each. */
 struct schedule attention_guess(const struct subject *subject, int work_group, int lanes);

@@ -1,5 +1,5 @@
-/* The portable form of attention: a work-item has one query in each lane, and keeps it in
- * registers. */
+/* The usual portable form of attention: a work-item has one query in each lane, and keeps it in
+ * registers. Schedules with a `team` are those of attention_team.c. */
 #include "daemon/kernels/kinds/attention/attention.h"
 #include "daemon/kernels/writer/functions.h"
 
@@ -70,7 +70,9 @@ static void weigh_block(struct code *code, const struct attention *attention,
 static struct outline write_attention(struct code *code, int phase) {
     if (phase > 0)
         return attention_join_parts(code);
-    struct attention attention = attention_declare(code);
+    if (code->schedule.team)
+        return attention_team_write(code);
+    struct attention attention = attention_declare(code, NULL);
     const struct contraction *sizes = attention.sizes;
     int lanes = code->schedule.lanes, keys = code->schedule.tile_k;
     int depth = padded(sizes->depth);
@@ -88,8 +90,7 @@ static struct outline write_attention(struct code *code, int phase) {
                         index_lanes(code, index_constant(code, 0), lanes));
     emit(code, "real query[DEPTH], sums[WIDTH] = {(real)0}, top = -INFINITY, weight = 0;");
     load_query(code, &attention, query, unrolling);
-    emit(code, "for (index first_key = %s; first_key < %s; first_key += KEYS) {", attention.begin,
-         attention.end);
+    emit(code, "for (index first_key = begin; first_key < end; first_key += KEYS) {");
     stage_block(code,
                 (struct factor_block){.factor = factor_of(code->group, 1),
                                       .outer = keys,
@@ -133,17 +134,24 @@ static bool has_room(const struct subject *subject, int keys) {
 }
 
 static bool attention_fits(const struct subject *subject, const struct schedule *schedule) {
+    if (schedule->tile_n || !is_power_of_two(schedule->tile_k) ||
+        !attention_parts_fit(subject, schedule))
+        return false;
+    if (schedule->team)
+        return attention_team_fits(subject, schedule);
     return AT_MOST_AT_HAND(schedule->lanes, subject->group->anchor->contraction->m) &&
            schedule->tile_m == schedule->work_group * schedule->lanes &&
-           is_power_of_two(schedule->tile_k) && schedule->tile_k <= MAX_KEYS &&
-           has_room(subject, schedule->tile_k);
+           schedule->tile_k <= MAX_KEYS && has_room(subject, schedule->tile_k);
 }
 
 struct schedule attention_guess(const struct subject *subject, int work_group, int lanes) {
+    if (attention_wants_team(subject) || !has_room(subject, 1))
+        return attention_team_guess(subject, subject_work_group(subject, work_group));
     int keys = 8;
     while (keys > 1 && !has_room(subject, keys))
         keys /= 2;
-    return schedule_of(subject_work_group(subject, work_group), lanes, keys);
+    return attention_split(subject,
+                           schedule_of(subject_work_group(subject, work_group), lanes, keys), 2);
 }
 
 static struct schedule guess_attention(const struct subject *subject) {
@@ -151,13 +159,19 @@ static struct schedule guess_attention(const struct subject *subject) {
 }
 
 static void propose_attention(struct candidates *candidates) {
+    const struct subject *subject = candidates->subject;
     struct schedule first = candidates->first;
-    for (int keys = MAX_KEYS; keys >= 8; keys /= 2) {
-        offer(candidates, schedule_of(first.work_group, first.lanes, keys));
-        offer(candidates, schedule_of(2 * first.work_group, first.lanes, keys));
-        offer(candidates, schedule_of(first.work_group, first.lanes / 2, keys));
-        offer(candidates, schedule_of(first.work_group / 2, first.lanes, keys));
+    for (int keys = MAX_KEYS; keys >= 8 && !first.team; keys /= 2) {
+        struct schedule shapes[] = {schedule_of(first.work_group, first.lanes, keys),
+                                    schedule_of(2 * first.work_group, first.lanes, keys),
+                                    schedule_of(first.work_group, first.lanes / 2, keys),
+                                    schedule_of(first.work_group / 2, first.lanes, keys)};
+        for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)
+            if (shapes[i].tile_m > 0)
+                offer(candidates, attention_split(subject, shapes[i], 2));
     }
+    for (int items = first.work_group; items <= 4 * first.work_group; items *= 2)
+        offer(candidates, attention_team_guess(subject, items));
 }
 
 const struct kind attention_kind = {.guess = guess_attention,

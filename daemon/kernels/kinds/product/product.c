@@ -16,7 +16,7 @@
 /* The model is rough, so it takes this much of a gain for a first choice to have two kernels. */
 #define SPLIT_CAUTION 5
 
-static struct size tile_count(const struct group *group, const struct schedule *schedule) {
+struct size product_tile_count(const struct group *group, const struct schedule *schedule) {
     const struct contraction *sizes = group->anchor->contraction;
     return TIMES(TIMES(group_sibling_count(group), sizes->batch),
                  TIMES(OVER_UP(sizes->m, schedule->tile_m), OVER_UP(sizes->n, schedule->tile_n)));
@@ -30,15 +30,14 @@ static size_t weights_buffer(const struct group *group) {
     return group->placements[group_weights(group)->id].buffer;
 }
 
-/* Declares `sibling`, and `work`, the number of this work-group among that sibling's. */
-static void declare_sibling(struct code *code, struct size work_groups) {
-    emit_work_item(code);
+/* Declares `sibling`, and `work`, the place of that number among the sibling's own. */
+static void declare_sibling(struct code *code, const char *number, struct size work_groups) {
     if (!code->group->sibling) {
-        emit(code, "const index work = group;");
+        emit(code, "const index work = %s;", number);
         return;
     }
     code_declare_size(code, "share", OVER(work_groups, group_sibling_count(code->group)));
-    emit(code, "const index sibling = group / share, work = group %% share;");
+    emit(code, "const index sibling = %s / share, work = %s %% share;", number, number);
 }
 
 static void choose_weights(struct code *code) {
@@ -53,7 +52,7 @@ static void choose_weights(struct code *code) {
 }
 
 /* Tiles are taken in bands of eight rows, so that those at work together share their factors. */
-struct product product_declare(struct code *code, int most_lanes) {
+struct product product_declare_tile(struct code *code, const char *number, int most_lanes) {
     const struct schedule *schedule = &code->schedule;
     const struct node *anchor = code->group->anchor;
     const struct contraction *sizes = anchor->contraction;
@@ -63,8 +62,8 @@ struct product product_declare(struct code *code, int most_lanes) {
     code_declare_size(code, "m", sizes->m);
     code_declare_size(code, "n", sizes->n);
     code_declare_size(code, "k", sizes->k);
-    struct size work_groups = TIMES(tile_count(code->group, schedule), schedule->parts);
-    declare_sibling(code, work_groups);
+    struct size work_groups = TIMES(product_tile_count(code->group, schedule), schedule->parts);
+    declare_sibling(code, number, work_groups);
     if (code->group->sibling)
         choose_weights(code);
     emit(code, "const index high = (m + TILE_M - 1) / TILE_M, wide = (n + TILE_N - 1) / TILE_N;\n"
@@ -102,6 +101,11 @@ struct product product_declare(struct code *code, int most_lanes) {
                             .outline = {.work_groups = work_groups,
                                         .more = schedule->parts > 1,
                                         .scratch_bytes = schedule->parts > 1 ? scratch : SIZE(0)}};
+}
+
+struct product product_declare(struct code *code, int most_lanes) {
+    emit_work_item(code);
+    return product_declare_tile(code, "group", most_lanes);
 }
 
 int product_lanes(const struct code *code, int most) {
@@ -173,7 +177,8 @@ struct outline product_add_parts(struct code *code) {
     code_declare_size(code, "vectors", vectors);
     struct size work_groups =
         TIMES(group_sibling_count(code->group), OVER_UP(vectors, code->schedule.work_group));
-    declare_sibling(code, work_groups);
+    emit_work_item(code);
+    declare_sibling(code, "group", work_groups);
     emit(code, "const index id = min(work * GROUP + item, vectors - 1);");
     const struct index *position = index_lanes(code, index_variable(code, "id", vectors, 1), lanes);
     struct value sum = value_variable(code, "sum", value_number(code, anchor->dtype, 0), lanes);
@@ -245,8 +250,8 @@ static double estimate_cycles(const struct subject *subject, const struct step_s
         (double)divide_up(divide_up(k, schedule->tile_k), schedule->parts) * schedule->tile_k;
     double per_depth = fmax(area / speed->products_per_cycle,
                             (schedule->tile_m + schedule->tile_n) / speed->elements_per_cycle);
-    double waves =
-        ceil((double)size_estimate(tile_count(subject->group, schedule)) * schedule->parts / units);
+    double waves = ceil((double)size_estimate(product_tile_count(subject->group, schedule)) *
+                        schedule->parts / units);
     double cycles = waves * (depth * per_depth + area / 8) + sqrt(waves) * TILE_LATENCY;
     if (schedule->parts > 1 && waves > 4 * schedule->parts)
         cycles *= 1.25; /* a full device gains less from a split than whole waves suggest */

@@ -15,6 +15,9 @@ struct product {
 /* Declares the tile's corner, `first_m` and `first_n`; its range of depth, `begin` and `end`; and
  * the result's sizes `m` and `n`. */
 struct product product_declare(struct code *code, int most_lanes);
+/* The same for any tile, by its number. Only one of the two may be in a kernel, and only once. */
+struct product product_declare_tile(struct code *code, const char *number, int most_lanes);
+struct size product_tile_count(const struct group *group, const struct schedule *schedule);
 /* The widest vectors, up to `most`, that can lie along a row of the result. */
 int product_lanes(const struct code *code, int most);
 /* Finishes a vector of sums at a place in the tile, unless that is outside the result. */

@@ -18,7 +18,8 @@ const char *function_of_swap(struct code *code) {
 }
 
 struct sums sums_share(struct code *code, const char *name, int rows, int columns, int across) {
-    int down = code->schedule.work_group / WARP / across;
+    int warps = code->schedule.work_group / WARP;
+    int down = (warps > 1 ? warps & ~1 : 1) / across; /* an odd one out only fetches */
     return (struct sums){
         .name = name,
         .bands = rows / BAND / down,
@@ -112,7 +113,10 @@ static const char *fragment_text(struct code *code, const struct local_tile *til
 }
 
 static void step_with_mma(struct code *code, const struct sums *sums, const struct local_tile *left,
-                          const struct local_tile *right) {
+                          const struct local_tile *right, bool adds) {
+    if (!adds)
+        emit(code, "#pragma unroll\nfor (int i = 0; i < %d; i++)\n    ((float *)%s)[i] = 0;",
+             sums->bands * sums->columns / 2, sums->name);
     code_add_function(code, FILL(code, multiply,                                                //
                                  "depth", NUMBER(code, right->block.depth / step_count(right)), //
                                  "type", operand_type(right)));
@@ -234,18 +238,21 @@ void matrix_step(struct code *code, const struct sums *sums, const struct local_
     if (uses_wgmma(code->target, code->group))
         step_with_wgmma(code, sums, left, right, adds);
     else
-        step_with_mma(code, sums, left, right);
+        step_with_mma(code, sums, left, right, adds);
 }
 
-/* The empty instruction keeps the compiler from reading the sums before the wait. */
+void sums_settle(struct code *code, const struct sums *sums) {
+    emit(code,
+         "#pragma unroll\n"
+         "for (int i = 0; i < %d; i++)\n"
+         "    asm volatile(\"\" : \"+f\"(%s[i / %d][i / 4 %% %d][i %% 4]) :: \"memory\");",
+         sums->bands * sums->columns / 2, sums->name, sums->columns / 2, sums->columns / 8);
+}
+
 void matrix_await(struct code *code, const struct sums *sums, int pending) {
     if (!uses_wgmma(code->target, code->group))
         return;
     emit_hopper(code, PRINT(code, "wait_group.sync.aligned %d", pending));
     if (pending == 0)
-        emit(code,
-             "#pragma unroll\n"
-             "for (int i = 0; i < %d; i++)\n"
-             "    asm volatile(\"\" : \"+f\"(%s[i / %d][i / 4 %% %d][i %% 4]) :: \"memory\");",
-             sums->bands * sums->columns / 2, sums->name, sums->columns / 2, sums->columns / 8);
+        sums_settle(code, sums);
 }

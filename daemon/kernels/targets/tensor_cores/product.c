@@ -2,6 +2,7 @@
  * memory, each filled some steps before it is used. At the end the sums pass through that memory,
  * so that the pointwise work reads and writes whole lines. */
 #include "daemon/kernels/kinds/product/product.h"
+#include "daemon/kernels/targets/tensor_cores/persistent_product.h"
 #include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 
 #define SUM_PADDING 8
@@ -147,6 +148,8 @@ static struct outline write_product(struct code *code, int phase) {
     if (phase > 0)
         return product_add_parts(code);
     const struct schedule *schedule = &code->schedule;
+    if (schedule->repeat)
+        return persistent_product_write(code);
     struct product product = product_declare(code, 1);
     struct ring ring = ring_of(code->group, schedule);
     tile_aim(&ring.left, product.left.batch, "first_m", "next");
@@ -164,16 +167,20 @@ static struct outline write_product(struct code *code, int phase) {
 
 static bool fits_product(const struct subject *subject, const struct schedule *schedule) {
     struct repertoire repertoire = repertoire_of(subject);
-    return product_fits(subject, &repertoire, schedule);
+    return schedule->repeat ? persistent_product_fits(subject, schedule)
+                            : product_fits(subject, &repertoire, schedule);
 }
 
 static struct schedule guess_product(const struct subject *subject) {
     struct repertoire repertoire = repertoire_of(subject);
-    return product_guess(subject, &repertoire);
+    struct schedule schedule = product_guess(subject, &repertoire);
+    persistent_product_prefer(subject, &schedule);
+    return schedule;
 }
 
 static void propose_product(struct candidates *candidates) {
     struct repertoire repertoire = repertoire_of(candidates->subject);
+    persistent_product_propose(candidates);
     product_propose(candidates, &repertoire);
 }
 

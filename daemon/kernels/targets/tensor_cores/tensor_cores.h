@@ -61,9 +61,12 @@ struct sums {
 struct sums sums_share(struct code *code, const char *name, int rows, int columns, int across);
 void sums_declare(struct code *code, const struct sums *sums);
 
-/* Starts to add left times right to the sums; `adds` is false if they are zero. If `left` is NULL,
- * that factor is in registers: `weights`[bands][depth / 16], a uint4 each, as mma.sync takes it. */
+/* Starts to add left times right to the sums; if `adds` is false it replaces them. If `left` is
+ * NULL, that factor is in registers: `weights`[bands][depth / 16], a uint4 each, as mma.sync takes
+ * it. */
 void matrix_step(struct code *code, const struct sums *sums, const struct local_tile *left,
                  const struct local_tile *right, bool adds);
 /* Waits until at most `pending` steps are left. Sums may be read only when none is. */
 void matrix_await(struct code *code, const struct sums *sums, int pending);
+/* Keeps the compiler from moving work on the sums across this place. */
+void sums_settle(struct code *code, const struct sums *sums);

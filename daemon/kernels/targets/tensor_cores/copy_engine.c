@@ -1,0 +1,197 @@
+#include "daemon/kernels/targets/tensor_cores/copy_engine.h"
+
+#include "daemon/kernels/targets/tensor_cores/hopper.h"
+
+#define MAP_BYTES 128
+#define ELEMENT_BYTES 2
+#define VECTOR (ACCESS_BYTES / ELEMENT_BYTES)
+#define PANEL (LINE_BYTES / ELEMENT_BYTES)
+#define MAX_EXTENT (1 << 30)
+
+/* A wait of some seconds ends the kernel with an error, where it would otherwise hang. */
+static const char signal_functions[] = //
+    "void signal_start(uint signal, uint arrivals) {\n"
+    "asm volatile(\"mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;\"\n"
+    "             :: \"r\"(signal), \"r\"(arrivals) : \"memory\");\n"
+    "}\n\n"
+    "void signal_expect(uint signal, uint bytes) {\n"
+    "asm volatile(\"mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\"\n"
+    "             :: \"r\"(signal), \"r\"(bytes) : \"memory\");\n"
+    "}\n\n"
+    "void signal_arrive(uint signal) {\n"
+    "asm volatile(\"mbarrier.arrive.shared::cta.b64 _, [%0];\" :: \"r\"(signal) : \"memory\");\n"
+    "}\n\n"
+    "void signal_await(uint signal, uint phase) {\n"
+    "asm volatile(\"{ .reg .pred p; .reg .u32 tries; mov.u32 tries, 0;\\n\"\n"
+    "    \"again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1, 2000; @p bra done;\\n\"\n"
+    "    \"add.u32 tries, tries, 1; setp.lt.u32 p, tries, 4000000; @p bra again; trap;\\n\"\n"
+    "    \"done: }\" :: \"r\"(signal), \"r\"(phase) : \"memory\");\n"
+    "}\n\n"
+    "void gather_warp(void) {\n"
+    "asm volatile(\"bar.warp.sync -1;\" ::: \"memory\");\n"
+    "}";
+
+#define SET(field, type, rest)                                                                     \
+    "    \"" HOPPER_MARKER "tensormap.replace.tile." field ".shared::cta.b1024." type              \
+    " [%0], " rest ";\\n\"\n"
+
+/* The empty round of bulk copies waits for the fence before it, which ptxas does not see to. */
+static const char describe_matrix[] = //
+    "void describe_matrix(ulong map, uint draft, uint lane, global const ushort *first,\n"
+    "                     uint across, uint lines, ulong pitch, uint tile_lines) {\n"
+    "asm volatile(\"st.shared.u32 [%0], 0;\" :: \"r\"(draft + 4 * lane) : \"memory\");\n"
+    "gather_warp();\n"
+    "if (lane == 0) {\n"
+    "asm volatile(\n"                    //
+    SET("global_address", "b64", "%1")   //
+    SET("rank", "b32", "1")              //
+    SET("box_dim", "b32", "0, 64")       //
+    SET("box_dim", "b32", "1, %5")       //
+    SET("global_dim", "b32", "0, %2")    //
+    SET("global_dim", "b32", "1, %3")    //
+    SET("global_stride", "b64", "0, %4") //
+    SET("element_stride", "b32", "0, 1") //
+    SET("element_stride", "b32", "1, 1") //
+    SET("elemtype", "b32", "6")          //
+    SET("interleave_layout", "b32", "0") //
+    SET("swizzle_mode", "b32", "3")      //
+    SET("fill_mode", "b32", "0")         //
+    "    :: \"r\"(draft), \"l\"(first), \"r\"(across), \"r\"(lines), \"l\"(2 * pitch),\n"
+    "       \"r\"(tile_lines) : \"memory\");\n"
+    "}\n"
+    "gather_warp();\n"
+    "asm volatile(\"" HOPPER_MARKER "tensormap.cp_fenceproxy.global.shared::cta\"\n"
+    "    \".tensormap::generic.release.gpu.sync.aligned [%0], [%1], 128;\\n\"\n"
+    "    :: \"l\"(map), \"r\"(draft) : \"memory\");\n"
+    "}\n\n"
+    "void adopt_maps(ulong pair) {\n"
+    "asm volatile(\"" HOPPER_MARKER "fence.proxy.tensormap::generic.acquire.gpu [%0], 128;\\n\"\n"
+    "    \"" HOPPER_MARKER "fence.proxy.tensormap::generic.acquire.gpu [%1], 128;\\n\"\n"
+    "    \"cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;\"\n"
+    "    :: \"l\"(pair), \"l\"(pair + 128) : \"memory\");\n"
+    "}";
+
+static const char request_panel[] = //
+    "void request_panel(uint to, ulong map, int across, int line, uint signal) {\n"
+    "asm volatile(\"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes\"\n"
+    "    \" [%0], [%1, {%2, %3}], [%4];\"\n"
+    "    :: \"r\"(to), \"l\"(map), \"r\"(across), \"r\"(line), \"r\"(signal) : \"memory\");\n"
+    "}";
+
+/* One of a factor's matrices, as it lies in memory. */
+struct lines {
+    struct size length, count, pitch;
+};
+
+/* Takes an axis of that extent off the end of the layout. False if it has no one stride. */
+static bool take_axis(struct layout *layout, struct size extent, struct size *stride) {
+    int last = (int)layout->shape.rank - 1;
+    if (last < 0 || SAME(extent, 1) || !SURELY_DIVIDES(extent, layout->shape.dims[last]))
+        return false;
+    *stride = layout->strides[last];
+    layout->strides[last] = TIMES(*stride, extent);
+    layout->shape.dims[last] = OVER(layout->shape.dims[last], extent);
+    layout->shape.rank -= SAME(layout->shape.dims[last], 1);
+    return true;
+}
+
+static bool find_lines(const struct plan *plan, const struct group *group,
+                       const struct factor *factor, struct lines *lines) {
+    const struct node *node = factor->node;
+    bool is_view = node->primitive == NODE_VIEW && !group_loads(group, node);
+    const struct node *stored = is_view ? node->operands[0] : node;
+    if (!group_loads(group, stored))
+        return false;
+    const struct plan_buffer *buffer = &plan->buffers[group->placements[stored->id].buffer];
+    if (buffer->unaligned || (is_view && buffer->layout))
+        return false;
+    struct layout layout = is_view          ? *node->layout
+                           : buffer->layout ? layout_collapse(buffer->layout)
+                                            : layout_dense(SHAPE(node->count));
+    struct size strides[2], extents[] = {factor->outer, factor->depth};
+    int fast = factor->depth_is_fast, last = factor->on_left;
+    if (!take_axis(&layout, extents[last], &strides[last]) ||
+        !take_axis(&layout, extents[!last], &strides[!last]))
+        return false;
+    *lines =
+        (struct lines){.length = extents[fast], .count = extents[!fast], .pitch = strides[!fast]};
+    bool aligned = SURELY_DIVIDES(VECTOR, layout.offset) && SURELY_DIVIDES(VECTOR, lines->pitch);
+    for (int i = 0; i < layout.shape.rank; i++)
+        aligned &= SURELY_DIVIDES(VECTOR, layout.strides[i]);
+    return aligned && SAME(strides[fast], 1);
+}
+
+bool engine_takes(const struct subject *subject, const struct local_tile *tile) {
+    struct lines lines;
+    if (!subject->target->has_copy_engine || !uses_wgmma(subject->target, subject->group))
+        return false;
+    for (const struct group *group = subject->group->sibling; group; group = group->sibling)
+        if (subject->plan->buffers[group->placements[group_weights(group)->id].buffer].unaligned)
+            return false;
+    return find_lines(subject->plan, subject->group, &tile->block.factor, &lines) &&
+           AT_MOST_AT_HAND(lines.length, lines.pitch) && AT_MOST_AT_HAND(lines.pitch, MAX_EXTENT) &&
+           AT_MOST_AT_HAND(lines.count, MAX_EXTENT);
+}
+
+void engine_declare(struct code *code, int offset) {
+    code_add_function(code, signal_functions);
+    code_add_function(code, describe_matrix);
+    code_add_function(code, request_panel);
+    emit(code, "const uint drafts = base + %d, signals = drafts + %d;", offset, 2 * MAP_BYTES);
+}
+
+void engine_reserve_maps(struct code *code, struct size pairs, struct outline *outline) {
+    const char *scratch = code_scratch(code);
+    emit(code, "const ulong maps = ((ulong)%s + %s + 127) & ~127ul;", scratch,
+         code_size(code, "region", outline->scratch_bytes));
+    outline->scratch_bytes = PLUS(outline->scratch_bytes, TIMES(PLUS(pairs, 1), 2 * MAP_BYTES));
+}
+
+static const char *map_text(struct code *code, const char *pair, int which) {
+    return PRINT(code, "maps + %s * 256ul + %d", pair, which * MAP_BYTES);
+}
+
+static int lines_of_tile(const struct local_tile *tile) {
+    return tile->block.factor.depth_is_fast ? tile->block.outer : tile->block.depth;
+}
+
+static void describe(struct code *code, const char *pair, int which,
+                     const struct local_tile *tile) {
+    const struct factor *factor = &tile->block.factor;
+    const struct index *zero = index_constant(code, 0);
+    struct lines lines;
+    struct location corner;
+    if (!find_lines(code->plan, code->group, factor, &lines) ||
+        !locate(code, factor->node, factor_position(code, factor, tile->block.batch, zero, zero),
+                &corner))
+        arena_fail(code->arena, GPUFUSE_ERROR_UNSUPPORTED, "a schedule does not fit its kernel");
+    code_rely_on(code, lines.length, lines.pitch);
+    code_rely_on(code, lines.pitch, MAX_EXTENT);
+    code_rely_on(code, lines.count, MAX_EXTENT);
+    const char *buffer = code_buffer(code, corner.buffer, false);
+    const char *first = index_text(code, corner.place);
+    const char *length = code_size(code, "size", lines.length);
+    const char *count = code_size(code, "size", lines.count);
+    emit(code, "describe_matrix(%s, drafts + %d, lane, %s + %s, %s, %s, %s, %d);",
+         map_text(code, pair, which), which * MAP_BYTES, buffer, first, length, count,
+         code_size(code, "stride", lines.pitch), lines_of_tile(tile));
+}
+
+void engine_describe(struct code *code, const char *pair, const struct local_tile *first,
+                     const struct local_tile *second) {
+    describe(code, pair, 0, first);
+    describe(code, pair, 1, second);
+    emit(code, "adopt_maps(%s);", map_text(code, pair, 0));
+}
+
+void engine_request(struct code *code, const char *pair, int which, const struct local_tile *tile,
+                    const char *signal) {
+    const struct factor_block *block = &tile->block;
+    bool by_depth = block->factor.depth_is_fast;
+    int panel_bytes = lines_of_tile(tile) * LINE_BYTES;
+    for (int panel = 0; panel < tile_bytes(tile) / panel_bytes; panel++)
+        emit(code, "request_panel(base + %s + %d, %s, %s + %d, %s, %s);", tile->offset,
+             panel * panel_bytes, map_text(code, pair, which),
+             by_depth ? block->first_depth : block->first_outer, panel * PANEL,
+             by_depth ? block->first_outer : block->first_depth, signal);
+}

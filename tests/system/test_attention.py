@@ -1,0 +1,140 @@
+"""Attention over long keys: masks that hide whole blocks, shared heads, one query, wide heads."""
+
+import json
+
+import numpy as np
+import pytest
+
+from graphs.graph import Graph
+from graphs.resizing import resized
+from graphs.runner import Checker
+from reference.values import NUMPY
+
+TARGETS = ["portable", "cpu", "nvidia-sm80", "nvidia-sm90"]
+LOWEST = {"f16": -65504, "f32": np.finfo(np.float32).min}
+
+
+def heads(g, dtype, queries, keys, depth, *, batch=2, count=4, shared=2, width=None):
+    q = g.random(dtype, batch, count, queries, depth)
+    return q, *(g.random(dtype, batch, shared, keys, size) for size in (depth, width or depth))
+
+
+def repeated(g, x, times):
+    """As exporters spell shared heads."""
+    batch, count, keys, depth = g.values[x].shape
+    wide = g.Expand(g.Unsqueeze(x, [2]), [batch, count, times, keys, depth])
+    return g.Reshape(wide, [batch, count * times, keys, depth])
+
+
+def spelt_out(g, q, k, v, veil=lambda scores: scores):
+    times = g.values[q].shape[1] // g.values[k].shape[1]
+    k, v = (repeated(g, x, times) for x in (k, v))
+    scores = g.MatMul(g.Mul(q, 0.5), g.Mul(g.Transpose(k, perm=[0, 1, 3, 2]), 0.25))
+    return g.MatMul(g.Softmax(veil(scores)), v)
+
+
+def kernels_for(ctl, folder, g, target):
+    (folder / "workload.json").write_text(json.dumps(g.case().workload))
+    command = ["explain", folder / "workload.json", "--target", target, "--source", "--json"]
+    return json.loads(ctl(*command).stdout)["kernels"]
+
+
+def skips(check, g):
+    kernels = check.load(g.case()).explain(source=True)["kernels"]
+    return any("uint front" in kernel["source"] for kernel in kernels)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [("f16", {"is_causal": 1}), ("f32", {"left_window_size": 70, "right_window_size": 9})],
+    ids=str,
+)
+def test_blocks_outside_a_band_are_skipped(check, dtype, options):
+    g = Graph()
+    g.Attention(*heads(g, dtype, 200, 1030, 16, batch=1, count=2, shared=1), **options)
+    assert skips(check, g)
+    check(g)
+
+
+def test_hidden_blocks_are_never_read(check):
+    g = Graph()
+    q, k, v = heads(g, "f16", 40, 1100, 64)
+    seen = (np.arange(1100) >= [[[[300]]], [[[260]]]]) & (np.arange(1100) < 700)
+    y = g.Attention(q, k, v, g.input("bool", seen))
+    case = g.case()
+    expected = case.expected()
+    clean = check(case)[y]
+    case.arrays[v][:, :, :256] = case.arrays[v][:, :, 768:] = np.nan
+    assert np.array_equal(check.run(case, expected)[y], clean)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+def test_a_row_of_the_lowest_number_keeps_all_its_keys(check, dtype):
+    """So does one whose keys are each hidden by one mask of two."""
+    g = Graph()
+    q, k, v = heads(g, dtype, 150, 600, 16)
+    key, query = np.arange(600), np.arange(150)[:, None]
+    band = g.input("bool", (key >= 2 * query) & (key < 2 * query + 100))
+    padding = g.input(dtype, np.where(key < [[[[180]]], [[[0]]]], LOWEST[dtype], 0))
+    y = spelt_out(g, q, k, v, lambda s: g.Where(band, g.Add(s, padding), float(LOWEST[dtype])))
+    assert skips(check, g)
+
+    q, k, v = (g.arrays[x].astype(float).repeat(n, 1) for x, n in [(q, 1), (k, 2), (v, 2)])
+    scores = (q @ k.swapaxes(2, 3) / 8).astype(np.float32) + g.arrays[padding]
+    scores = np.where(g.arrays[band], scores, LOWEST[dtype]).astype(float)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    found = check.run(g.case(), g.case().expected())[y]
+    assert found.dtype == NUMPY[dtype]
+    np.testing.assert_allclose(found, weights / weights.sum(-1, keepdims=True) @ v, atol=3e-3)
+
+
+def test_one_model_attends_over_a_growing_past(check):
+    g = Graph()
+    q, k, v = heads(g, "f16", 1, 1100, 64)
+    g.Attention(q, k, v, g.input("f16", np.where(np.arange(1100) < 400, -np.inf, 0)))
+    case = g.case()
+    for port in case.workload["inputs"][1:]:
+        port["shape"] = ["keys" if size == 1100 else size for size in port["shape"]]
+    for keys in (1100, 1101, 1999, 401, 300):
+        check(resized(case, {"keys": keys}))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "queries", "depth", "width"),
+    [("f16", 70, 160, 160), ("bf16", 3, 256, 256), ("f32", 21, 200, 75), ("f16", 33, 576, 512)],
+)
+def test_wide_heads(check, dtype, queries, depth, width):
+    g = Graph()
+    g.Attention(*heads(g, dtype, queries, 1030, depth, batch=1, count=2, shared=1, width=width))
+    assert set(check.kinds(g.case())) == {"attention"}
+    check(g)
+
+
+def test_a_team_shares_few_queries(start):
+    g = Graph()
+    g.Attention(*heads(g, "f32", 1, 1030, 72, width=300), g.input("bool", np.arange(1030) > 200))
+    with Checker(start("--target", "portable")) as check:
+        check(g)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("queries", [1, 5])
+def test_shared_heads_are_read_once_and_long_keys_split(ctl, tmp_path, target, queries):
+    """The scaled and repeated keys of an export are not copied, either."""
+    plans = []
+    for count, rows in [(4, queries), (1, 4 * queries)]:
+        g = Graph()
+        spelt_out(g, *heads(g, "f16", rows, 4096, 16, count=count, shared=1))
+        kernels = kernels_for(ctl, tmp_path, g, target)
+        plans.append([(kernel["kind"], kernel["global_size"]) for kernel in kernels])
+    assert plans[0] == plans[1]
+    assert [kind for kind, _ in plans[0]] == ["attention", "attention"]
+
+
+def test_layers_share_the_search_for_hidden_keys(ctl, tmp_path):
+    g = Graph()
+    x, mask = g.random("f16", 2, 2, 400, 16), g.random("f16", 2, 1, 1, 400)
+    for _ in range(3):
+        x = spelt_out(g, x, x, x, lambda scores: g.Add(scores, mask))
+    kinds = [kernel["kind"] for kernel in kernels_for(ctl, tmp_path, g, "nvidia-sm90")]
+    assert kinds == ["reduce", *["attention"] * 3]
