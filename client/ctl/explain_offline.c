@@ -77,7 +77,7 @@ static json_t *describe_plan(struct session *session, struct plan *plan) {
 
 static const struct graph *narrow_to_first_stage(struct session *session, const struct graph *whole,
                                                  struct plan_request *request) {
-    size_t first;
+    size_t first = 0;
     session_check(session, graph_check_inputs(whole, request->inputs, &session->error) &&
                                script_first_stage(whole, &first, &session->error));
     const struct graph *stage = whole->stages[first];

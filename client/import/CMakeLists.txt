@@ -16,7 +16,7 @@ add_library(gpufuse-import-objects OBJECT
   arrays.c constants.c document.c files.c entry/import.c npy.c
   picture.c safetensors.c save.c
   onnx/constant.c onnx/external.c onnx/model.c onnx/node.c onnx/order.c onnx/rewrite.c onnx/survey.c
-  onnx/subgraph.c onnx/tensor.c onnx/translation.c onnx/upgrade.c ${CMAKE_CURRENT_BINARY_DIR}/onnx.pb-c.c)
+  onnx/lists.c onnx/subgraph.c onnx/tensor.c onnx/translation.c onnx/upgrade.c ${CMAKE_CURRENT_BINARY_DIR}/onnx.pb-c.c)
 target_include_directories(gpufuse-import-objects SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gpufuse-import-objects PRIVATE gpufuse-proto PkgConfig::IMPORT_LIBRARIES)
 

@@ -50,10 +50,38 @@ DURATIONS = """(float[n, 8] x, int64 turns) => (float[?, 8] frames) {
     path = Cast <to = 1> (within) frames = MatMul(path, x)
 }"""
 
+# As PyTorch exports repeat_interleave: pieces of unequal lengths go through two sequences.
+REPEATS = """(float[n, 8] x, int64 turns) => (float[?, 8] y) {
+    size = Constant <value = int64 {10}> ()
+    pieces = SplitToSequence(x, size) count = SequenceLength(pieces)
+    none = SequenceEmpty <dtype = 1> ()
+    all = Loop (count, "", none) <
+        body = b (int64 i, bool on, seq(float[?, 8]) so_far) => (bool more, seq(float[?, 8]) next) {
+            more = Identity(on) piece = SequenceAt(pieces, i)
+            twice = Concat <axis = 0> (piece, piece) next = SequenceInsert(so_far, twice)
+        }>
+    y = ConcatFromSequence <axis = 0> (all)
+}"""
 
-@pytest.mark.parametrize(
-    ("text", "opset"), [(NESTED, 11), (SCAN, 9), (DURATIONS, 17)], ids=["nested", "scan", "voice"]
-)
+STACKED = """(float[n, 8] x, int64 turns) => (float[8, 3] y) {
+    last = Constant <value = int64 {-1}> () lengths = Constant <value = int64[2] {1, 7}> ()
+    rows = SplitToSequence <keepdims = 0> (x) a = SequenceAt(rows, last) b = SequenceAt(rows, turns)
+    parts = SplitToSequence (bias, lengths) tail = SequenceAt(parts, last)
+    sum = ReduceSum(tail) c = Add(a, sum)
+    two = SequenceConstruct(a, b) three = SequenceInsert(two, c)
+    y = ConcatFromSequence <axis = -1, new_axis = 1> (three)
+}"""
+
+MODELS = {
+    "nested": (NESTED, 11),
+    "scan": (SCAN, 9),
+    "voice": (DURATIONS, 17),
+    "repeats": (REPEATS, 13),
+    "stacked": (STACKED, 13),
+}
+
+
+@pytest.mark.parametrize(("text", "opset"), MODELS.values(), ids=MODELS)
 def test_a_model_agrees_with_onnx_runtime(connection, ctl, tmp_path, text, opset):
     model = parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> model {text}')
     model.graph.initializer.append(numpy_helper.from_array(np.arange(8, dtype="f4"), "bias"))

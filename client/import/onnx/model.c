@@ -166,6 +166,7 @@ bool onnx_import(struct gpufuse_import *import, struct bytes file, struct onnx_o
                                       .ops = json_array(),
                                       .outputs = json_array(),
                                       .subgraphs = json_array(),
+                                      .splits = json_object(),
                                       .declared = json_object(),
                                       .used = json_object(),
                                       .missing = json_object()};
@@ -177,7 +178,7 @@ bool onnx_import(struct gpufuse_import *import, struct bytes file, struct onnx_o
         onnx_graph_translate(&translation, model->graph) && translation_finish(&translation, model);
     json_t *owned[] = {translation.inputs,  translation.constants, translation.ops,
                        translation.outputs, translation.declared,  translation.used,
-                       translation.missing, translation.subgraphs};
+                       translation.missing, translation.subgraphs, translation.splits};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++)
         json_decref(owned[i]);
     return done;

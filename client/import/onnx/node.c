@@ -2,6 +2,7 @@
 
 #include "client/import/document.h"
 #include "client/import/onnx/constant.h"
+#include "client/import/onnx/lists.h"
 #include "client/import/onnx/subgraph.h"
 #include "client/import/onnx/tensor.h"
 #include "client/import/onnx/upgrade.h"
@@ -60,7 +61,8 @@ bool onnx_node_translate(struct translation *translation, const Onnx__NodeProto 
         translation_lack(translation, "operator %s.%s", source->domain, type);
         return true;
     }
-    if (!operator_is_supported(type)) {
+    list_rewrite *rewrite = onnx_list_rewrite(type);
+    if (!rewrite && !operator_is_supported(type)) {
         translation_lack(translation, "operator %s", type);
         return true;
     }
@@ -84,7 +86,7 @@ bool onnx_node_translate(struct translation *translation, const Onnx__NodeProto 
     if (node.operation && done && has_subgraphs)
         done = onnx_subgraphs_translate(&node, source);
     if (node.operation && done)
-        onnx_node_upgrade(&node);
+        (rewrite ? rewrite : onnx_node_upgrade)(&node);
     json_decref(node.operation);
     json_decref(node.sequel);
     return done;

@@ -1,5 +1,6 @@
 #include "client/import/onnx/subgraph.h"
 
+#include "client/import/onnx/lists.h"
 #include "client/import/onnx/model.h"
 #include "proto/error.h"
 
@@ -116,10 +117,12 @@ static Onnx__NodeProto *node_open(struct opening *opening, const Onnx__NodeProto
 }
 
 static bool graph_open(struct opening *opening, Onnx__GraphProto *graph) {
-    for (size_t i = 0; i < graph->n_node; i++)
+    for (size_t i = 0; i < graph->n_node; i++) {
+        onnx_lists_note(opening->translation, graph->node[i]);
         if (onnx_node_has_subgraphs(graph->node[i]) &&
             !(graph->node[i] = node_open(opening, graph->node[i])))
             return false;
+    }
     return true;
 }
 
@@ -149,12 +152,8 @@ const char *onnx_constant_hoist(struct translation *translation, const char *nam
 static json_t *port_names(struct translation *translation, Onnx__ValueInfoProto *const *ports,
                           size_t count) {
     json_t *names = json_array();
-    for (size_t i = 0; i < count; i++) {
-        const Onnx__TypeProto *type = ports[i]->type;
-        if (type && type->value_case && type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
-            translation_lack(translation, "sequence, map, optional or sparse values");
+    for (size_t i = 0; i < count; i++)
         translation_append(translation, names, json_string(text_or_empty(ports[i]->name)));
-    }
     return names;
 }
 

@@ -7,6 +7,12 @@
 #include <jansson.h>
 #include <onnx.pb-c.h>
 
+/* How the model concatenates its sequences: see lists.h. */
+struct list_joining {
+    bool is_known, stacks;
+    int64_t axis;
+};
+
 struct translation {
     struct gpufuse_import *import;
     struct onnx_origin origin;
@@ -17,6 +23,8 @@ struct translation {
     json_t *declared; /* the inputs and initializers */
     json_t *used;     /* what a node or an output reads */
     json_t *missing;  /* what keeps us from running the model */
+    json_t *splits;   /* what stands for each sequence that was split from a tensor */
+    struct list_joining joining;
     size_t temporary_count;
     size_t densified_bytes; /* of sparse tensors */
     bool surveying;         /* the model will be refused, so no elements are read */
