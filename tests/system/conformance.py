@@ -35,7 +35,7 @@ DEPARTURES = {
     "test_(training_dropout(_default)?(_mask)?|bernoulli.*|random_?uniform.*)": (
         "it has the draws of NumPy's generator"
     ),
-    "test_dft_inverse(_opset19)?": "where the result is 0, it has a rounding error beyond its tolerance",
+    "test_dft_inverse(_opset19)?": "where 0 is right, its own rounding passes its tolerance",
     "test_maxunpool_export_with_output_shape": (
         "its older form counts the indices through another shape than the result's"
     ),

@@ -10,7 +10,14 @@ from sweep.sketch import GRAPHS, Sketch
 from test_planning import Workload, chain, sources  # noqa: F401
 
 # A tile has 64 columns and a few filters use few of them. Wide heads are not yet one kernel.
+# Sorting and transforms do more than constant work for each element, some of it in passes.
 KNOWN = {
+    "ordering.top-logits-f32": {"work"},
+    "ordering.sort-one_row-f32": {"kernels"},
+    "ordering.group_sums-few_bins-f32": {"launch", "work"},
+    "ordering.group_sums-few_bins-i32": {"launch"},
+    "ordering.group_sums-many_bins-f32": {"work"},
+    "signal.fourier-prime-f32": {"arena", "traffic"},
     "convolution.grouped-first-f16": {"work"},
     "convolution.grouped-narrow-f16": {"work"},
     "convolution.to_colours-f16": {"work"},

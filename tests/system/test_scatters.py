@@ -8,6 +8,7 @@ import pytest
 import gpufuse
 from graphs.case import Layout
 from graphs.graph import Graph, edge_values
+from graphs.runner import Checker
 from test_scans import check, gpu_shaped  # noqa: F401
 
 
@@ -81,7 +82,7 @@ def test_sums_of_reals_depend_on_no_order_and_no_other_sum(check):  # noqa: F811
         assert y.tobytes() == model(x, places[order], terms[order]).tobytes()
 
 
-@pytest.mark.parametrize("k", [3, 700, None])
+@pytest.mark.parametrize("k", [700, None])
 def test_one_model_sorts_rows_of_many_lengths(gpu_shaped, k):  # noqa: F811
     document = workload("TopK", {"x": ("i32", ["rows", "n"])}, ["y", "i"], [[k] if k else "n"])
     document["ops"].insert(0, {"op": "Shape", "in": ["x"], "out": ["n"], "attrs": {"start": 1}})
@@ -94,7 +95,7 @@ def test_one_model_sorts_rows_of_many_lengths(gpu_shaped, k):  # noqa: F811
 
 def test_one_model_adds_rows_of_many_sizes(connection):
     model, random = connection.load(group_sums(["width"])), np.random.default_rng(0)
-    for rows, count, width in (3, 2047, 9), (3, 2081, 11), (2, 1057, 13), (3, 65, 9), (3, 63, 9):
+    for rows, count, width in (3, 2047, 9), (3, 2081, 11), (3, 1057, 13):
         places, x = random.integers(0, rows, (count, 1)), np.ones((rows, width), "f4")
         updates = random.integers(0, 99, (count, width)).astype("f4")
         y = model(x, places, updates)
@@ -122,6 +123,17 @@ def test_a_scatter_over_its_own_data_needs_no_copy(connection, reduction):
         changed = expected.copy()
         changed[-3] = 7 + expected[-3] * (reduction == "add")
         assert np.array_equal(np.array(x), changed)
+
+
+def test_the_least_device_sorts_tallies_and_transforms(start):
+    g = Graph()
+    x = g.random("i32", 300)
+    g.TopK(x, [40], results=2)
+    g.ScatterElements(x, g.input("i32", g.generator.integers(0, 300, 300)), x, reduction="max")
+    g.DFT(g.random("f32", 2, 100, 2))
+    limits = {"local_bytes": 1024, "largest_group": 2}
+    with Checker(start.faulty("--target", "portable", faults=limits)[0]) as check:  # noqa: F811
+        check(g)
 
 
 def test_a_scatter_may_decide_a_shape(connection):

@@ -32,6 +32,15 @@ static struct tensor pick_rows(struct tensor x, struct tensor rows) {
 
 /* Tallies */
 
+static bool has_atomic(enum gpufuse_dtype dtype, enum scalar scalar) {
+    return dtype_size(dtype) == 8 ? scalar == SCALAR_ADD && dtype != GPUFUSE_F64
+                                  : scalar != SCALAR_MULTIPLY;
+}
+
+static bool must_be_folded(struct tensor places) {
+    return places.node->builder->operation->sets_shape && node_is_known(places.node);
+}
+
 /* It is folded where a shape depends on it, so that takes a reduction. */
 static struct tensor tally_by_looking(struct tensor places, struct tensor values, struct size bins,
                                       enum scalar scalar) {
@@ -39,17 +48,18 @@ static struct tensor tally_by_looking(struct tensor places, struct tensor values
     struct tensor terms =
         POINTWISE("where(equal(b, c), a, d)", values, places,
                   tensor_coordinate(builder, SHAPE(bins, 1), 0), identity_of(values, scalar));
-    return builder->operation->sets_shape
+    return must_be_folded(places)
                ? tensor_reshape(tensor_reduce(terms, scalar, 1U << 1), SHAPE(bins))
                : tensor_window(terms, scalar, 1, -1);
 }
 
-/* Of two vectors. The values have 32 bits, or 64 if they are added. */
+/* Of two vectors of integers. */
 static struct tensor tally(struct tensor places, struct tensor values, struct size bins,
                            enum scalar scalar) {
     struct builder *builder = places.node->builder;
     struct size count = tensor_count(places);
-    if ((!count.formula && count.at_hand <= FEW_UPDATES) || builder->operation->sets_shape)
+    if ((!count.formula && count.at_hand <= FEW_UPDATES) || must_be_folded(places) ||
+        !has_atomic(tensor_dtype(values), scalar))
         return tally_by_looking(places, values, bins, scalar);
     struct ordering ordering = {.rows = SIZE(1), .length = count, .kept = bins};
     struct node draft = {.primitive = NODE_TALLY,
@@ -203,13 +213,12 @@ static struct tensor scatter_by_sorting(struct tensor data, struct tensor places
     }
 }
 
-static bool suits_tally(struct tensor data, struct tensor updates, enum scalar scalar) {
+static bool suits_tally(struct tensor data, struct tensor places, struct tensor updates,
+                        enum scalar scalar) {
     enum gpufuse_dtype dtype = tensor_dtype(data);
-    if (data.node->builder->operation->sets_shape && !dtype_is_float(dtype))
+    if (must_be_folded(places) && !dtype_is_float(dtype))
         return true;
-    bool has_atomic = dtype_size(dtype) == 8 ? scalar == SCALAR_ADD && dtype != GPUFUSE_F64
-                                             : scalar != SCALAR_MULTIPLY;
-    return has_atomic && size_estimate(DIM(data, 1)) < WIDE_ROW &&
+    return has_atomic(dtype, scalar) && size_estimate(DIM(data, 1)) < WIDE_ROW &&
            CAN_ASSUME_AT_MOST(tensor_count(updates), INT32_MAX);
 }
 
@@ -230,7 +239,7 @@ struct tensor tensor_scatter(struct tensor data, struct tensor places, struct te
                                           : scalar == SCALAR_MULTIPLY ? SCALAR_MIN
                                                                       : scalar),
                            dtype);
-    if (suits_tally(data, updates, scalar))
+    if (suits_tally(data, places, updates, scalar))
         return scatter_by_tally(data, places, updates, scalar);
     if (IS_LESS(MAX_SORTED, DIM(data, 0)) || IS_LESS(MAX_SORTED, DIM(updates, 0)))
         arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT,

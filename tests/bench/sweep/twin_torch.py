@@ -50,6 +50,15 @@ def attention_by_heads(q, k, v, mask=None, is_causal=0):
     return torch.cat(results, 1)
 
 
+def top(x, k):
+    return x.sort(descending=True, stable=True)[0] if k[0] == x.shape[-1] else x.topk(k[0])[0]
+
+
+def fourier(x, onesided=0):
+    y = torch.fft.rfft(x[..., 0]) if onesided else torch.fft.fft(torch.view_as_complex(x))
+    return torch.view_as_real(y)
+
+
 def reducing(function):
     return lambda x, axes, keepdims=1: function(x, dim=axes, keepdim=bool(keepdims))
 
@@ -69,6 +78,10 @@ TABLE = (
         "DepthToSpace": lambda x, blocksize, mode: F.pixel_shuffle(x, blocksize),
         "Gather": lambda x, at, axis=0: x.index_select(axis, at) if axis else F.embedding(at, x),
         "GatherElements": lambda x, at, axis: x.gather(axis, at),
+        "ScatterElements": lambda x, at, updates, reduction: x.scatter_add(0, at, updates),
+        "ScatterND": lambda x, at, updates, reduction: x.index_add(0, at[:, 0], updates),
+        "TopK": top,
+        "DFT": fourier,
         "Trilu": lambda x, upper: x.triu() if upper else x.tril(),
         "ReduceSum": reducing(torch.sum),
         "ReduceMean": reducing(torch.mean),

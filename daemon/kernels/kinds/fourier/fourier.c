@@ -85,7 +85,7 @@ static void transform_registers(struct code *code, const struct value *in, int s
 static void write_pass(struct code *code, int side, int done, int radix) {
     const struct node *node = code->group->anchor;
     int length = (int)length_of(code->group), apart = length / radix;
-    struct value in[MAX_RADIX], out[MAX_RADIX];
+    struct value in[MAX_RADIX] = {0}, out[MAX_RADIX] = {0};
     emit(code,
          "for (uint at = item; at < ROWS * %d; at += GROUP) {\n"
          "const uint j = at %% %d, k = j %% %d, start = (at - j) * %d;",
