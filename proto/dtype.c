@@ -5,20 +5,20 @@
 static const struct {
     const char *name;
     size_t size;
-} dtypes[DTYPE_COUNT] = {
+} dtypes[DTYPE_COUNT_WITH_PACKED] = {
     [GPUFUSE_BOOL] = {"bool", 1}, [GPUFUSE_U8] = {"u8", 1},     [GPUFUSE_I8] = {"i8", 1},
     [GPUFUSE_U16] = {"u16", 2},   [GPUFUSE_I16] = {"i16", 2},   [GPUFUSE_U32] = {"u32", 4},
     [GPUFUSE_I32] = {"i32", 4},   [GPUFUSE_U64] = {"u64", 8},   [GPUFUSE_I64] = {"i64", 8},
     [GPUFUSE_F16] = {"f16", 2},   [GPUFUSE_BF16] = {"bf16", 2}, [GPUFUSE_F32] = {"f32", 4},
-    [GPUFUSE_F64] = {"f64", 8},
+    [GPUFUSE_F64] = {"f64", 8},   [GPUFUSE_U4] = {"u4", 1},     [GPUFUSE_I4] = {"i4", 1},
 };
 
 const char *dtype_name(enum gpufuse_dtype dtype) {
     return dtypes[dtype].name;
 }
 
-bool dtype_parse(const char *name, size_t length, enum gpufuse_dtype *dtype) {
-    for (int i = 0; i < DTYPE_COUNT; i++) {
+static bool dtype_find(const char *name, size_t length, int count, enum gpufuse_dtype *dtype) {
+    for (int i = 0; i < count; i++) {
         if (strlen(dtypes[i].name) == length && memcmp(dtypes[i].name, name, length) == 0) {
             *dtype = (enum gpufuse_dtype)i;
             return true;
@@ -27,8 +27,28 @@ bool dtype_parse(const char *name, size_t length, enum gpufuse_dtype *dtype) {
     return false;
 }
 
+bool dtype_parse(const char *name, size_t length, enum gpufuse_dtype *dtype) {
+    return dtype_find(name, length, DTYPE_COUNT, dtype);
+}
+
+bool dtype_parse_with_packed(const char *name, size_t length, enum gpufuse_dtype *dtype) {
+    return dtype_find(name, length, DTYPE_COUNT_WITH_PACKED, dtype);
+}
+
 size_t dtype_size(enum gpufuse_dtype dtype) {
     return dtypes[dtype].size;
+}
+
+size_t dtype_bytes(enum gpufuse_dtype dtype, size_t count) {
+    return dtype_is_packed(dtype) ? count - count / 2 : count * dtype_size(dtype);
+}
+
+bool dtype_is_packed(enum gpufuse_dtype dtype) {
+    return dtype == GPUFUSE_U4 || dtype == GPUFUSE_I4;
+}
+
+enum gpufuse_dtype dtype_unpacked(enum gpufuse_dtype dtype) {
+    return dtype == GPUFUSE_U4 ? GPUFUSE_U8 : dtype == GPUFUSE_I4 ? GPUFUSE_I8 : dtype;
 }
 
 bool dtype_is_float(enum gpufuse_dtype dtype) {
@@ -41,7 +61,7 @@ bool dtype_is_half(enum gpufuse_dtype dtype) {
 
 bool dtype_is_signed(enum gpufuse_dtype dtype) {
     return dtype == GPUFUSE_I8 || dtype == GPUFUSE_I16 || dtype == GPUFUSE_I32 ||
-           dtype == GPUFUSE_I64;
+           dtype == GPUFUSE_I64 || dtype == GPUFUSE_I4;
 }
 
 /* f16 and bf16 differ only in how they share 15 bits between exponent and fraction. The code works
@@ -94,6 +114,10 @@ static uint64_t half_narrow(double value, int fraction) {
 }
 
 union element element_load(enum gpufuse_dtype dtype, const void *data, size_t index) {
+    if (dtype_is_packed(dtype)) {
+        int code = ((const uint8_t *)data)[index / 2] >> index % 2 * 4 & 15;
+        return (union element){.integer = dtype_is_signed(dtype) ? (code ^ 8) - 8 : code};
+    }
     size_t size = dtype_size(dtype);
     union bits bits = {.word = 0};
     memcpy(&bits, (const char *)data + index * size, size);
@@ -109,6 +133,11 @@ union element element_load(enum gpufuse_dtype dtype, const void *data, size_t in
 
 void element_store(enum gpufuse_dtype dtype, void *data, size_t index, union element value) {
     union bits bits = {.word = (uint64_t)value.integer};
+    if (dtype_is_packed(dtype)) {
+        uint8_t *byte = (uint8_t *)data + index / 2;
+        *byte = (uint8_t)(index % 2 ? (*byte & 15) | bits.word << 4 : bits.word & 15);
+        return;
+    }
     if (dtype_is_half(dtype))
         bits.word = half_narrow(value.real, fraction_bits(dtype));
     else if (dtype == GPUFUSE_F32)

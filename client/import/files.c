@@ -121,14 +121,17 @@ bool stream_finish(FILE *stream, struct gpufuse_error *error) {
 
 bool array_measure(struct gpufuse_array *array, struct gpufuse_error *error) {
     uint64_t size;
-    if (!view_dense_bytes(array->dtype, &array->shape, &size, error))
+    if (!view_dense_bytes(dtype_unpacked(array->dtype), &array->shape, &size, error))
         return false;
-    array->size = (size_t)size;
+    array->size = dtype_bytes(array->dtype, (size_t)size / dtype_size(array->dtype));
     return true;
 }
 
 size_t array_count(const struct gpufuse_array *array) {
-    return array->size / dtype_size(array->dtype);
+    size_t count = 1;
+    for (int axis = 0; axis < array->shape.rank; axis++)
+        count *= (size_t)array->shape.dims[axis];
+    return count;
 }
 
 bool array_add_axis(struct gpufuse_array *array, int64_t size, struct gpufuse_error *error) {

@@ -13,7 +13,7 @@ const char *gpufuse_code_name(enum gpufuse_code code) {
 }
 
 const char *gpufuse_dtype_name(enum gpufuse_dtype dtype) {
-    return (unsigned)dtype < DTYPE_COUNT ? dtype_name(dtype) : NULL;
+    return (unsigned)dtype < DTYPE_COUNT_WITH_PACKED ? dtype_name(dtype) : NULL;
 }
 
 size_t gpufuse_dtype_size(enum gpufuse_dtype dtype) {

@@ -26,6 +26,7 @@ static const char *const primitive_names[] = {
     [NODE_SEARCH] = "search",       [NODE_STRETCH] = "stretch",
     [NODE_SORT] = "sort",           [NODE_TALLY] = "tally",
     [NODE_FOURIER] = "fourier",     [NODE_SEED] = "seed",
+    [NODE_UNPACK] = "unpack",
 };
 
 static const char *const role_names[] = {

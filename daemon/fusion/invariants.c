@@ -46,6 +46,8 @@ static bool counts_agree(const struct node *node) {
     case NODE_SEARCH:
     case NODE_STRETCH:
         return has_elements(operands[1], node->count);
+    case NODE_UNPACK:
+        return has_elements(operands[0], OVER(node->count, 8 / node->bits));
     case NODE_SORT:
     case NODE_TALLY:
     case NODE_FOURIER:

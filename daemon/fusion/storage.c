@@ -223,7 +223,8 @@ static const char *find_crowding(const struct storage *storage, const struct nod
         if (lack)
             return lack;
     }
-    bool is_popular = placement->use_count > MAX_USES && node->primitive != NODE_VIEW;
+    bool is_popular =
+        placement->use_count > MAX_USES && node->primitive != NODE_VIEW && !node->unpacking;
     return is_popular ? "its result is read in many places" : NULL;
 }
 
@@ -235,17 +236,18 @@ static const char *reason_to_store(const struct storage *storage, const struct n
                : node_is_fixed(node)     ? "it repacks weights"
                                          : "it is laid out for a kernel that reads it many times";
 
+    bool is_free = only_moves(node) || node->unpacking;
     double extra = -(double)size_estimate(node->count);
     for (const struct use *use = placement->uses; use; use = use->next) {
         const struct group *group = use->group;
         extra += use->evaluations;
-        if (!only_moves(node) && node_is_fixed(node) && group->stage == STAGE_RUN)
+        if (!is_free && node_is_fixed(node) && group->stage == STAGE_RUN)
             return "its result depends on constants alone";
-        if (!only_moves(node) && use->factor)
+        if (!is_free && use->factor)
             return "a matrix product reads its result many times";
     }
     double trip = node_is_spread(node) ? SPREAD_TRIP_COST : TRIP_COST;
-    bool dear = !only_moves(node) && placement->cost > CHEAP_COST &&
+    bool dear = !is_free && placement->cost > CHEAP_COST &&
                 extra * placement->cost > trip * (double)size_estimate(node->count) + LAUNCH_COST;
     return dear ? "its result is cheaper to store than to compute again" : NULL;
 }

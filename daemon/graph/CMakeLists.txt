@@ -1,18 +1,24 @@
 add_library(gpufuse-graph STATIC
   operators/choices.c
+  operators/classes.c
   operators/control.c
   operators/convolution.c
   operators/detections.c
+  operators/einsum.c
   operators/lower.c
+  operators/matrices.c
   operators/norms.c
   operators/operands.c
   operators/pointwise.c
   operators/pooling.c
   operators/products.c
+  operators/quantised.c
   operators/random.c
   operators/reductions.c
   operators/resize.c
+  operators/sampling.c
   operators/scatters.c
+  operators/sequences.c
   operators/shapes.c
   operators/signals.c
   operators/sliding.c
@@ -34,6 +40,7 @@ add_library(gpufuse-graph STATIC
   primitives/scalar.c
   primitives/scatter.c
   primitives/tensor.c
+  primitives/unpack.c
   stages/knowledge.c
   stages/script.c
   support/arena.c

@@ -24,7 +24,11 @@ enum gpufuse_dtype {
     GPUFUSE_F16,
     GPUFUSE_BF16,
     GPUFUSE_F32,
-    GPUFUSE_F64
+    GPUFUSE_F64,
+    /* Types of a workload's tensors, two to a byte, the first in its low half. Memory is bound to
+     * them as the GPUFUSE_U8 vector of those bytes. */
+    GPUFUSE_U4,
+    GPUFUSE_I4
 };
 
 /* Row-major. A rank of 0 is a single element. */

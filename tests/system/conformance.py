@@ -84,6 +84,8 @@ def to_array(value, port):
     if isinstance(value, onnx.TensorProto):
         value = numpy_helper.to_array(value)
     value = np.asarray(value)
+    if value.dtype in (ml_dtypes.int4, ml_dtypes.uint4):  # bound as their bytes
+        return np.frombuffer(numpy_helper.from_array(value).raw_data, np.uint8)
     old_bf16 = port.dtype == ml_dtypes.bfloat16 and value.dtype == np.uint16
     return value.view(port.dtype) if old_bf16 else value
 

@@ -69,7 +69,7 @@ OPERANDS = {
 }
 OPERANDS |= {key: [SIZES, SIZES[::-1]] for key in ["Div", "Mod", "Pow"]}
 OPERANDS |= {f"{key}Window": [9] for key in ["Blackman", "Hamming", "Hann"]}
-OPERANDS |= {key: [SIZES] for key in ["Acosh", "Log", "Sqrt"]}
+OPERANDS |= {key: [SIZES] for key in ["Acosh", "Log", "Log1p", "Sqrt"]}
 OPERANDS |= {key: [X / 4] for key in ["Acos", "Asin", "Atanh"]}
 
 # The values to try, by attribute or by operator and attribute. A required one starts as its first.

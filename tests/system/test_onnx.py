@@ -208,9 +208,9 @@ def test_tensors_as_typed_lists(translate, dtype):
 
 
 def test_a_refusal_lists_all_that_is_missing(translate):
-    body = "a = Det(x) b = com.example.Magic(a) c = Cast <to = 8> (b) y = Det(c)"
+    body = "a = StringSplit(x) b = com.example.Magic(a) c = Cast <to = 8> (b) y = StringSplit(c)"
     message = translate(model_of(body, 28, "float[2, 2] x, complex64[2] z, float[] r"), status=1)
-    for item in "Det", "com.example.Magic", "string", "complex64", 'input "r"':
+    for item in "StringSplit", "com.example.Magic", "string", "complex64", 'input "r"':
         assert message.count(item) == 1, message
 
 
@@ -219,17 +219,18 @@ def test_a_refusal_looks_into_subgraphs_and_functions(translate):
         <ir_version: 8, opset_import: ["": 17, "own": 1]>
         model (bool c, float[2, 2] x) => (float[2, 2] y) {
             y = If (c) <then_branch = a () => (float[2, 2] t) { t = own.Outer(x) },
-                        else_branch = b () => (string[2, 2] e) { d = Det(x) e = Cast <to = 8> (d) }>
+                        else_branch = b () => (string[2, 2] e) { d = SequenceAt(x)
+                                                                 e = Cast <to = 8> (d) }>
         }
         <domain: "own", opset_import: ["": 17, "own": 1]>
         Outer <slope> (x) => (y) {
-            h = Hardmax(x) t = LeakyRelu <alpha: float = @slope> (h) y = own.Outer(t)
+            h = StringSplit(x) t = LeakyRelu <alpha: float = @slope> (h) y = own.Other(t)
         }
         <domain: "own", opset_import: ["": 17]>
         Uncalled (x) => (y) { y = Bernoulli(x) }
     """)
     listed = translate(model, status=1).strip().split("without: ")[1].split(", ")
-    operators = {f"operator {name}" for name in ("own.Outer", "Hardmax", "Det")}
+    operators = {f"operator {name}" for name in ("own.Other", "StringSplit", "SequenceAt")}
     assert sorted(listed) == sorted(operators | {"type string"})
 
 

@@ -25,7 +25,7 @@ def names_its_cause(case, refusal):
         ("node", 650, 10),
         ("pytorch-converted", 82, 3),
         ("pytorch-operator", 35, 2),
-        pytest.param("onnx-package", 1300, 10, marks=pytest.mark.unsanitized),
+        pytest.param("onnx-package", 1750, 10, marks=pytest.mark.unsanitized),
     ],
 )
 def test_cases_pass_or_are_refused_by_name(connection, name, fewest, sampled):

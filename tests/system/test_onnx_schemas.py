@@ -2,7 +2,7 @@
 
 No kernel is built. The daemon plans each example, and the NumPy reference, to which other tests
 hold the daemon, computes what the importer made of it. ONNX Runtime says what is right; where it
-lacks the version, ONNX's own evaluator does.
+lacks the version, ONNX's own evaluator does. Composed operators are in test_composed.py.
 """
 
 import contextlib
@@ -25,7 +25,8 @@ from onnx_examples import examples, model_of, typed_examples
 pytestmark = pytest.mark.unsanitized
 
 STAGED = {*reference.control.OPERATORS, *reference.choices.OPERATORS}  # whose shapes need a run
-CLAIMED = set(reference.OPERATORS) - {"Fill"} - STAGED | {"Scatter", "Upsample"}
+COMPOSED = set(reference.composed.OPERATORS)
+CLAIMED = set(reference.OPERATORS) - COMPOSED - {"Fill"} - STAGED | {"Scatter", "Upsample"}
 SCHEMAS = sorted(
     (
         s

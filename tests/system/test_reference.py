@@ -20,6 +20,7 @@ OUT_OF_SCOPE = re.compile(
     "|count_include_pad_is_1_ceil_mode_is_True"
 )
 PLAIN = reference.OPERATORS.keys() - reference.control.OPERATORS.keys()  # see test_stages_onnx.py
+PLAIN -= reference.composed.OPERATORS.keys()
 
 
 def attribute_value(attribute):

@@ -28,8 +28,25 @@ static void constant_add(struct translation *translation, const char *name,
         json_pack("{s:s, s:s, s:o}", "name", name, "dtype", dtype_name(array->dtype), "shape",
                   document_from_integers(array->shape.dims, (size_t)array->shape.rank)));
     struct gpufuse_import *import = translation->import;
+    struct gpufuse_array bound = *array;
+    if (dtype_is_packed(array->dtype)) {
+        bound.dtype = GPUFUSE_U8;
+        bound.shape = (struct gpufuse_shape){.rank = 1, .dims = {(int64_t)array->size}};
+    }
     import->constants[import->constant_count++] =
-        (struct named_array){.name = name, .array = *array};
+        (struct named_array){.name = name, .array = bound};
+}
+
+void onnx_weights_note(struct translation *translation) {
+    for (size_t i = 0; i < translation->import->constant_count; i++) {
+        const struct named_array *weights = &translation->import->constants[i];
+        const char *bytes = weights->array.data;
+        size_t size = weights->array.size;
+        bool is_zero = size > 0 && !*bytes && memcmp(bytes, bytes + 1, size - 1) == 0;
+        json_t *dtype = json_object_get(json_array_get(translation->constants, i), "dtype");
+        translation_set(translation, translation->weights, weights->name,
+                        json_pack("{s:O, s:b}", "dtype", dtype, "is_zero", is_zero));
+    }
 }
 
 static bool initializer_is_structural(const struct gpufuse_array *array) {
@@ -80,8 +97,6 @@ bool onnx_constant_translate(struct translation *translation, const Onnx__NodePr
     const Onnx__AttributeProto *value = source->attribute[0];
     const char *kind = text_or_empty(value->name);
     struct gpufuse_array array = {0};
-    if (value->ref_attr_name)
-        return true;
     if (strcmp(kind, "value_float") == 0)
         array = array_of(GPUFUSE_F32, 0, &value->f, 1);
     else if (strcmp(kind, "value_floats") == 0)

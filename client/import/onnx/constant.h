@@ -8,3 +8,5 @@
 /* The dense ones and the sparse. */
 bool onnx_initializers_translate(struct translation *translation, const Onnx__GraphProto *graph);
 bool onnx_constant_translate(struct translation *translation, const Onnx__NodeProto *source);
+/* Fills the translation's `weights`, from the constants that it has so far. */
+void onnx_weights_note(struct translation *translation);

@@ -4,6 +4,7 @@
 
 #include "client/import/document.h"
 #include "client/import/onnx/constant.h"
+#include "client/import/onnx/functions.h"
 #include "client/import/onnx/node.h"
 #include "client/import/onnx/order.h"
 #include "client/import/onnx/subgraph.h"
@@ -80,8 +81,9 @@ static void outputs_translate(struct translation *translation, const Onnx__Graph
         const char *name = text_or_empty(graph->output[i]->name);
         const Onnx__TypeProto__Tensor *type = port_type(translation, graph->output[i]);
         enum gpufuse_dtype dtype;
-        if (type && type->elem_type)
-            onnx_dtype(translation, type->elem_type, &dtype);
+        if (type && type->elem_type && onnx_dtype(translation, type->elem_type, &dtype) &&
+            dtype_is_packed(dtype))
+            translation_lack(translation, "outputs of type %s", dtype_name(dtype));
         if (!json_object_get(listed, name))
             translation_append(translation, translation->outputs, json_string(name));
         translation_set(translation, listed, name, json_null());
@@ -106,6 +108,8 @@ bool onnx_graph_translate(struct translation *translation, const Onnx__GraphProt
     const size_t *order = onnx_nodes_order(translation, graph);
     if (!order || !onnx_initializers_translate(translation, graph))
         return false;
+    if (translation->depth == 0)
+        onnx_weights_note(translation);
     for (size_t i = 0; translation->depth == 0 && i < graph->n_input; i++)
         input_translate(translation, graph->input[i]);
     for (size_t i = 0; i < graph->n_node; i++) {
@@ -154,9 +158,6 @@ bool onnx_import(struct gpufuse_import *import, struct bytes file, struct onnx_o
         onnx__model_proto__unpack(&allocator, file.size, (const uint8_t *)file.data);
     if (!model || !model->graph)
         return error_set(error, GPUFUSE_ERROR_INVALID, "it is not an ONNX model, or is cut short");
-    size_t most_constants =
-        model->graph->n_initializer + model->graph->n_sparse_initializer + model->graph->n_node;
-
     struct translation translation = {.import = import,
                                       .origin = origin,
                                       .opset = 1, /* the meaning of a model that names none */
@@ -169,16 +170,21 @@ bool onnx_import(struct gpufuse_import *import, struct bytes file, struct onnx_o
                                       .splits = json_object(),
                                       .declared = json_object(),
                                       .used = json_object(),
+                                      .weights = json_object(),
                                       .missing = json_object()};
+    bool done = onnx_functions_inline(&translation, model, &allocator);
     translation_choose_opset(&translation, model->opset_import, model->n_opset_import);
-    bool done =
+    size_t most_constants =
+        model->graph->n_initializer + model->graph->n_sparse_initializer + model->graph->n_node;
+    done = done &&
         onnx_subgraphs_open(&translation, model->graph, &allocator, &most_constants) &&
         (import->constants =
              zone_allocate(&import->zone, most_constants * sizeof *import->constants, error)) &&
         onnx_graph_translate(&translation, model->graph) && translation_finish(&translation, model);
     json_t *owned[] = {translation.inputs,  translation.constants, translation.ops,
                        translation.outputs, translation.declared,  translation.used,
-                       translation.missing, translation.subgraphs, translation.splits};
+                       translation.missing, translation.subgraphs, translation.splits,
+                       translation.weights};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++)
         json_decref(owned[i]);
     return done;

@@ -1,6 +1,7 @@
 #include "client/import/onnx/node.h"
 
 #include "client/import/document.h"
+#include "client/import/onnx/composition.h"
 #include "client/import/onnx/constant.h"
 #include "client/import/onnx/lists.h"
 #include "client/import/onnx/subgraph.h"
@@ -23,8 +24,6 @@ static bool attribute_translate(struct onnx_node *node, const Onnx__AttributePro
     const char *name = text_or_empty(attribute->name);
     struct gpufuse_array array = {0};
     json_t *value = NULL;
-    if (attribute->ref_attr_name) /* in a function, whose caller gives it */
-        return true;
     if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT)
         value = document_from_real(attribute->f);
     else if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT)
@@ -57,12 +56,13 @@ static bool operator_is_supported(const char *type) {
 
 bool onnx_node_translate(struct translation *translation, const Onnx__NodeProto *source) {
     const char *type = text_or_empty(source->op_type);
-    if (!domain_is_standard(source->domain)) {
+    const struct composition *composition = onnx_composition_find(source->domain, type);
+    if (!composition && !domain_is_standard(source->domain)) {
         translation_lack(translation, "operator %s.%s", source->domain, type);
         return true;
     }
     list_rewrite *rewrite = onnx_list_rewrite(type);
-    if (!rewrite && !operator_is_supported(type)) {
+    if (!composition && !rewrite && !operator_is_supported(type)) {
         translation_lack(translation, "operator %s", type);
         return true;
     }
@@ -85,7 +85,9 @@ bool onnx_node_translate(struct translation *translation, const Onnx__NodeProto 
             done = attribute_translate(&node, source->attribute[i]);
     if (node.operation && done && has_subgraphs)
         done = onnx_subgraphs_translate(&node, source);
-    if (node.operation && done)
+    if (node.operation && done && composition)
+        onnx_composition_apply(composition, &node);
+    else if (node.operation && done)
         (rewrite ? rewrite : onnx_node_upgrade)(&node);
     json_decref(node.operation);
     json_decref(node.sequel);

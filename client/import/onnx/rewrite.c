@@ -31,7 +31,12 @@ void onnx_attribute_set(struct onnx_node *node, const char *name, json_t *value)
     translation_set(node->translation, node->attributes, name, value);
 }
 
-static json_t *temporary_name(struct translation *translation) {
+json_t *onnx_weights_fact(const struct onnx_node *node, json_t *name, const char *fact) {
+    return json_object_get(json_object_get(node->translation->weights, json_string_value(name)),
+                           fact);
+}
+
+json_t *onnx_temporary_name(struct translation *translation) {
     return json_sprintf("gpufuse:%zu", translation->temporary_count++);
 }
 
@@ -49,7 +54,7 @@ json_t *onnx_emit(const struct onnx_node *node, const char *type, json_t *attrib
     va_start(arguments, format);
     json_t *operands = json_vpack_ex(NULL, 0, format, arguments);
     va_end(arguments);
-    json_t *result = temporary_name(translation);
+    json_t *result = onnx_temporary_name(translation);
     translation_append(translation, translation->ops,
                        operation_new(type, operands, result, attributes));
     return translation->broken ? NULL : result;
@@ -63,7 +68,7 @@ void onnx_follow(struct onnx_node *node, size_t result, const char *type, json_t
         json_decref(attributes);
         return;
     }
-    json_t *temporary = temporary_name(translation);
+    json_t *temporary = onnx_temporary_name(translation);
     json_t *operation =
         operation_new(type, json_pack("[OO*]", temporary, other), json_incref(name), attributes);
     translation->broken |= json_array_insert_new(node->sequel, 0, operation) != 0;

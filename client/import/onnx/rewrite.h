@@ -27,6 +27,11 @@ json_int_t onnx_attribute_take(struct onnx_node *node, const char *name, json_in
 /* Takes `value`. */
 void onnx_attribute_set(struct onnx_node *node, const char *name, json_t *value);
 
+/* "dtype" or "is_zero", if `name` is among the model's weights; else NULL. */
+json_t *onnx_weights_fact(const struct onnx_node *node, json_t *name, const char *fact);
+
+/* A name that no other tensor has. The caller owns it. */
+json_t *onnx_temporary_name(struct translation *translation);
 /* Puts an operator before the node, and returns the name of its result. It takes `attributes`,
  * which may be NULL; the operands are a list in the format of json_pack. */
 json_t *onnx_emit(const struct onnx_node *node, const char *type, json_t *attributes,

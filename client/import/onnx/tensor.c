@@ -32,8 +32,8 @@ static const char *const type_names[] = {
     "float8e4m3fnuz",
     "float8e5m2",
     "float8e5m2fnuz",
-    "uint4",
-    "int4",
+    "u4",
+    "i4",
     "float4e2m1",
     "float8e8m0",
     "uint2",
@@ -47,7 +47,7 @@ bool onnx_dtype(struct translation *translation, int64_t type, enum gpufuse_dtyp
         translation_lack(translation, "type number %" PRId64, type);
         return false;
     }
-    if (dtype_parse(type_names[type], strlen(type_names[type]), dtype))
+    if (dtype_parse_with_packed(type_names[type], strlen(type_names[type]), dtype))
         return true;
     translation_lack(translation, "type %s", type_names[type]);
     return false;
@@ -85,15 +85,16 @@ static struct typed_list tensor_list(const Onnx__TensorProto *tensor, enum gpufu
     }
 }
 
-/* Narrow types, f16 and bf16 among them, are the low bytes of each item. */
+/* Narrow types, f16 and bf16 among them, are the low bytes of each item, and so is a pair of 4
+ * bits. */
 static bool elements_from_list(struct translation *translation, const Onnx__TensorProto *tensor,
                                struct gpufuse_array *array) {
     struct typed_list list = tensor_list(tensor, array->dtype);
-    if (list.count != array_count(array))
+    size_t width = dtype_size(array->dtype);
+    if (list.count != array->size / width)
         return error_set(translation->error, GPUFUSE_ERROR_INVALID,
                          "it has %zu elements, but its shape needs %zu", list.count,
-                         array_count(array));
-    size_t width = dtype_size(array->dtype);
+                         array->size / width);
     char *data = zone_allocate(&translation->import->zone, array->size, translation->error);
     for (size_t i = 0; data && i < list.count; i++)
         memcpy(data + i * width, (const char *)list.items + i * list.width, width);
@@ -217,7 +218,9 @@ bool onnx_sparse_read(struct translation *translation, const Onnx__SparseTensorP
         return error_set(error, GPUFUSE_ERROR_INVALID, "it is sparse, but has no values");
     if (!onnx_tensor_read(translation, sparse->values, &values))
         return false;
-    if (!values.data)
+    if (dtype_is_packed(values.dtype))
+        translation_lack(translation, "sparse tensors of 4 bits");
+    if (!values.data || dtype_is_packed(values.dtype))
         return true;
     array->dtype = values.dtype;
     if (!array_set_shape(array, sparse->dims, sparse->n_dims, error))

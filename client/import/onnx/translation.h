@@ -23,6 +23,7 @@ struct translation {
     json_t *declared; /* the inputs and initializers */
     json_t *used;     /* what a node or an output reads */
     json_t *missing;  /* what keeps us from running the model */
+    json_t *weights;  /* what is known of the main graph's named initializers */
     json_t *splits;   /* what stands for each sequence that was split from a tensor */
     struct list_joining joining;
     size_t temporary_count;

@@ -66,6 +66,20 @@ static void give_defaults(struct onnx_node *node) {
     }
 }
 
+/* A product is quicker if it has no zero point to take out. */
+static void drop_zero_point(struct onnx_node *node) {
+    if (json_is_true(onnx_weights_fact(node, onnx_operand(node, 3), "is_zero")))
+        json_array_remove(node->in, 3);
+}
+
+/* Pairs of an old word for `mode` and the new one. */
+static void rename_modes(struct onnx_node *node) {
+    for (const char *const *pair = node->words; *pair; pair += 2) {
+        if (onnx_attribute_is(node, "mode", pair[0]))
+            onnx_attribute_set(node, "mode", json_string(pair[1]));
+    }
+}
+
 /* Attributes that hold a type's number, where 0 means none. The first Cast has its name. */
 static void name_types(struct onnx_node *node) {
     for (const char *const *name = node->words; *name; name++) {
@@ -313,14 +327,18 @@ static const struct upgrade_rule rules[] = {
     RULE(" BatchNormalization ", 14, train_for_statistics),
     RULE(" BatchNormalization ", 9, normalise_each_element),
     RULE(" GroupNormalization ", 21, repeat_within_groups),
-    RULE(" Softmax LogSoftmax ", 13, soften_trailing_axes),
+    RULE(" Softmax LogSoftmax Hardmax ", 13, soften_trailing_axes),
 
     WORDS(" Upsample ", 7, list_scales, "height_scale", "width_scale"),
     WORDS(" Upsample ", 9, move_to_operands, "scales"),
     WORDS(" Upsample ", ALWAYS, resize_asymmetrically, "floor"),
     WORDS(" Resize ", 11, resize_asymmetrically, "ceil_if_shrinking"),
-    WORDS(" Conv ConvTranspose MaxPool AveragePool ", ALWAYS, tidy_window, "pads", "strides",
-          "dilations", "kernel_shape", "output_padding", "output_shape"),
+    WORDS(" Conv ConvTranspose ConvInteger MaxPool AveragePool LpPool ", ALWAYS, tidy_window,
+          "pads", "strides", "dilations", "kernel_shape", "output_padding", "output_shape"),
+
+    WORDS(" GridSample ", 20, rename_modes, "bilinear", "linear", "bicubic", "cubic"),
+    WORDS(" RoiAlign ", 16, give_defaults, "coordinate_transformation_mode",
+          "\"output_half_pixel\""),
 
     WORDS(" Concat ", 4, give_defaults, "axis", "1"),
     WORDS(" Reshape ", 5, move_to_operands, "shape"),
@@ -352,6 +370,9 @@ static const struct upgrade_rule rules[] = {
     WORDS(" Cast CastLike QuantizeLinear ", ALWAYS, drop, "saturate", "round_mode"),
     WORDS(" Cast ", ALWAYS, name_types, "to"),
     WORDS(" QuantizeLinear DequantizeLinear ", ALWAYS, name_types, "output_dtype"),
+    RULE(" MatMulInteger ConvInteger ", ALWAYS, drop_zero_point),
+    WORDS(" EyeLike ", ALWAYS, name_types, "dtype"),
+    WORDS(" Pack ", ALWAYS, name_types, "output_type"),
     WORDS(" Range ", ALWAYS, drop, "stash_type"),
     RULE(" LayerNormalization ", ALWAYS, cast_statistics),
     WORDS(" LayerNormalization GroupNormalization ", ALWAYS, apply_working_type, "stash_type",

@@ -48,6 +48,13 @@ struct tensor value_get(struct builder *builder, const struct graph_value *value
                             contents->data, false);
 }
 
+static void port_set(struct builder *builder, const struct graph_port *port, struct tensor x) {
+    const struct graph_value *value = port->value;
+    if (port->is_packed)
+        x = tensor_of(tensor_unpack(x, 4, dtype_unpacked(value->dtype)).node, shape_from_public(&value->contents.shape));
+    value_set(builder, value, x);
+}
+
 static void lower_ports(struct builder *builder, const struct binding *inputs,
                         const struct shape *shapes, const void *const *constants) {
     const struct graph *graph = builder->graph;
@@ -56,7 +63,7 @@ static void lower_ports(struct builder *builder, const struct binding *inputs,
         struct shape shape = shapes ? shapes[i] : shape_from_public(&inputs[i].shape);
         const struct shape *elements = shapes ? &shapes[graph->input_count + i] : NULL;
         struct node leaf = {.primitive = NODE_INPUT, .port = i};
-        value_set(builder, port->value,
+        port_set(builder, port,
                   elements && elements->rank > 0
                       ? tensor_of_elements(builder, port->dtype, shape, elements)
                       : lower_port(builder, port, leaf, shape, inputs[i].elements));
@@ -65,7 +72,7 @@ static void lower_ports(struct builder *builder, const struct binding *inputs,
         const struct graph_port *port = &graph->constants[i];
         const void *elements = port->data || !constants ? port->data : constants[i];
         struct node leaf = {.primitive = NODE_CONSTANT, .port = i};
-        value_set(builder, port->value,
+        port_set(builder, port,
                   lower_port(builder, port, leaf, shape_from_public(&port->shape), elements));
     }
 }
@@ -80,12 +87,13 @@ static void define_result(struct builder *builder, const struct graph_value *val
         arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT,
                    "the data gives it the shape %s, but [daemon] computed_elements is %" PRId64,
                    SHAPE_TEXT(x), limit);
-    assert(dtype_widened(tensor_dtype(x)) == dtype_widened(value->dtype));
+    enum gpufuse_dtype dtype = dtype_unpacked(value->dtype);
+    assert(dtype_widened(tensor_dtype(x)) == dtype_widened(dtype));
     if (SAME(tensor_count(x), 0))
-        x = tensor_expand(tensor_number(builder, value->dtype, 0), tensor_shape(x));
+        x = tensor_expand(tensor_number(builder, dtype, 0), tensor_shape(x));
     if (x.node->sizes && !tensor_count(x).formula) /* it may be only a part of a shape */
         x = tensor_of(tensor_settle(x), tensor_shape(x));
-    x = tensor_keep(x, value->dtype);
+    x = tensor_keep(x, dtype);
     if (builder->stores_all && !node_is_known(x.node))
         x = tensor_store(x);
     value_set(builder, value, x);
@@ -161,8 +169,11 @@ struct tensor *graph_lower(struct builder *builder, const struct binding *inputs
     block_lower(builder, graph->body);
 
     struct tensor *results = NEW_ARRAY(builder->arena, struct tensor, graph->output_count);
-    for (size_t i = 0; i < graph->output_count; i++)
+    for (size_t i = 0; i < graph->output_count; i++) {
         results[i] = value_get(builder, graph->results[i]);
+        if (graph->outputs[i].is_packed)
+            results[i] = tensor_pack_halves(results[i]);
+    }
     return results;
 }
 

@@ -1,5 +1,6 @@
 /* The normalisations. Variances are taken about the mean, so a large offset costs no accuracy. */
 #include "daemon/graph/operators/lowerings.h"
+#include "daemon/graph/operators/sliding.h"
 
 #define VARIANCE "d = a - mean(a); mean(d * d)"
 #define INVERSE_DEVIATION "d = a - mean(a); 1 / sqrt(mean(d * d) + epsilon)"
@@ -91,4 +92,36 @@ void lower_batch_norm(struct builder *builder) {
      * be more or less than a half type can hold. */
     builder->out[0] =
         tensor_reshape(POINTWISE("a * b + c", x, scale, shift), tensor_shape(builder->in[0]));
+}
+
+void lower_unit_norm(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    int64_t order = attribute_integer(builder, "p");
+    REQUIRE(builder, order == 1 || order == 2, "'p' must be 1 or 2");
+    struct tensor norm = FORMULA(1U << attribute_axis(builder, RANK(x)),
+                                 order == 1 ? "sum(abs(a))" : "sqrt(sum(a * a))", x);
+    builder->out[0] = POINTWISE("where(equal(b, 0), 0, a / b)", x, norm);
+}
+
+void lower_mean_variance_norm(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    axis_set axes = axes_as_set(builder, attribute_list(builder, "axes", SHAPE(0, 2, 3)), RANK(x));
+    builder->out[0] = FORMULA(axes ? axes : AXES_BETWEEN(0, RANK(x)),
+                              "d = a - mean(a); d / (sqrt(mean(d * d)) + epsilon)", x);
+}
+
+void lower_local_response_norm(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    operand_require_rank(x, "the input", 2, GPUFUSE_MAX_RANK);
+    int64_t size = attribute_integer(builder, "size");
+    REQUIRE(builder, size > 0 && size <= INT32_MAX, "'size' must be from 1 to 2^31 - 1");
+    struct shape before = shape_filled(RANK(x), 0), after = before;
+    before.dims[1] = SIZE((size - 1) / 2);
+    after.dims[1] = SIZE(size / 2);
+    struct tensor near =
+        tensor_pad(x, before, after, PAD_CONSTANT, tensor_number(builder, tensor_dtype(x), 0));
+    near = tensor_window(POINTWISE("a * a", sliding_along(near, 1, DIM(x, 1), size, 1)), SCALAR_ADD,
+                         1, -1);
+    builder->out[0] = POINTWISE("a / pow(bias + alpha / c * b, beta)", x, near,
+                                tensor_size(builder, dtype_widened(tensor_dtype(x)), SIZE(size)));
 }

@@ -12,6 +12,10 @@ double attribute_real(const struct builder *builder, const char *name) {
     return operation_attribute(builder->operation, name)->value.real;
 }
 
+const char *attribute_text(const struct builder *builder, const char *name) {
+    return operation_attribute(builder->operation, name)->text;
+}
+
 struct shape attribute_list(struct builder *builder, const char *name, struct shape otherwise) {
     const struct attribute *attribute = operation_attribute(builder->operation, name);
     if (!attribute)
@@ -43,6 +47,13 @@ struct tensor operand_scalar(struct tensor x, const char *what) {
 struct tensor operand_vector(struct tensor x, const char *what, struct size length) {
     REQUIRE(x.node->builder, RANK(x) == 1 && IS_EQUAL(DIM(x, 0), length),
             "%s has shape %s, but [%" PRId64 "] was expected", what, SHAPE_TEXT(x), length.at_hand);
+    return x;
+}
+
+struct tensor operand_shaped(struct tensor x, const char *what, struct shape shape) {
+    REQUIRE(x.node->builder, shape_equal(tensor_shape(x), shape),
+            "%s has shape %s, but %s was expected", what, SHAPE_TEXT(x),
+            shape_text(x.node->builder->arena, shape));
     return x;
 }
 
@@ -97,6 +108,30 @@ struct tensor operand_like(struct tensor x, struct tensor other) {
     return dtype_widened(tensor_dtype(x)) == dtype ? x : tensor_cast(x, dtype);
 }
 
+struct tensor operand_heads(struct tensor x, const char *what, int64_t heads) {
+    operand_require_rank(x, what, 3, 4);
+    if (RANK(x) == 4)
+        return x;
+    REQUIRE(x.node->builder, heads > 0 && IS_MULTIPLE(DIM(x, 2), heads),
+            "%s has shape %s, which does not make %" PRId64 " equal heads", what, SHAPE_TEXT(x),
+            heads);
+    x = tensor_reshape(x, SHAPE(DIM(x, 0), DIM(x, 1), heads, OVER(DIM(x, 2), heads)));
+    return tensor_move_axis(x, 2, 1);
+}
+
+struct tensor operand_pick(struct tensor x, int axis, struct tensor indices) {
+    struct shape flat = tensor_shape(x);
+    struct shape shape = shape_join(shape_join(shape_part(flat, 0, axis), tensor_shape(indices)),
+                                    shape_part(flat, axis + 1, RANK(x)));
+    flat.dims[axis] = tensor_count(indices);
+    x = tensor_gather(x, axis, tensor_expand(tensor_along(indices, axis, RANK(x)), flat), true);
+    return tensor_reshape(x, shape);
+}
+
+struct tensor operand_below(struct tensor indices, struct size length) {
+    return operand_pick(tensor_coordinate(indices.node->builder, SHAPE(length), 0), 0, indices);
+}
+
 int axis_resolve(struct builder *builder, int64_t axis, int rank) {
     REQUIRE(builder, axis >= -rank && axis < rank, "axis %" PRId64 " is out of range for rank %d",
             axis, rank);
@@ -140,7 +175,17 @@ struct size position_resolve(struct size position, struct size length) {
 }
 
 enum gpufuse_dtype result_dtype(const struct builder *builder) {
-    return builder->operation->outputs[0]->dtype;
+    return dtype_unpacked(builder->operation->outputs[0]->dtype);
+}
+
+struct tensor result_cast(struct tensor x) {
+    static const char *const narrowings[2][2] = {{"and(a, 15)", "xor(and(a, 15), 8) - 8"},
+                                                 {"min(a, 15)", "max(min(a, 7), -8)"}};
+    enum gpufuse_dtype dtype = x.node->builder->operation->outputs[0]->dtype;
+    struct tensor y = tensor_cast(x, dtype_unpacked(dtype));
+    return dtype_is_packed(dtype)
+               ? POINTWISE(narrowings[dtype_is_float(tensor_dtype(x))][dtype_is_signed(dtype)], y)
+               : y;
 }
 
 bool result_is_wanted(const struct builder *builder, size_t output) {

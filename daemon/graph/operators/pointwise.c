@@ -93,6 +93,11 @@ void lower_gelu(struct builder *builder) {
         attribute_integer(builder, "approximate") ? by_tanh : "a * normal_cdf(a)", builder->in[0]);
 }
 
+void lower_gated_gelu(struct builder *builder) {
+    lower_gelu(builder);
+    builder->out[0] = APPLY(MULTIPLY, builder->out[0], builder->in[1]);
+}
+
 /* A half value must equal its stored copy, so both sides are rounded. */
 void lower_comparison(struct builder *builder) {
     struct tensor left = tensor_round(builder->in[0]), right = tensor_round(builder->in[1]);
@@ -127,7 +132,7 @@ void lower_shift(struct builder *builder) {
 }
 
 void lower_cast(struct builder *builder) {
-    builder->out[0] = tensor_cast(builder->in[0], result_dtype(builder));
+    builder->out[0] = result_cast(builder->in[0]);
 }
 
 void lower_fill(struct builder *builder) {
@@ -148,59 +153,4 @@ void lower_fill(struct builder *builder) {
     inside =
         tensor_pad(inside, before, after, PAD_CONSTANT, tensor_number(builder, GPUFUSE_BOOL, 0));
     builder->out[0] = APPLY(WHERE, inside, value, x);
-}
-
-/* Lines a scale or a zero point up with `x`: one in all, one along an axis, or one for a block. */
-static struct tensor spread(struct tensor parameter, const char *what, struct tensor x) {
-    struct builder *builder = x.node->builder;
-    int64_t block = attribute_integer(builder, "block_size");
-    REQUIRE(builder, block >= 0, "'block_size' must not be negative");
-    if (block == 0 && IS_EQUAL(tensor_count(parameter), 1))
-        return operand_scalar(parameter, what);
-    int axis = attribute_axis(builder, RANK(x));
-    if (block == 0)
-        return tensor_along(operand_vector(parameter, what, DIM(x, axis)), axis, RANK(x));
-
-    struct shape blocks = tensor_shape(x);
-    block = MIN(block, MAX_ELEMENTS);
-    if (IS_LESS(DIM(x, axis), block))
-        block = MAX(size_pin(DIM(x, axis)), 1);
-    blocks.dims[axis] = OVER_UP(DIM(x, axis), block);
-    REQUIRE(builder, shape_equal(tensor_shape(parameter), blocks),
-            "%s has shape %s, but %s was expected", what, SHAPE_TEXT(parameter),
-            shape_text(builder->arena, blocks));
-    return tensor_slice(tensor_repeat(parameter, axis, SIZE(block)), axis, SIZE(0), DIM(x, axis),
-                        1);
-}
-
-void lower_quantize(struct builder *builder) {
-    struct tensor x = builder->in[0], zero = builder->in[2];
-    enum gpufuse_dtype dtype = result_dtype(builder);
-    REQUIRE(builder, !dtype_is_float(dtype) && dtype != GPUFUSE_BOOL,
-            "the result must be an integer, not %s", dtype_name(dtype));
-    REQUIRE(builder, !zero.node || tensor_dtype(zero) == dtype,
-            "the zero point is %s, but 'output_dtype' is %s", dtype_name(tensor_dtype(zero)),
-            dtype_name(dtype));
-    struct tensor scale = spread(builder->in[1], "the scale", x);
-    if (tensor_dtype(x) == GPUFUSE_F64)
-        scale = operand_like(scale, x);
-    struct tensor level = POINTWISE("rint(a / b)", operand_like(x, scale), scale);
-    if (zero.node)
-        level = APPLY(ADD, level, operand_like(spread(zero, "the zero point", x), level));
-    builder->out[0] = tensor_cast(level, dtype);
-}
-
-void lower_dequantize(struct builder *builder) {
-    struct tensor x = builder->in[0], zero = builder->in[2];
-    struct tensor scale = spread(builder->in[1], "the scale", x);
-    enum gpufuse_dtype dtype = result_dtype(builder);
-    REQUIRE(builder, dtype_is_float(tensor_dtype(scale)) && dtype_is_float(dtype),
-            "the scale and the result must have floating types");
-    if (zero.node) {
-        enum gpufuse_dtype exact = dtype_size(tensor_dtype(x)) < 4 ? GPUFUSE_I32 : GPUFUSE_I64;
-        zero = tensor_cast(spread(zero, "the zero point", x), exact);
-        x = APPLY(SUBTRACT, tensor_cast(x, exact), zero);
-    }
-    struct tensor y = APPLY(MULTIPLY, operand_like(x, scale), scale);
-    builder->out[0] = tensor_cast(y, dtype_widened(dtype));
 }

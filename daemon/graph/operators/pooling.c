@@ -95,3 +95,20 @@ void lower_global_pool(struct builder *builder) {
     operand_require_rank(x, "the input", 2, GPUFUSE_MAX_RANK);
     builder->out[0] = FORMULA(AXES_BETWEEN(2, RANK(x)), builder->operation->rule->formula, x);
 }
+
+/* With no window, it is the whole picture. */
+void lower_norm_pool(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    operand_require_rank(x, "the input", 2, GPUFUSE_MAX_RANK);
+    double order = attribute_real(builder, "p");
+    REQUIRE(builder, order > 0, "'p' must be positive");
+    struct tensor p = tensor_parameter(builder, tensor_dtype(x), order);
+    x = POINTWISE(order == 1 ? "abs(a)" : order == 2 ? "a * a" : "pow(abs(a), b)", x, p);
+    if (attribute_is_given(builder, "kernel_shape")) {
+        struct sliding sliding = read_pool(builder);
+        x = sliding_reduce(&sliding, x, SCALAR_ADD, NULL);
+    } else {
+        x = tensor_reduce(x, SCALAR_ADD, AXES_BETWEEN(2, RANK(x)));
+    }
+    builder->out[0] = POINTWISE(order == 1 ? "a" : order == 2 ? "sqrt(a)" : "pow(a, 1 / b)", x, p);
+}

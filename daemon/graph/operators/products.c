@@ -3,8 +3,7 @@
 
 #include <math.h>
 
-/* [batch..., m, k] times [batch..., k, n], where the batches are broadcast together. */
-static struct tensor multiply(struct tensor a, struct tensor b) {
+struct tensor product_multiply_wide(struct tensor a, struct tensor b) {
     struct builder *builder = a.node->builder;
     struct size m = DIM(a, RANK(a) - 2), k = DIM(a, RANK(a) - 1), n = DIM(b, RANK(b) - 1);
     REQUIRE(builder, IS_EQUAL(DIM(b, RANK(b) - 2), k), "the inner lengths of %s and %s differ",
@@ -27,11 +26,16 @@ static struct tensor multiply(struct tensor a, struct tensor b) {
     return tensor_reshape(tensor_contract(a, b, false), shape_join(batch, SHAPE(m, n)));
 }
 
+struct tensor product_multiply(struct tensor a, struct tensor b) {
+    struct tensor y = product_multiply_wide(a, b);
+    return tensor_dtype(a) == GPUFUSE_I8 ? tensor_cast(y, GPUFUSE_I8) : y;
+}
+
 /* Either side may be a vector, which leaves no axis in the result. */
 static struct tensor multiply_any(struct tensor a, struct tensor b) {
     bool is_row = RANK(a) == 1, is_column = RANK(b) == 1;
     struct tensor y =
-        multiply(is_row ? tensor_along(a, 1, 2) : a, is_column ? tensor_along(b, 0, 2) : b);
+        product_multiply(is_row ? tensor_along(a, 1, 2) : a, is_column ? tensor_along(b, 0, 2) : b);
     axis_set added = (axis_set)is_row << (RANK(y) - 2) | (axis_set)is_column << (RANK(y) - 1);
     return tensor_reshape(y, shape_without(tensor_shape(y), added));
 }
@@ -69,20 +73,12 @@ void lower_gemm(struct builder *builder) {
     builder->out[0] = y;
 }
 
-/* [batch, head, token, depth], from that or from [batch, token, head * depth]. */
 static struct tensor split_heads(struct tensor x, const char *what, const char *heads_attribute) {
     struct builder *builder = x.node->builder;
-    operand_require_rank(x, what, 3, 4);
-    if (RANK(x) == 4)
-        return x;
-    REQUIRE(builder, attribute_is_given(builder, heads_attribute),
-            "%s has rank 3, which needs '%s'", what, heads_attribute);
-    int64_t heads = attribute_integer(builder, heads_attribute);
-    REQUIRE(builder, heads > 0 && IS_MULTIPLE(DIM(x, 2), heads),
-            "%s has shape %s, which does not make %" PRId64 " equal heads", what, SHAPE_TEXT(x),
-            heads);
-    x = tensor_reshape(x, SHAPE(DIM(x, 0), DIM(x, 1), heads, OVER(DIM(x, 2), heads)));
-    return tensor_move_axis(x, 2, 1);
+    bool is_given = attribute_is_given(builder, heads_attribute);
+    REQUIRE(builder, is_given || RANK(x) != 3, "%s has rank 3, which needs '%s'", what,
+            heads_attribute);
+    return operand_heads(x, what, is_given ? attribute_integer(builder, heads_attribute) : 0);
 }
 
 static struct tensor after_past(struct tensor past, struct tensor x) {
@@ -99,8 +95,8 @@ static struct tensor after_past(struct tensor past, struct tensor x) {
 static struct tensor multiply_heads(struct tensor a, struct tensor b) {
     struct shape grouped = shape_insert(tensor_shape(a), 1, DIM(b, 1));
     grouped.dims[2] = OVER(grouped.dims[2], DIM(b, 1));
-    struct tensor y = multiply(tensor_reshape(a, grouped),
-                               tensor_reshape(b, shape_insert(tensor_shape(b), 2, SIZE(1))));
+    struct tensor y = product_multiply(
+        tensor_reshape(a, grouped), tensor_reshape(b, shape_insert(tensor_shape(b), 2, SIZE(1))));
     return tensor_reshape(y, SHAPE(DIM(a, 0), DIM(a, 1), DIM(a, 2), DIM(b, 3)));
 }
 

@@ -150,3 +150,13 @@ struct tensor sliding_reduce(const struct sliding *sliding, struct tensor x, enu
                        shape_part(tensor_shape(y), looped, RANK(y)));
     return tensor_unpermute(y, order);
 }
+
+struct tensor sliding_along(struct tensor x, int axis, struct size count, int64_t taps,
+                            int64_t dilation) {
+    int tap_axis = (int)x.layout.shape.rank++;
+    x.layout.strides[tap_axis] = x.layout.strides[axis];
+    x = tensor_slice(tensor_slice(x, axis, SIZE(0), count, 1), tap_axis, SIZE(0), SIZE(taps),
+                     dilation);
+    builder_count(x.node->builder, tensor_shape(x));
+    return x;
+}

@@ -30,3 +30,7 @@ struct tensor sliding_unfold(const struct sliding *sliding, struct tensor x, dou
  * taps first: [channel, tap...]. */
 struct tensor sliding_reduce(const struct sliding *sliding, struct tensor x, enum scalar scalar,
                              const struct tensor *weights);
+
+/* `count` windows along one axis, with no padding. Their taps are a new last axis. */
+struct tensor sliding_along(struct tensor x, int axis, struct size count, int64_t taps,
+                            int64_t dilation);

@@ -9,6 +9,9 @@
 #define FLOATS (ONLY(F16) | ONLY(BF16) | ONLY(F32) | ONLY(F64))
 #define NUMBERS (INTEGERS | FLOATS)
 #define ANY (NUMBERS | ONLY(BOOL))
+#define BYTES (ONLY(U8) | ONLY(I8))
+#define LEVELS (INTEGERS | ONLY(U4) | ONLY(I4))
+#define ALL (ANY | LEVELS)
 
 static const struct operator_rule rules[] = {
 #define OPERATOR(word, letters, dtypes, defaults, ...)                                             \

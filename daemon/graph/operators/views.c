@@ -161,6 +161,26 @@ void lower_pad(struct builder *builder) {
                                  tensor_keep(value, tensor_dtype(x)));
 }
 
+void lower_crop_or_pad(struct builder *builder) {
+    struct tensor x = builder->in[0];
+    struct shape wanted = operand_shape(builder->in[1], "the shape");
+    struct axes axes =
+        axes_resolve(builder, attribute_list(builder, "axes", shape_counting(RANK(x))), RANK(x));
+    REQUIRE(builder, wanted.rank == axes.count, "the shape must have an entry for each of %d axes",
+            axes.count);
+    builder_count(builder, wanted);
+    struct shape before = shape_filled(RANK(x), 0), after = before;
+    for (int i = 0; i < axes.count; i++) {
+        int axis = axes.axis[i];
+        struct size growth = MINUS(wanted.dims[i], DIM(x, axis));
+        before.dims[axis] =
+            IS_LESS(growth, 0) ? MINUS(0, OVER(MINUS(0, growth), 2)) : OVER(growth, 2);
+        after.dims[axis] = MINUS(growth, before.dims[axis]);
+    }
+    builder->out[0] =
+        tensor_pad(x, before, after, PAD_CONSTANT, tensor_number(builder, tensor_dtype(x), 0));
+}
+
 static struct size literal_size(const struct node *literal) {
     return known_size(node_element(literal, SIZE(0)));
 }

@@ -122,7 +122,8 @@ struct tensor tensor_repack(struct tensor x, struct axes order) {
         tensor_count(x).at_hand > x.node->weights ||
         (x.node->primitive != NODE_VIEW && layout_is_identity(&ordered.layout, x.node->count)))
         return x;
-    return tensor_unpermute(tensor_store(ordered), order);
+    return tensor_unpermute(
+        x.node->unpacking ? tensor_store_quantised(ordered) : tensor_store(ordered), order);
 }
 
 /* The type of a node that takes some elements from `a` and some from `b`. */

@@ -10,6 +10,10 @@ struct tensor tensor_factor(struct tensor x) {
     return lowered && tensor_dtype(x) == GPUFUSE_F32 ? tensor_keep(x, GPUFUSE_F16) : x;
 }
 
+static struct tensor widened(struct tensor factor) {
+    return tensor_dtype(factor) == GPUFUSE_I8 ? tensor_cast(factor, GPUFUSE_I32) : factor;
+}
+
 /* A matrix times a vector uses each element once, so tiles gain nothing: it is a reduction. */
 static struct tensor contract_vector(struct tensor a, struct tensor b) {
     struct size batch = DIM(a, 0), m = DIM(a, 1), k = DIM(a, 2), n = DIM(b, 2);
@@ -102,7 +106,8 @@ static struct tensor contract(struct tensor a, struct tensor b, bool batch_insid
                                 .batch_inside = batch_inside && !SAME(DIM(a, 0), 1)};
     struct shape shape =
         batch_inside ? SHAPE(sizes.m, sizes.batch, sizes.n) : SHAPE(sizes.batch, sizes.m, sizes.n);
-    enum gpufuse_dtype dtype = dtype_widened(tensor_dtype(a));
+    enum gpufuse_dtype dtype =
+        tensor_dtype(a) == GPUFUSE_I8 ? GPUFUSE_I32 : dtype_widened(tensor_dtype(a));
     if (SAME(builder_count(builder, shape), 0) || IS_EQUAL(sizes.k, 0))
         return tensor_expand(tensor_number(builder, dtype, 0), shape);
     builder_count(builder, SHAPE(sizes.batch, sizes.m, sizes.n, sizes.k));
@@ -111,15 +116,15 @@ static struct tensor contract(struct tensor a, struct tensor b, bool batch_insid
     if (attention)
         return tensor_of(attention, shape);
     if (SAME(sizes.m, 1) || SAME(sizes.n, 1)) {
-        struct tensor result = contract_vector(a, b);
+        struct tensor result = contract_vector(widened(a), widened(b));
         return batch_inside ? tensor_move_axis(result, 0, 1) : result;
     }
     if (wastes_tiles(&sizes)) {
-        struct tensor result = contract_directly(a, b);
+        struct tensor result = contract_directly(widened(a), widened(b));
         return batch_inside ? tensor_move_axis(result, 0, 1) : result;
     }
     if (builder->packs_channels && !batch_inside && dtype_is_half(tensor_dtype(a)) &&
-        tensor_dtype(a) == tensor_dtype(b))
+        tensor_dtype(a) == tensor_dtype(b) && !b.node->unpacking)
         align_factors(&a, &b);
     sizes.k = DIM(a, 2);
     struct node draft = {.primitive = NODE_CONTRACTION,

@@ -20,4 +20,5 @@ struct tensor formula_apply(axis_set axes, const char *formula, const struct ten
                   sizeof((struct tensor[]){__VA_ARGS__}) / sizeof(struct tensor))
 #define POINTWISE(formula, ...) FORMULA(0, formula, __VA_ARGS__)
 
+#define LOG_SOFTMAX "d = a - greatest(a); d - log(sum(exp(d)))"
 #define SOFTMAX "e = exp(a - greatest(a)); e * (1 / sum(e))"

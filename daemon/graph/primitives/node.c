@@ -3,6 +3,7 @@
 #include <string.h>
 
 #define IDENTITY_BYTES offsetof(struct node, builder)
+#define MAX_UNPACKING 24
 #define MAX_TABLE_ELEMENTS (1 << 25)
 #define LEAST_SPREAD 32
 #define LEAST_SPREAD_COUNT (1 << 16)
@@ -62,6 +63,24 @@ static int64_t footprint_of(const struct node *node) {
                : MIN(count, most);
 }
 
+static int count_unpacking(const struct node *node) {
+    const struct node *source = node->operands[0];
+    bool is_scalar = node->primitive == NODE_SCALAR;
+    if (!node_is_fixed(node) ||
+        !(is_scalar || node->primitive == NODE_VIEW || node->primitive == NODE_UNPACK))
+        return 0;
+    bool widens =
+        node->primitive == NODE_UNPACK || (is_scalar && node->scalar == SCALAR_CAST &&
+                                           node_is_bytes(source) && dtype_size(node->dtype) > 1);
+    int steps = 0;
+    for (int i = 0; i < node->operand_count; i++)
+        steps += node->operands[i]->unpacking;
+    if (!widens && steps == 0)
+        return 0;
+    steps += is_scalar ? MAX(scalar_rules[node->scalar].cost, 1) : 1;
+    return steps <= MAX_UNPACKING ? steps : 0;
+}
+
 /* What is computed from constants alone is prepared once, unless it is much larger than they are
  * (a broadcast would fill memory) or can fail (a fault belongs to a job). */
 static void derive_stage(struct node *node) {
@@ -74,7 +93,10 @@ static void derive_stage(struct node *node) {
         node->weights += node->operands[i]->weights;
         node->varying |= node->operands[i]->varying;
     }
-    if (node->primitive != NODE_VIEW && node->weights > 0 &&
+    node->unpacking = count_unpacking(node);
+    if (node->primitive == NODE_UNPACK)
+        node->weights *= 8 / node->bits;
+    if (node->primitive != NODE_VIEW && !node->unpacking && node->weights > 0 &&
         node->count.at_hand > 4 * node->weights)
         node->varying = true;
     node->weights = MIN(node->weights, size_estimate(node->count));

@@ -28,6 +28,7 @@ enum primitive {
     NODE_GATHER,  /* operand 0 at a position that depends on the value of operand 1 */
     NODE_SEARCH,  /* how many elements along an ascending axis of operand 0 are below operand 1 */
     NODE_STRETCH, /* operand 0 combined along an axis, from operand 1 up to operand 2 */
+    NODE_UNPACK,  /* the codes of `bits` bits in its operand's bytes, the lowest first */
 
     NODE_WINDOW, /* a short reduction, done by one work-item */
     NODE_REDUCE,
@@ -98,6 +99,7 @@ struct node {
     struct node *operands[MAX_OPERANDS];
     union {
         size_t port;
+        int64_t bits;
         union element value;
         const union element *elements;
         const struct layout *layout;
@@ -122,6 +124,8 @@ struct node {
     const struct operation *origin;
     int64_t weights; /* if it depends on named constants and on no input: about how many elements of
                         theirs */
+    int unpacking;   /* of quantised weights in a wider form: the steps from their bytes; else 0.
+                        Kernels take those steps themselves, so that this form never fills memory */
     int64_t footprint; /* about how many elements the largest tensor has that it is computed from */
     bool varying;      /* it must be computed for each job */
     bool anchored;     /* it comes of a reduction or a contraction, whose order in memory is worth
@@ -176,6 +180,9 @@ bool node_is_constant(const struct node *node);
 /* A literal that is the same for every job, so that its `value` may be relied on. */
 static inline bool node_is_number(const struct node *node) {
     return node->primitive == NODE_LITERAL && !node->sizes;
+}
+static inline bool node_is_bytes(const struct node *node) {
+    return node->dtype == GPUFUSE_U8 || node->dtype == GPUFUSE_I8;
 }
 /* It can be computed once, in the prepare stage. */
 bool node_is_fixed(const struct node *node);

@@ -40,7 +40,7 @@ struct tensor tensor_from_data(struct builder *builder, enum gpufuse_dtype dtype
     union element *elements = NEW_ARRAY(builder->arena, union element, count);
     for (int64_t i = 0; i < count; i++)
         elements[i] = element_load(dtype, data, i);
-    return tensor_of(node_table(builder, dtype, count, elements, secret), shape);
+    return tensor_of(node_table(builder, dtype_unpacked(dtype), count, elements, secret), shape);
 }
 
 struct tensor tensor_table(struct builder *builder, enum gpufuse_dtype dtype, struct shape shape,

@@ -98,6 +98,15 @@ struct tensor tensor_gather(struct tensor x, int axis, struct tensor indices, bo
 const struct gathering *gathering_along(struct tensor x, int axis, struct shape result,
                                         bool checked);
 
+/* Quantised weights (unpack.c) */
+
+/* Each byte becomes 8 / `bits` elements along the last axis, of u8, or with their sign of i8. */
+struct tensor tensor_unpack(struct tensor bytes, int bits, enum gpufuse_dtype dtype);
+/* The vector of bytes that holds the low four bits of each element. */
+struct tensor tensor_pack_halves(struct tensor x);
+/* As tensor_store, for weights that kernels unpack: only their bytes are put in this order. */
+struct tensor tensor_store_quantised(struct tensor x);
+
 /* Reducing (reduce.c) */
 
 /* The reduced axes stay, with size 1. */
@@ -114,7 +123,8 @@ struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, i
 
 /* Contracting (contract.c) */
 
-/* [batch, m, k] times [batch, k, n]. The result is [batch, m, n], or [m, batch, n] if asked. */
+/* [batch, m, k] times [batch, k, n]. The result is [batch, m, n], or [m, batch, n] if asked. That
+ * of i8 is i32. */
 struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_inside);
 /* The same elements. If they are a slice of what `product` gave, only they are computed (narrow.c).
  */

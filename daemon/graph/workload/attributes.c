@@ -16,7 +16,7 @@ static struct attribute parse_rule(char *rule) {
     static const char *const kinds[] = {
         [ATTRIBUTE_INT] = "int",     [ATTRIBUTE_REAL] = "real",    [ATTRIBUTE_INTS] = "ints",
         [ATTRIBUTE_REALS] = "reals", [ATTRIBUTE_CHOICE] = "",      [ATTRIBUTE_TYPE] = "type",
-        [ATTRIBUTE_GRAPH] = "graph", [ATTRIBUTE_TENSOR] = "tensor"};
+[ATTRIBUTE_TEXT] = "text",         [ATTRIBUTE_GRAPH] = "graph", [ATTRIBUTE_TENSOR] = "tensor"};
     struct attribute attribute = {.name = strsep(&rule, "=")};
     const char *text = strsep(&rule, "!");
     attribute.required = rule != NULL;
@@ -74,6 +74,9 @@ static void read_attribute(struct arena *arena, struct attribute *attribute,
         break;
     case ATTRIBUTE_GRAPH:
         attribute->subgraph = document_text(arena, value, what);
+        break;
+    case ATTRIBUTE_TEXT:
+        attribute->text = document_text(arena, value, what);
         break;
     case ATTRIBUTE_TENSOR:
         attribute->tensor = document_tensor(arena, value);

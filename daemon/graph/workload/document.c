@@ -141,8 +141,9 @@ enum gpufuse_dtype document_dtype(struct arena *arena, const msgpack_object *val
                                   const char *what) {
     enum gpufuse_dtype dtype;
     if (value->type != MSGPACK_OBJECT_STR ||
-        !dtype_parse(value->via.str.ptr, value->via.str.size, &dtype))
-        refuse(arena, value, what, "one of bool u8 i8 u16 i16 u32 i32 u64 i64 f16 bf16 f32 f64");
+        !dtype_parse_with_packed(value->via.str.ptr, value->via.str.size, &dtype))
+        refuse(arena, value, what,
+               "one of bool u8 i8 u16 i16 u32 i32 u64 i64 f16 bf16 f32 f64 u4 i4");
     return dtype;
 }
 
@@ -231,9 +232,9 @@ const void *document_data(struct arena *arena, const msgpack_object *value,
                           enum gpufuse_dtype dtype, const struct gpufuse_shape *shape) {
     size_t count = (size_t)shape_count(shape_from_public(shape)).at_hand;
     if (value->type == MSGPACK_OBJECT_BIN) {
-        if (value->via.bin.size != count * dtype_size(dtype))
+        if (value->via.bin.size != dtype_bytes(dtype, count))
             arena_refuse(arena, "the data has %u bytes, but its shape and type need %zu",
-                         value->via.bin.size, count * dtype_size(dtype));
+                         value->via.bin.size, dtype_bytes(dtype, count));
         return arena_copy(arena, value->via.bin.ptr, value->via.bin.size);
     }
     msgpack_object_array list = document_list(arena, value, "the data");

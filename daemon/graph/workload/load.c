@@ -53,6 +53,20 @@ struct graph_value *loader_use(struct loader *loader, const msgpack_object *name
     return value;
 }
 
+static void port_bind_as_bytes(struct arena *arena, struct graph_port *port,
+                               struct graph_value *value) {
+    for (int i = 0; i < port->shape.rank; i++)
+        if (port->symbols[i])
+            arena_refuse(arena, "a shape of %s may have no symbol, as its bytes would not tell it",
+                         dtype_name(port->dtype));
+    size_t count = (size_t)shape_count(shape_from_public(&port->shape)).at_hand;
+    value->contents.shape = port->shape;
+    port->shape =
+        (struct gpufuse_shape){.rank = 1, .dims = {(int64_t)dtype_bytes(port->dtype, count)}};
+    port->dtype = GPUFUSE_U8;
+    port->is_packed = true;
+}
+
 static void load_port(struct loader *loader, const msgpack_object *entry, enum value_origin origin,
                       size_t index, struct graph_port *port) {
     struct arena *arena = loader->arena;
@@ -75,6 +89,8 @@ static void load_port(struct loader *loader, const msgpack_object *entry, enum v
     struct graph_value *value = loader_define(loader, port->name, port->dtype, origin);
     value->port = index;
     port->value = value;
+    if (dtype_is_packed(port->dtype))
+        port_bind_as_bytes(arena, port, value);
     loader->place = NULL;
 }
 
@@ -190,7 +206,9 @@ static void load_outputs(struct loader *loader) {
         if (listed[value->id])
             arena_refuse(arena, "'%.200s' is listed twice", value->name);
         listed[value->id] = true;
-        graph->outputs[i] = (struct graph_port){.name = value->name, .dtype = value->dtype};
+        graph->outputs[i] =
+            (struct graph_port){.name = value->name,
+                                .dtype = dtype_is_packed(value->dtype) ? GPUFUSE_U8 : value->dtype, .is_packed = dtype_is_packed(value->dtype)};
     }
 }
 

@@ -45,7 +45,8 @@ struct graph_value {
     enum gpufuse_dtype dtype;
     enum value_origin origin;
     size_t port;                      /* of an input or a constant */
-    struct inline_tensor contents;    /* if inline; f32 where a number stands beside a half type */
+    struct inline_tensor contents;    /* if inline; f32 where a number stands beside a half type. A
+                                         packed port has its shape here */
     const struct operation *producer; /* of a result */
     size_t readers;                   /* of its elements: operands, and outputs */
     const struct graph_block *block;  /* that defines it */
@@ -72,6 +73,7 @@ enum attribute_kind {
     ATTRIBUTE_CHOICE,
     ATTRIBUTE_TYPE,
     ATTRIBUTE_GRAPH,
+    ATTRIBUTE_TEXT,
     ATTRIBUTE_TENSOR,
 };
 
@@ -80,7 +82,8 @@ struct attribute {
     enum attribute_kind kind;
     bool present; /* given, or it has a default */
     bool required;
-    const char *choices;         /* "a|b|c" */
+    const char *choices; /* "a|b|c" */
+    const char *text;
     union element value;         /* a number, a dtype, or the place of a choice among its like */
     struct inline_tensor tensor; /* a tensor, or a list as one of i64 or f32 */
     const char *subgraph;        /* its name */

@@ -36,7 +36,7 @@ static void check_arity(struct arena *arena, const char *letters, msgpack_object
 
 static const char *type_names(struct arena *arena, unsigned types) {
     struct text text = {0};
-    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
+    for (int dtype = 0; dtype < DTYPE_COUNT_WITH_PACKED; dtype++)
         if (types >> dtype & 1)
             text_print(arena, &text, "%s%s",
                        text.length == 0 ? "" : (types >> dtype == 1 ? " or " : ", "),
@@ -88,6 +88,7 @@ static int attribute_type(const struct operation *operation) {
     if ((attribute = operation_attribute(operation, "to")) ||
         (attribute = operation_attribute(operation, "output_datatype")) ||
         (attribute = operation_attribute(operation, "dtype")) ||
+        (attribute = operation_attribute(operation, "output_type")) ||
         (attribute = operation_attribute(operation, "output_dtype")))
         return (int)attribute->value.integer;
     if ((attribute = operation_attribute(operation, "value")))
@@ -137,6 +138,8 @@ static enum gpufuse_dtype output_type(const struct operation *operation, char le
         return GPUFUSE_BOOL;
     case 'I':
         return GPUFUSE_I64;
+    case 'W':
+        return GPUFUSE_I32;
     case 'F':
         return GPUFUSE_F32;
     default:

@@ -233,6 +233,39 @@ static struct value compute_stretch(struct code *code, const struct node *node,
     return total;
 }
 
+/* The bytes of all lanes as one word, if they lie together; else a value with no text. */
+static struct value unpack_word(struct code *code, const struct node *node,
+                                const struct index *position) {
+    int per_byte = 8 / (int)node->bits, bytes = (int)position->lanes / per_byte;
+    const struct index *first = index_first_lane(code, position);
+    if (!first || bytes < 1 || bytes > 4 ||
+        index_alignment(first, (int)position->lanes) < position->lanes)
+        return (struct value){0};
+    const struct index *word = index_divide(code, first, SIZE(position->lanes)).quotient;
+    struct value parts =
+        value_spread(code, operand(code, node, 0, index_lanes(code, word, bytes)), bytes);
+    return value_define(code, GPUFUSE_U32, 1, "as_%s(%s)",
+                        bytes == 4   ? "uint"
+                        : bytes == 2 ? "ushort"
+                                     : "uchar",
+                        value_encode(code, parts, GPUFUSE_U8));
+}
+
+/* A code goes to the top of a word and back, which cuts off its neighbours and spreads its sign. */
+static struct value compute_unpack(struct code *code, const struct node *node,
+                                   const struct index *position) {
+    struct value word = unpack_word(code, node, position);
+    struct division place =
+        index_divide(code, position, SIZE(word.text ? position->lanes : 8 / node->bits));
+    if (!word.text)
+        word = operand(code, node, 0, place.quotient);
+    int lanes = (int)position->lanes, bits = (int)node->bits;
+    struct value at = value_cast(code, index_value(code, place.remainder), GPUFUSE_U32);
+    return value_define(code, node->dtype, lanes, "as_%s(%s << (%du - %du * %s)) >> %d",
+                        type_name(code, node->dtype, lanes), value_spread(code, word, lanes).text,
+                        32 - bits, bits, at.text, 32 - bits);
+}
+
 static bool is_unstored(const struct code *code, const struct node *node, enum scalar scalar) {
     return node->primitive == NODE_SCALAR && node->scalar == scalar &&
            code->group->placements[node->id].buffer == NO_BUFFER;
@@ -291,6 +324,8 @@ static struct value compute(struct code *code, const struct node *node,
         return compute_search(code, node, position);
     case NODE_STRETCH:
         return compute_stretch(code, node, position);
+    case NODE_UNPACK:
+        return compute_unpack(code, node, position);
     case NODE_WINDOW:
         return compute_window(code, node, position);
     case NODE_PRODUCTS:

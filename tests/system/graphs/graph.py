@@ -143,9 +143,11 @@ def operator_types(operator):
     """The types that the operator must take for its first operand: ONNX's, where it is clear."""
     import onnx  # slow to import, and few tests need it
 
-    if operator == "Fill":
+    if operator == "Fill" or operator in reference.composed.OPERATORS:
         return reference.values.TYPES
-    schema = onnx.defs.get_schema(operator, 24 if operator == "Swish" else 23)
+    schema = onnx.defs.get_schema(
+        operator, {"Swish": 24, "Expm1": 29, "Log1p": 29}.get(operator, 23)
+    )
     variable = schema.inputs[operator == "Where"].type_str
     (allowed,) = (
         c.allowed_type_strs for c in schema.type_constraints if c.type_param_str == variable

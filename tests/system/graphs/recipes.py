@@ -6,6 +6,7 @@ import numpy as np
 
 from reference.values import FLOATS, INTEGERS, NUMPY, TYPES
 
+from .composed_recipes import composed
 from .graph import tensor
 from .growth import Growth, require
 from .ordering_recipes import fold, scatter_elements, scatter_slices, top, unpool
@@ -16,7 +17,7 @@ ALPHAS = [0.125, 0.5, 1.5]
 PLAIN = (
     "Neg Abs Sign Sqrt Reciprocal Exp Log Erf Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh "
     "Acosh Atanh Sigmoid Floor Ceil Round Relu Softplus Softsign HardSwish Not IsNaN Identity "
-    "Dropout Mish BitwiseNot"
+    "Dropout Mish BitwiseNot Expm1 Log1p"
 )
 UNARY = {name: {} for name in PLAIN.split()}
 UNARY |= {name: {"alpha": ALPHAS} for name in ("LeakyRelu", "Elu", "Celu", "Swish")}
@@ -37,7 +38,7 @@ REDUCTIONS = [f"Reduce{name}" for name in REDUCTIONS]
 
 def unary(g, x):
     operator = g.choose(list(UNARY))
-    if operator in ("Sqrt", "Log", "Acosh") and g.chance(0.7):
+    if operator in ("Sqrt", "Log", "Log1p", "Acosh") and g.chance(0.7):
         x = g.Add(g.Abs(x), 1)
     g.op(operator, x, **g.options(**UNARY[operator]))
 
@@ -372,6 +373,7 @@ WEIGHTS = {
     conv_transpose: 2,
     pool: 5,
     resize: 4,
+    composed: 6,
 }
 
 

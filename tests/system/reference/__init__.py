@@ -7,6 +7,7 @@ import numpy as np
 
 from . import (
     choices,
+    composed,
     contractions,
     control,
     draws,
@@ -23,6 +24,7 @@ from .values import FLOATS, NUMPY, Value, round_once, round_stored, working_type
 OPERATORS = {
     name: function
     for family in (
+        composed,
         pointwise,
         views,
         reductions,
@@ -43,7 +45,9 @@ PLACES = {name: (None, "i64") for name in OPERATORS if name.startswith("Reduce")
 PLACES |= dict.fromkeys(
     ["Reshape", "Squeeze", "Unsqueeze", "Split", "Expand", "Tile", "Trilu", "CumSum"], (None, "i64")
 )
+PLACES |= dict.fromkeys(["CenterCropPad", "CumProd", "Unpack", "AffineGrid"], (None, "i64"))
 PLACES |= {
+    "OneHot": ("i64", "f32"),
     "Gather": (None, "i64"),
     "GatherElements": (None, "i64"),
     "GatherND": (None, "i64"),
@@ -121,7 +125,7 @@ def subgraph_function(name, scope, precision, subgraphs):
 def apply(op, scope, precision=None, subgraphs=()):
     """Runs one operator. Adds its results to `scope` as later ones see them, and returns them."""
     operands = operands_of(op, scope)
-    if precision and op["op"] in contractions.OPERATORS:
+    if precision and op["op"] in [*contractions.OPERATORS, "Einsum", "DeformConv"]:
         error = {"f16": 2.0**-11, "tf32": 2.0**-10}[precision]
         operands[:2] = [value.widened(value.size * error + 2.0**-25) for value in operands[:2]]
     attributes = {

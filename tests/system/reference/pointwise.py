@@ -229,6 +229,8 @@ OPERATORS = {
     "Reciprocal": lambda x: div(Value.exactly(1, x.dtype), x),
     "Exp": exp,
     "Log": library(np.log),
+    "Expm1": library(np.expm1),
+    "Log1p": library(np.log1p),
     "Erf": of_reals(library(erf)),
     "Sin": library(np.sin, bend=1),
     "Cos": library(np.cos, bend=1),
