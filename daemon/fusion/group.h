@@ -84,7 +84,7 @@ struct placement {
     size_t users;     /* those that have not joined its home */
     size_t latest;    /* the rank of the last anchor that it depends on, in its own stage */
     int cost;         /* of computing one element inline, in additions */
-    bool pinned;      /* it depends on attention's products, so it cannot be stored */
+    bool pinned;      /* it depends on NODE_PRODUCTS, so it cannot be stored */
     bool cut;         /* it is stored, to keep its users' kernels within bounds */
     struct bulk bulk; /* of its cone, at most: see bulk.c */
     size_t walk;      /* the last one that met it */

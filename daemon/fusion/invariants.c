@@ -52,6 +52,8 @@ static bool counts_agree(const struct node *node) {
     case NODE_TALLY:
     case NODE_FOURIER:
         return has_elements(operands[0], TIMES(node->ordering->rows, node->ordering->length));
+    case NODE_RECURRENCE:
+        return has_elements(operands[2], node->count);
     case NODE_WINDOW:
         return has_elements(operands[0], TIMES(node->count, node->window->taps));
     case NODE_REDUCE:

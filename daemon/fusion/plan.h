@@ -73,6 +73,7 @@ enum unit_kind {
     UNIT_ATTENTION,
     UNIT_SORT,
     UNIT_TALLY,
+    UNIT_RECURRENCE,
     UNIT_FOURIER,
 };
 

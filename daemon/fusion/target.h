@@ -18,8 +18,9 @@ struct target {
     bool packs_channels;         /* as the family says */
     int generation; /* within the family, or 0: NVIDIA's compute capability 9.0 is 90 */
     enum matrix_step matrix;
-    size_t tile_bytes;    /* local memory that kernels with a matrix step may declare */
-    bool has_copy_engine; /* beside wgmma: see kernels/targets/tensor_cores/copy_engine.h */
+    bool multiplies_bytes; /* its matrix step takes i8 too, into exact sums of i32 */
+    size_t tile_bytes;     /* local memory that kernels with a matrix step may declare */
+    bool has_copy_engine;  /* beside wgmma: see kernels/targets/tensor_cores/copy_engine.h */
     int compute_units;
     int max_work_group; /* work-items along the first dimension */
     size_t local_bytes;

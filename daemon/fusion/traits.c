@@ -33,6 +33,17 @@ static struct factor_strides attention_strides(const struct node *anchor, int fa
                                    .other = 1};
 }
 
+static double recurrence_work(const struct node *anchor) {
+    const struct recurrence *sizes = anchor->recurrence;
+    return 2.0 * (double)size_estimate(anchor->count) / (double)size_estimate(sizes->state) *
+           (double)size_estimate(TIMES(sizes->depth, sizes->width));
+}
+
+static struct factor_strides recurrence_strides(const struct node *anchor, int factor) {
+    (void)factor;
+    return (struct factor_strides){.depth = anchor->recurrence->width.at_hand, .other = 1};
+}
+
 static const struct traits kinds[] = {
     [UNIT_MAP] = {.name = "map"},
     [UNIT_WINDOW] = {.name = "window"},
@@ -61,6 +72,13 @@ static const struct traits kinds[] = {
                       .anchor = NODE_FOURIER,
                       .reorders = true,
                       .work = pass_work},
+    [UNIT_RECURRENCE] = {.name = "recurrence",
+                         .anchored = true,
+                         .anchor = NODE_RECURRENCE,
+                         .consumes_pinned = true,
+                         .factor_count = 1,
+                         .factor_strides = recurrence_strides,
+                         .work = recurrence_work},
     [UNIT_CONTRACTION] = {.name = "contraction",
                           .anchored = true,
                           .anchor = NODE_CONTRACTION,

@@ -14,6 +14,7 @@ add_library(gpufuse-graph STATIC
   operators/products.c
   operators/quantised.c
   operators/random.c
+  operators/recurrent.c
   operators/reductions.c
   operators/resize.c
   operators/sampling.c
@@ -36,6 +37,7 @@ add_library(gpufuse-graph STATIC
   primitives/narrow.c
   primitives/node.c
   primitives/order.c
+  primitives/recur.c
   primitives/reduce.c
   primitives/scalar.c
   primitives/scatter.c

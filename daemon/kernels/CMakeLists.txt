@@ -17,6 +17,7 @@ add_library(gpufuse-compiler STATIC
   kinds/schedule.c
   kinds/sort/sort.c
   kinds/tally/tally.c
+  kinds/recurrence/recurrence.c
   targets/cpu.c
   targets/cpu_functions.c
   targets/nvidia.c

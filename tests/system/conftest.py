@@ -25,6 +25,7 @@ def pytest_addoption(parser):
     parser.addoption("--device", help="the daemon's device selector")
     parser.addoption("--target", help="have the shared daemon write kernels for this target")
     parser.addoption("--tune", help="have `check` tune each workload first, at this level")
+    parser.addoption("--lengthy", action="store_true", help="also run the tests marked so")
     parser.addoption("--sample", type=int, help="run only this many tests, of those that `check`")
 
 
@@ -42,6 +43,8 @@ def pytest_configure(config):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """A sample is drawn by the tests' names, so a new test changes at most one of its members."""
+    if not config.getoption("--lengthy"):
+        items[:] = [item for item in items if not item.get_closest_marker("lengthy")]
     if size := config.getoption("--sample"):
         salt = config.getoption("--target") or ""
         checking = [item for item in items if "check" in item.fixturenames]

@@ -176,11 +176,11 @@ bool onnx_import(struct gpufuse_import *import, struct bytes file, struct onnx_o
     translation_choose_opset(&translation, model->opset_import, model->n_opset_import);
     size_t most_constants =
         model->graph->n_initializer + model->graph->n_sparse_initializer + model->graph->n_node;
-    done = done &&
-        onnx_subgraphs_open(&translation, model->graph, &allocator, &most_constants) &&
-        (import->constants =
-             zone_allocate(&import->zone, most_constants * sizeof *import->constants, error)) &&
-        onnx_graph_translate(&translation, model->graph) && translation_finish(&translation, model);
+    done = done && onnx_subgraphs_open(&translation, model->graph, &allocator, &most_constants) &&
+           (import->constants =
+                zone_allocate(&import->zone, most_constants * sizeof *import->constants, error)) &&
+           onnx_graph_translate(&translation, model->graph) &&
+           translation_finish(&translation, model);
     json_t *owned[] = {translation.inputs,  translation.constants, translation.ops,
                        translation.outputs, translation.declared,  translation.used,
                        translation.missing, translation.subgraphs, translation.splits,

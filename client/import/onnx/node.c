@@ -19,6 +19,18 @@ static json_t *names_translate(struct translation *translation, char *const *nam
     return list;
 }
 
+static json_t *text_translate(ProtobufCBinaryData text) {
+    return json_stringn(text.len ? (char *)text.data : "", text.len);
+}
+
+static json_t *words_translate(struct translation *translation,
+                               const Onnx__AttributeProto *attribute) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < attribute->n_strings; i++)
+        translation_append(translation, list, text_translate(attribute->strings[i]));
+    return list;
+}
+
 static bool attribute_translate(struct onnx_node *node, const Onnx__AttributeProto *attribute) {
     struct translation *translation = node->translation;
     const char *name = text_or_empty(attribute->name);
@@ -29,11 +41,13 @@ static bool attribute_translate(struct onnx_node *node, const Onnx__AttributePro
     else if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT)
         value = json_integer(attribute->i);
     else if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING)
-        value = json_stringn(attribute->s.len ? (char *)attribute->s.data : "", attribute->s.len);
+        value = text_translate(attribute->s);
     else if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS)
         value = document_from_elements(GPUFUSE_F32, attribute->floats, attribute->n_floats);
     else if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS)
         value = document_from_integers(attribute->ints, attribute->n_ints);
+    else if (attribute->type == ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS)
+        value = words_translate(translation, attribute);
     else if (attribute->t && !onnx_tensor_read(translation, attribute->t, &array))
         return false;
     else if (array.data)

@@ -315,6 +315,7 @@ struct upgrade_rule {
 static const struct upgrade_rule rules[] = {
     WORDS(NULL, 6, drop, "consumed_inputs"),
     RULE(" Add Sub Mul Div Pow And Or Xor Equal Greater Less ", 7, broadcast_at_axis),
+    WORDS(" RNN GRU LSTM ", 7, drop, "output_sequence"),
     WORDS(" Gemm ", 7, drop, "broadcast"),
     RULE(" PRelu ", 7, slope_by_channel),
     WORDS(" Selu ", 6, give_defaults, "alpha", "1.6732", "gamma", "1.0507"),

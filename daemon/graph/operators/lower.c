@@ -7,7 +7,7 @@
 #include <assert.h>
 
 /* No signature has more letters on either side, so a lowering may look at any of its operands. */
-#define SIGNATURE_LETTERS 7
+#define SIGNATURE_LETTERS 8
 #define MAX_SHAPING_PORT 65536
 #define MAX_SLICED_DEPTH 8 /* operations between a product and its slice */
 
@@ -51,7 +51,8 @@ struct tensor value_get(struct builder *builder, const struct graph_value *value
 static void port_set(struct builder *builder, const struct graph_port *port, struct tensor x) {
     const struct graph_value *value = port->value;
     if (port->is_packed)
-        x = tensor_of(tensor_unpack(x, 4, dtype_unpacked(value->dtype)).node, shape_from_public(&value->contents.shape));
+        x = tensor_of(tensor_unpack(x, 4, dtype_unpacked(value->dtype)).node,
+                      shape_from_public(&value->contents.shape));
     value_set(builder, value, x);
 }
 
@@ -64,16 +65,16 @@ static void lower_ports(struct builder *builder, const struct binding *inputs,
         const struct shape *elements = shapes ? &shapes[graph->input_count + i] : NULL;
         struct node leaf = {.primitive = NODE_INPUT, .port = i};
         port_set(builder, port,
-                  elements && elements->rank > 0
-                      ? tensor_of_elements(builder, port->dtype, shape, elements)
-                      : lower_port(builder, port, leaf, shape, inputs[i].elements));
+                 elements && elements->rank > 0
+                     ? tensor_of_elements(builder, port->dtype, shape, elements)
+                     : lower_port(builder, port, leaf, shape, inputs[i].elements));
     }
     for (size_t i = 0; i < graph->constant_count; i++) {
         const struct graph_port *port = &graph->constants[i];
         const void *elements = port->data || !constants ? port->data : constants[i];
         struct node leaf = {.primitive = NODE_CONSTANT, .port = i};
         port_set(builder, port,
-                  lower_port(builder, port, leaf, shape_from_public(&port->shape), elements));
+                 lower_port(builder, port, leaf, shape_from_public(&port->shape), elements));
     }
 }
 

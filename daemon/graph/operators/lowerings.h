@@ -63,6 +63,9 @@ lowering lower_einsum, lower_determinant, lower_grouped_matmul;
 lowering lower_rotary_embedding, lower_tensor_scatter, lower_reverse_sequence,
     lower_causal_convolution, lower_cumulative_product, lower_cumulative_log_sum;
 
+/* recurrent.c */
+lowering lower_rnn, lower_gru, lower_lstm;
+
 /* classes.c */
 lowering lower_one_hot, lower_eye, lower_hardmax, lower_loss;
 

@@ -39,7 +39,9 @@ enum primitive {
     NODE_CONTRACTION, /* [batch, m, k] times [batch, k, n] */
     NODE_ATTENTION,   /* queries, keys, values, the scores as a function of NODE_PRODUCTS, and
                          perhaps each query's margins (attend.h) */
-    NODE_PRODUCTS,    /* the products of queries and keys, inside an attention node */
+    NODE_RECURRENCE,  /* weights, the first state, and each next one, from NODE_PRODUCTS */
+    NODE_PRODUCTS, /* what only one of those two kernels has: the products of queries and keys, or
+                      the turn_value that `port` names */
 };
 
 #define MAX_OPERANDS 5
@@ -89,6 +91,14 @@ struct contraction {
     int64_t guarded;      /* of attention: weights that would be NaN are 0 */
 };
 
+/* In each turn, the first `depth` elements of each sample's state multiply its set's matrix. */
+struct recurrence {
+    struct size turns, sets, samples, state;
+    struct size depth, width;
+};
+
+enum turn_value { TURN_PRODUCTS = 1, TURN_STATE };
+
 struct node {
     /* What it computes. */
     enum primitive primitive;
@@ -110,6 +120,7 @@ struct node {
         const struct reduction *reduction;
         const struct ordering *ordering;
         const struct contraction *contraction;
+        const struct recurrence *recurrence;
     };
     /* Of a literal or a table whose elements differ between jobs; else NULL. An element whose size
      * has a formula is that size, in this type, and its own value is only the one at hand. */

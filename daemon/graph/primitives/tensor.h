@@ -131,3 +131,12 @@ struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_insid
 struct tensor tensor_narrow(struct tensor x, const struct operation *product);
 /* An operand of a contraction, rounded as the workload's precision allows. */
 struct tensor tensor_factor(struct tensor x);
+
+/* Recurring (recur.c). Tensors are [turn, set, sample, element]. */
+
+/* Stands for the state at the start of each turn, or for its products with the weights. */
+struct tensor tensor_of_turn(struct builder *builder, enum turn_value which,
+                             enum gpufuse_dtype dtype, struct shape shape);
+/* The state after each turn. `weights` is [set, depth, width], and `first` has no axis of turns.
+ * `next` may read the two tensors above, within its own turn, set and sample. */
+struct tensor tensor_recur(struct tensor weights, struct tensor first, struct tensor next);

@@ -189,7 +189,7 @@ static void stage_list_outputs(struct cutter *cutter, struct graph *stage, struc
     for (size_t i = 0; i < count; i++) {
         struct graph_value *value = stage->results[i] = level->consignments[i].value;
         stage->outputs[i] = (struct graph_port){.name = stage_port(cutter->graph, value).name,
-.dtype = dtype_unpacked(value->dtype)};
+                                                .dtype = dtype_unpacked(value->dtype)};
         if (level->consignments[i].destination == TO_CLIENT)
             stage->outputs[i] = cutter->graph->outputs[level->consignments[i].place];
     }

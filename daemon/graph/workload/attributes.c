@@ -14,9 +14,9 @@ struct attribute_rules {
 /* `rule` is one "name=default" of operators.def, and is cut up in place. */
 static struct attribute parse_rule(char *rule) {
     static const char *const kinds[] = {
-        [ATTRIBUTE_INT] = "int",     [ATTRIBUTE_REAL] = "real",    [ATTRIBUTE_INTS] = "ints",
-        [ATTRIBUTE_REALS] = "reals", [ATTRIBUTE_CHOICE] = "",      [ATTRIBUTE_TYPE] = "type",
-[ATTRIBUTE_TEXT] = "text",         [ATTRIBUTE_GRAPH] = "graph", [ATTRIBUTE_TENSOR] = "tensor"};
+        [ATTRIBUTE_INT] = "int",     [ATTRIBUTE_REAL] = "real",   [ATTRIBUTE_INTS] = "ints",
+        [ATTRIBUTE_REALS] = "reals", [ATTRIBUTE_CHOICE] = "",     [ATTRIBUTE_TYPE] = "type",
+        [ATTRIBUTE_TEXT] = "text",   [ATTRIBUTE_GRAPH] = "graph", [ATTRIBUTE_TENSOR] = "tensor"};
     struct attribute attribute = {.name = strsep(&rule, "=")};
     const char *text = strsep(&rule, "!");
     attribute.required = rule != NULL;
@@ -49,6 +49,17 @@ static struct attribute_rules *parse_rules(struct arena *arena, const char *text
     return rules;
 }
 
+/* A list of words is joined by spaces. */
+static const char *read_text(struct arena *arena, const msgpack_object *value, const char *what) {
+    if (value->type != MSGPACK_OBJECT_ARRAY)
+        return document_text(arena, value, what);
+    struct text text = {0};
+    for (size_t i = 0; i < value->via.array.size; i++)
+        text_print(arena, &text, "%s%s", i ? " " : "",
+                   document_text(arena, &value->via.array.ptr[i], what));
+    return text_string(&text);
+}
+
 static void read_attribute(struct arena *arena, struct attribute *attribute,
                            const msgpack_object *value) {
     const char *what = arena_print(arena, "attribute '%s'", attribute->name);
@@ -76,7 +87,7 @@ static void read_attribute(struct arena *arena, struct attribute *attribute,
         attribute->subgraph = document_text(arena, value, what);
         break;
     case ATTRIBUTE_TEXT:
-        attribute->text = document_text(arena, value, what);
+        attribute->text = read_text(arena, value, what);
         break;
     case ATTRIBUTE_TENSOR:
         attribute->tensor = document_tensor(arena, value);

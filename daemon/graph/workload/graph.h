@@ -20,7 +20,7 @@ struct graph_port {
     const void *data;
     /* Its elements decide a shape or an axis, so planning needs them on the host. */
     bool sets_shape;
-    bool is_packed; /* its value has a 4-bit type, and it is the vector of the bytes */
+    bool is_packed;       /* its value has a 4-bit type, and it is the vector of the bytes */
     bool takes_any_shape; /* of a stage: `shape` is unset, and every dimension is free */
 
     const struct graph_value *value; /* private to the compiler; unset for outputs */

@@ -208,7 +208,8 @@ static void load_outputs(struct loader *loader) {
         listed[value->id] = true;
         graph->outputs[i] =
             (struct graph_port){.name = value->name,
-                                .dtype = dtype_is_packed(value->dtype) ? GPUFUSE_U8 : value->dtype, .is_packed = dtype_is_packed(value->dtype)};
+                                .dtype = dtype_is_packed(value->dtype) ? GPUFUSE_U8 : value->dtype,
+                                .is_packed = dtype_is_packed(value->dtype)};
     }
 }
 

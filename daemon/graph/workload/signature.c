@@ -199,8 +199,9 @@ void operands_load(struct loader *loader, struct operation *operation, msgpack_o
     struct arena *arena = loader->arena;
     const char *letters = strchr(operation->rule->signature, '>') + 1;
     check_arity(arena, letters, outputs, "output");
-    if (!operation->name)
-        operation->name = document_text(arena, &outputs.ptr[0], "an output's name");
+    for (size_t i = 0; !operation->name && i < outputs.size; i++)
+        if (!is_left_out(&outputs.ptr[i]))
+            operation->name = document_text(arena, &outputs.ptr[i], "an output's name");
     check_arity(arena, operation->rule->signature, inputs, "input");
     struct types types = load_inputs(loader, operation, inputs);
 

@@ -30,6 +30,8 @@ static const struct kind *portable_kind_of(const struct group *group) {
         return &tally_kind;
     case UNIT_FOURIER:
         return &fourier_kind;
+    case UNIT_RECURRENCE:
+        return &recurrence_kind;
     case UNIT_CONTRACTION:
         return &product_kind;
     case UNIT_ATTENTION:

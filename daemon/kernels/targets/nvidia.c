@@ -104,6 +104,7 @@ static void choose_matrix_step(struct target *target) {
     int sm = target->generation;
     target->matrix = sm == 90 ? MATRIX_WGMMA : MATRIX_MMA;
     target->has_copy_engine = sm == 90;
+    target->multiplies_bytes = true;
     target->tile_bytes = (sm == 90 ? 227 : sm == 80 ? 163 : 99) << 10;
 }
 

@@ -42,6 +42,8 @@ struct code {
     /* What the kind of kernel tells evaluate.c. */
     const struct index *row; /* of the reduction, at the position being written */
     struct value products;   /* of attention */
+    struct value (*read_turn)(struct code *code, const struct node *node,
+                              const struct index *position); /* of a recurrence */
 
     /* Private. */
     struct text definitions, functions, parameters, prologue, body;

@@ -329,7 +329,7 @@ static struct value compute(struct code *code, const struct node *node,
     case NODE_WINDOW:
         return compute_window(code, node, position);
     case NODE_PRODUCTS:
-        return code->products;
+        return code->read_turn ? code->read_turn(code, node, position) : code->products;
     default:
         arena_fail(code->arena, GPUFUSE_ERROR_UNSUPPORTED,
                    "a kernel needs a value that its plan neither stores nor computes");

@@ -2,6 +2,7 @@
 
 #include "daemon/base/allocate.h"
 #include "daemon/base/log.h"
+#include "daemon/graph/primitives/scalar.h"
 #include "daemon/runtime/models/model.h"
 #include "proto/dtype.h"
 
@@ -29,21 +30,29 @@ struct proof {
     struct stream stream;
     struct plan *plan;
     struct place *places;
-    uint16_t matrices[3][ELEMENTS]; /* the two factors, and the device's product */
+    enum gpufuse_dtype dtype;       /* of the factors */
+    uint32_t matrices[3][ELEMENTS]; /* the two factors, and the device's product */
 };
 
-/* Whole numbers from -2 to 2: every sum is then exact in f16, in any order. */
-static int factor_element(size_t factor, size_t index) {
+/* Any byte; or a whole number from -2 to 2, so that every sum is exact in f16, in any order. */
+static int factor_element(enum gpufuse_dtype dtype, size_t factor, size_t index) {
     uint64_t bits = (factor * ELEMENTS + index + 1) * 0x9e3779b97f4a7c15U;
-    return (int)((bits ^ bits >> 29) * 0xbf58476d1ce4e5b9U >> 32 & 0xffff) % 5 - 2;
+    int span = dtype == GPUFUSE_I8 ? 256 : 5;
+    return (int)((bits ^ bits >> 29) * 0xbf58476d1ce4e5b9U >> 32 & 0xffff) % span - span / 2;
 }
 
-static bool product_is_right(const uint16_t *product) {
+static enum gpufuse_dtype product_dtype(const struct proof *proof) {
+    return proof->dtype == GPUFUSE_I8 ? GPUFUSE_I32 : proof->dtype;
+}
+
+static bool product_is_right(const struct proof *proof) {
+    enum gpufuse_dtype dtype = product_dtype(proof);
     for (size_t i = 0; i < ELEMENTS; i++) {
         int sum = 0;
         for (size_t k = 0; k < SIDE; k++)
-            sum += factor_element(0, i / SIDE * SIDE + k) * factor_element(1, k * SIDE + i % SIDE);
-        if (element_load(GPUFUSE_F16, product, i).real != sum)
+            sum += factor_element(proof->dtype, 0, i / SIDE * SIDE + k) *
+                   factor_element(proof->dtype, 1, k * SIDE + i % SIDE);
+        if (element_real(dtype, element_load(dtype, proof->matrices[2], i)) != sum)
             return false;
     }
     return true;
@@ -73,8 +82,9 @@ static bool proof_run_unit(struct proof *proof, const struct unit *unit,
 static bool proof_run(struct proof *proof, struct gpufuse_error *error) {
     const struct engine *engine = proof->engine;
     const struct plan *plan = proof->plan;
-    struct transfer download = {
-        .kind = TRANSFER_DOWNLOAD, .bytes = sizeof *proof->matrices, .host = proof->matrices[2]};
+    struct transfer download = {.kind = TRANSFER_DOWNLOAD,
+                                .bytes = dtype_bytes(product_dtype(proof), (size_t)ELEMENTS),
+                                .host = proof->matrices[2]};
     for (size_t i = 0; i < plan->buffer_count; i++) {
         const struct plan_buffer *buffer = &plan->buffers[i];
         struct transfer start = {.kind = TRANSFER_UPLOAD,
@@ -93,7 +103,7 @@ static bool proof_run(struct proof *proof, struct gpufuse_error *error) {
         if (!proof_run_unit(proof, &plan->units[i], error))
             return false;
     return scheduler_transfer(engine->scheduler, &proof->stream, &download, error) &&
-           (product_is_right(proof->matrices[2]) ||
+           (product_is_right(proof) ||
             error_set(error, GPUFUSE_ERROR_DEVICE, "its product is wrong"));
 }
 
@@ -120,19 +130,21 @@ static bool proof_decide(struct proof *proof, const char *name, struct gpufuse_e
 }
 
 static bool target_passes(const struct engine *engine, struct target target, const char *name,
-                          struct gpufuse_error *error) {
-    struct binding factor = {.dtype = GPUFUSE_F16, .shape = {.rank = 2, .dims = {SIDE, SIDE}}};
+                          enum gpufuse_dtype dtype, struct gpufuse_error *error) {
+    struct binding factor = {.dtype = dtype, .shape = {.rank = 2, .dims = {SIDE, SIDE}}};
     struct plan_request request = {.target = &target, .inputs = (struct binding[]){factor, factor}};
-    struct graph *graph = graph_of_operator("MatMul", 2, GPUFUSE_F16, 2, error);
+    struct graph *graph =
+        graph_of_operator(dtype == GPUFUSE_I8 ? "MatMulInteger" : "MatMul", 2, dtype, 2, error);
     struct proof *proof = graph ? allocate(1, sizeof *proof, error) : NULL;
     bool passed = proof && (proof->plan = plan_build(graph, &request, error));
     if (passed) {
         proof->engine = engine;
+        proof->dtype = dtype;
         proof->stream = (struct stream){.kind = STREAM_CHORES, .share = &proof->share};
         for (size_t factor_index = 0; factor_index < 2; factor_index++)
             for (size_t i = 0; i < ELEMENTS; i++)
-                element_store(GPUFUSE_F16, proof->matrices[factor_index], i,
-                              (union element){.real = factor_element(factor_index, i)});
+                element_store(dtype, proof->matrices[factor_index], i,
+                              element_of(dtype, factor_element(dtype, factor_index, i)));
         passed = proof_decide(proof, name, error);
         plan_free(proof->plan);
     }
@@ -147,7 +159,7 @@ static bool matrix_self_test_step(const struct engine *engine, enum matrix_step 
     struct target target = engine->device->target;
     target.matrix = step;
     target.has_copy_engine = false;
-    return target_passes(engine, target, matrix_step_name(step), error);
+    return target_passes(engine, target, matrix_step_name(step), GPUFUSE_F16, error);
 }
 
 /* With one compute unit, the product is one work-group that stays for several tiles. */
@@ -155,11 +167,20 @@ static void test_copy_engine(const struct engine *engine, struct target *target)
     struct target lone = *target;
     struct gpufuse_error error;
     lone.compute_units = 1;
-    if (target_passes(engine, lone, "copy engine", &error))
+    if (target_passes(engine, lone, "copy engine", GPUFUSE_F16, &error))
         return;
     target->has_copy_engine = false;
     log_write(LOG_WARNING, "the copy engine failed its self-test, so it is not used: %s",
               error.message);
+}
+
+static void test_bytes(const struct engine *engine, struct target *target) {
+    struct gpufuse_error error;
+    target->multiplies_bytes = target_passes(engine, *target, "mma of bytes", GPUFUSE_I8, &error);
+    if (!target->multiplies_bytes)
+        log_write(LOG_WARNING,
+                  "the matrix step failed its self-test on bytes, so it takes none: %s",
+                  error.message);
 }
 
 /* Tiles beyond the local memory that the driver reports are a liberty, which it may refuse. */
@@ -189,8 +210,10 @@ void matrix_self_test_run(const struct engine *engine, struct target *target) {
         *best = step - 1;
         log_write(LOG_WARNING, "the matrix step %s failed its self-test, so %s is used: %s",
                   matrix_step_name(step), matrix_step_name(*best), error.message);
-        return;
+        break;
     }
+    if (*best > MATRIX_PORTABLE && target->multiplies_bytes)
+        test_bytes(engine, target);
     if (*best == MATRIX_WGMMA && target->has_copy_engine)
         test_copy_engine(engine, target);
 }

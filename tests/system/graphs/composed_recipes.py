@@ -66,7 +66,14 @@ def regions(g, real, n):
     g.RoiAlign(g.random("f32", 2, 2, 7, 8), boxes, below(g, 2, n), output_width=2, **options)
 
 
+def recurrent(g, real, n):
+    operator, gates = g.choose([("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+    x, weights = real(n, 2, 4), [real(1, 3 * gates, length) for length in (4, 3)]
+    g.op(operator, x, weights[0], g.given(g.arrays[weights[1]] / 4), hidden_size=3, results=2)
+
+
 USES = {
+    "LSTM": recurrent,
     "Einsum": einsum,
     "MatMulInteger": integer_matmul,
     "ConvInteger": integer_conv,

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 from . import FOLDER
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+WAV2VEC2 = "facebook/wav2vec2-base-960h"
 RESNET = "timm/resnet50.a1_in1k"
 
 

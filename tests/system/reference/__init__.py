@@ -125,7 +125,7 @@ def subgraph_function(name, scope, precision, subgraphs):
 def apply(op, scope, precision=None, subgraphs=()):
     """Runs one operator. Adds its results to `scope` as later ones see them, and returns them."""
     operands = operands_of(op, scope)
-    if precision and op["op"] in [*contractions.OPERATORS, "Einsum", "DeformConv"]:
+    if precision and op["op"] in [*contractions.OPERATORS, *composed.PRODUCTS]:
         error = {"f16": 2.0**-11, "tf32": 2.0**-10}[precision]
         operands[:2] = [value.widened(value.size * error + 2.0**-25) for value in operands[:2]]
     attributes = {

@@ -12,9 +12,11 @@ NAMED = (
     "LpNormalization MeanVarianceNormalization LRN OneHot EyeLike Hardmax RotaryEmbedding "
     "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss TensorScatter ReverseSequence Einsum "
     "CausalConvWithState MatMulInteger GroupedMatMul Det LpPool ConvInteger DeformConv "
-    "GlobalLpPool GridSample AffineGrid RoiAlign"
+    "GlobalLpPool GridSample AffineGrid RoiAlign RNN GRU LSTM"
 )
+PRODUCTS = "Einsum", "DeformConv", "RNN", "GRU", "LSTM"
 RESULTS = {"DynamicQuantizeLinear": 3, "SoftmaxCrossEntropyLoss": 2, "CausalConvWithState": 2}
+RESULTS |= {"RNN": 2, "GRU": 2, "LSTM": 2}
 
 
 def by_evaluator(operator, *operands, **attributes):

@@ -30,12 +30,13 @@ struct sums sums_share(struct code *code, const char *name, int rows, int column
 }
 
 void sums_declare(struct code *code, const struct sums *sums) {
-    emit(code, "float %s[%d][%d][4] = {{{0}}};", sums->name, sums->bands, sums->columns / 8);
+    emit(code, "%s %s[%d][%d][4] = {{{0}}};", type_name(code, code->group->anchor->dtype, 1),
+         sums->name, sums->bands, sums->columns / 8);
 }
 
 static const char *operand_type(const struct local_tile *tile) {
     enum gpufuse_dtype dtype = tile->block.factor.node->dtype;
-    return dtype == GPUFUSE_F32 ? "tf32" : dtype_name(dtype);
+    return dtype == GPUFUSE_F32 ? "tf32" : dtype == GPUFUSE_I8 ? "s8" : dtype_name(dtype);
 }
 
 static int step_count(const struct local_tile *tile) {
@@ -68,10 +69,10 @@ static const char fragment_turned[] = //
     "step * 16 + ${depth_half} * 8 + lane % 8, (${outer}) / 8 + ${outer_half}, ${lines}))";
 
 static const char multiply[] = //
-    "void multiply(float *sums, uint4 a, uint2 b) {\n"
-    "asm(\"mma.sync.aligned.m16n8k${depth}.row.col.f32.${type}.${type}.f32 \"\n"
+    "void multiply(${sum} *sums, uint4 a, uint2 b) {\n"
+    "asm(\"mma.sync.aligned.m16n8k${depth}.row.col.${sum_type}.${type}.${type}.${sum_type} \"\n"
     "    \"{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};\"\n"
-    "    : \"+f\"(sums[0]), \"+f\"(sums[1]), \"+f\"(sums[2]), \"+f\"(sums[3])\n"
+    "    : \"+${r}\"(sums[0]), \"+${r}\"(sums[1]), \"+${r}\"(sums[2]), \"+${r}\"(sums[3])\n"
     "    : \"r\"(a.x), \"r\"(a.y), \"r\"(a.z), \"r\"(a.w), \"r\"(b.x), \"r\"(b.y));\n"
     "}";
 
@@ -117,7 +118,11 @@ static void step_with_mma(struct code *code, const struct sums *sums, const stru
     if (!adds)
         emit(code, "#pragma unroll\nfor (int i = 0; i < %d; i++)\n    ((float *)%s)[i] = 0;",
              sums->bands * sums->columns / 2, sums->name);
+    bool is_whole = right->block.factor.node->dtype == GPUFUSE_I8;
     code_add_function(code, FILL(code, multiply,                                                //
+                                 "sum", is_whole ? "int" : "float",                             //
+                                 "sum_type", is_whole ? "s32" : "f32",                          //
+                                 "r", is_whole ? "r" : "f",                                     //
                                  "depth", NUMBER(code, right->block.depth / step_count(right)), //
                                  "type", operand_type(right)));
     const char *top = PRINT(code, "%s + band * %d", sums->top, sums->band_stride);

@@ -28,7 +28,8 @@ static const struct schedule wgmma_shapes[] = {
         TILES(128, 64, k, 128, 2, 4), TILES(64, 128, k, 128, 2, 4), TILES(32, 64, k, 128, 2, 6),   \
         TILES(16, 64, k, 128, 4, 6), TILES(64, 64, k, 128, 2, 2)
 
-static const struct schedule mma_shapes[] = {MMA_SHAPES(64)}, tf32_shapes[] = {MMA_SHAPES(32)};
+static const struct schedule mma_shapes[] = {MMA_SHAPES(64)}, tf32_shapes[] = {MMA_SHAPES(32)},
+                             byte_shapes[] = {MMA_SHAPES(128)};
 
 struct ring {
     struct local_tile left, right;
@@ -62,6 +63,12 @@ static struct repertoire repertoire_of(const struct subject *subject) {
                                    .usual = 2,
                                    .has_room = has_room,
                                    .speed = {.products_per_cycle = 1000, .elements_per_cycle = 18}};
+    if (subject->group->anchor->operands[0]->dtype == GPUFUSE_I8)
+        return (struct repertoire){.shapes = byte_shapes,
+                                   .count = count,
+                                   .usual = 2,
+                                   .has_room = has_room,
+                                   .speed = {.products_per_cycle = 2000, .elements_per_cycle = 36}};
     return (struct repertoire){.shapes = tf32_shapes,
                                .count = count,
                                .usual = 2,
@@ -118,28 +125,30 @@ static void multiply_tiles(struct code *code, struct ring *ring, const struct su
 
 static void finish_tile(struct code *code, const struct product *product, const struct sums *sums) {
     int lanes = product_lanes(code, 8);
+    enum gpufuse_dtype dtype = code->group->anchor->dtype;
+    const char *type = type_name(code, dtype, 1);
     code_define(code, "PITCH", code->schedule.tile_n + SUM_PADDING);
     code_define(code, "LANES", lanes);
     emit(code,
          "barrier(CLK_LOCAL_MEM_FENCE);\n"
-         "local float *results = (local float *)tiles;\n"
-         "local float *own = results + (%s + lane / 4) * PITCH + %s + lane %% 4 * 2;\n"
+         "local %s *results = (local %s *)tiles;\n"
+         "local %s *own = results + (%s + lane / 4) * PITCH + %s + lane %% 4 * 2;\n"
          "#pragma unroll\n"
          "for (int i = 0; i < %d; i++) {\n"
          "const int band = i / %d, eight = i / 2 %% %d, lower = i %% 2;\n"
-         "*(local float2 *)(own + (band * %d + lower * 8) * PITCH + eight * 8) =\n"
-         "    (float2)(sums[band][eight][2 * lower], sums[band][eight][2 * lower + 1]);\n"
+         "*(local %s2 *)(own + (band * %d + lower * 8) * PITCH + eight * 8) =\n"
+         "    (%s2)(sums[band][eight][2 * lower], sums[band][eight][2 * lower + 1]);\n"
          "}\n"
          "barrier(CLK_LOCAL_MEM_FENCE);",
-         sums->top, sums->edge, sums->bands * sums->columns / 4, sums->columns / 4,
-         sums->columns / 8, sums->band_stride);
+         type, type, type, sums->top, sums->edge, sums->bands * sums->columns / 4,
+         sums->columns / 4, sums->columns / 8, type, sums->band_stride, type);
     emit(code, "#pragma unroll 4\n"
                "for (int pass = 0; pass < TILE_M * TILE_N / LANES / GROUP; pass++) {\n"
                "const uint slot = (pass * GROUP + item) * LANES;\n"
                "const int down = slot / TILE_N, across = slot %% TILE_N;");
     struct value result =
-        value_define(code, GPUFUSE_F32, lanes, "*(local %s *)(results + down * PITCH + across)",
-                     type_name(code, GPUFUSE_F32, lanes));
+        value_define(code, dtype, lanes, "*(local %s *)(results + down * PITCH + across)",
+                     type_name(code, dtype, lanes));
     product_finish(code, product, "down", "across", result);
     emit(code, "}");
 }

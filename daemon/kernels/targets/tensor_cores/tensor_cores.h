@@ -21,7 +21,7 @@ bool tensor_cores_take_attention(const struct subject *subject);
 /* A function (x, bit) that gives the x of the work-item whose number differs by that bit. */
 const char *function_of_swap(struct code *code);
 
-/* Whether the unit's factors are all f16, all bf16, or f32 that may be rounded to tf32. */
+/* Whether the unit's factors are all f16, all bf16, all i8, or f32 that may be rounded to tf32. */
 bool tensor_cores_suit(const struct subject *subject);
 bool uses_wgmma(const struct target *target, const struct group *group);
 

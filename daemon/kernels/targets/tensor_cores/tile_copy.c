@@ -11,7 +11,7 @@ bool tensor_cores_suit(const struct subject *subject) {
         return false;
     if (group->kind == UNIT_ATTENTION)
         return dtype_is_half(dtype) && factors[2]->dtype == dtype;
-    return dtype_is_half(dtype) ||
+    return dtype_is_half(dtype) || (dtype == GPUFUSE_I8 && subject->target->multiplies_bytes) ||
            (dtype == GPUFUSE_F32 && subject->plan->graph->precision == PRECISION_TF32);
 }
 
@@ -96,7 +96,8 @@ void tile_fill(struct code *code, const struct local_tile *tile) {
     struct fetch fetch = block_fetch(code, block);
     if (!copy_directly(code, block, fetch)) {
         const char *bits = value_encode(code, block_value(code, block, fetch), dtype);
-        const char *word = size * block->lanes < 4
+        const char *word = size * block->lanes == 1 ? "uchar"
+                           : size * block->lanes == 2
                                ? "ushort"
                                : storage_name(code, GPUFUSE_U32, size * block->lanes / 4);
         emit(code, "*(local %s *)(tiles + to) = as_%s(%s);", word, word, bits);

@@ -1,0 +1,34 @@
+/* Recurrences. What happens in a turn is ordinary pointwise work, on two tensors that stand for
+ * what only the recurrence's kernel has. */
+#include "daemon/graph/primitives/tensor.h"
+
+struct tensor tensor_of_turn(struct builder *builder, enum turn_value which,
+                             enum gpufuse_dtype dtype, struct shape shape) {
+    struct node draft = {.primitive = NODE_PRODUCTS,
+                         .dtype = dtype_widened(dtype),
+                         .count = builder_count(builder, shape),
+                         .port = which};
+    return tensor_of(node_make(builder, draft), shape);
+}
+
+struct tensor tensor_recur(struct tensor weights, struct tensor first, struct tensor next) {
+    struct builder *builder = next.node->builder;
+    struct recurrence sizes = {.turns = DIM(next, 0),
+                               .sets = DIM(next, 1),
+                               .samples = DIM(next, 2),
+                               .state = DIM(next, 3),
+                               .depth = DIM(weights, 1),
+                               .width = DIM(weights, 2)};
+    struct node draft = {.primitive = NODE_RECURRENCE,
+                         .dtype = dtype_widened(tensor_dtype(next)),
+                         .count = tensor_count(next),
+                         .recurrence = INTERN(builder, sizes)};
+    /* Every turn reads all the weights, so it pays to put them in order even for one job. */
+    bool is_in_order = layout_is_identity(&weights.layout, weights.node->count);
+    draft.operands[0] =
+        tensor_settle(is_in_order || weights.node->unpacking ? tensor_repack(weights, AXES(0, 1, 2))
+                                                             : tensor_store(weights));
+    draft.operands[1] = tensor_settle(first);
+    draft.operands[2] = tensor_settle(next);
+    return tensor_of(node_make(builder, draft), tensor_shape(next));
+}

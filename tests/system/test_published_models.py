@@ -1,0 +1,98 @@
+"""Models as people publish them: quantised, optimised, and with sizes that depend on data. Those
+marked `lengthy` cost many builds, and run only with `./dev models`."""
+
+import sys
+import wave
+from pathlib import Path
+
+import numpy as np
+import pytest
+from huggingface_hub import constants as hub
+from huggingface_hub import hf_hub_download
+from numpy.testing import assert_allclose
+
+import harness
+from networks import converted, published, runtime_session
+from test_models import SENTENCES, downloaded
+
+pytestmark = [pytest.mark.unsanitized, pytest.mark.deadline(1800)]
+lengthy = pytest.mark.lengthy
+
+PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"
+
+
+def distance(actual, expected):
+    assert actual.shape == expected.shape
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+# Where activations are quantised, a last bit tips a level, and later layers tip many more.
+@pytest.mark.parametrize(
+    ("convert", "tolerance"),
+    [
+        (converted.dynamically_quantised, 0.1),
+        (converted.extended, 1e-5),
+        pytest.param(converted.for_transformers, 1e-5, marks=lengthy),
+        pytest.param(converted.in_four_bits, 1e-5, marks=lengthy),
+        pytest.param(converted.with_quantised_operators, 0.1, marks=lengthy),
+        pytest.param(converted.with_quantised_tensors, 0.1, marks=lengthy),
+    ],
+)
+def test_minilm(start_daemon, convert, tolerance):
+    path, daemon = downloaded(convert), start_daemon()
+    inputs = published.minilm_inputs(SENTENCES)
+    with daemon.connect() as connection:
+        model = connection.load(path)
+        error = distance(model(**inputs), runtime_session(path).run(None, inputs)[0])
+        held = daemon.status()["weight_bytes"] / Path(path).stat().st_size
+    print(f"{error:.2g} from ONNX Runtime; the weights take {held:.2f} of the file")
+    assert error < tolerance and held < 1.15
+
+
+@lengthy
+def test_piper_speaks_as_onnx_runtime_does(connection):
+    path = downloaded(lambda: hf_hub_download(*PIPER))
+    model, session = connection.load(path), runtime_session(path)
+    for length in 21, 25:
+        inputs = {
+            "input": np.random.default_rng(length).integers(14, 39, (1, length)),
+            "input_lengths": np.array([length]),
+            "scales": np.float32([0, 1, 0]),  # no noise
+        }
+        assert_allclose(model(**inputs), session.run(None, inputs)[0], rtol=0, atol=1e-3)
+
+
+@lengthy
+def test_kokoro_speaks_as_onnx_runtime_does(connection):
+    """It takes the phases of a spectrum, which jump, so only the loudness over time is compared."""
+    path, generator = downloaded(lambda: hf_hub_download(*KOKORO)), np.random.default_rng(0)
+    inputs = {
+        "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
+        "style": generator.standard_normal((1, 256), "f4") / 10,
+        "speed": np.float32([1]),
+    }
+    sounds = connection.load(path)(**inputs), runtime_session(path).run(None, inputs)[0]
+    assert distance(*(sound.reshape(-1, 600).std(axis=1) for sound in sounds)) < 0.1
+
+
+@lengthy
+def test_one_example_writes_down_what_the_other_says(daemon, tmp_path):
+    downloaded(lambda: hf_hub_download(*PIPER))
+    environment = {
+        "GPUFUSE_SOCKET": daemon.socket,
+        "PYTHONPATH": harness.ROOT / "client/python",
+        "HF_HUB_CACHE": hub.HF_HUB_CACHE,
+    }
+    downloaded(
+        lambda: [
+            hf_hub_download(published.WAV2VEC2, n) for n in ("model.safetensors", "vocab.json")
+        ]
+    )
+    text, speech, words = "the little house is very old", tmp_path / "s.wav", tmp_path / "w.txt"
+    for name, *arguments in ("text_to_speech", text, speech), ("speech_to_text", speech, words):
+        command = [sys.executable, harness.ROOT / f"examples/{name}.py", *arguments]
+        harness.run(command, tmp_path, environment=environment, timeout=900)
+    with wave.open(str(speech)) as file:
+        assert 1 < file.getnframes() / file.getframerate() < 4
+    assert len(set(words.read_text().split()) & set(text.split())) >= 5, words.read_text()
