@@ -92,10 +92,9 @@ def top(x, k, axis=-1, largest=1, sorted=1):
             places, "i64", unknown
         )
     values = Value.between(x.dtype, *map(chosen, (x.data, x.low, x.high)), unknown)
-    low, high = (np.sort(bound, axis) for bound in (x.low, x.high))
-    touching = (high <= np.roll(low, -1, axis)) | (np.roll(x.data * 0, -1, axis) != 0)
-    overlaps = np.delete(~touching | ((high == np.roll(low, -1, axis)) & (low < high)), -1, axis)
-    close = overlaps.any(axis, keepdims=True) if not x.exact and x.shape[axis] else False
+    low, high = (np.sort(np.moveaxis(bound, axis, 0), 0) for bound in (x.low, x.high))
+    overlaps = (high[:-1] >= low[1:]) & (low[:-1] != high[1:])  # but for exact ties
+    close = np.expand_dims(overlaps.any(0), axis)
     return values, Value.exactly(places, "i64", unknown | close)
 
 
