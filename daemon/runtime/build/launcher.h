@@ -40,8 +40,7 @@ struct launch {
     size_t slot_count;
 
     /* The device thread's. */
-    double pace;          /* how many times its guess it has been seen to take */
-    int64_t proven_bytes; /* the most that it has moved in a run to its end */
+    double pace; /* how many times its guess it has been seen to take */
 };
 
 struct launcher {

@@ -12,7 +12,7 @@ struct program {
     struct table_entry entry;
     cl_program handle; /* once program_await has succeeded */
     char *name;
-    bool has_run; /* to its end, at any size; the device thread's */
+    int64_t proven_bytes; /* the most that it has moved in a run to its end; the device thread's */
 
     /* Private to program.c. */
     struct programs *programs;

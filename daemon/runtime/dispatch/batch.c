@@ -8,6 +8,9 @@
 
 #define SERIAL (UINT64_C(1) << 62) /* which the allocator never reaches */
 
+#define LAUNCH_TIME (6 * MICROSECOND) /* of the device thread */
+#define LONGEST_PATIENCE (300 * MICROSECOND)
+
 bool batches_open(struct batches *batches, const struct device_queue *queue,
                   struct fair_shares *shares, struct gpufuse_error *error) {
     const struct device *device = queue->context->device;
@@ -160,11 +163,29 @@ static int64_t batch_share_of(const struct batch *batch, size_t job, int64_t ela
     return (int64_t)((double)elapsed * (double)batch->estimates[job] / (double)batch->estimate);
 }
 
+/* They are awaited for no longer than it takes to make the launches once more. */
+static void batch_note_regulars(const struct batch *batch) {
+    struct batches *batches = batch->batches;
+    const struct routine *routine = batch->carrier.routine;
+    size_t count = 0;
+    for (size_t i = 0; i < batch->count; i++)
+        count += batch->jobs[i]->stream->jobs.next == &batch->jobs[i]->link; /* the first of each */
+    if (!batch->shares_launches || count < 2 || device_uses_host_cores(batches->context->device))
+        return;
+    struct regulars *oldest = batches->regulars;
+    for (struct regulars *each = oldest; each < batches->regulars + MAX_BATCHES; each++)
+        oldest = each->awaited_until < oldest->awaited_until ? each : oldest;
+    int64_t patience = MIN((int64_t)routine->launch_count * LAUNCH_TIME, LONGEST_PATIENCE);
+    *oldest = (struct regulars){
+        .routine = routine, .count = count, .awaited_until = clock_now() + patience};
+}
+
 /* What a failed job has not written is someone else's, so it gets nothing. */
 static void batch_land(struct batch *batch) {
     const struct hold *hold = &batch->hold;
     const struct delivery *delivery = hold->deliveries, *end = delivery + hold->delivery_count;
     batch->state = BATCH_FREE;
+    batch_note_regulars(batch);
     memory_release(batch->memory);
     batch->memory = NULL;
     for (size_t i = 0; i < batch->count; i++) {

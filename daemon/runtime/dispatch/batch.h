@@ -42,12 +42,20 @@ struct batch {
     struct job carrier;
 };
 
+/* The clients of a batch that has landed, who are likely to be back in a moment. */
+struct regulars {
+    const struct routine *routine; /* only to compare with; it may be gone */
+    size_t count;
+    int64_t awaited_until;
+};
+
 struct batches {
     const struct dispatch_context *context;
     cl_command_queue queue; /* for page-locking */
     struct fair_shares *shares;
     struct batch all[MAX_BATCHES + 1]; /* the last is never sent */
-    struct memory commons;             /* the hold of one that is run */
+    struct regulars regulars[MAX_BATCHES];
+    struct memory commons; /* the hold of one that is run */
     struct pin hatch;
     struct memory hatch_memory; /* the same buffer, as places name it */
 };

@@ -96,19 +96,49 @@ static size_t batches_count_followers(struct batches *batches) {
 struct held_back {
     const struct job *leaders[MAX_BATCHES]; /* of the batches whose followers should wait */
     size_t count;
+    const struct routine *awaited[MAX_BATCHES]; /* whose regulars are not all back; may be NULL */
 };
 
 static bool stream_may_go(const struct stream *stream, void *context) {
     const struct held_back *held = context;
+    for (size_t i = 0; i < MAX_BATCHES; i++)
+        if (held->awaited[i] && held->awaited[i] == stream->next->batched.routine &&
+            job_is_fresh(stream->next))
+            return false;
     for (size_t i = 0; i < held->count; i++)
         if (stream_can_join(stream, (void *)held->leaders[i]))
             return false;
     return true;
 }
 
+/* The first to come back would otherwise go alone, and the rest wait for all of its launches. */
+static bool regulars_are_awaited(struct regulars *regulars, const struct fair_shares *shares,
+                                 int64_t now) {
+    if (now >= regulars->awaited_until)
+        return false;
+    size_t back = 0;
+    LIST_EACH(link, &shares->streams) {
+        const struct stream *stream = CONTAINER_OF(link, struct stream, link);
+        back += stream_is_ready(stream) && stream->next->batched.routine == regulars->routine;
+    }
+    if (back >= regulars->count)
+        regulars->awaited_until = 0;
+    return back < regulars->count;
+}
+
+bool boarding_awaits_regulars(const struct batches *batches, int64_t now) {
+    for (size_t i = 0; i < MAX_BATCHES; i++)
+        if (now < batches->regulars[i].awaited_until)
+            return true;
+    return false;
+}
+
 /* On a GPU a second batch hides the first one's copies and gaps, if it is not much the smaller. */
-struct stream *boarding_choose(struct batches *batches) {
+struct stream *boarding_choose(struct batches *batches, int64_t now) {
     struct held_back held = {.count = 0};
+    for (size_t i = 0; i < MAX_BATCHES; i++)
+        if (regulars_are_awaited(&batches->regulars[i], batches->shares, now))
+            held.awaited[i] = batches->regulars[i].routine;
     bool overlaps =
         batches_count_followers(batches) == 1 && !device_uses_host_cores(batches->context->device);
     for (struct batch *batch = batches->all; batch < batches->all + MAX_BATCHES; batch++)

@@ -1,8 +1,9 @@
 /* Who goes in which batch. The job whose turn it is takes along those that are ready to go with it,
  * in the order of their turns, up to a limit of jobs, of time and of memory.
  *
- * Nobody waits on an idle device. But a batch's launches cost the same whatever it holds, so while
- * one is under way, its *followers* (jobs that could have been in it) gather for the next. */
+ * A batch's launches cost the same whatever it holds. So while one is under way, its *followers*
+ * (jobs that could have been in it) gather for the next; and when it has landed on a GPU, they wait
+ * a moment for its own clients, the *regulars*. Nobody else waits on an idle device. */
 #pragma once
 
 #include "daemon/base/clock.h"
@@ -23,7 +24,9 @@ enum boarding {
 bool job_is_worth_batching(const struct job *job, const struct device *device);
 
 /* The stream whose turn it is, leaving out followers that should wait. NULL if there is none. */
-struct stream *boarding_choose(struct batches *batches);
+struct stream *boarding_choose(struct batches *batches, int64_t now);
+/* While it does, boarding_choose may change its mind with no news. */
+bool boarding_awaits_regulars(const struct batches *batches, int64_t now);
 
 /* `job` is the next of that stream. The jobs of `*batch` count as enqueued. */
 enum boarding boarding_try(struct batches *batches, struct job *job, enum device_load load,

@@ -93,7 +93,7 @@ int64_t command_bytes_moved(const struct command *command) {
 
 bool command_is_unproven(const struct command *command) {
     return command->launch &&
-           command_bytes_moved(command) > PROVEN_FACTOR * command->launch->proven_bytes;
+           command_bytes_moved(command) > PROVEN_FACTOR * command->launch->program->proven_bytes;
 }
 
 void command_count(const struct command *command, const struct stream *stream,

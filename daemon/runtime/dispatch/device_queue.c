@@ -115,7 +115,7 @@ static bool packet_start_watch(struct packet *packet, struct device_queue *queue
     queue->on_probation = hasher_finish(&hasher);
     if (!watchdog_allows(queue->context->watchdog, &queue->on_probation, &packet->job->error))
         return error_prefix(&packet->job->error, "%s, at this size", program->name);
-    watch_start_first_run(queue->watch, program->has_run ? NULL : &program->entry.key,
+    watch_start_first_run(queue->watch, program->proven_bytes ? NULL : &program->entry.key,
                           &queue->on_probation);
     return true;
 }
@@ -189,8 +189,8 @@ void device_queue_retire(struct device_queue *queue, int64_t start, int64_t end)
     if (last.reads_fault)
         job->fault = *device_queue_fault_word(queue, packet);
     if (packet->probation && packet->ends_command && job->error.code == GPUFUSE_OK) {
-        packet->probation->proven_bytes = command_bytes_moved(&last);
-        packet->probation->program->has_run = true;
+        int64_t *proven = &packet->probation->program->proven_bytes;
+        *proven = MAX(*proven, command_bytes_moved(&last));
     }
     if (job->timed)
         job->device_time += last.launch ? packet_profile(packet) : 0;

@@ -200,7 +200,7 @@ static bool scheduler_feed(struct scheduler *scheduler) {
     int count = 0;
     for (bool whole = true; whole && count < ROUND_PACKETS; count++) {
         int64_t now = clock_now();
-        struct stream *stream = boarding_choose(&scheduler->batches);
+        struct stream *stream = boarding_choose(&scheduler->batches, now);
         struct device_queue *queue = stream ? scheduler_queue_for(scheduler, stream) : NULL;
         if (!queue || !scheduler_has_room(scheduler, stream, queue, now))
             break;
@@ -214,7 +214,8 @@ static bool scheduler_feed(struct scheduler *scheduler) {
         scheduler_enqueue(scheduler, stream, queue, now);
         if (watchdog_verdict(scheduler->context.watchdog))
             return false;
-        whole = stream->next->enqueued; /* if not, let the device start on what it has */
+        /* Let the device start on a part of a job, and look for ends after a long packet. */
+        whole = stream->next->enqueued && clock_now() - now < BRIEF_TIME;
         stream_settle(stream);
     }
     for (size_t i = 0; i <= scheduler->queue_count; i++)
@@ -256,6 +257,8 @@ int64_t scheduler_spin_time(const struct scheduler *scheduler) {
 
 static bool scheduler_should_poll(struct scheduler *scheduler, int64_t now) {
     int64_t spin = scheduler_spin_time(scheduler), waited = now - scheduler->last_progress;
+    if (boarding_awaits_regulars(&scheduler->batches, now))
+        return true;
     if (scheduler->packet_count == 0 || spin == 0)
         return waited < spin;
     for (size_t i = 0; i <= scheduler->queue_count; i++) {
