@@ -49,7 +49,9 @@ void plan_read_variables(const struct graph *graph, const struct plan_request *r
 
 static struct size variable_at(const struct planner *planner, size_t binding, int place,
                                int64_t value) {
-    int64_t estimate = value <= 1 || value > MAX_ELEMENTS ? value : power_of_two_from(value);
+    int64_t estimate = value;
+    if (value != 0 && value >= -MAX_ELEMENTS && value <= MAX_ELEMENTS)
+        estimate = value < 0 ? -power_of_two_from(-value) : power_of_two_from(value);
     return algebra_variable(planner->plan->algebra, binding * VARIABLES_EACH + place, value,
                             estimate);
 }
@@ -98,20 +100,16 @@ size_t size_classes(int64_t least, int64_t greatest, struct size_class *classes)
     return count;
 }
 
-/* An element may well become a dimension, unless it is negative and so counts from the end. */
+/* An element may well become a dimension. A negative one is classed by its magnitude. */
 static struct shape classify_elements(const struct planner *planner, size_t input) {
     const struct binding *binding = &planner->request->inputs[input];
     struct shape elements = {.rank = (int64_t)binding_variable_elements(binding)};
     for (int i = 0; i < elements.rank; i++) {
         int64_t value = element_load(binding->dtype, binding->elements, i).integer;
         struct size variable = variable_at(planner, input, FIRST_ELEMENT + i, value);
-        if (value < -1 && value >= -MAX_ELEMENTS) {
-            IS_LESS(variable, -1);
-            IS_LESS(variable, FARTHEST * value);
-            elements.dims[i] = variable;
-        } else {
-            elements.dims[i] = classify(planner, variable);
-        }
+        bool counts_back = value < 0 && value >= -MAX_ELEMENTS;
+        elements.dims[i] = counts_back ? MINUS(0, classify(planner, MINUS(0, variable)))
+                                       : classify(planner, variable);
     }
     return elements;
 }

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import gpufuse
+from graphs.case import Layout
 from graphs.graph import Graph, tensor
+from graphs.runner import Checker
+from reference.values import moved
 from serving import workload
 
 
@@ -103,7 +106,7 @@ def test_a_length_that_is_an_input_costs_no_plan(start_daemon):
     daemon, x = start_daemon(), np.arange(300, dtype="f4")
     with daemon.connect() as connection:
         model = connection.load(workload(ports, ("Slice", "x", "start", "end", "y")))
-        for start, end in zip(range(33, 63, 2), range(-9, -99, -2)):
+        for start, end in zip(range(33, 63, 2), range(-63, -33, 2)):
             assert np.array_equal(model(x, [start], [end]), x[start:end])
         assert daemon.status()["plans"] == 1
         for start, end in (0, 1), (1, 0), (-1, 2**63 - 1), (-(2**63), -300), (299, 301), (35, 35):
@@ -191,3 +194,19 @@ def test_each_turn_draws_anew_and_a_seed_repeats_them_all(connection):
     first, again, other = (model.run(inputs, seed=seed)["drawn"] for seed in (1, 1, 2))
     assert np.array_equal(first, again)
     assert len(np.unique([first, other])) == 24
+
+
+def test_a_scan_reads_views_that_must_be_copied_to_the_device(start_daemon):
+    g = Graph()
+    x, scale = g.random("i32", 3, 35), g.random("i32", 70)
+
+    def body(total, column):
+        total = g.Add(g.Mul(total, scale), g.ReduceSum(column, keepdims=0))
+        return total, column
+
+    like = scale, moved(lambda data: data[:, 0], g.values[x])
+    lists = {"scan_input_axes": [1], "scan_output_axes": [-1], "scan_output_directions": [1]}
+    g.Scan(scale, x, body=g.subgraph(body, *like), num_scan_inputs=1, results=2, **lists)
+    g.layouts = {x: Layout(offset=1, steps=(-1, 2)), scale: Layout(offset=3, steps=(-1,))}
+    with Checker(start_daemon("--target", "portable")) as check:
+        check(g)

@@ -5,9 +5,10 @@
 
 #include <inttypes.h>
 
-#define SEED_STRIDE UINT64_C(0x9e3779b97f4a7c15) /* each turn draws anew, and unlike the next job  \
-                                                  */
-#define MOST_MOVES 1024 /* with no errand among them, before other clients get a turn */
+#define SEED_STRIDE                                                                                \
+    UINT64_C(0x9e3779b97f4a7c15) /* each turn draws anew, and unlike the next job                  \
+                                  */
+#define MOST_MOVES 1024          /* with no errand among them, before other clients get a turn */
 
 bool run_refuse(struct run *run, const struct operation *operation, enum gpufuse_code code,
                 const char *format, ...) {
@@ -97,9 +98,10 @@ void run_relocate(struct run *run, struct operand *slot, struct client_tensor *t
     from->position = slot->tensor->memory_offset + slot->view.offset;
     *to =
         (struct operand){.tensor = tensor,
-                         .view = {.dtype = slot->view.dtype, .shape = slot->view.shape},
+                         .view = slot->view,
                          .extent.end = slot->extent.end - slot->extent.begin,
                          .origin = tensor->is_shared ? TENSOR_MADE_ON_HOST : TENSOR_MADE_RESIDENT};
+    to->position = to->view.offset -= slot->extent.begin;
     run->target = slot;
 }
 

@@ -11,6 +11,7 @@
 
 #define ROW_ALIGNMENT 16 /* so that every turn has the same plan */
 #define FIRST_ROWS 16
+#define MOST_BYTES_EACH_TURN 256
 
 static const struct operation *loop_at_hand(const struct run *run) {
     return run->frame->owner->operation;
@@ -204,12 +205,31 @@ static bool read_if_given(struct run *run, const struct operation *loop, size_t 
            run_read(run, loop, loop->inputs[input], what, number);
 }
 
+/* A client's shared tensor would go up to the device in every turn, so it goes once beforehand. */
+static bool operands_bring_near(struct run *run, const struct operation *loop) {
+    size_t first = loop_first_parameter(loop) + loop->carried_count;
+    for (size_t i = first; i < operation_read_count(loop); i++) {
+        const struct graph_value *value = operation_read(loop, i);
+        struct operand *slot = value && !value->sets_shape ? run_slot(run, value) : NULL;
+        if (!slot || !slot->tensor || !slot->tensor->mapping || slot->tensor->memory ||
+            slot->extent.end - slot->extent.begin <= MOST_BYTES_EACH_TURN)
+            continue;
+        int64_t bytes = (int64_t)(slot->extent.end - slot->extent.begin);
+        struct view room = {.dtype = GPUFUSE_U8, .shape = {.rank = 1, .dims = {bytes}}};
+        run_relocate(run, slot, run_make(run, &room, false));
+        return false;
+    }
+    return true;
+}
+
 void loop_enter(struct run *run, const struct operation *loop) {
     int64_t turns = INT64_MAX, holds = true;
     if (loop->rule->control == CONTROL_SCAN
             ? !scan_measure(run, loop, &turns)
             : !read_if_given(run, loop, 0, "the count", &turns) ||
                   !read_if_given(run, loop, 1, "the condition", &holds))
+        return;
+    if (holds && turns > 1 && !operands_bring_near(run, loop))
         return;
     run_enter(run, 0);
     run->frame->turns = turns;
