@@ -2,6 +2,7 @@
  * makes sense is for the daemon to say, so that every client gets the same errors. */
 #include "client/import/constants.h"
 #include "client/import/document.h"
+#include "client/import/entry/decoded.h"
 #include "client/import/onnx/model.h"
 #include "proto/error.h"
 #include "proto/message.h"
@@ -71,6 +72,15 @@ struct gpufuse_import *gpufuse_import_memory(enum gpufuse_format format, const v
     if (file.data &&
         import_translate(import, format, file, (struct onnx_origin){.directory = directory},
                          error) &&
+        import_pack(import, error))
+        return import;
+    gpufuse_import_free(import);
+    return NULL;
+}
+
+struct gpufuse_import *import_decoded(const Onnx__ModelProto *model, struct gpufuse_error *error) {
+    struct gpufuse_import *import = import_new(error);
+    if (import && onnx_model_translate(import, model, (struct onnx_origin){0}, error) &&
         import_pack(import, error))
         return import;
     gpufuse_import_free(import);

@@ -150,14 +150,24 @@ static void zone_keep(void *zone, void *memory) {
     (void)zone, (void)memory;
 }
 
+static ProtobufCAllocator zone_allocator(msgpack_zone *zone) {
+    return (ProtobufCAllocator){
+        .alloc = zone_allocate_for_protobuf, .free = zone_keep, .allocator_data = zone};
+}
+
 bool onnx_import(struct gpufuse_import *import, struct bytes file, struct onnx_origin origin,
                  struct gpufuse_error *error) {
-    ProtobufCAllocator allocator = {
-        .alloc = zone_allocate_for_protobuf, .free = zone_keep, .allocator_data = &import->zone};
+    ProtobufCAllocator allocator = zone_allocator(&import->zone);
     const Onnx__ModelProto *model =
         onnx__model_proto__unpack(&allocator, file.size, (const uint8_t *)file.data);
     if (!model || !model->graph)
         return error_set(error, GPUFUSE_ERROR_INVALID, "it is not an ONNX model, or is cut short");
+    return onnx_model_translate(import, model, origin, error);
+}
+
+bool onnx_model_translate(struct gpufuse_import *import, const Onnx__ModelProto *model,
+                          struct onnx_origin origin, struct gpufuse_error *error) {
+    ProtobufCAllocator allocator = zone_allocator(&import->zone);
     struct translation translation = {.import = import,
                                       .origin = origin,
                                       .opset = 1, /* the meaning of a model that names none */
