@@ -24,6 +24,7 @@ pkg_check_modules(MSGPACK REQUIRED IMPORTED_TARGET msgpack)
 add_subdirectory(proto)
 add_subdirectory(client/import)
 add_subdirectory(client/lib)
+add_subdirectory(client/provider)
 # A project that fetches this one links the same names as one that finds it installed.
 foreach(library client client-static import)
   add_library(gpufuse::${library} ALIAS gpufuse-${library})

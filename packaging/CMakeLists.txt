@@ -7,6 +7,9 @@ install(TARGETS gpufuse-client gpufuse-client-static gpufuse-import EXPORT gpufu
   LIBRARY COMPONENT libraries NAMELINK_COMPONENT development
   ARCHIVE COMPONENT development
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(ONNXRUNTIME_INCLUDE_DIR)
+  install(TARGETS gpufuse-onnxruntime DESTINATION ${CMAKE_INSTALL_LIBDIR}/gpufuse COMPONENT libraries)
+endif()
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/gpufuse TYPE INCLUDE)

@@ -11,3 +11,9 @@ add_executable(test-programs programs.c)
 target_link_libraries(test-programs PRIVATE gpufuse-daemon)
 
 add_library(mock-driver MODULE mock_driver.c)
+
+if(ONNXRUNTIME_INCLUDE_DIR)
+  add_executable(test-provider provider.c)
+  target_include_directories(test-provider SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+  target_link_libraries(test-provider PRIVATE ${CMAKE_DL_LIBS})
+endif()

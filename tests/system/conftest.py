@@ -146,6 +146,15 @@ def check(daemon, pytestconfig):
 
 
 @pytest.fixture
+def plugin():
+    """The execution provider's library, which a build may have left out."""
+    path = harness.build_directory() / "lib/libgpufuse-onnxruntime.so"
+    if not path.exists():
+        pytest.skip("built without ONNX Runtime's headers")
+    return path
+
+
+@pytest.fixture
 def ctl():
     """Runs gpufusectl with no daemon; the options are those of harness.run."""
     with tempfile.TemporaryDirectory(prefix="gpufuse-") as directory:

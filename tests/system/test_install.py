@@ -35,6 +35,10 @@ def test_the_installed_programs_work_together(prefix, tmp_path):
         assert (prefix / "share" / path).is_file()
 
 
+def test_the_execution_provider_is_installed(plugin, prefix):
+    assert list(prefix.glob(f"lib*/gpufuse/{plugin.name}"))
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

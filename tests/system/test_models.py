@@ -56,6 +56,15 @@ def test_minilm_embeds_as_onnx_runtime_does(connection, minilm):
         assert_allclose(model(**inputs), session.run(None, inputs)[0], rtol=0, atol=1e-4)
 
 
+@pytest.mark.usefixtures("plugin")
+def test_minilm_is_one_job_under_onnx_runtime(daemon, minilm):
+    ours = gpufuse.onnxruntime.InferenceSession(minilm, socket=daemon.socket)
+    inputs, before = published.minilm_inputs(SENTENCES), daemon.status()["jobs"]
+    expected = runtime_session(minilm).run(None, inputs)[0]
+    assert_allclose(ours.run(None, inputs)[0], expected, rtol=0, atol=1e-4)
+    assert daemon.status()["jobs"] == before + 1
+
+
 @pytest.mark.parametrize(("batch", "length"), [(1, 1), (1, 128), (7, 33), (32, 512)])
 def test_minilm_kernel_count(connection, minilm, batch, length):
     model = connection.load(minilm)

@@ -28,6 +28,7 @@ UNOPTIMISED = [
     "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-O0",
     "--config-settings=cmake.define.CMAKE_C_COMPILER_LAUNCHER=ccache",
 ]
+HEADERS = [x.parent for x in harness.ROOT.glob("build/onnxruntime/onnxruntime_ep_c_api.h")]
 ON_EVERY_SYSTEM = re.compile(r"(libc|libm|libz|libgcc_s|libdl|libpthread|librt|ld-linux.*)\.so")
 
 
@@ -90,7 +91,8 @@ def install_from_an_archive(repository, python, folder):
     pack = f"from scikit_build_core.build import build_sdist; build_sdist({str(folder)!r})"
     python("-c", pack, cwd=repository)
     shutil.rmtree(repository)
-    python("-m", "pip", "wheel", *OFFLINE, *UNOPTIMISED, *folder.glob("gpufuse-*.tar.gz"))
+    headers = [f"--config-settings=cmake.define.ONNXRUNTIME_INCLUDE_DIR={x}" for x in HEADERS]
+    python("-m", "pip", "wheel", *OFFLINE, *UNOPTIMISED, *headers, *folder.glob("gpufuse-*.tar.gz"))
     with_patchelf = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
     python("-m", "auditwheel", "repair", "-z1", *folder.glob("gpufuse-*.whl"), PATH=with_patchelf)
     [wheel] = folder.glob("wheelhouse/gpufuse-*-py3-none-manylinux_*.whl")
@@ -127,5 +129,8 @@ def test_a_repaired_wheel_is_enough(repository, python, tmp_path):
         grade = harness.ROOT / "examples/colour_grade.json"
         machine.run(prefix / "bin/gpufusectl", "submit", grade, "-i", "in.npz", "-o", "out.npz")
         assert np.load(machine.home / "out.npz")["graded"].shape == (2, 2, 3)
+        if HEADERS:
+            find = "import gpufuse.onnxruntime as m; m.provider(); print(m.library_path())"
+            assert machine.run(prefix / "bin/python", "-c", find).stdout.startswith(str(site))
         listed = json.loads(machine.run(prefix / "bin/gpufused", "--list-devices").stdout)
         assert status["device"] in [device["name"] for device in listed["devices"]]

@@ -12,6 +12,7 @@ import harness
 # is part of the room around it.
 BENEATH = {
     "client/ctl": ["client/import", "daemon/kernels/targets"],
+    "client/provider": ["client/import/entry"],
     "client/import/entry": ["client/import/onnx"],
     "client/import/onnx": ["client/import"],
     "client/import": ["daemon/graph/operators"],

@@ -1,5 +1,8 @@
 """Run operator graphs and ONNX models on the device that a gpufused daemon owns."""
 
+import importlib
+from types import ModuleType
+
 from . import ops
 from .connection import Connection, connect
 from .errors import Error
@@ -20,3 +23,10 @@ __all__ = [
     "fuse",
     "ops",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """A framework is imported only when its module is asked for."""
+    if name == "onnxruntime":
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -143,11 +143,15 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
+def library_path(name: str) -> str:
+    directory = os.environ.get("GPUFUSE_LIBRARY_DIR") or os.path.dirname(__file__)
+    return os.path.join(directory, f"libgpufuse-{name}.so")
+
+
 @functools.cache
 def _library(name: str) -> ctypes.CDLL:
-    directory = os.environ.get("GPUFUSE_LIBRARY_DIR") or os.path.dirname(__file__)
     try:
-        return ctypes.CDLL(os.path.join(directory, f"libgpufuse-{name}.so"))
+        return ctypes.CDLL(library_path(name))
     except OSError as cause:
         advice = "install the package with pip, or set GPUFUSE_LIBRARY_DIR to a build's lib folder"
         raise Error(f"{cause}; {advice}", "system") from None

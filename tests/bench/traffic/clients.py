@@ -105,6 +105,40 @@ class Ours(Client):
         self.model.publish(f"built for {batches}", ranges)
 
 
+class Routes:
+    """One model called directly and through ONNX Runtime, by turns."""
+
+    def __init__(self, problem, socket):
+        from gpufuse.onnxruntime import InferenceSession
+
+        self.direct = Ours(problem, socket)
+        self.session = InferenceSession(problem.path.read_text(), socket=socket)
+
+    def compare(self, seconds):
+        """The median times of both, and of their difference for one request."""
+        direct, problem, turns = self.direct, self.direct.problem, []
+        calls = [direct.call, lambda request: self.session.run(["result"], request)[0]]
+        indices = direct.indices[:: -max(len(direct.indices) // 4, 1)]
+        jobs = direct.connection.status()["jobs"]
+        for index in indices:
+            problem.check(index, calls[1](direct.requests[index]))
+        assert direct.connection.status()["jobs"] - jobs == len(indices), "not one job a call"
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            for index in indices:
+                times = {}
+                for call in calls[:: 1 if len(turns) // len(indices) % 2 else -1]:
+                    start = time.perf_counter()
+                    call(direct.requests[index])
+                    times[call] = time.perf_counter() - start
+                turns.append([times[call] for call in calls])
+        return [*np.median(turns, 0), np.median(np.diff(turns))]
+
+    def close(self):
+        del self.session
+        self.direct.close()
+
+
 class Neighbour:
     """Starts a model from nothing, and then has it tuned. Each returns how long it took."""
 

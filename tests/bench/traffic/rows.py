@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .clients import Neighbour, Ours, OursSmall, PyTorch, PyTorchSmall, act, become
+from .clients import Neighbour, Ours, OursSmall, PyTorch, PyTorchSmall, Routes, act, become
 
 FOUR = ("minilm", "resnet50", "vit", "bert")
 PEER_BATCH = 32
@@ -118,6 +118,20 @@ def new_lengths(stage):
     return {"first": first * 1e6, "repeat": repeat * 1e6, "note": note}
 
 
+def onnx_runtime(stage):
+    """With no tuning, which would reach the two workloads at different moments."""
+    figures, notes = {}, []
+    for problem in stage.problems(["minilm", "resnet50"], 1):
+        with stage.daemon([problem], warm_cache(stage, [problem]), tune="off") as daemon:
+            stage.ours.ask([(become, Routes, problem, str(daemon.socket))])
+            stage.ours.ask([(act, "compare", 0.5)])
+            [times] = stage.ours.ask([(act, "compare", stage.options.seconds)])
+        direct, through, more = (seconds * 1e6 for seconds in times)
+        figures[problem.name] = {"direct": direct, "through": through, "more": more}
+        notes.append(f"{problem.name} {more:+,.0f} µs on {direct:,.0f}")
+    return figures | {"note": "; ".join(notes)}
+
+
 def neighbours(stage):
     """The neighbour's kernels are in neither our cache nor the driver's."""
     busy, other = stage.problems(["minilm", "resnet50"], 1)
@@ -178,6 +192,7 @@ ROWS = {
     "resnet50-12": traffic("1.5×", ("resnet50",), 12),
     "four": traffic("1×", FOUR, 3),
     "lengths": Row("1.2× at most", ("minilm",), new_lengths),
+    "onnxruntime": Row("+100 µs at most", ("minilm", "resnet50"), onnx_runtime),
     "neighbours": Row("95%, +2 ms", ("minilm", "resnet50"), neighbours),
     "compiles": Row("40 at most", ("minilm",), compiles),
 }

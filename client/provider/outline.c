@@ -1,0 +1,237 @@
+#include "client/provider/outline.h"
+
+#include <search.h>
+
+struct outlining {
+    struct reading reading;
+    struct outline *outline;
+    bool keeps_constants;
+};
+
+#define ASK(reading, ...) HOST_CALL((reading)->host, (reading)->error, __VA_ARGS__)
+
+/* The runtime gives each list by two functions: one counts, and one fills. */
+#define ASK_LIST(reading, counter, filler, owner, list, count)                                     \
+    (ASK(reading, counter, owner, &(count)) &&                                                     \
+     ((list) = reading_allocate(reading, count, sizeof(void *))) &&                                \
+     ((count) == 0 || ASK(reading, filler, owner, list, count)))
+
+/* Values */
+
+static bool shape_read(const struct reading *reading, const OrtTensorTypeAndShapeInfo *info,
+                       struct outline_value *value) {
+    bool done =
+        ASK(reading, GetTensorElementType, info, &value->type) &&
+        ASK(reading, GetDimensionsCount, info, &value->rank) &&
+        (value->dims = reading_allocate(reading, value->rank, sizeof *value->dims)) &&
+        (value->symbols = reading_allocate(reading, value->rank, sizeof *value->symbols)) &&
+        ASK(reading, GetDimensions, info, value->dims, value->rank) &&
+        ASK(reading, GetSymbolicDimensions, info, (const char **)value->symbols, value->rank);
+    for (size_t axis = 0; done && axis < value->rank; axis++)
+        done = (value->symbols[axis] = reading_copy(reading, value->symbols[axis])) != NULL;
+    return done;
+}
+
+static bool type_read(const struct reading *reading, const OrtValueInfo *source,
+                      struct outline_value *value) {
+    const OrtTypeInfo *type = NULL;
+    const OrtTensorTypeAndShapeInfo *info = NULL;
+    if (!HOST_CALL(reading->host, NULL, GetValueInfoTypeInfo, source, &type) || !type)
+        return true;
+    return ASK(reading, GetOnnxTypeFromTypeInfo, type, &value->kind) &&
+           (value->kind != ONNX_TYPE_TENSOR ||
+            (ASK(reading, CastTypeInfoToTensorInfo, type, &info) &&
+             shape_read(reading, info, value)));
+}
+
+static bool constant_read(struct outlining *outlining, const OrtValueInfo *source,
+                          struct outline_value *value) {
+    const struct reading *reading = &outlining->reading;
+    const OrtValue *elements = NULL;
+    bool is_constant = false;
+    if (!ASK(reading, ValueInfo_IsConstantInitializer, source, &is_constant))
+        return false;
+    if (!is_constant || value->rank > GPUFUSE_MAX_RANK)
+        return true;
+    if (!ASK(reading, ValueInfo_GetInitializerValue, source, &elements) ||
+        !(value->constant = tensor_read(reading, elements, outlining->keeps_constants)))
+        return false;
+    value->constant->name = value->name;
+    return true;
+}
+
+static int value_compare(const void *left, const void *right) {
+    return strcmp(((const struct outline_value *)left)->name,
+                  ((const struct outline_value *)right)->name);
+}
+
+static struct outline_value *value_read(struct outlining *outlining, const OrtValueInfo *source) {
+    const struct reading *reading = &outlining->reading;
+    const char *name;
+    if (!ASK(reading, GetValueInfoName, source, &name))
+        return NULL;
+    void **values = &outlining->outline->values;
+    struct outline_value **known =
+        tfind(&(struct outline_value){.name = (char *)name}, values, value_compare);
+    if (known)
+        return *known;
+    struct outline_value *value = reading_allocate(reading, 1, sizeof *value);
+    bool done = value && (value->name = reading_copy(reading, name)) &&
+                type_read(reading, source, value) && constant_read(outlining, source, value) &&
+                (tsearch(value, values, value_compare) || error_out_of_memory(reading->error));
+    return done ? value : NULL;
+}
+
+/* Nodes */
+
+/* Appends to `values`, and returns the names, with "" for each that is skipped. */
+static char **operands_read(struct outlining *outlining, const OrtValueInfo **sources, size_t count,
+                            struct outline_value **values, size_t *value_count) {
+    char **names = reading_allocate(&outlining->reading, count, sizeof *names);
+    for (size_t i = 0; names && i < count; i++) {
+        names[i] = "";
+        if (!sources[i])
+            continue;
+        struct outline_value *value = value_read(outlining, sources[i]);
+        if (!value)
+            return NULL;
+        names[i] = value->name;
+        values[(*value_count)++] = value;
+    }
+    return names;
+}
+
+static bool node_connect(struct outlining *outlining, struct outline_node *node) {
+    const struct reading *reading = &outlining->reading;
+    Onnx__NodeProto *message = &node->message;
+    const OrtValueInfo **inputs, **captures, **outputs;
+    size_t capture_count;
+    bool done = ASK_LIST(reading, Node_GetNumInputs, Node_GetInputs, node->source, inputs,
+                         message->n_input) &&
+                ASK_LIST(reading, Node_GetNumImplicitInputs, Node_GetImplicitInputs, node->source,
+                         captures, capture_count) &&
+                ASK_LIST(reading, Node_GetNumOutputs, Node_GetOutputs, node->source, outputs,
+                         message->n_output) &&
+                (node->reads =
+                     reading_allocate(reading, message->n_input + capture_count, sizeof(void *))) &&
+                (node->writes = reading_allocate(reading, message->n_output, sizeof(void *))) &&
+                (message->input = operands_read(outlining, inputs, message->n_input, node->reads,
+                                                &node->read_count)) &&
+                operands_read(outlining, captures, capture_count, node->reads, &node->read_count) &&
+                (message->output = operands_read(outlining, outputs, message->n_output,
+                                                 node->writes, &node->write_count));
+    for (size_t i = 0; done && i < node->read_count; i++)
+        node->reads[i]->reader_count++;
+    for (size_t i = 0; done && i < node->write_count; i++)
+        node->writes[i]->producer = node;
+    return done;
+}
+
+/* One that cannot be read is the node's obstacle, and no failure. */
+static bool attributes_read(const struct reading *reading, struct outline_node *node) {
+    Onnx__NodeProto *message = &node->message;
+    const OrtOpAttr **sources;
+    if (!ASK_LIST(reading, Node_GetNumAttributes, Node_GetAttributes, node->source, sources,
+                  message->n_attribute) ||
+        !(message->attribute = reading_allocate(reading, message->n_attribute, sizeof(void *))))
+        return false;
+    for (size_t i = 0; i < message->n_attribute; i++)
+        if (!(message->attribute[i] = attribute_read(reading, sources[i])))
+            return (node->obstacle = reading_copy(reading, reading->error->message)) != NULL;
+    return true;
+}
+
+static struct outline_node *node_read(struct outlining *outlining, const OrtNode *source) {
+    const struct reading *reading = &outlining->reading;
+    struct outline_node *node = reading_allocate(reading, 1, sizeof *node);
+    const char *name, *type, *domain, *provider;
+    if (!node || !ASK(reading, Node_GetName, source, &name) ||
+        !ASK(reading, Node_GetOperatorType, source, &type) ||
+        !ASK(reading, Node_GetDomain, source, &domain) ||
+        !ASK(reading, Node_GetEpName, source, &provider))
+        return NULL;
+    onnx__node_proto__init(&node->message);
+    node->source = source;
+    node->is_assigned = provider && *provider;
+    bool done = (node->message.name = reading_copy(reading, name)) &&
+                (node->message.op_type = reading_copy(reading, type)) &&
+                (node->message.domain = reading_copy(reading, domain)) &&
+                node_connect(outlining, node) && attributes_read(reading, node);
+    return done ? node : NULL;
+}
+
+/* The graph */
+
+static bool opsets_read(const struct reading *reading, const OrtGraph *graph,
+                        struct outline *outline) {
+    size_t count = 0;
+    if (!ASK(reading, Graph_GetNumOperatorSets, graph, &count))
+        return false;
+    const char **domains = reading_allocate(reading, count, sizeof *domains);
+    int64_t *versions = reading_allocate(reading, count, sizeof *versions);
+    Onnx__OperatorSetIdProto *opsets = reading_allocate(reading, count, sizeof *opsets);
+    outline->opsets = reading_allocate(reading, count, sizeof(void *));
+    if (!domains || !versions || !opsets || !outline->opsets ||
+        !ASK(reading, Graph_GetOperatorSets, graph, domains, versions, count))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        onnx__operator_set_id_proto__init(&opsets[i]);
+        opsets[i].version = versions[i];
+        if (!(opsets[i].domain = reading_copy(reading, domains[i])))
+            return false;
+        outline->opsets[outline->opset_count++] = &opsets[i];
+    }
+    return true;
+}
+
+static bool graph_read(struct outlining *outlining, const OrtGraph *graph) {
+    const struct reading *reading = &outlining->reading;
+    struct outline *outline = outlining->outline;
+    const OrtNode **nodes;
+    const OrtValueInfo **outputs;
+    size_t output_count;
+    if (!opsets_read(reading, graph, outline) ||
+        !ASK_LIST(reading, Graph_GetNumNodes, Graph_GetNodes, graph, nodes, outline->node_count) ||
+        !ASK_LIST(reading, Graph_GetNumOutputs, Graph_GetOutputs, graph, outputs, output_count) ||
+        !(outline->nodes = reading_allocate(reading, outline->node_count, sizeof(void *))))
+        return false;
+    for (size_t i = 0; i < outline->node_count; i++)
+        if (!(outline->nodes[i] = node_read(outlining, nodes[i])))
+            return false;
+    for (size_t i = 0; i < output_count; i++) {
+        struct outline_value *output = value_read(outlining, outputs[i]);
+        if (!output)
+            return false;
+        output->reader_count++;
+    }
+    return true;
+}
+
+struct outline *outline_read(const struct host *host, const OrtGraph *graph, bool keeps_constants,
+                             struct gpufuse_error *error) {
+    struct outline *outline = calloc(1, sizeof *outline);
+    if (!outline || !msgpack_zone_init(&outline->zone, MSGPACK_ZONE_CHUNK_SIZE)) {
+        free(outline);
+        error_out_of_memory(error);
+        return NULL;
+    }
+    struct outlining outlining = {.reading = {.host = host, .zone = &outline->zone, .error = error},
+                                  .outline = outline,
+                                  .keeps_constants = keeps_constants};
+    if (graph_read(&outlining, graph))
+        return outline;
+    outline_free(outline);
+    return NULL;
+}
+
+static void value_keep(void *value) {
+    (void)value;
+}
+
+void outline_free(struct outline *outline) {
+    if (!outline)
+        return;
+    tdestroy(outline->values, value_keep);
+    msgpack_zone_destroy(&outline->zone);
+    free(outline);
+}

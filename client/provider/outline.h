@@ -1,0 +1,50 @@
+/* Our own copy of a graph that the runtime shows us for the length of one call: its nodes as ONNX's
+ * messages, in an order that can run, and the values between them. */
+#pragma once
+
+#include "client/provider/attribute.h"
+
+struct outline_value {
+    char *name;
+    ONNXType kind;
+    ONNXTensorElementDataType type;
+    /* What the runtime has inferred or been told, which a run may belie. An axis that is not fixed
+     * is -1. An unknown rank shows as 0. */
+    size_t rank;
+    int64_t *dims;
+    char **symbols;
+    Onnx__TensorProto *constant;
+    struct outline_node *producer;
+    size_t reader_count; /* the graph's outputs count as readers */
+    struct {             /* for excerpt.c */
+        size_t number, reader_count;
+        bool is_made, is_needed;
+    } excerpt;
+};
+
+struct outline_node {
+    Onnx__NodeProto message;
+    const OrtNode *source;
+    /* Skipped ones are left out. `reads` has what its subgraphs read, too. */
+    struct outline_value **reads, **writes;
+    size_t read_count, write_count;
+    const char *obstacle; /* why it cannot be ours, if that is known */
+    bool is_assigned;     /* to a provider, already */
+    bool needs_weights;   /* it is refused unless its large constants are constants */
+    size_t round;         /* see claim.c */
+};
+
+struct outline {
+    msgpack_zone zone;
+    struct outline_node **nodes;
+    size_t node_count;
+    Onnx__OperatorSetIdProto **opsets;
+    size_t opset_count;
+    void *values; /* by name, for tsearch */
+    size_t excerpt_count;
+};
+
+/* Unless it `keeps_constants`, their elements last only as long as `graph`. */
+struct outline *outline_read(const struct host *host, const OrtGraph *graph, bool keeps_constants,
+                             struct gpufuse_error *error);
+void outline_free(struct outline *outline);
