@@ -39,6 +39,7 @@ add_library(gpufuse-daemon STATIC
   runtime/models/weights.c
   runtime/runtime.c
   runtime/tune/matrix_self_test.c
+  runtime/tune/profile.c
   runtime/tune/search.c
   runtime/tune/trial.c
   runtime/tune/tuner.c

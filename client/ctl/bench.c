@@ -2,6 +2,7 @@
  * or for reading the cache. A round trip is one job from shared memory to shared memory. Resident
  * jobs are queued back to back with their tensors on the device, which leaves the kernels' time. */
 #include "client/ctl/command.h"
+#include "client/ctl/explain.h"
 #include "client/ctl/text.h"
 #include "client/ctl/workload.h"
 
@@ -104,10 +105,21 @@ static void print_report(const json_t *report) {
     printf("  resident    %9s   %.3g GB/s\n",
            phrase_duration(field_number(report, "resident_us")).text,
            field_number(report, "bytes_moved") / field_number(report, "resident_us") / 1e3);
+    explain_print_times(json_object_get(report, "times"));
 }
 
 static json_int_t growth(const json_t *before, const json_t *after, const char *key) {
     return (json_int_t)(field_number(after, key) - field_number(before, key));
+}
+
+/* An older daemon gives no times, nor does one with no memory to spare for them. */
+static const json_t *explain_with_times(const struct timed_job *timed) {
+    struct gpufuse_request_options job = {.workload = timed->workload, .inputs = timed->inputs};
+    json_t *reply =
+        session_try_request(timed->session, "explain", json_pack("{sb}", "times", true), &job);
+    return json_object_get(reply ? session_own_json(timed->session, reply)
+                                 : session_request(timed->session, "explain", NULL, &job),
+                           "plan");
 }
 
 static void bench(struct session *session, char *const *operands) {
@@ -122,9 +134,7 @@ static void bench(struct session *session, char *const *operands) {
     const json_t *before = session_request(session, "status", NULL, NULL);
     double first = time_batch(&timed, 1);
     const json_t *after = session_request(session, "status", NULL, NULL);
-    const json_t *explained = session_request(
-        session, "explain", NULL,
-        &(struct gpufuse_request_options){.workload = workload.handle, .inputs = timed.inputs});
+    const json_t *plan = explain_with_times(&timed);
     double round_trip = median_time(&timed, 1, seconds / 2, "round trips");
     double resident = time_resident(&timed, &workload, seconds / 2);
 
@@ -133,7 +143,8 @@ static void bench(struct session *session, char *const *operands) {
                            first, "compiles", growth(before, after, "compiles"), "cache_hits",
                            growth(before, after, "cache_hits"), "round_trip_us", round_trip,
                            "resident_us", resident));
-    report_plan(report, json_object_get(explained, "plan"));
+    report_plan(report, plan);
+    json_object_set(report, "times", explain_times(session, plan));
     if (!session_print_json(session, report))
         print_report(report);
 }

@@ -11,6 +11,8 @@ static json_t *explain_by_daemon(struct session *session, const char *path) {
     json_t *fields = json_pack("{sb}", "source", session_option(session, OPTION_SOURCE) != NULL);
     if (session_option(session, OPTION_PASSES)) /* an older daemon refuses the field */
         json_object_set_new(fields, "passes", json_true());
+    if (session_option(session, OPTION_TIMES))
+        json_object_set_new(fields, "times", json_true());
     json_t *reply = workload_request(session, &workload, "explain", fields,
                                      (struct gpufuse_request_options){0});
     return json_object_get(reply, "plan");
@@ -32,6 +34,11 @@ static void print_kernel(const json_t *kernel, size_t index) {
         printf("  in stage   %.0f\n", field_number(kernel, "stage_number"));
     print_line("operators", kernel, "ops");
     printf("  moves      %s\n", phrase_bytes(field_number(kernel, "bytes_moved")).text);
+    if (json_object_get(kernel, "us")) {
+        fputs("  takes    ", stdout);
+        explain_print_time(kernel);
+        putchar('\n');
+    }
     print_line("arguments", kernel, "arguments");
     print_line("schedule", kernel, "schedule");
     fputs("  launch     ", stdout);
@@ -101,9 +108,10 @@ const struct subcommand command_explain = {
     .summary = "show the kernels that a workload becomes",
     .details =
         "Shows each kernel with its operators, stage, bytes moved and arguments, and why its\n"
-        "group ended. Nothing is compiled or run, but for a workload with stages, if given inputs.",
+        "group ended. Nothing is compiled or run, but with --times, or for a workload with stages\n"
+"that is given inputs.",
     .example = "explain colour_grade.json --dim height=1080 --dim width=1920 --source",
-    .options = TAKES_WORKLOAD | TAKES(DIM) | TAKES(TARGET) | TAKES(SOURCE) | TAKES(PASSES) |
+    .options = TAKES_WORKLOAD | TAKES(DIM) | TAKES(TARGET) | TAKES(SOURCE) | TAKES(PASSES) | TAKES(TIMES) |
                TAKES(DOT) | TAKES(JSON) | TAKES_DAEMON,
     .run = explain,
 };

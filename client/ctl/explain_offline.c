@@ -69,7 +69,7 @@ static json_t *describe_plan(struct session *session, struct plan *plan) {
     msgpack_packer_init(&packer, bytes, msgpack_sbuffer_write);
     msgpack_object report;
     bool with_source = session_option(session, OPTION_SOURCE);
-    session_check(session, plans_explain(&plan, 1, with_source, &packer, &session->error) &&
+    session_check(session, plans_explain(&plan, NULL, 1, with_source, &packer, &session->error) &&
                                message_parse(bytes->data, bytes->size, &session->zone, &report,
                                              &session->error));
     return session_own_json(session, document_from_object(&report));

@@ -25,6 +25,7 @@ static const struct {
                        "plan with no daemon: portable, cpu, nvidia-sm80 or nvidia-sm90"},
     [OPTION_SOURCE] = {"--source", NULL, "show the OpenCL source too"},
     [OPTION_PASSES] = {"--passes", NULL, "show the graph after each pass of the compiler"},
+    [OPTION_TIMES] = {"--times", NULL, "build and time each kernel"},
     [OPTION_DOT] = {"--dot", NULL, "draw the graph and its kernels, for Graphviz"},
     [OPTION_LEVEL] = {"--level", "LEVEL", "how hard to search: rapid, normal or exhaustive"},
     [OPTION_SECONDS] = {"--seconds", "S", "how long to measure"},
@@ -120,7 +121,7 @@ void options_check(const struct options *options, const char *command, unsigned 
     static const enum option_id exclusive[][2] = {{OPTION_JSON, OPTION_DOT},
                                                   {OPTION_JSON, OPTION_PROMETHEUS},
                                                   {OPTION_SOURCE, OPTION_DOT},
-                                                  {OPTION_PASSES, OPTION_DOT},
+                                                  {OPTION_PASSES, OPTION_DOT},{OPTION_TIMES, OPTION_DOT},{OPTION_TIMES, OPTION_TARGET},
                                                   {OPTION_PRIVATE, OPTION_SOCKET}};
     for (int i = 0; i < OPTION_END; i++)
         if (options->values[i] && !(taken & 1U << i))

@@ -1,7 +1,7 @@
 #include "daemon/kernels/explain.h"
 
 #include "daemon/fusion/group.h"
-#include "daemon/kernels/kernel.h"
+#include "daemon/kernels/kinds/kind.h"
 #include "proto/error.h"
 #include "proto/writer.h"
 
@@ -98,7 +98,7 @@ static void write_kernel(struct writer *writer, const struct plan *plan,
         writer_unsigned(writer, NULL, credits->found[i]);
     writer_end(writer);
     writer_unsigned(writer, "bytes_moved", unit->bytes_moved.at_hand);
-    writer_real(writer, "operations", unit->work);
+    writer_real(writer, "operations", unit_work(unit, NULL));
     writer_unsigned(writer, "global_size", kernel->work_groups.at_hand * kernel->local_size);
     writer_unsigned(writer, "local_size", kernel->local_size);
     writer_array(writer, "arguments");
@@ -120,11 +120,25 @@ static double tile_use(const struct unit *unit, const struct schedule *schedule)
     return share;
 }
 
+static void write_timing(struct writer *writer, const struct plan *plan, const struct unit *unit,
+                         const struct unit_timing *timing) {
+    struct subject subject = subject_of(plan, unit);
+    double peak = subject.family->peak ? subject.family->peak(&subject) : 0;
+    peak *= timing->cycles_per_us * plan->target.compute_units;
+    writer_real(writer, "us", timing->us);
+    if (timing->bytes_per_us > 0)
+        writer_real(writer, "bandwidth_share",
+                    (double)unit->bytes_moved.at_hand / timing->us / timing->bytes_per_us);
+    if (peak > 0)
+        writer_real(writer, "arithmetic_share", unit_work(unit, NULL) / timing->us / peak);
+}
+
 static bool write_unit(struct writer *writer, const struct plan *plan, struct credits *credits,
+const struct unit_timing *timing,
                        bool with_source, struct gpufuse_error *error) {
     const struct unit *unit = &plan->units[credits->unit];
-    struct schedule schedule = schedule_default(plan, unit);
-    struct kernel_set *set = kernel_set_write(plan, unit, &schedule, TIER_GENERAL, error);
+    struct schedule schedule = timing ? timing->schedule : schedule_default(plan, unit);
+    struct kernel_set *set = kernel_set_write(plan, unit, &schedule, timing ? timing->tier : TIER_GENERAL, error);
     if (!set)
         return false;
     char text[SCHEDULE_TEXT_SIZE];
@@ -136,6 +150,8 @@ static bool write_unit(struct writer *writer, const struct plan *plan, struct cr
         writer_text(writer, "schedule", text);
         writer_real(writer, "tile_use", tile_use(unit, &schedule));
         writer_bool(writer, "joins_parts", i > 0);
+        if (timing && i == 0)
+            write_timing(writer, plan, unit, timing);
         writer_text(writer, "ended",
                     i + 1 < set->count ? "a long axis is split, and the next kernel joins its parts"
                                        : unit->group->ended);
@@ -147,7 +163,7 @@ static bool write_unit(struct writer *writer, const struct plan *plan, struct cr
     return true;
 }
 
-static bool write_kernels(struct writer *writer, const struct plan *plan, size_t stage_number,
+static bool write_kernels(struct writer *writer, const struct plan *plan, const struct unit_timing *timings, size_t stage_number,
                           bool with_source, struct gpufuse_error *error) {
     size_t count = plan->graph->operation_count + 1;
     struct credits credits = {.stage_number = stage_number,
@@ -160,8 +176,10 @@ static bool write_kernels(struct writer *writer, const struct plan *plan, size_t
     for (size_t i = 0; done && i < plan->unit_count; i++)
         if (plan->units[i].stage == STAGE_RUN)
             note_nodes(&credits, plan->units[i].group);
-    for (; done && credits.unit < plan->unit_count; credits.unit++)
-        done = write_unit(writer, plan, &credits, with_source, error);
+    for (; done && credits.unit < plan->unit_count; credits.unit++) {
+        bool is_timed = timings && plan->units[credits.unit].stage == STAGE_RUN;
+        done = write_unit(writer, plan, &credits, is_timed ? &timings[credits.unit] : NULL, with_source, error);
+    }
     free(credits.claimed_by);
     free(credits.has_nodes);
     free(credits.found);
@@ -214,7 +232,7 @@ static void write_passes(struct writer *writer, struct plan *const *plans, size_
     writer_end(writer);
 }
 
-bool plans_explain(struct plan *const *plans, size_t count, bool with_source,
+bool plans_explain(struct plan *const *plans, struct unit_timing *const *timings, size_t count, bool with_source,
                    msgpack_packer *packer, struct gpufuse_error *error) {
     struct writer writer = {0};
     size_t stage_count = plans[0]->graph->whole->stage_count;
@@ -223,7 +241,7 @@ bool plans_explain(struct plan *const *plans, size_t count, bool with_source,
     writer_map(&writer, NULL);
     writer_array(&writer, "kernels");
     for (size_t i = 0; done && i < count; i++) {
-        done = write_kernels(&writer, plans[i], stage_count ? i + 1 : 0, with_source, error);
+        done = write_kernels(&writer, plans[i], timings ? timings[i] : NULL, stage_count ? i + 1 : 0, with_source, error);
         arena_bytes = MAX(arena_bytes, plans[i]->arena_bytes.at_hand);
     }
     writer_end(&writer);

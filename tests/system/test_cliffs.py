@@ -150,3 +150,16 @@ def test_a_slice_of_a_product(check, cut):
     y = g.MatMul(g.random("f32", 3, 9, 24), g.weights("f32", 24, 40))
     g.Slice(g.Relu(g.Add(g.weights("f32", 40), y)), *cut)
     check(g)
+
+
+def test_each_kernel_has_its_time_and_its_share_of_the_device(daemon, tmp_path):
+    w = Workload()
+    x = w.input("rows", 64)
+    w("Softmax", w("MatMul", x, w.input(64, 64)))
+    job = [w.save(tmp_path), "--dim", "rows=100"]
+    kernels = daemon.report("explain", *job, "--times")["kernels"]
+    assert [kernel["kind"] for kernel in kernels] == ["contraction", "reduce"]
+    assert all(kernel["us"] > 0 and kernel["bandwidth_share"] > 0 for kernel in kernels)
+    assert kernels[0]["operations"] == pytest.approx(2 * 100 * 64 * 64)
+    assert "us" not in daemon.report("explain", *job)["kernels"][0]
+    assert daemon.ctl("bench", *job, "--seconds", "0").stdout.count("% of bandwidth") == 2

@@ -13,6 +13,7 @@
 
 #define ROWS 6
 #define LANES 8
+#define ALIGNED "__attribute__((aligned(64)))"
 
 static const struct schedule shapes[] = {
 #define TILES(m, n, k)                                                                             \
@@ -36,27 +37,37 @@ static const struct repertoire repertoire = {
     .has_room = has_room,
     .speed = {.products_per_cycle = 14, .elements_per_cycle = 1}};
 
+/* Along the factor's lines in memory, so that what an index owes to the line is worked out once. */
 static void pack_block(struct code *code, struct factor_block *block, const char *extent,
                        const char *element) {
+    bool by_depth = block->factor.depth_is_fast;
+    const char *loops[] = {PRINT(code, "for (int outer = 0; outer < %s; outer += %d) {", extent,
+                                 by_depth ? 1 : block->lanes),
+                           PRINT(code, "for (int depth = 0; depth < deep; depth += %d) {",
+                                 by_depth ? block->lanes : 1)};
     block->first_depth = "at";
-    block_open(code, block, NULL);
-    emit(code, "if (outer < %s && depth < deep) {", extent);
+    emit(code, "%s\n%s", loops[!by_depth], loops[by_depth]);
     struct fetch fetch = block_fetch(code, block);
     fetch.inside.text = NULL;
-    block_put(code, block, element, block_value(code, block, fetch));
+    struct value value = block_value(code, block, fetch);
+    if (block->lanes > 1 && by_depth == block->factor.on_left)
+        emit(code, "vstore%d(%s, 0, &%s);", block->lanes, value.text,
+             template_fill(code, element, (struct value[]){{.text = "outer"}, {.text = "depth"}}, 2));
+    else
+        block_put(code, block, element, value);
     emit(code, "}\n}");
 }
 
-static void sweep_blocks(struct code *code, enum gpufuse_dtype dtype) {
+static void sweep_blocks(struct code *code, enum gpufuse_dtype dtype, int lanes) {
     struct value sums[ROWS][2], halves[2];
-    emit(code, "for (int column = 0; column < columns; column += 16) {\n"
+    emit(code, "for (int column = 0; column < columns; column += PANEL) {\n"
                "for (int row = 0; row < rows; row += 6) {");
     for (int i = 0; i < 2 * ROWS; i++)
-        sums[i / 2][i % 2] = value_variable(code, "sum", value_number(code, dtype, 0), LANES);
+        sums[i / 2][i % 2] = value_variable(code, "sum", value_number(code, dtype, 0), lanes);
     emit(code, "for (int depth = 0; depth < deep; depth++) {");
     for (int half = 0; half < 2; half++)
         halves[half] =
-            value_define(code, dtype, LANES, "vload8(%d, right[column / 16][depth])", half);
+            value_define(code, dtype, lanes, "vload%d(%d, right[column / PANEL][depth])", lanes, half);
     for (int row = 0; row < ROWS; row++) {
         struct value a = value_define(code, dtype, 1, "left[row + %d][depth]", row);
         for (int half = 0; half < 2; half++)
@@ -67,8 +78,8 @@ static void sweep_blocks(struct code *code, enum gpufuse_dtype dtype) {
     for (int i = 0; i < 2 * ROWS; i++) {
         const char *place = PRINT(code, "%d, &sums[row + %d][column]", i % 2, i / 2);
         struct value before =
-            value_define(code, dtype, LANES, "at > begin ? vload8(%s) : 0", place);
-        emit(code, "vstore8(%s, %s);", COMPUTE(code, ADD, before, sums[i / 2][i % 2]).text, place);
+            value_define(code, dtype, lanes, "at > begin ? vload%d(%s) : 0", lanes, place);
+        emit(code, "vstore%d(%s, %s);", lanes, COMPUTE(code, ADD, before, sums[i / 2][i % 2]).text, place);
     }
     emit(code, "}\n}");
 }
@@ -79,17 +90,21 @@ static struct outline write_product(struct code *code, int phase) {
     struct product product = product_declare(code, LANES);
     enum gpufuse_dtype dtype = code->group->anchor->dtype;
     const char *type = type_name(code, dtype, 1);
-    emit_first(code, "local %s left[TILE_M][TILE_K], right[TILE_N / 16][TILE_K][16];", type);
-    emit_first(code, "local %s sums[TILE_M][TILE_N];", type);
+    bool is_wide = code->target->float_lanes >= 2 * LANES && dtype_size(dtype) <= 4;
+    int register_lanes = is_wide ? 2 * LANES : LANES;
+    code_define(code, "PANEL", 2 * register_lanes);
+    emit_first(code, "local %s left[TILE_M][TILE_K] " ALIGNED ";", type);
+    emit_first(code, "local %s right[TILE_N / PANEL][TILE_K][PANEL] " ALIGNED ";", type);
+    emit_first(code, "local %s sums[TILE_M][TILE_N] " ALIGNED ";", type);
     emit(code, "const int rows = min((m - first_m + 5) / 6 * 6, (index)TILE_M);\n"
-               "const int columns = min((n - first_n + 15) / 16 * 16, (index)TILE_N);\n"
+               "const int columns = min((n - first_n + PANEL - 1) / PANEL * PANEL, (index)TILE_N);\n"
                "for (index at = begin; at < end; at += TILE_K) {\n"
                "const int deep = min(end - at, (index)TILE_K);");
     if (!product.left.factor.depth_is_fast)
         product.left.lanes = MIN(product.left.lanes, 4);
     pack_block(code, &product.left, "rows", "left[$a][$b]");
-    pack_block(code, &product.right, "columns", "right[outer / 16][$b][($a) - outer / 16 * 16]");
-    sweep_blocks(code, dtype);
+    pack_block(code, &product.right, "columns", "right[outer / PANEL][$b][($a) - outer / PANEL * PANEL]");
+    sweep_blocks(code, dtype, register_lanes);
     emit(code, "}");
 
     int lanes = product_lanes(code, LANES);
@@ -175,6 +190,11 @@ static const char *exp2_by_exp(struct code *code, int lanes) {
                         GPUFUSE_F32, lanes);
 }
 
+/* Two multiply-adds of whole vectors. */
+static double peak(const struct subject *subject) {
+    return 4.0 * subject->target->float_lanes;
+}
+
 static bool claims(const struct identity *identity, const struct target *limits) {
     (void)limits;
     return identity->is_cpu;
@@ -200,6 +220,7 @@ const struct family cpu_family = {
     .caches_rows = true,
     .prefers_loops = true,
     .shares_memory = true,
+    .peak = peak,
     .function = cpu_function,
     .exp2 = exp2_by_exp,
     .choose_kind = choose_kind,

@@ -91,6 +91,15 @@ static const struct kind *choose_kind(const struct subject *subject, const struc
 }
 
 /* Other drivers for this hardware report no generation, and take no inline PTX either. */
+/* Tensor cores are of three sizes: Hopper's, those of the other large chips, and the rest. */
+static double peak(const struct subject *subject) {
+    int generation = subject->target->generation;
+    if (traits_of(subject->group->kind)->factor_count == 0 || !tensor_cores_suit(subject))
+        return generation <= 80 ? 128 : 256;
+    double halves = generation == 90 ? 8192 : generation == 80 || generation == 100 ? 2048 : 1024;
+    return dtype_is_half(subject->group->anchor->operands[0]->dtype) ? halves : halves / 2;
+}
+
 static bool claims_any(const struct identity *identity, const struct target *limits) {
     return !identity->is_cpu && identity->vendor == VENDOR && limits->generation > 0;
 }
@@ -135,5 +144,6 @@ const struct family nvidia_family = {
     .extreme = fast_extreme,
     .pack_pair = pack_pair,
     .combine_team = combine_by_shuffles,
+    .peak = peak,
     .choose_kind = choose_kind,
 };

@@ -42,6 +42,9 @@ struct family {
     bool prefers_loops;     /* unrolling gains too little to pay for its build */
     bool shares_memory;     /* kernels are best run on the host's own memory */
 
+    /* Operations that a compute unit can do in a cycle, of the sort that the subject does. */
+    double (*peak)(const struct subject *subject);
+
     /* Traits of the driver. */
     bool understates_work_groups; /* kernels run with more than CL_KERNEL_WORK_GROUP_SIZE */
     const struct binary_rewrite *rewrite;

@@ -74,6 +74,7 @@ static void device_read_target(struct device *device) {
     struct target *target = &device->target;
     *target = (struct target){
         .compute_units = (int)device_number(id, CL_DEVICE_MAX_COMPUTE_UNITS),
+        .float_lanes = (int)device_number(id, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT),
         .max_work_group = device_group_limit(id),
         .local_bytes = device_number(id, CL_DEVICE_LOCAL_MEM_SIZE),
         .argument_bytes = device_number(id, CL_DEVICE_MAX_PARAMETER_SIZE),
@@ -82,6 +83,7 @@ static void device_read_target(struct device *device) {
         .has_f64 = device_has_extension(id, "cl_khr_fp64"),
         .has_subgroups = subgroups_standard(id) != NULL,
     };
+    device->megahertz = (double)device_number(id, CL_DEVICE_MAX_CLOCK_FREQUENCY);
     if (device_has_extension(id, "cl_nv_device_attribute_query"))
         target->generation = (int)(10 * device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) +
                                    device_number(id, CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV));

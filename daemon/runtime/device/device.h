@@ -19,6 +19,7 @@ struct device {
     char options[128]; /* for every build */
     struct target target;
     uint64_t memory_bytes, cache_bytes;
+    double megahertz;
     bool is_cpu;        /* it computes on the cores that the daemon's threads run on */
     bool shares_memory; /* kernels can work in the host's memory, with no copy */
     bool is_simulator;  /* Oclgrind, which takes one build at a time */

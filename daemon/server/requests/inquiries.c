@@ -4,6 +4,7 @@
 #include "daemon/graph/operators/table.h"
 #include "daemon/graph/stages/script.h"
 #include "daemon/kernels/explain.h"
+#include "daemon/runtime/tune/profile.h"
 #include "daemon/runtime/tune/tuner.h"
 #include "daemon/server/connections/handles.h"
 #include "daemon/server/requests/jobs.h"
@@ -77,10 +78,51 @@ static bool explain_work(struct deferral *deferral, struct gpufuse_error *error)
         explained =
             (plans[i] = model_plan(inquiry->topics[i].workload->model, request, error)) != NULL;
     }
-    explained = explained && plans_explain(plans, count, inquiry->with_source,
+    explained = explained && plans_explain(plans, NULL, count, inquiry->with_source,
                                            writer_value(&deferral->reply, "plan"), error);
     for (size_t i = 0; plans && i < count; i++)
         plan_free(plans[i]);
+    free(plans);
+    return explained;
+}
+
+static struct stream trial_stream(struct client *client) {
+    return (struct stream){.kind = STREAM_CLIENT,
+                           .priority = PRIORITY_LOW,
+                           .share = &client->user->account.share,
+                           .origin = client->stream.origin,
+                           &client->stop_tuning};
+}
+
+static struct unit_timing *topic_profile(struct inquiry *inquiry, struct topic *topic,
+                                         struct gpufuse_error *error) {
+    struct client *client = inquiry->deferral.request.client;
+    struct stream stream = trial_stream(client);
+    struct plan_request job = topic_request(topic, SCOPE_CLASS);
+    job.dumps_passes = inquiry->with_passes;
+    struct executable_order order = {
+        .model = topic->workload->model, .request = &job, .origin = stream.origin};
+    topic->executable = executable_start(&order, error);
+    if (!topic->executable || !executable_finish(topic->executable, error))
+        return NULL;
+    return profile_take(topic->executable, &stream, client->quota, error);
+}
+
+static bool profile_work(struct deferral *deferral, struct gpufuse_error *error) {
+    struct inquiry *inquiry = (struct inquiry *)deferral;
+    size_t count = inquiry->topic_count;
+    struct plan **plans = allocate(count, sizeof *plans, error);
+    struct unit_timing **timings = allocate(count, sizeof *timings, error);
+    bool explained = plans && timings;
+    for (size_t i = 0; explained && i < count; i++) {
+        explained = (timings[i] = topic_profile(inquiry, &inquiry->topics[i], error)) != NULL;
+        plans[i] = explained ? inquiry->topics[i].executable->plan : NULL;
+    }
+    explained = explained && plans_explain(plans, timings, count, inquiry->with_source,
+                                           writer_value(&deferral->reply, "plan"), error);
+    for (size_t i = 0; timings && i < count; i++)
+        free(timings[i]);
+    free(timings);
     free(plans);
     return explained;
 }
@@ -107,11 +149,7 @@ static void tune_progress(void *context, size_t done, size_t total) {
 static bool topic_tune(struct inquiry *inquiry, struct topic *topic, struct gpufuse_error *error) {
     struct deferral *deferral = &inquiry->deferral;
     struct client *client = deferral->request.client;
-    struct stream stream = {.kind = STREAM_CLIENT,
-                            .priority = PRIORITY_LOW,
-                            .share = &client->user->account.share,
-                            .origin = client->stream.origin,
-                            &client->stop_tuning};
+    struct stream stream = trial_stream(client);
     struct plan_request job = topic_request(topic, SCOPE_SHAPE);
     struct tuner tuner = {.request = {.model = topic->workload->model,
                                       .job = &job,
@@ -329,10 +367,15 @@ bool handle_shapes(struct call *call, struct gpufuse_error *error) {
 
 bool handle_explain(struct call *call, struct gpufuse_error *error) {
     static const struct deferral_hooks hooks = {.work = explain_work, .dispose = inquiry_dispose};
-    struct inquiry options = {.gate = &call->client->user->planning};
+    static const struct deferral_hooks timed = {.work = profile_work, .dispose = inquiry_dispose};
+    bool with_times = false;
+    if (!message_bool(call->fields, "times", FIELD_OPTIONAL, &with_times, error))
+        return false;
+    struct user *user = call->client->user;
+    struct inquiry options = {.gate = with_times ? &user->tuning : &user->planning};
     return message_bool(call->fields, "source", FIELD_OPTIONAL, &options.with_source, error) &&
            message_bool(call->fields, "passes", FIELD_OPTIONAL, &options.with_passes, error) &&
-           inquiry_start(call, &hooks, &options, error);
+           inquiry_start(call, with_times ? &timed : &hooks, &options, error);
 }
 
 bool handle_tune(struct call *call, struct gpufuse_error *error) {

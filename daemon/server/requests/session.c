@@ -49,7 +49,7 @@ static const struct request_type {
     TYPE(unpublish, "name"),
     TYPE(workload_release, "workload"),
     TYPE(shapes, "workload", "inputs"),
-    TYPE(explain, "workload", "dimensions", "inputs", "source", "passes"),
+    TYPE(explain, "workload", "dimensions", "inputs", "source", "passes", "times"),
     TYPE(tune, "workload", "dimensions", "inputs", "level"),
     TYPE(status, NULL),
     TYPE(trace, "duration_ms"),
