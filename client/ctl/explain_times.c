@@ -20,7 +20,8 @@ static int slowest_first(const void *left, const void *right) {
 
 json_t *explain_times(struct session *session, const json_t *plan) {
     const json_t *kernels = json_object_get(plan, "kernels");
-    json_t **timed = session_allocate(session, json_array_size(kernels) + 1, sizeof *timed), *kernel;
+    json_t **timed = session_allocate(session, json_array_size(kernels) + 1, sizeof *timed),
+           *kernel;
     size_t count = 0, index;
     json_array_foreach(kernels, index, kernel) {
         json_object_set_new(kernel, "number", json_integer((json_int_t)index + 1));

@@ -118,11 +118,11 @@ void options_free(struct options *options) {
 }
 
 void options_check(const struct options *options, const char *command, unsigned taken) {
-    static const enum option_id exclusive[][2] = {{OPTION_JSON, OPTION_DOT},
-                                                  {OPTION_JSON, OPTION_PROMETHEUS},
-                                                  {OPTION_SOURCE, OPTION_DOT},
-                                                  {OPTION_PASSES, OPTION_DOT},{OPTION_TIMES, OPTION_DOT},{OPTION_TIMES, OPTION_TARGET},
-                                                  {OPTION_PRIVATE, OPTION_SOCKET}};
+    static const enum option_id exclusive[][2] = {
+        {OPTION_JSON, OPTION_DOT},      {OPTION_JSON, OPTION_PROMETHEUS},
+        {OPTION_SOURCE, OPTION_DOT},    {OPTION_PASSES, OPTION_DOT},
+        {OPTION_TIMES, OPTION_DOT},     {OPTION_TIMES, OPTION_TARGET},
+        {OPTION_PRIVATE, OPTION_SOCKET}};
     for (int i = 0; i < OPTION_END; i++)
         if (options->values[i] && !(taken & 1U << i))
             usage_fail("`%s` does not take %s", command, rows[i].spelling);

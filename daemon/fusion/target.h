@@ -22,7 +22,7 @@ struct target {
     size_t tile_bytes;     /* local memory that kernels with a matrix step may declare */
     bool has_copy_engine;  /* beside wgmma: see kernels/targets/tensor_cores/copy_engine.h */
     int compute_units;
-    int float_lanes; /* of the processor's own vectors, or 0 */
+    int float_lanes;    /* of the processor's own vectors, or 0 */
     int max_work_group; /* work-items along the first dimension */
     size_t local_bytes;
     size_t argument_bytes;

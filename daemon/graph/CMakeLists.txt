@@ -17,6 +17,7 @@ add_library(gpufuse-graph STATIC
   operators/recurrent.c
   operators/reductions.c
   operators/resize.c
+  operators/resize_regular.c
   operators/sampling.c
   operators/scatters.c
   operators/sequences.c

@@ -134,11 +134,12 @@ static void write_timing(struct writer *writer, const struct plan *plan, const s
 }
 
 static bool write_unit(struct writer *writer, const struct plan *plan, struct credits *credits,
-const struct unit_timing *timing,
-                       bool with_source, struct gpufuse_error *error) {
+                       const struct unit_timing *timing, bool with_source,
+                       struct gpufuse_error *error) {
     const struct unit *unit = &plan->units[credits->unit];
     struct schedule schedule = timing ? timing->schedule : schedule_default(plan, unit);
-    struct kernel_set *set = kernel_set_write(plan, unit, &schedule, timing ? timing->tier : TIER_GENERAL, error);
+    struct kernel_set *set =
+        kernel_set_write(plan, unit, &schedule, timing ? timing->tier : TIER_GENERAL, error);
     if (!set)
         return false;
     char text[SCHEDULE_TEXT_SIZE];
@@ -178,7 +179,8 @@ static bool write_kernels(struct writer *writer, const struct plan *plan, const 
             note_nodes(&credits, plan->units[i].group);
     for (; done && credits.unit < plan->unit_count; credits.unit++) {
         bool is_timed = timings && plan->units[credits.unit].stage == STAGE_RUN;
-        done = write_unit(writer, plan, &credits, is_timed ? &timings[credits.unit] : NULL, with_source, error);
+        done = write_unit(writer, plan, &credits, is_timed ? &timings[credits.unit] : NULL,
+                          with_source, error);
     }
     free(credits.claimed_by);
     free(credits.has_nodes);

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphs.graph import Graph, pictures
+from graphs.graph import Graph, pictures, tensor
 from graphs.runner import Checker
 from sweep import cliffs
 from sweep.sketch import GRAPHS, Sketch
@@ -163,3 +163,24 @@ def test_each_kernel_has_its_time_and_its_share_of_the_device(daemon, tmp_path):
     assert kernels[0]["operations"] == pytest.approx(2 * 100 * 64 * 64)
     assert "us" not in daemon.report("explain", *job)["kernels"][0]
     assert daemon.ctl("bench", *job, "--seconds", "0").stdout.count("% of bandwidth") == 2
+
+
+@pytest.mark.parametrize(
+    ("scales", "details"),
+    [
+        ([0.5, 1.5], {}),
+        ([2, 0.75], {"mode": "linear"}),
+    ],
+    ids=str,
+)
+def test_pictures_of_many_sizes_share_the_plan_of_a_resize(connection, scales, details):
+    model, plans = None, []
+    for height, width in [(17, 19), (21, 30), (26, 23)]:
+        g = Graph()
+        x = g.random("f32", 1, 2, height, width)
+        y = g.Resize(x, None, tensor("f32", [1, 1, *scales]), **details)
+        g.inputs[0]["shape"][2:] = "height", "width"
+        model = model or connection.load(g.case().workload)
+        np.testing.assert_allclose(model(**g.arrays), g.values[y].data, atol=1e-6)
+        plans.append(connection.status()["plans"])
+    assert plans[0] >= plans[-1]

@@ -1,13 +1,16 @@
 /* Resize. All its modes come down to two tables for each axis, made on the host in f64: which
  * elements each result reads, and with what weights. The device only gathers and adds. So an
- * axis that may change is pinned, and only the others are free to differ between a plan's jobs. */
+ * axis that may change is pinned, and only the others are free to differ between a plan's jobs.
+ * But the usual modes with a simple scale need no tables: see resize_regular.h. */
 #include "daemon/graph/operators/lowerings.h"
+#include "daemon/graph/operators/resize_regular.h"
 
 #include <float.h>
 #include <math.h>
 
 /* Axes share one window while it has at most so many taps; past that they take a pass each. */
 #define MAX_JOINT_TAPS 16
+#define MAX_REGULAR_TERM 32
 
 /* The choices, as operators.def lists them. */
 enum transformation { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, CROP, TENSORFLOW };
@@ -22,6 +25,8 @@ struct resizing {
     int64_t length, size;
     double numerator, denominator;
     double start, end; /* of the crop, as shares of the axis */
+    bool is_regular;   /* its length stays free, so `length` and `size` are only those at hand */
+    struct size asked; /* the size, if that was given as it is */
 };
 
 struct fraction {
@@ -106,7 +111,8 @@ static void read_sizes(struct tensor given, struct axes listed, struct resizing 
         struct resizing *axis = &axes[listed.axis[i]];
         axis->may_change =
             policy != STRETCH || !SAME(sizes.dims[i], DIM(builder->in[0], listed.axis[i]));
-        axis->size = axis->may_change ? size_pin(sizes.dims[i]) : axis->length;
+        axis->asked = policy == STRETCH ? sizes.dims[i] : SIZE(size_pin(sizes.dims[i]));
+        axis->size = axis->asked.at_hand; /* read_axes sees to it that this holds */
         axis->numerator = (double)axis->size;
         axis->denominator = (double)MAX(axis->length, 1);
         bool smaller = axis->numerator * chosen.denominator < chosen.numerator * axis->denominator;
@@ -141,6 +147,41 @@ static void read_crop(struct builder *builder, struct axes listed, struct resizi
     }
 }
 
+/* Whether the axis has a scale that is the same for all jobs, and gives exact sizes in f32. The
+ * fraction is then left in its lowest terms. */
+static bool make_regular(struct builder *builder, struct resizing *axis, struct size length) {
+    enum interpolation mode = attribute_integer(builder, "mode");
+    bool is_plain =
+        mode == NEAREST || (mode == LINEAR && !attribute_integer(builder, "antialias") &&
+                            !attribute_integer(builder, "exclude_outside"));
+    if (!length.formula || !is_plain || attribute_integer(builder, "keep_aspect_ratio_policy") ||
+        axis->transformation == SYMMETRIC || axis->transformation == ALIGN_CORNERS ||
+        axis->transformation == CROP)
+        return false;
+    for (int64_t below = 1; below <= MAX_REGULAR_TERM; below *= 2) {
+        double above = axis->numerator * (double)below / axis->denominator;
+        if (above != floor(above) || above < 1 || above > MAX_REGULAR_TERM ||
+            above == (double)below)
+            continue;
+        struct size stretched = TIMES(length, (int64_t)above), size = OVER(stretched, below);
+        bool has_size = SAME(axis->asked, 0) || SAME(TIMES(axis->asked, below), stretched);
+        if (!has_size || !CAN_ASSUME_AT_MOST(stretched, 1 << 22) || !CAN_ASSUME_AT_MOST(2, size) ||
+            IS_EQUAL(size, length))
+            return false;
+        axis->numerator = above;
+        axis->denominator = (double)below;
+        return true;
+    }
+    return false;
+}
+
+static struct regular_axis regular_of(const struct resizing *axis) {
+    int64_t above = (int64_t)axis->numerator, below = (int64_t)axis->denominator;
+    int64_t shift = axis->transformation == TENSORFLOW ? below : below - above;
+    return (struct regular_axis){
+        .above = above, .below = below, .shift = axis->transformation == ASYMMETRIC ? 0 : shift};
+}
+
 /* Returns the shape of the result. */
 static struct shape read_axes(struct builder *builder, struct resizing *axes) {
     struct tensor x = builder->in[0], scales = builder->in[2], sizes = builder->in[3];
@@ -167,7 +208,11 @@ static struct shape read_axes(struct builder *builder, struct resizing *axes) {
 
     struct shape shape = tensor_shape(x);
     for (int i = 0; i < RANK(x); i++) {
-        if (axes[i].may_change) {
+        axes[i].is_regular = axes[i].may_change && make_regular(builder, &axes[i], shape.dims[i]);
+        if (axes[i].is_regular) {
+            shape.dims[i] = regular_size(regular_of(&axes[i]), shape.dims[i]);
+        } else if (axes[i].may_change) {
+            size_pin(axes[i].asked);
             size_pin(shape.dims[i]);
             shape.dims[i] = SIZE(axes[i].size);
         }
@@ -204,6 +249,15 @@ static struct tensor take_nearest(struct tensor x, int place, const struct resiz
     enum rounding rounding = attribute_integer(builder, "nearest_mode");
     if (rounding == CEIL_IF_SHRINKING)
         rounding = axis->numerator < axis->denominator ? CEIL : FLOOR;
+    if (axis->is_regular) {
+        struct regular_axis regular = regular_of(axis);
+        int64_t nudges[] = {[PREFER_FLOOR] = regular.above - 1,
+                            [PREFER_CEIL] = regular.above,
+                            [FLOOR] = 0,
+                            [CEIL] = 2 * regular.above - 1};
+        regular.shift += nudges[rounding];
+        return regular_take(x, place, regular, 1);
+    }
     union element *indices = builder_table(builder, axis->size);
     for (int64_t i = 0; i < axis->size; i++) {
         double at = locate(axis, i);
@@ -294,6 +348,23 @@ static void weigh_taps(const struct resizing *axis, const struct filter *filter,
         weights[tap].real /= total;
 }
 
+/* `x` has the taps of one more axis, and `shares` their weights. */
+static struct pending_sum extend_sum(struct pending_sum sum, struct tensor x, struct tensor shares,
+                                     int64_t taps) {
+    if (sum.axes > 0)
+        shares = APPLY(MULTIPLY, append_axis(sum.weights, 1), shares);
+    return (struct pending_sum){
+        .elements = x, .weights = shares, .axes = sum.axes + 1, .taps = sum.taps * taps};
+}
+
+static struct pending_sum add_regular_taps(struct pending_sum sum, int place,
+                                           const struct resizing *axis) {
+    if (sum.taps * 2 > MAX_JOINT_TAPS)
+        sum = take_sum(sum);
+    struct tensor x = regular_take(append_axis(sum.elements, 2), place, regular_of(axis), 2);
+    return extend_sum(sum, x, regular_weights(x, place, regular_of(axis)), 2);
+}
+
 /* A run needs one index, and is read in few loads. But near an edge it has taps that weigh nothing,
  * which would spread an infinity. */
 static struct pending_sum add_taps(struct pending_sum sum, int place, const struct resizing *axis,
@@ -317,10 +388,7 @@ static struct pending_sum add_taps(struct pending_sum sum, int place, const stru
                               : append_axis(sum.elements, filter.taps);
     x = take(x, place, indices, index_sizes);
     struct tensor shares = lay_table(builder, dtype, weights, sizes, place, RANK(x));
-    if (sum.axes > 0)
-        shares = APPLY(MULTIPLY, append_axis(sum.weights, 1), shares);
-    return (struct pending_sum){
-        .elements = x, .weights = shares, .axes = sum.axes + 1, .taps = sum.taps * filter.taps};
+    return extend_sum(sum, x, shares, filter.taps);
 }
 
 static bool holds_bytes(const struct node *node) {
@@ -370,6 +438,8 @@ void lower_resize(struct builder *builder) {
             continue;
         if (nearest)
             sum.elements = take_nearest(sum.elements, place, axis);
+        else if (axis->is_regular)
+            sum = add_regular_taps(sum, place, axis);
         else
             sum = add_taps(sum, place, axis, holds_bytes(x.node));
     }

@@ -18,8 +18,8 @@
 static const struct schedule shapes[] = {
 #define TILES(m, n, k)                                                                             \
     { .work_group = 1, .lanes = LANES, .repeat = ROWS, .tile_m = (m), .tile_n = (n), .tile_k = (k) }
-    TILES(96, 128, 128), TILES(192, 256, 128), TILES(48, 64, 128), TILES(96, 256, 128),
-    TILES(192, 64, 128), TILES(96, 128, 256),  TILES(12, 32, 32),
+    TILES(96, 128, 128), TILES(192, 256, 128), TILES(48, 64, 128),   TILES(96, 256, 128),
+    TILES(192, 64, 128), TILES(96, 128, 256),  TILES(192, 128, 128), TILES(12, 32, 32),
 #undef TILES
 };
 
@@ -52,7 +52,8 @@ static void pack_block(struct code *code, struct factor_block *block, const char
     struct value value = block_value(code, block, fetch);
     if (block->lanes > 1 && by_depth == block->factor.on_left)
         emit(code, "vstore%d(%s, 0, &%s);", block->lanes, value.text,
-             template_fill(code, element, (struct value[]){{.text = "outer"}, {.text = "depth"}}, 2));
+             template_fill(code, element, (struct value[]){{.text = "outer"}, {.text = "depth"}},
+                           2));
     else
         block_put(code, block, element, value);
     emit(code, "}\n}");
@@ -66,8 +67,8 @@ static void sweep_blocks(struct code *code, enum gpufuse_dtype dtype, int lanes)
         sums[i / 2][i % 2] = value_variable(code, "sum", value_number(code, dtype, 0), lanes);
     emit(code, "for (int depth = 0; depth < deep; depth++) {");
     for (int half = 0; half < 2; half++)
-        halves[half] =
-            value_define(code, dtype, lanes, "vload%d(%d, right[column / PANEL][depth])", lanes, half);
+        halves[half] = value_define(code, dtype, lanes, "vload%d(%d, right[column / PANEL][depth])",
+                                    lanes, half);
     for (int row = 0; row < ROWS; row++) {
         struct value a = value_define(code, dtype, 1, "left[row + %d][depth]", row);
         for (int half = 0; half < 2; half++)
@@ -79,7 +80,8 @@ static void sweep_blocks(struct code *code, enum gpufuse_dtype dtype, int lanes)
         const char *place = PRINT(code, "%d, &sums[row + %d][column]", i % 2, i / 2);
         struct value before =
             value_define(code, dtype, lanes, "at > begin ? vload%d(%s) : 0", lanes, place);
-        emit(code, "vstore%d(%s, %s);", lanes, COMPUTE(code, ADD, before, sums[i / 2][i % 2]).text, place);
+        emit(code, "vstore%d(%s, %s);", lanes, COMPUTE(code, ADD, before, sums[i / 2][i % 2]).text,
+             place);
     }
     emit(code, "}\n}");
 }
@@ -96,14 +98,16 @@ static struct outline write_product(struct code *code, int phase) {
     emit_first(code, "local %s left[TILE_M][TILE_K] " ALIGNED ";", type);
     emit_first(code, "local %s right[TILE_N / PANEL][TILE_K][PANEL] " ALIGNED ";", type);
     emit_first(code, "local %s sums[TILE_M][TILE_N] " ALIGNED ";", type);
-    emit(code, "const int rows = min((m - first_m + 5) / 6 * 6, (index)TILE_M);\n"
-               "const int columns = min((n - first_n + PANEL - 1) / PANEL * PANEL, (index)TILE_N);\n"
-               "for (index at = begin; at < end; at += TILE_K) {\n"
-               "const int deep = min(end - at, (index)TILE_K);");
+    emit(code,
+         "const int rows = min((m - first_m + 5) / 6 * 6, (index)TILE_M);\n"
+         "const int columns = min((n - first_n + PANEL - 1) / PANEL * PANEL, (index)TILE_N);\n"
+         "for (index at = begin; at < end; at += TILE_K) {\n"
+         "const int deep = min(end - at, (index)TILE_K);");
     if (!product.left.factor.depth_is_fast)
         product.left.lanes = MIN(product.left.lanes, 4);
     pack_block(code, &product.left, "rows", "left[$a][$b]");
-    pack_block(code, &product.right, "columns", "right[outer / PANEL][$b][($a) - outer / PANEL * PANEL]");
+    pack_block(code, &product.right, "columns",
+               "right[outer / PANEL][$b][($a) - outer / PANEL * PANEL]");
     sweep_blocks(code, dtype, register_lanes);
     emit(code, "}");
 
@@ -124,7 +128,13 @@ static bool fits_product(const struct subject *subject, const struct schedule *s
 }
 
 static struct schedule guess_product(const struct subject *subject) {
-    return product_guess(subject, &repertoire);
+    struct schedule usual = product_guess(subject, &repertoire), tall = usual;
+    const struct contraction *sizes = subject->group->anchor->contraction;
+    tall.tile_m *= 2; /* it packs the right factor half as often */
+    int64_t tiles = size_estimate(sizes->batch) * divide_up(size_estimate(sizes->m), tall.tile_m) *
+                    divide_up(size_estimate(sizes->n), tall.tile_n);
+    bool gains = size_estimate(sizes->m) > usual.tile_m && tiles > subject->target->compute_units;
+    return gains && fits_product(subject, &tall) ? tall : usual;
 }
 
 static void propose_product(struct candidates *candidates) {

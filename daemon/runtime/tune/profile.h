@@ -1,6 +1,6 @@
 /* Times each run unit of an executable by itself, on made-up values and from a cold cache, and sets
- * that against what the device can do: the rate of a copy, which is measured, and of its arithmetic,
- * which follows from its clock. */
+ * that against what the device can do: the rate of a copy, which is measured, and of its
+ * arithmetic, which follows from its clock. */
 #pragma once
 
 #include "daemon/kernels/explain.h"

@@ -289,6 +289,9 @@ static void propose_map(struct candidates *candidates) {
     }
     bool slides = !SAME(candidates->subject->group->down.extent, 0);
     const int widths[] = {first.lanes, first.lanes / 2, 2 * first.lanes, first.lanes / 4};
+    if (!candidates->subject->family->unaligned_vectors) /* vectors may straddle odd rows */
+        offer(candidates,
+              (struct schedule){.work_group = first.work_group, .lanes = 1, .repeat = 4});
     for (int width = 0; width < 4; width++) {
         offer(candidates, (struct schedule){.work_group = first.work_group,
                                             .lanes = widths[width],
