@@ -109,9 +109,9 @@ const struct subcommand command_explain = {
     .details =
         "Shows each kernel with its operators, stage, bytes moved and arguments, and why its\n"
         "group ended. Nothing is compiled or run, but with --times, or for a workload with stages\n"
-"that is given inputs.",
+        "that is given inputs.",
     .example = "explain colour_grade.json --dim height=1080 --dim width=1920 --source",
-    .options = TAKES_WORKLOAD | TAKES(DIM) | TAKES(TARGET) | TAKES(SOURCE) | TAKES(PASSES) | TAKES(TIMES) |
-               TAKES(DOT) | TAKES(JSON) | TAKES_DAEMON,
+    .options = TAKES_WORKLOAD | TAKES(DIM) | TAKES(TARGET) | TAKES(SOURCE) | TAKES(PASSES) |
+               TAKES(TIMES) | TAKES(DOT) | TAKES(JSON) | TAKES_DAEMON,
     .run = explain,
 };

@@ -164,8 +164,9 @@ static bool write_unit(struct writer *writer, const struct plan *plan, struct cr
     return true;
 }
 
-static bool write_kernels(struct writer *writer, const struct plan *plan, const struct unit_timing *timings, size_t stage_number,
-                          bool with_source, struct gpufuse_error *error) {
+static bool write_kernels(struct writer *writer, const struct plan *plan,
+                          const struct unit_timing *timings, size_t stage_number, bool with_source,
+                          struct gpufuse_error *error) {
     size_t count = plan->graph->operation_count + 1;
     struct credits credits = {.stage_number = stage_number,
                               .claimed_by = calloc(count, sizeof(size_t)),
@@ -234,8 +235,8 @@ static void write_passes(struct writer *writer, struct plan *const *plans, size_
     writer_end(writer);
 }
 
-bool plans_explain(struct plan *const *plans, struct unit_timing *const *timings, size_t count, bool with_source,
-                   msgpack_packer *packer, struct gpufuse_error *error) {
+bool plans_explain(struct plan *const *plans, struct unit_timing *const *timings, size_t count,
+                   bool with_source, msgpack_packer *packer, struct gpufuse_error *error) {
     struct writer writer = {0};
     size_t stage_count = plans[0]->graph->whole->stage_count;
     int64_t arena_bytes = 0;
@@ -243,7 +244,8 @@ bool plans_explain(struct plan *const *plans, struct unit_timing *const *timings
     writer_map(&writer, NULL);
     writer_array(&writer, "kernels");
     for (size_t i = 0; done && i < count; i++) {
-        done = write_kernels(&writer, plans[i], timings ? timings[i] : NULL, stage_count ? i + 1 : 0, with_source, error);
+        done = write_kernels(&writer, plans[i], timings ? timings[i] : NULL,
+                             stage_count ? i + 1 : 0, with_source, error);
         arena_bytes = MAX(arena_bytes, plans[i]->arena_bytes.at_hand);
     }
     writer_end(&writer);

@@ -32,5 +32,5 @@ struct unit_timing {
 };
 
 /* `timings` is NULL, or has for each plan an entry for each of its units. */
-bool plans_explain(struct plan *const *plans, struct unit_timing *const *timings, size_t count, bool with_source,
-                   msgpack_packer *packer, struct gpufuse_error *error);
+bool plans_explain(struct plan *const *plans, struct unit_timing *const *timings, size_t count,
+                   bool with_source, msgpack_packer *packer, struct gpufuse_error *error);

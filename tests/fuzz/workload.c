@@ -71,7 +71,8 @@ static void compile(const struct graph *graph, size_t choice) {
     struct plan *plan = plan_build(graph, &request, &error);
     if (!explained(plan != NULL, &error))
         return;
-    explained(plans_explain(&plan, NULL, 1, true, &(msgpack_packer){NULL, discard}, &error), &error);
+    explained(plans_explain(&plan, NULL, 1, true, &(msgpack_packer){NULL, discard}, &error),
+              &error);
     write_candidates(plan, choice);
     plan_free(plan);
 }
