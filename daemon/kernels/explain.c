@@ -1,7 +1,7 @@
 #include "daemon/kernels/explain.h"
 
 #include "daemon/fusion/group.h"
-#include "daemon/kernels/kinds/kind.h"
+#include "daemon/kernels/kernel.h"
 #include "proto/error.h"
 #include "proto/writer.h"
 
@@ -122,9 +122,7 @@ static double tile_use(const struct unit *unit, const struct schedule *schedule)
 
 static void write_timing(struct writer *writer, const struct plan *plan, const struct unit *unit,
                          const struct unit_timing *timing) {
-    struct subject subject = subject_of(plan, unit);
-    double peak = subject.family->peak ? subject.family->peak(&subject) : 0;
-    peak *= timing->cycles_per_us * plan->target.compute_units;
+    double peak = unit_peak(plan, unit) * timing->cycles_per_us;
     writer_real(writer, "us", timing->us);
     if (timing->bytes_per_us > 0)
         writer_real(writer, "bandwidth_share",

@@ -37,6 +37,9 @@ size_t schedule_candidates(const struct plan *plan, const struct unit *unit, enu
 bool schedule_fits(const struct plan *plan, const struct unit *unit,
                    const struct schedule *schedule);
 
+/* How many operations of the unit's sort the device can do in a cycle; 0 if that is unknown. */
+double unit_peak(const struct plan *plan, const struct unit *unit);
+
 /* The form that people and the cache see: "group=256 lanes=4 repeat=1". */
 void schedule_format(const struct schedule *schedule, char text[SCHEDULE_TEXT_SIZE]);
 bool schedule_parse(const char *text, struct schedule *schedule);

@@ -159,6 +159,11 @@ size_t schedule_candidates(const struct plan *plan, const struct unit *unit, enu
     return list.count;
 }
 
+double unit_peak(const struct plan *plan, const struct unit *unit) {
+    struct subject subject = subject_of(plan, unit);
+    return subject.family->peak ? subject.family->peak(&subject) * plan->target.compute_units : 0;
+}
+
 void schedule_format(const struct schedule *schedule, char text[SCHEDULE_TEXT_SIZE]) {
     int length = 0;
     text[0] = '\0';
