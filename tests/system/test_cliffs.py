@@ -9,7 +9,7 @@ from sweep import cliffs
 from sweep.sketch import GRAPHS, Sketch
 from test_planning import Workload, chain, sources  # noqa: F401
 
-# A tile has 64 columns and a few filters use few of them. Wide heads are not yet one kernel.
+# A tile has 64 columns and a few filters use few of them.
 # Sorting and transforms do more than constant work for each element, some of it in passes.
 KNOWN = {
     "ordering.top-logits-f32": {"work"},
@@ -21,7 +21,6 @@ KNOWN = {
     "convolution.grouped-first-f16": {"work"},
     "convolution.grouped-narrow-f16": {"work"},
     "convolution.to_colours-f16": {"work"},
-    "attention.plain-wide-f16": {"arena", "traffic"},
 }
 
 
@@ -107,6 +106,15 @@ def test_odd_factors_are_repacked_for_a_gpu(start_daemon, right):
     with Checker(start_daemon("--target", "portable")) as check:
         check(g)
         assert "map" in check.kinds(g.case())
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_groups_of_channels_are_packed_for_a_gpu(start_daemon, op):
+    g = Graph()
+    weights = g.weights("f16", *((4, 3) if op == "Conv" else (6, 2)), 4, 4)
+    g.op(op, g.random("f16", 2, 6, 9, 8), weights, group=2, strides=[2, 1], pads=[1, 1, 1, 1])
+    with Checker(start_daemon("--target", "portable")) as check:
+        check(g)
 
 
 @pytest.mark.parametrize("taps", [(9, 9), (70,)])
