@@ -45,7 +45,7 @@ static struct tensor narrow_product(struct node *product, struct layout rows) {
 /* It has no node if `node` is no pointwise work on the product. */
 static struct tensor narrow(struct narrowing *narrowing, struct node *node) {
     struct tensor operands[MAX_OPERANDS] = {0};
-    if (!node->anchored || node->origin->index < narrowing->origin->index ||
+    if (!node->anchored || node->origin->id < narrowing->origin->id ||
         narrowing->visits++ >= MAX_VISITS)
         return operands[0];
     if (node->primitive == NODE_CONTRACTION && node->origin == narrowing->origin)

@@ -23,7 +23,7 @@ from sweep.whole import NETWORKS
 
 PEERS = ["eager", "compiled", "autotuned", "xla"]
 ROUND = 40  # seconds, after which a worker takes no more rows until its own have been timed
-MOST_HELD = 4  # rows that a worker keeps on the device
+MOST_HELD = 2  # rows that a worker keeps on the device
 TIMING = 0.4  # seconds that a row takes to time, roughly
 
 

@@ -1,6 +1,7 @@
 """A process that prepares some rows, keeps them on the device, and times them when it is told."""
 
 import copy
+import gc
 import os
 import time
 import warnings
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "platform"  # or each worker would take most of the GPU
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or one worker would take most of the GPU
 
 import ml_dtypes
 import numpy as np
@@ -179,4 +180,7 @@ def prepare(name, options, sockets):
 
 
 def measure(name):
-    return held.pop(name).measure()
+    record = held.pop(name).measure()
+    gc.collect()
+    torch.cuda.empty_cache()
+    return record
