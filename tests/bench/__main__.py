@@ -11,6 +11,10 @@ if __name__ == "__main__":
         from traffic.command import main as serve
 
         sys.exit(serve(sys.argv[2:]))
+    if sys.argv[1:2] == ["jit"]:
+        from jitted import main as compare
+
+        sys.exit(compare(sys.argv[2:]))
     from command import main
 
     sys.exit(main())

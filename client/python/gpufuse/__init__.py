@@ -9,7 +9,7 @@ from .errors import Error
 from .job import Job
 from .model import Binding, Model, Port
 from .tensor import Tensor
-from .tracing import fuse
+from .tracing import fuse, jit
 
 __all__ = [
     "Binding",
@@ -21,6 +21,7 @@ __all__ = [
     "Tensor",
     "connect",
     "fuse",
+    "jit",
     "ops",
 ]
 

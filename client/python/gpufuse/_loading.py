@@ -1,9 +1,10 @@
 """Takes a workload from a file, a dict or ONNX bytes, through libgpufuse-import, to the daemon."""
 
 import ctypes
+import math
 import os
 from collections.abc import Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import msgpack
 import numpy as np
@@ -20,6 +21,7 @@ class _ModelProto(Protocol):
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | Mapping[str, Any] | _ModelProto
 _FORMAT_MSGPACK, _FORMAT_ONNX = 1, 2
+_MOST_KEPT_BYTES = 4 << 20
 
 
 def _encode_other(value: Any) -> Any:
@@ -65,9 +67,31 @@ def _imported_constants(imported: _native.Handle) -> dict[str, _native.Constant]
     return constants
 
 
+class Kept(NamedTuple):
+    """A small workload as it was loaded, so that a jitted function can take it into its own."""
+
+    encoded: bytes
+    arrays: dict[str, _dtypes.Array]
+
+    def workload(self) -> dict[str, Any]:
+        return dict(msgpack.unpackb(self.encoded))
+
+
+def _keep(encoded: int, size: int, constants: dict[str, _native.Constant]) -> Kept | None:
+    arrays = {}
+    room = _MOST_KEPT_BYTES - size
+    for name, constant in constants.items():
+        shape, dtype = constant.shape.to_tuple(), _dtypes.BY_NUMBER.get(constant.dtype)
+        if dtype is None or (room := room - math.prod(shape) * dtype.itemsize) < 0:
+            return None
+        data = ctypes.string_at(constant.data, math.prod(shape) * dtype.itemsize)
+        arrays[name] = np.frombuffer(data, dtype).reshape(shape)
+    return Kept(ctypes.string_at(encoded, size), arrays) if room >= 0 else None
+
+
 def load(
     connection: _native.Handle, source: Source, given: Mapping[str, Any], precision: str | None
-) -> int:
+) -> tuple[int, Kept | None]:
     imported = _import(source)
     if precision is not None:
         _native.call("import_set_precision", imported.pointer, _native.text(precision))
@@ -80,4 +104,5 @@ def load(
         dtype, shape = _dtypes.NUMBERS[array.dtype], _native.Shape.of(array.shape)
         constants[name] = _native.Constant(_native.text(name), dtype, shape, array.ctypes.data)
     table = (_native.Constant * len(constants))(*constants.values())
-    return int(_native.call("workload_load", connection.pointer, encoded, size, table, len(table)))
+    pointer = _native.call("workload_load", connection.pointer, encoded, size, table, len(table))
+    return pointer, _keep(encoded, size.value, constants)

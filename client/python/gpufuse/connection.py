@@ -108,7 +108,7 @@ class Connection(Link):
         """
         if not (isinstance(source, str) and source.startswith("@")):
             arrays = {name: readable(self, value) for name, value in (constants or {}).items()}
-            return Model(self, _loading.load(self._handle, source, arrays, precision))
+            return Model(self, *_loading.load(self._handle, source, arrays, precision))
         if constants or precision:
             raise Error("a published workload has its constants and its precision already")
         name = _native.text(source[1:])

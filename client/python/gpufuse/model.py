@@ -14,6 +14,7 @@ from . import _dtypes, _native
 from ._dtypes import DType
 from ._flights import Flight
 from ._link import Link
+from ._loading import Kept
 from ._operands import Operands
 from ._shapes import OutputShapes, Shape
 from .errors import Error
@@ -115,8 +116,9 @@ class Model:
     any other array, which is copied.
     """
 
-    def __init__(self, connection: Link, pointer: int) -> None:
+    def __init__(self, connection: Link, pointer: int, source: Kept | None = None) -> None:
         self._handle = _native.Handle(pointer, "workload")
+        self._source = source
         self._shapes = OutputShapes()
         self.connection: Any = connection  # a Connection
         self.inputs = tuple(_ports(self._handle, "input"))

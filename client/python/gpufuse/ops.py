@@ -8,7 +8,7 @@ import functools as _functools
 from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
-from .expression import apply as _apply
+from .tracing.expression import apply as _apply
 
 
 def __getattr__(name: str) -> _Callable[..., _Any]:

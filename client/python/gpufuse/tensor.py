@@ -57,9 +57,10 @@ class Tensor:
         self.connection: Any = connection  # a Connection
         self.dtype = _dtypes.BY_NUMBER[_native.function("tensor_dtype")(pointer)]
         self.shape: tuple[int, ...] = _native.function("tensor_shape")(pointer)[0].to_tuple()
-        if strides is None:
-            strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
-        self.strides = tuple(strides)  # in elements
+        dense = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        self.strides = dense if strides is None else tuple(strides)  # in elements
+        self._is_dense = self.strides == dense
+        self._is_offered = False
         if whole is None and self.is_shared:
             connection._shared[pointer] = self
 
@@ -198,6 +199,7 @@ class Tensor:
         """Gives a resident tensor up. Another process of this user can accept the ticket."""
         ticket = ctypes.create_string_buffer(_native.TICKET_SIZE)
         _native.call("tensor_offer", self._handle.pointer, ticket)
+        (self._whole or self)._is_offered = True
         return ticket.raw
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:

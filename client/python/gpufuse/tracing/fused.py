@@ -1,4 +1,4 @@
-"""The decorator that turns a function of tensor expressions into one workload."""
+"""`fuse`: turns a function of tensor expressions into one workload, with its arithmetic."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from . import _dtypes
-from .connection import Connection, connect
-from .errors import Error
-from .expression import Expression, Trace, elementwise
-from .model import Model
-from .tensor import Tensor
+from .. import _dtypes
+from ..connection import Connection, connect
+from ..errors import Error
+from ..model import Model
+from ..tensor import Tensor
+from .expression import Expression, record
+from .trace import Trace, active, elementwise
 
 _REMEMBERED_TRACES = 64
 
@@ -40,6 +41,8 @@ class Fused:
         self._traces: dict[tuple[Any, ...], tuple[Model, bool]] = {}
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        if recording := active.get():
+            return recording.apply_fused(self._function, positional, named)
         try:
             model, single, inputs = self._prepare(positional, named)
             outputs = tuple(model.run(inputs).values())
@@ -80,13 +83,15 @@ class Fused:
     ) -> tuple[Model, bool]:
         trace = Trace()
         for name, value in inputs.items():
-            call.arguments[name] = trace.input(name, value.dtype, len(value.shape))
+            call.arguments[name] = Expression(
+                trace, trace.input(name, value.dtype, len(value.shape))
+            )
         returned = self._function(*call.args, **call.kwargs)
         single = not isinstance(returned, tuple | list)
         results = [returned] if single else returned
         if not all(isinstance(result, Expression) for result in results):
             raise Error("a traced function must return an expression, or a tuple of them")
-        outputs = [trace.add("Identity", [result], {}, 1)[0].name for result in results]
+        outputs = [record(trace, "Identity", [result], {})[0].name for result in results]
         return connection.load(trace.workload(outputs), trace.constants), single
 
 

@@ -1,18 +1,17 @@
-"""What a traced function computes with: values that record each operator applied to them."""
+"""What a function computes with under `fuse`: values that are the workload's own tensors."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _dtypes
-from ._dtypes import Array
-from ._link import settled
-from .errors import Error
+from .. import _dtypes
+from .._dtypes import Array
+from ..errors import Error
+from .trace import Trace, active, elementwise
 
 # NumPy's functions that mean the same as one of our operators.
 _UFUNCS = {
@@ -26,79 +25,34 @@ _UFUNCS = {
 }  # fmt: skip
 
 
-def elementwise(value: Any) -> Array:
-    """An argument or a captured array, whose operators must mean what an expression's do."""
-    if isinstance(value, np.matrix):
-        raise Error(
-            "a matrix gives * and ** other meanings; pass np.asarray() of it", "unsupported"
-        )
-    return settled(value)
-
-
-def _identical(a: Array, b: Array) -> bool:
-    return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
-
-
-class Trace:
-    """The workload that a function has written so far."""
-
-    def __init__(self) -> None:
-        self.inputs: list[dict[str, Any]] = []
-        self.ops: list[dict[str, Any]] = []
-        self.constants: dict[str, Array] = {}
-        self._latest: dict[int, str] = {}  # the constant that an array, by its id, last became
-
-    def input(self, name: str, dtype: DTypeLike, rank: int) -> Expression:
-        """Every axis is symbolic, so one trace serves all sizes."""
-        shape = [f"{name}.{axis}" for axis in range(rank)]
-        dtype_name = _dtypes.NAMES[_dtypes.resolve(dtype)]
-        self.inputs.append({"name": name, "dtype": dtype_name, "shape": shape})
-        return Expression(self, name)
-
-    def add(
-        self, op: str, operands: Sequence[Any], attributes: Mapping[str, Any], results: int
-    ) -> list[Expression]:
-        names = [f"{op}.{len(self.ops)}.{index}" for index in range(results)]
-        operands = [self._operand(operand) for operand in operands]
-        self.ops.append(
-            {"op": op, "in": operands, "out": names, "attrs": copy.deepcopy(attributes)}
-        )
-        return [Expression(self, name) for name in names]
-
-    def _operand(self, value: Any) -> Any:
-        if isinstance(value, Expression):
-            if value.trace is not self:
-                raise Error("an expression was kept from another traced call")
-            return value.name
-        if not isinstance(value, np.ndarray):
-            return copy.deepcopy(value)
-        array = elementwise(value)
-        return self._constant(array, id(value)) if array.ndim > 0 else array.item()
-
-    def _constant(self, array: Array, identity: int) -> str:
-        """A copy of the array as it is at this use, since the function may go on to change it."""
-        name = self._latest.get(identity)
-        if name is None or not _identical(self.constants[name], array):
-            name = self._latest[identity] = f"constant.{len(self.constants)}"
-            self.constants[name] = array.copy()
-        return name
-
-    def workload(self, outputs: Sequence[str]) -> dict[str, Any]:
-        constants = [
-            {"name": name, "dtype": _dtypes.NAMES[_dtypes.resolve(a.dtype)], "shape": a.shape}
-            for name, a in self.constants.items()
-        ]
-        parts = {"inputs": self.inputs, "constants": constants, "ops": self.ops}
-        return {"version": 1, **parts, "outputs": outputs}
-
-
 def apply(op: str, /, *operands: Any, results: int = 1, **attributes: Any) -> Any:
     """Records an operator. Returns its result, or a list of them if `results` is more than one."""
     traced = [operand for operand in operands if isinstance(operand, Expression)]
-    if not traced:
+    if traced:
+        made = record(traced[0].trace, op, operands, attributes, results)
+    elif recording := active.get():
+        made = recording.apply_operator(op, operands, attributes, results)
+    else:
         raise Error(f"{op} needs an operand that comes from a traced function's arguments")
-    expressions = traced[0].trace.add(op, operands, attributes, results)
-    return expressions[0] if results == 1 else expressions
+    return made[0] if results == 1 else made
+
+
+def record(
+    trace: Trace, op: str, operands: Sequence[Any], attributes: Mapping[str, Any], results: int = 1
+) -> list[Expression]:
+    entries = [_entry(trace, operand) for operand in operands]
+    return [Expression(trace, name) for name in trace.add(op, entries, attributes, results)]
+
+
+def _entry(trace: Trace, value: Any) -> Any:
+    if isinstance(value, Expression):
+        if value.trace is not trace:
+            raise Error("an expression was kept from another traced call")
+        return value.name
+    if not isinstance(value, np.ndarray):
+        return value
+    array = elementwise(value)
+    return trace.constant(array) if array.ndim > 0 else array.item()
 
 
 def _binary(op: str, reflected: bool = False) -> Callable[[Expression, Any], Expression]:
@@ -127,7 +81,7 @@ class Expression:
         self.name = name
 
     def _apply(self, op: str, *operands: Any, **attributes: Any) -> Expression:
-        return self.trace.add(op, operands, attributes, 1)[0]
+        return record(self.trace, op, operands, attributes)[0]
 
     __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)

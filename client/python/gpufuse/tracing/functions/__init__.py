@@ -1,0 +1,7 @@
+"""Our implementations of the functions that NumPy writes in C. Importing one registers it."""
+
+from . import arranging, creation, fourier, indexing, products, reductions, sorting, ufuncs
+
+__all__ = [
+    "arranging", "creation", "fourier", "indexing", "products", "reductions", "sorting", "ufuncs",
+]  # fmt: skip
