@@ -23,13 +23,12 @@ static void add_constant(struct named_workload *workload, const char *name,
 /* A declaration that makes no sense is passed over: the compiler has the better sentence for it. */
 static void bind_constant(struct session *session, struct named_workload *workload,
                           const char *name, const msgpack_object *declaration) {
-    struct gpufuse_port port = {.name = name};
-    uint64_t size;
+    struct gpufuse_array array = {0};
     json_object_set_new(workload->bindable, name, json_true());
-    if (!message_dtype(declaration, "dtype", FIELD_REQUIRED, &port.dtype, NULL) ||
-        !message_shape(declaration, "shape", FIELD_REQUIRED, &port.shape, NULL) ||
-        !view_dense_bytes(port.dtype, &port.shape, &size, NULL))
+    if (!constant_describe(declaration, &array))
         return;
+    array_bind_as_bytes(&array);
+    struct gpufuse_port port = {.name = name, .dtype = array.dtype, .shape = array.shape};
     const char *path = port_path(session, name);
     if (path) {
         add_constant(workload, name, port_read(session, &port, "constant", path));
@@ -38,12 +37,11 @@ static void bind_constant(struct session *session, struct named_workload *worklo
     if (workload->unbound == UNBOUND_REFUSED)
         session_fail(session, "constant \"%s\" (%s) has no data; bind it with -i %s=FILE", name,
                      phrase_tensor(port.dtype, &port.shape, NULL).text, name);
-    void *data = session_allocate(session, size, 1);
+    void *data = session_allocate(session, array.size, 1);
     if (workload->unbound == UNBOUND_RANDOM)
-        elements_draw(port.dtype, data, size);
-    add_constant(workload, name,
-                 &(struct gpufuse_array){
-                     .dtype = port.dtype, .shape = port.shape, .data = data, .size = size});
+        elements_draw(port.dtype, data, array.size);
+    array.data = data;
+    add_constant(workload, name, &array);
 }
 
 static void gather_constants(struct session *session, struct named_workload *workload) {

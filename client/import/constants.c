@@ -40,8 +40,17 @@ static bool constant_read_file(struct safetensors_reader *reader, const char *di
            error_prefix(error, "constant \"%s\": %s", result->name, path ? path : file);
 }
 
-static bool constant_describe(const msgpack_object *constant, struct gpufuse_array *array) {
-    return message_dtype(constant, "dtype", FIELD_REQUIRED, &array->dtype, NULL) &&
+void array_bind_as_bytes(struct gpufuse_array *array) {
+    if (dtype_is_packed(array->dtype)) {
+        array->dtype = GPUFUSE_U8;
+        array->shape = (struct gpufuse_shape){.rank = 1, .dims = {(int64_t)array->size}};
+    }
+}
+
+bool constant_describe(const msgpack_object *constant, struct gpufuse_array *array) {
+    msgpack_object_str name;
+    return message_string(constant, "dtype", FIELD_REQUIRED, &name, NULL) &&
+           dtype_parse_with_packed(name.ptr, name.size, &array->dtype) &&
            message_shape(constant, "shape", FIELD_REQUIRED, &array->shape, NULL) &&
            array_measure(array, NULL);
 }
@@ -96,6 +105,7 @@ static bool constant_take_data(msgpack_zone *zone, const msgpack_object *constan
             return false;
     }
     array->data = elements;
+    array_bind_as_bytes(array);
     result->name = constant_text(zone, constant, "name", NULL);
     return result->name != NULL;
 }

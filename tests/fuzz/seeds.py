@@ -55,6 +55,7 @@ def onnx():
         numpy_helper.from_array(np.ones((2, 2, 1, 1), "f4"), "w"),
         tensor("i", TensorProto.INT64, [2], [0, 1]),
         tensor("h", TensorProto.FLOAT16, [2], [1, 2]),
+        tensor("q", TensorProto.INT4, [3], [-8, 1, 7]),
     ]
     nodes = [
         node("Add", ["x", "h"], ["y"], broadcast=1, axis=1),
@@ -64,6 +65,12 @@ def onnx():
         node("Constant", [], ["y"], value=tensor("v", TensorProto.DOUBLE, [1], [1.5])),
         node("Constant", [], ["y"], value_floats=[1.0, 2.0]),
         node("Dropout", ["x"], ["y", "mask"], ratio=0.5),
+        node("Einsum", ["x", "w"], ["y"], equation="...ij,abcc->a...j"),
+        node("LSTM", ["x", "w", "w"], ["", "y"], activations=["Relu", "Tanh", "Elu"], clip=1.0),
+        node("Attention", ["x", "w", "h", "i"], ["y", "z"], domain="com.microsoft", num_heads=2),
+        node("QLinearConcat", ["h", "i", "x", "h", "i"], ["y"], domain="com.microsoft", axis=1),
+        node("DequantizeLinear", ["q", "h"], ["y"], block_size=2, axis=0),
+        node("Twice", ["x"], ["y"], domain="own"),
         node("Pad", ["x"], ["y"], pads=[0, 1] * 4, mode="reflect"),
         node("ReduceSum", ["x"], ["y"], axes=[1], keepdims=0),
         node("Resize", ["x", "h"], ["y"], mode="linear"),
@@ -86,6 +93,10 @@ def onnx():
         for opset in 6, 10, 13, 23:
             graph = helper.make_graph([each], "seed", [x], [y], weights)
             model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+            if each.domain == "own":
+                model.functions.append(
+                    helper.make_function("own", "Twice", "x", "y", nodes[-3:-2], [])
+                )
             yield model.SerializeToString()
 
 

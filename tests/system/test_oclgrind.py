@@ -119,12 +119,30 @@ def attention(g):
     g.Attention(g.random("f16", 1, 1, 19, 32), *(g.random("f16", 1, 1, 70, 32) for _ in range(2)))
 
 
+def quantised(g):
+    codes = g.constant("u8", g.generator.integers(0, 256, (19, 24)))
+    scales = g.weights("f32", 19, 3)
+    weights = g.DequantizeLinear(g.Unpack(codes, 48, bits=4), scales, block_size=16)
+    g.Gemm(g.random("f32", 21, 48), weights, transB=1)
+    g.MatMulInteger(g.random("u8", 21, 37), g.weights("i8", 37, 19))
+
+
+def recurrent(g):
+    g.LSTM(
+        g.random("f32", 3, 2, 4),
+        g.weights("f32", 1, 160, 4),
+        g.weights("f32", 1, 160, 40, spread=0.1),
+        hidden_size=40,
+    )
+
+
 KINDS = {
     "map": [tail, tiled, views],
     "reduce": [rows, long_odd_rows, short_rows, columns, long_row, split_rows, split_columns, scan],
-    "contraction": [matmul, skinny, conv, stem, siblings],
+    "contraction": [matmul, skinny, conv, stem, siblings, quantised],
     "window": [depthwise, pool, resize],
     "attention": [attention],
+    "recurrence": [recurrent],
     "sort": [sorts],
     "tally": [scatters],
     "fourier": [transforms],

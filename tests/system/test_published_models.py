@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download
 from numpy.testing import assert_allclose
 
 import harness
-from networks import converted, published, runtime_session
+from networks import converted, generated, published, runtime_session
 from test_models import SENTENCES, downloaded
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.deadline(1800)]
@@ -48,6 +48,19 @@ def test_minilm(start_daemon, convert, tolerance):
         held = daemon.status()["weight_bytes"] / Path(path).stat().st_size
     print(f"{error:.2g} from ONNX Runtime; the weights take {held:.2f} of the file")
     assert error < tolerance and held < 1.15
+
+
+def test_a_decoder_of_four_bits_follows_onnx_runtime(connection):
+    source = generated.decoder()
+    model, session = connection.load(source), runtime_session(source)
+    ids, past = np.array([[3, 14, 15, 92, 65]]), [np.zeros((1, 2, 0, 16), "f4")] * 2
+    for total in 5, 6, 7:
+        inputs = {"ids": ids, "mask": np.ones((1, total), int)}
+        inputs |= {"past.key": past[0], "past.value": past[1]}
+        logits, *past = results = model.run(inputs).values()
+        for actual, expected in zip(results, session.run(None, inputs), strict=True):
+            assert distance(actual, expected) < 1e-5
+        ids = logits[:, -1:].argmax(axis=2)
 
 
 @lengthy

@@ -1,5 +1,6 @@
 #include "client/import/onnx/constant.h"
 
+#include "client/import/constants.h"
 #include "client/import/document.h"
 #include "client/import/onnx/subgraph.h"
 #include "client/import/onnx/tensor.h"
@@ -29,10 +30,7 @@ static void constant_add(struct translation *translation, const char *name,
                   document_from_integers(array->shape.dims, (size_t)array->shape.rank)));
     struct gpufuse_import *import = translation->import;
     struct gpufuse_array bound = *array;
-    if (dtype_is_packed(array->dtype)) {
-        bound.dtype = GPUFUSE_U8;
-        bound.shape = (struct gpufuse_shape){.rank = 1, .dims = {(int64_t)array->size}};
-    }
+    array_bind_as_bytes(&bound);
     import->constants[import->constant_count++] =
         (struct named_array){.name = name, .array = bound};
 }

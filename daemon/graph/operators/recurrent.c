@@ -62,8 +62,9 @@ static void read_activations(struct layer *layer, const char *usual, int count) 
         REQUIRE(builder, names, "'activations' must have %d for each direction", count);
         struct activation *function = &layer->functions[i / count][i % count];
         *function = find_activation(builder, strsep(&names, " "));
-        for (int j = 0; j < function->parameter_count; j++)
-            if (lists[j] && taken[j] < lists[j]->tensor.shape.dims[0])
+        for (int j = 0; j < 2; j++)
+            if (j < function->parameter_count && lists[j] &&
+                taken[j] < lists[j]->tensor.shape.dims[0])
                 function->parameters[j] =
                     element_load(GPUFUSE_F32, lists[j]->tensor.data, taken[j]++).real;
     }
@@ -71,7 +72,7 @@ static void read_activations(struct layer *layer, const char *usual, int count) 
 
 static struct tensor activate(const struct layer *layer, int which, struct tensor x) {
     struct builder *builder = layer->builder;
-    struct tensor results[2];
+    struct tensor results[2] = {0};
     for (int i = 0; i < layer->directions; i++) {
         const struct activation *function = &layer->functions[i][which];
         results[i] = POINTWISE(function->formula, x,

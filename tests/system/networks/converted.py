@@ -47,8 +47,9 @@ def for_transformers(source, target):
 def in_four_bits(source, target):
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    model = onnx.version_converter.convert_version(onnx.load(source), 21)  # the first with int4
     quantiser = MatMulNBitsQuantizer(
-        onnx.load(source), block_size=32, op_types_to_quantize=("MatMul", "Gather")
+        model, block_size=32, op_types_to_quantize=("MatMul", "Gather")
     )
     quantiser.process()
     onnx.save(quantiser.model.model, target)
