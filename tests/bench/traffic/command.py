@@ -130,7 +130,7 @@ class Stage:
         names = dict.fromkeys(name for row in rows.values() for name in row.models)
         chores = [chore for problem in self.problems(names, 1) for chore in problem.chores()]
         has_peers = "peer" in self.options.sides and any(row.peer for row in rows.values())
-        if chores or has_peers:
+        if chores or has_peers or any(name.startswith("torch") for name in rows):
             import torch
 
             import networks.exported  # noqa: F401

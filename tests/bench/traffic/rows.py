@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,42 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .clients import Neighbour, Ours, OursSmall, PyTorch, PyTorchSmall, Routes, act, become
+from .clients import Neighbour, Ours, OursSmall, PyTorchSmall, Routes, act, become
+from .compiled import our_workers, overhead, peer_workers
+from .measuring import peer_traffic, settle, soon, spell, summary, traffic_figures
 
 FOUR = ("minilm", "resnet50", "vit", "bert")
 PEER_BATCH = 32
-
-
-def soon():
-    return time.monotonic() + 0.1
-
-
-def summary(spells, seconds):
-    """Of the requests that began within `seconds`."""
-    rate, first, times = 0, 0, []
-    for ends, each in spells:
-        within = ends - each < seconds
-        rate += within.sum() / max(ends[within].max(initial=0), seconds)
-        first += (ends <= 1).sum()
-        times.append(each[within])
-    middle, tail, worst = np.percentile(np.concatenate(times) * 1e6, [50, 99, 100])
-    return {"rate": rate, "first_second": int(first), "median": middle, "p99": tail, "worst": worst}
-
-
-def spell(crowd, count, seconds):
-    start = soon()
-    return crowd.ask([(act, "spell", start, seconds, seed) for seed in range(count)])
-
-
-def traffic_figures(crowd, problems, seconds):
-    spells = spell(crowd, len(problems), seconds)
-    figures = summary(spells, seconds)
-    if len(set(problems)) > 1:
-        figures["models"] = {
-            problem.name: summary([s for s, p in zip(spells, problems) if p == problem], seconds)
-            for problem in dict.fromkeys(problems)
-        }
-    return figures
 
 
 def join(stage, daemon, problems):
@@ -57,13 +26,7 @@ def warm_cache(stage, problems):
     cache = stage.folder / f"{'+'.join(dict.fromkeys(p.name for p in problems))}.db"
     with stage.daemon(problems, cache, tune="off") as daemon:
         join(stage, daemon, problems)
-        deadline, before = time.monotonic() + stage.options.patience / 2, None
-        while time.monotonic() < deadline:
-            spell(stage.ours, len(problems), 0.3)
-            status = daemon.status()
-            if status["compiles"] == before and not status["background_tunings"]:
-                break
-            before = status["compiles"]
+        settle(stage, daemon, len(problems))
     return cache
 
 
@@ -76,14 +39,6 @@ def our_traffic(stage, names, each):
         with stage.profile(daemon) as figures:
             figures |= traffic_figures(stage.ours, problems, stage.options.seconds)
     return figures
-
-
-def peer_traffic(stage, names, each, batch=1):
-    problems = stage.problems(names, each)
-    stage.peers.ask([(become, PyTorch, problem, stage.device, batch) for problem in problems])
-    spell(stage.peers, len(problems), 0.2)
-    figures = traffic_figures(stage.peers, problems, stage.options.seconds)
-    return figures | {"rate": figures["rate"] * batch}
 
 
 def small_jobs(stage, crowd, *client):
@@ -195,4 +150,7 @@ ROWS = {
     "onnxruntime": Row("+100 µs at most", ("minilm", "resnet50"), onnx_runtime),
     "neighbours": Row("95%, +2 ms", ("minilm", "resnet50"), neighbours),
     "compiles": Row("40 at most", ("minilm",), compiles),
+    "torch-minilm": Row("+100 µs", ("minilm",), partial(overhead, name="minilm")),
+    "torch-resnet50": Row("+100 µs", ("resnet50",), partial(overhead, name="resnet50")),
+    "torch-12": Row("1.2×; an eighth; 0.5 s", ("minilm",), our_workers, peer_workers),
 }

@@ -1,0 +1,10 @@
+"""From ATen's operators to ours.
+
+A row takes a Writer and the operator's own arguments, in which each tensor is a Value, and returns
+the name of its result, or several. It raises Unsupported for a case that it leaves to PyTorch.
+"""
+
+from . import indexing, pointwise, products, reductions, shapes
+from .rows import TABLE
+
+__all__ = ["TABLE", "indexing", "pointwise", "products", "reductions", "shapes"]

@@ -1,0 +1,334 @@
+"""torch.compile(backend="gpufuse") keeps PyTorch's meaning, and outlives forks and daemons."""
+
+import gc
+import multiprocessing
+import tomllib
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn
+from torch.testing import assert_close
+
+import harness
+from gpufuse.torch import FallbackWarning, backend
+from gpufuse.torch.line import line_to
+from machine import Machine
+from pytorch.stand_ins import recording
+
+pytestmark = pytest.mark.unsanitized
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    with torch.no_grad(), warnings.catch_warnings(action="error", category=FallbackWarning):
+        yield
+
+
+@pytest.fixture
+def record(daemon):
+    with recording(daemon, in_numpy=False) as record:
+        yield record
+
+
+@pytest.fixture
+def in_numpy(daemon):
+    with recording(daemon, in_numpy=True) as record:
+        yield record
+
+
+@pytest.fixture
+def own_daemon(start_daemon):
+    daemon = start_daemon()
+    yield daemon
+    if connection := line_to(str(daemon.socket)).connection:
+        connection.close()
+
+
+def compiled(function, dynamic=None, **options):
+    return torch.compile(function, backend=backend, dynamic=dynamic, options=options or None)
+
+
+def layer(seed=0):
+    torch.manual_seed(seed)
+    return nn.Sequential(nn.Linear(64, 8), nn.ReLU())
+
+
+X = torch.linspace(-1, 1, 128).view(2, 64)
+
+
+@pytest.mark.parametrize("project", [".", "client/python"])
+def test_the_entry_point_names_the_back_end(project):
+    settings = tomllib.loads((harness.ROOT / project / "pyproject.toml").read_text())
+    points = settings["project"]["entry-points"]["torch_dynamo_backends"]
+    assert points == {"gpufuse": f"gpufuse.torch:{backend.__name__}"}
+
+
+def test_it_is_found_by_name_and_starts_a_daemon(tmp_path):
+    (metadata := tmp_path / "gpufuse-0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: gpufuse\nVersion: 0\n")
+    points = "[torch_dynamo_backends]\ngpufuse = gpufuse.torch:backend"
+    (metadata / "entry_points.txt").write_text(points)
+    program = f"""
+import sys, gpufuse
+assert "torch" not in sys.modules
+sys.path.append({str(tmp_path)!r})
+import torch
+print(torch.compile(lambda x: 2 * x + 1, backend="gpufuse")(torch.arange(3.0)).tolist())
+print(gpufuse.connect().status()["jobs"])
+"""
+    with Machine() as machine:
+        assert machine.python(program, timeout=280).stdout.splitlines() == ["[1.0, 3.0, 5.0]", "1"]
+
+
+def test_what_we_lack_runs_in_pytorch_with_one_warning(in_numpy):
+    def function(x):
+        y = torch.lgamma((x * 2).exp().t()).flatten()
+        return torch.digamma(y.abs() + 1) + torch.lgamma(x + 3).sum() / y.shape[0]
+
+    ours = compiled(function, dynamic=True)
+    with pytest.warns(FallbackWarning, match="lgamma.*no such operator.*digamma") as caught:
+        for x in torch.rand(3, 4), torch.rand(5, 7):
+            assert_close(ours(x), function(x))
+    assert sum(each.category is FallbackWarning for each in caught) == 1
+    assert (len(in_numpy.workloads), in_numpy.jobs) == (3, 6)
+
+
+def test_sizes_that_depend_on_data_are_left_to_pytorch(in_numpy):
+    def function(x):
+        return (x * 2)[x > 0].sum() + x
+
+    captured = torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+    with captured, pytest.warns(FallbackWarning, match="depends on data"):
+        assert_close(compiled(function)(X), function(X))
+
+
+def test_gradients_are_pytorchs(record):
+    ours, theirs = layer(), layer()
+    with torch.enable_grad(), pytest.warns(FallbackWarning, match="gradients"):
+        compiled(ours)(X).sum().backward()
+        theirs(X).sum().backward()
+    assert_close(ours[0].weight.grad, theirs[0].weight.grad)
+    assert record.jobs == 0
+
+
+def test_a_bad_index_raises_pytorchs_error(record):
+    table = nn.Embedding(5, 4)
+    ours = compiled(table)
+    for index in 5, -1:
+        with pytest.raises(IndexError):
+            ours(torch.tensor([0, index]))
+    assert_close(ours(torch.tensor([0, 4])), table.weight[[0, 4]])
+
+
+def test_views_keep_their_strides_and_aliases(in_numpy):
+    def function(x):
+        y = x.permute(2, 0, 1) + 1
+        return y, y[1:, ::2], y[0].expand(2, -1, -1), x[1], y.clone(), y[1:, ::2] * 2
+
+    x = torch.randn(6, 4, 5)[::2]
+    results = compiled(function)(x)
+    assert_close(results, function(x), check_stride=True)
+    bases = [result.untyped_storage().data_ptr() for result in results]
+    assert bases[0] == bases[1] == bases[2] != bases[4]
+    assert bases[3] == x.untyped_storage().data_ptr()
+    assert in_numpy.jobs == 1
+
+
+def test_channels_last_stays_so(in_numpy):
+    network = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+    x = torch.randn(2, 3, 6, 7).to(memory_format=torch.channels_last)
+    assert_close(compiled(network)(x), network(x), check_stride=True)
+
+
+def test_arguments_and_buffers_are_mutated(in_numpy):
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = nn.Buffer(torch.zeros(4))
+
+        def forward(self, x):
+            x[1:, ::2] *= 2
+            x[0] = 7
+            self.total.add_(nn.functional.pad(x[:, :2], (1, 1), "circular").sum(0))
+            return self.total * 2
+
+    ours, theirs, x = compiled(Counter()), Counter(), torch.randn(3, 4)
+    copy = x.clone()
+    for _ in range(3):
+        assert_close((ours(x), x, ours.total), (theirs(copy), copy, theirs.total))
+    assert len(in_numpy.workloads) == 1
+
+
+def test_autocast_and_bf16(record):
+    network = layer()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(compiled(network)(X), network(X), atol=1e-2, rtol=1e-2)
+    network, x = network.bfloat16(), X.bfloat16()
+    assert_close(compiled(network)(x), network(x), atol=1e-2, rtol=1e-2)
+    assert record.jobs == 2
+
+
+def test_sizes_and_integers_vary_in_one_workload(in_numpy):
+    def function(x, count, shift):
+        steps = torch.arange(count)[:, None] + shift // 2
+        return x.flatten()[1 : x.shape[1] // 2].sum() * steps / x.shape[0] ** 0.5
+
+    ours = compiled(function, dynamic=True)
+    for arguments in (torch.randn(3, 8), 5, -3), (torch.randn(6, 11), 9, 7):
+        assert_close(ours(*arguments), function(*arguments))
+    assert len(in_numpy.workloads) == 1
+
+
+def replace_data(network):
+    network[0].weight.data = torch.randn(8, 64)
+
+
+def replace_parameter(network):
+    network[0].weight = nn.Parameter(torch.randn(8, 64))
+
+
+CHANGES = {
+    "load_state_dict": lambda network: network.load_state_dict(layer(1).state_dict()),
+    "assign": lambda network: network.load_state_dict(layer(1).state_dict(), assign=True),
+    "one element": lambda network: network[0].weight[0, 0].fill_(-50),
+    "through data": lambda network: network[0].weight.data.mul_(2),
+    "data": replace_data,
+    "parameter": replace_parameter,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_parameter_is_noticed(change, record):
+    network = layer()
+    ours = compiled(network)
+    before = ours(X)
+    CHANGES[change](network)
+    for _ in range(2):
+        assert_close(ours(X), network(X))
+    assert not torch.allclose(before, network(X))
+    assert len(record.workloads) == 2
+
+
+def test_parameters_made_in_inference_mode(record):
+    with torch.inference_mode():
+        network = layer()
+        ours = compiled(network)
+        assert_close(ours(X), network(X))
+        network.load_state_dict(layer(1).state_dict())
+        assert_close(ours(X), network(X))
+
+
+def test_what_changes_at_every_call_becomes_an_input(in_numpy):
+    network = layer()
+    ours = compiled(network)
+    for _ in range(8):
+        network[0].bias += 1
+        assert_close(ours(X), network(X))
+    assert len(in_numpy.workloads) == 5
+    assert [entry["shape"] for entry in in_numpy.workloads[-1]["constants"]] == [[8, 64]]
+
+
+def test_so_does_an_attribute_that_each_call_replaces(in_numpy):
+    class Smoother(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.state = layer(), torch.zeros(2, 8)
+
+        def forward(self, x):
+            self.state = self.state / 2 + self.layer(x)
+            return self.state + 1
+
+    ours, theirs = compiled(Smoother()), Smoother()
+    for _ in range(9):
+        assert_close(ours(X), theirs(X))
+    assert len(in_numpy.workloads) < 7
+    assert len(in_numpy.workloads[-1]["constants"]) == 2
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fast_paths_of_pytorchs_transformer(norm_first, in_numpy):
+    block = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, norm_first=norm_first).eval()
+    x, padding = torch.randn(2, 5, 16), torch.arange(5) > torch.tensor([[4], [2]])
+
+    def function(x):
+        causal = torch.ones(5, 5, dtype=torch.bool).triu(1)
+        return block(x, src_key_padding_mask=padding), block.self_attn(x, x, x, attn_mask=causal)
+
+    assert_close(compiled(function)(x), function(x))
+    assert in_numpy.jobs == 1
+
+
+def test_modules_of_one_graph_keep_their_own_weights_until_they_go(start_daemon):
+    daemon = start_daemon()
+    with recording(daemon, in_numpy=False) as record:
+        networks, call = [layer(0), layer(1)], compiled(lambda network: network(X))
+        for at in 0, 1, 0, 1:
+            assert_close(call(networks[at]), networks[at](X))
+        assert len(record.workloads) == 2
+        held = daemon.status()["device_bytes"]
+        networks.pop()
+        gc.collect()
+        harness.wait_until(lambda: daemon.status()["device_bytes"] < held, "the weights to go")
+
+
+def test_precision_is_an_option(in_numpy, monkeypatch):
+    asked, load = [], in_numpy.connection.load
+    monkeypatch.setattr(
+        in_numpy.connection,
+        "load",
+        lambda *given, **named: asked.append(named) or load(*given, **named),
+    )
+    assert_close(compiled(layer(), precision="f16")(X), layer()(X), atol=1e-2, rtol=0)
+    assert asked == [{"precision": "f16"}]
+    for options, text in (
+        ({"precision": "f8"}, "f32, tf32 or f16"),
+        ({"fast": 1}, 'no option "fast"'),
+    ):
+        with pytest.raises(Exception, match=text):
+            compiled(layer(), **options)(X)
+
+
+def work(socket, pipe, ours=None):
+    with torch.no_grad():
+        ours = ours or compiled(layer(), socket=socket)
+        pipe.send(ours(X).tolist())
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_share_the_weights(method, own_daemon):
+    daemon, context = own_daemon, multiprocessing.get_context(method)
+    ours = compiled(layer(), socket=str(daemon.socket))
+    expected, before = ours(X).tolist(), daemon.status()
+    here, there = context.Pipe()
+    inherited = ours if method == "fork" else None
+    worker = context.Process(target=work, args=(str(daemon.socket), there, inherited))
+    worker.start()
+    there.close()
+    assert here.recv() == expected
+    worker.join()
+    after = daemon.status()
+    assert after["jobs"] == before["jobs"] + 1
+    assert (after["weight_fills"], after["plans"]) == (before["weight_fills"], before["plans"])
+    assert ours(X).tolist() == expected
+
+
+def test_threads_go_on_after_the_daemon_restarts(own_daemon):
+    daemon, network = own_daemon, layer().requires_grad_(False)
+    ours = torch.no_grad(compiled(network, socket=str(daemon.socket)))
+    assert_close(ours(X), network(X))
+    daemon.restart()
+    with ThreadPoolExecutor(4) as pool:
+        inputs = [X * scale for scale in range(8)]
+        assert_close(list(pool.map(ours, inputs)), [network(x) for x in inputs])
+    assert daemon.status()["jobs"] == 8
+    daemon.stop()
+    with pytest.raises(Exception, match="daemon|connect") as caught:
+        ours(X)
+    assert caught.value.code == "connection"

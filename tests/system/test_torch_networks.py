@@ -1,0 +1,72 @@
+"""Whole networks through torch.compile. Only a GPU has the time to build all of their kernels."""
+
+import warnings
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch.utils._pytree import tree_leaves
+
+from gpufuse.torch import FallbackWarning, backend
+from pytorch.networks import NETWORKS, TEXT, enliven
+from pytorch.stand_ins import recording
+
+pytestmark = [pytest.mark.unsanitized, pytest.mark.deadline(900)]
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    with torch.no_grad(), warnings.catch_warnings(action="error", category=FallbackWarning):
+        yield
+
+
+def assert_agree(actual, expected):
+    pairs = list(zip(tree_leaves(actual), tree_leaves(expected), strict=True))
+    assert pairs
+    for ours, theirs in pairs:
+        assert ours.stride() == theirs.stride()
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-4 * theirs.abs().max().item())
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_is_one_job_and_agrees_with_eager(name, daemon):
+    pytest.importorskip(name.split("-")[0])
+    network, arguments, keywords = NETWORKS[name]()
+    compiled = torch.compile(enliven(network), backend=backend)
+    with recording(daemon, in_numpy=not daemon.on_gpu) as record:
+        assert_agree(compiled(*arguments, **keywords), network(*arguments, **keywords))
+    assert record.jobs == 1
+
+
+def test_one_workload_serves_every_batch_and_length(daemon):
+    transformers = pytest.importorskip("transformers")
+    sizes = transformers.BertConfig(**TEXT | {"num_hidden_layers": 1})
+    network = enliven(transformers.BertModel(sizes))
+    compiled = torch.compile(network, backend=backend, dynamic=True)
+    with recording(daemon, in_numpy=False) as record:
+        for shape in (3, 9), (3, 11), (5, 13):
+            tokens, mask = torch.randint(100, shape), torch.ones(shape, dtype=torch.int64)
+            mask[1, 5:] = 0
+            assert_agree(compiled(tokens, mask), network(tokens, mask))
+    assert (len(record.workloads), record.jobs) == (1, 3)
+
+
+def test_sentence_transformers_encode(daemon, tmp_path):
+    library = pytest.importorskip("sentence_transformers")
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "one", "shared", "device", "for", "all"]
+    tokenizer = transformers.BertTokenizer({word: at for at, word in enumerate(words)})
+    tokenizer.save_pretrained(tmp_path)
+    enliven(transformers.BertModel(transformers.BertConfig(**TEXT))).save_pretrained(tmp_path)
+    model = library.SentenceTransformer(str(tmp_path), device="cpu", local_files_only=True)
+    batches = [["one device", "one shared device for all"], ["for all", "all", "one for all"]]
+    expected = [model.encode(batch, convert_to_tensor=True) for batch in batches]
+    model.compile(backend=backend)
+    with recording(daemon, in_numpy=not daemon.on_gpu) as record:
+        assert_agree([model.encode(batch, convert_to_tensor=True) for batch in batches], expected)
+    assert record.jobs >= len(batches)
