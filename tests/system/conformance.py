@@ -106,6 +106,8 @@ def compare(case, actual, expected):
 def check(connection, case, run):
     """Raises gpufuse.Error if the case is refused. Without `run`, only shapes are compared."""
     model = connection.load(case.model)
+    if not run and model.outputs[0].sized_by_job:  # whose shapes only running can tell
+        return
     for inputs, outputs in case.data_sets:
         inputs = by_name(inputs, model.inputs)
         shapes = model.output_shapes(inputs)
