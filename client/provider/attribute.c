@@ -20,6 +20,7 @@ Onnx__TensorProto *tensor_read(const struct reading *reading, const OrtValue *va
         !(source->data = zone_copy_text(reading->zone, source->data, source->size, reading->error)))
         return NULL;
     onnx__tensor_proto__init(tensor);
+    tensor->has_data_type = tensor->has_raw_data = true;
     tensor->data_type = (int32_t)source->type;
     tensor->dims = source->shape.dims;
     tensor->n_dims = (size_t)source->shape.rank;
@@ -94,9 +95,12 @@ static bool content_read(const struct reading *reading, const OrtOpAttr *source,
         attribute->t = tensor_read(reading, value, true);
         host->api->ReleaseValue(value);
         return attribute->t != NULL;
+    case ORT_OP_ATTR_GRAPH:
+        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH;
+        return true;
     default:
-        return error_set(error, GPUFUSE_ERROR_UNSUPPORTED,
-                         "the runtime runs subgraphs, and offers their nodes separately");
+        return error_set(error, GPUFUSE_ERROR_UNSUPPORTED, "attribute %s is of a new kind",
+                         attribute->name);
     }
 }
 
@@ -107,6 +111,7 @@ Onnx__AttributeProto *attribute_read(const struct reading *reading, const OrtOpA
     if (!attribute)
         return NULL;
     onnx__attribute_proto__init(attribute);
+    attribute->has_type = true;
     bool done = HOST_CALL(reading->host, reading->error, OpAttr_GetName, source, &name) &&
                 HOST_CALL(reading->host, reading->error, OpAttr_GetType, source, &type) &&
                 (attribute->name = reading_copy(reading, name)) &&

@@ -18,4 +18,5 @@ char *reading_copy(const struct reading *reading, const char *text);
 
 /* Unless `copies`, the elements stay the runtime's. */
 Onnx__TensorProto *tensor_read(const struct reading *reading, const OrtValue *value, bool copies);
+/* A graph is left empty: see outline.c. */
 Onnx__AttributeProto *attribute_read(const struct reading *reading, const OrtOpAttr *source);

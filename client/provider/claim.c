@@ -148,20 +148,48 @@ static void claim_report(const struct host *host, const struct claim *claim) {
              claim->node_count + left, jobs, jobs == 1 ? "" : "s", reasons);
 }
 
+/* Takes the outline, which may be the NULL of a failure. */
+static bool claim_make(struct claim *claim, struct outline *outline, struct gpufuse_error *error) {
+    claim->outline = outline;
+    return outline &&
+           (claim->nodes =
+                zone_allocate(&outline->zone, outline->node_count * sizeof(void *), error)) &&
+           link_use(claim->link, claim_settle, claim, error);
+}
+
+static void claim_free(struct claim *claim) {
+    buffer_free(&claim->accepted);
+    outline_free(claim->outline);
+}
+
+/* The runtime offers a subgraph before the node that has it, which we can take only if it is left
+ * whole. And it cannot expand a SequenceMap whose body has a fused node. */
+static bool body_is_left_whole(const struct host *host, struct link *link, const OrtGraph *body,
+                               const OrtNode *parent) {
+    struct gpufuse_error error;
+    struct claim claim = {.link = link};
+    bool whole = claim_make(&claim, outline_read_node(host, parent, body, &error), &error) &&
+                 (claim.node_count == 1 ||
+                  strcmp(claim.outline->nodes[0]->message.op_type, "SequenceMap") == 0);
+    claim_free(&claim);
+    return whole;
+}
+
 bool graph_claim(const struct host *host, struct link *link, const OrtGraph *graph,
                  OrtEpGraphSupportInfo *support, struct gpufuse_error *error) {
-    struct claim claim = {.link = link, .outline = outline_read(host, graph, false, error)};
+    const OrtNode *parent = NULL;
+    if (!HOST_CALL(host, error, Graph_GetParentNode, graph, &parent))
+        return false;
+    if (parent && body_is_left_whole(host, link, graph, parent))
+        return true;
+    struct claim claim = {.link = link};
     bool done = true;
-    if (claim.outline &&
-        (claim.nodes = zone_allocate(&claim.outline->zone,
-                                     claim.outline->node_count * sizeof(void *), error)) &&
-        link_use(link, claim_settle, &claim, error)) {
+    if (!claim_make(&claim, outline_read(host, graph, false, error), error)) {
+        host_say(host, ORT_LOGGING_LEVEL_WARNING, "gpufuse takes no nodes: %s", error->message);
+    } else if (parent || !claim.outline->captures) { /* 1.23 does not show a subgraph's parent */
         claim_report(host, &claim);
         done = claim_declare(host, &claim, support, error);
-    } else {
-        host_say(host, ORT_LOGGING_LEVEL_WARNING, "gpufuse takes no nodes: %s", error->message);
     }
-    buffer_free(&claim.accepted);
-    outline_free(claim.outline);
+    claim_free(&claim);
     return done;
 }

@@ -17,6 +17,7 @@ struct provider {
     OrtEp base;
     struct host host;
     struct link link;
+    bool has_compiled;
 };
 
 /* A fused node */
@@ -50,6 +51,12 @@ static OrtStatus *provider_claim(OrtEp *base, const OrtGraph *graph,
                                  OrtEpGraphSupportInfo *support) {
     struct provider *provider = (struct provider *)base;
     struct gpufuse_error error;
+    if (provider->has_compiled && provider->host.version < FIRST_VERSION_OF_MANY_GRAPHS) {
+        host_say(&provider->host, ORT_LOGGING_LEVEL_WARNING,
+                 "gpufuse takes nodes of only one of a model's graphs before ONNX Runtime 1.%d",
+                 FIRST_VERSION_OF_MANY_GRAPHS);
+        return NULL;
+    }
     return graph_claim(&provider->host, &provider->link, graph, support, &error)
                ? NULL
                : host_failure(&provider->host, &error);
@@ -80,6 +87,7 @@ static OrtStatus *provider_compile(OrtEp *base, const OrtGraph **graphs, const O
                                                .Compute = node_compute,
                                                .ReleaseState = node_release_state};
         nodes[i] = &partition->base;
+        provider->has_compiled = true;
     }
     return NULL;
 }
@@ -134,7 +142,8 @@ static OrtStatus *factory_create_provider(OrtEpFactory *base,
                                           const OrtSessionOptions *options, const OrtLogger *logger,
                                           OrtEp **result) {
     (void)hardware, (void)metadata, (void)count;
-    struct host host = {.api = ((struct factory *)base)->host.api, .logger = logger};
+    struct host host = ((struct factory *)base)->host;
+    host.logger = logger;
     struct gpufuse_error error;
     struct provider *provider = malloc(sizeof *provider);
     if (!provider) {
@@ -175,12 +184,11 @@ static bool factory_has_streams(const OrtEpFactory *base) {
 }
 
 /* The runtime finds these two by their names. */
-// NOLINTBEGIN(readability-identifier-naming)
+
 GPUFUSE_API OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *runtime,
                                          const OrtLogger *logger, OrtEpFactory **factories,
                                          size_t most, size_t *count);
 GPUFUSE_API OrtStatus *ReleaseEpFactory(OrtEpFactory *factory);
-// NOLINTEND(readability-identifier-naming)
 
 OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *runtime, const OrtLogger *logger,
                              OrtEpFactory **factories, size_t most, size_t *count) {
@@ -204,6 +212,7 @@ OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *runtime, const 
                                          .CreateDataTransfer = factory_create_transfer,
                                          .IsStreamAware = factory_has_streams},
                                 .host = {.api = api, .logger = logger}};
+    factory->host.version = strtol(runtime->GetVersionString() + strlen("1."), NULL, 10);
     factories[0] = &factory->base;
     *count = 1;
     return NULL;

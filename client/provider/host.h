@@ -8,12 +8,19 @@
 
 #include <onnxruntime_c_api.h>
 
-/* Whatever the headers' version, we call and offer only what this one has. */
-enum { HOST_VERSION = 23 };
+enum {
+    /* Whatever the headers' version, we call and offer only what this one has. */
+    HOST_VERSION = 23,
+    /* Earlier ones give the same names to the fused nodes of each graph, and then refuse them. */
+    FIRST_VERSION_OF_MANY_GRAPHS = 25,
+    /* Earlier ones do not give a fused node the values that its subgraphs read from outside. */
+    FIRST_VERSION_OF_CAPTURES = 27,
+};
 
 struct host {
     const OrtApi *api;
     const OrtLogger *logger;
+    long version; /* the 23 of 1.23 */
 };
 
 /* Calls a function of the runtime, and is false if that failed. */

@@ -8,6 +8,12 @@ struct outlining {
     bool keeps_constants;
 };
 
+static struct outlining outlining_of(struct outline *outline, const struct host *host,
+                                     struct gpufuse_error *error) {
+    return (struct outlining){.reading = {.host = host, .zone = &outline->zone, .error = error},
+                              .outline = outline};
+}
+
 #define ASK(reading, ...) HOST_CALL((reading)->host, (reading)->error, __VA_ARGS__)
 
 /* The runtime gives each list by two functions: one counts, and one fills. */
@@ -76,10 +82,94 @@ static struct outline_value *value_read(struct outlining *outlining, const OrtVa
     if (known)
         return *known;
     struct outline_value *value = reading_allocate(reading, 1, sizeof *value);
-    bool done = value && (value->name = reading_copy(reading, name)) &&
-                type_read(reading, source, value) && constant_read(outlining, source, value) &&
+    bool is_captured = false;
+    bool done = value && ASK(reading, ValueInfo_IsFromOuterScope, source, &is_captured) &&
+                (value->name = reading_copy(reading, name)) && type_read(reading, source, value) &&
+                constant_read(outlining, source, value) &&
                 (tsearch(value, values, value_compare) || error_out_of_memory(reading->error));
+    outlining->outline->captures |= is_captured;
     return done ? value : NULL;
+}
+
+/* Subgraphs, which the importer takes as bytes */
+
+static Onnx__ValueInfoProto **ports_name(struct outlining *outlining, const OrtValueInfo **sources,
+                                         size_t count) {
+    Onnx__ValueInfoProto **list = reading_allocate(&outlining->reading, count, sizeof *list);
+    Onnx__ValueInfoProto *ports = reading_allocate(&outlining->reading, count, sizeof *ports);
+    for (size_t i = 0; list && ports && i < count; i++) {
+        const struct outline_value *value = value_read(outlining, sources[i]);
+        if (!value)
+            return NULL;
+        onnx__value_info_proto__init(list[i] = &ports[i]);
+        ports[i].name = value->name;
+    }
+    return ports ? list : NULL;
+}
+
+static bool body_describe(struct outlining *outlining, const OrtGraph *source,
+                          Onnx__GraphProto *graph) {
+    const struct reading *reading = &outlining->reading;
+    const struct outline *body = outlining->outline;
+    const OrtValueInfo **inputs, **outputs, **constants;
+    bool done =
+        ASK_LIST(reading, Graph_GetNumInputs, Graph_GetInputs, source, inputs, graph->n_input) &&
+        ASK_LIST(reading, Graph_GetNumOutputs, Graph_GetOutputs, source, outputs,
+                 graph->n_output) &&
+        ASK_LIST(reading, Graph_GetNumInitializers, Graph_GetInitializers, source, constants,
+                 graph->n_initializer) &&
+        (graph->input = ports_name(outlining, inputs, graph->n_input)) &&
+        (graph->output = ports_name(outlining, outputs, graph->n_output)) &&
+        (graph->initializer = reading_allocate(reading, graph->n_initializer, sizeof(void *))) &&
+        (graph->node = reading_allocate(reading, body->node_count, sizeof(void *)));
+    for (size_t i = 0; done && i < graph->n_initializer; i++) {
+        const struct outline_value *value = value_read(outlining, constants[i]);
+        done = value && ((graph->initializer[i] = value->constant) ||
+                         error_set(reading->error, GPUFUSE_ERROR_UNSUPPORTED,
+                                   "initializer \"%s\" is no constant of ours", value->name));
+    }
+    for (size_t i = 0; done && i < body->node_count; i++) {
+        struct outline_node *node = body->nodes[i];
+        graph->node[graph->n_node++] = &node->message;
+        if (node->obstacle || node->is_assigned)
+            return error_set(reading->error, GPUFUSE_ERROR_UNSUPPORTED, "%s",
+                             node->obstacle ? node->obstacle : "its body was shared out by itself");
+    }
+    return done;
+}
+
+static bool body_pack(const struct reading *reading, const OrtGraph *source,
+                      Onnx__AttributeProto *attribute) {
+    struct outline *body = outline_read(reading->host, source, false, reading->error);
+    if (!body)
+        return false;
+    struct outlining outlining = outlining_of(body, reading->host, reading->error);
+    Onnx__GraphProto graph = ONNX__GRAPH_PROTO__INIT;
+    attribute->has_g = body_describe(&outlining, source, &graph) &&
+                       (attribute->g.data = reading_allocate(
+                            reading, onnx__graph_proto__get_packed_size(&graph), 1));
+    if (attribute->has_g)
+        attribute->g.len = onnx__graph_proto__pack(&graph, attribute->g.data);
+    outline_free(body);
+    return attribute->has_g;
+}
+
+static bool bodies_read(const struct reading *reading, struct outline_node *node) {
+    const OrtGraph **bodies;
+    const char **names;
+    size_t count = 0;
+    bool done = ASK(reading, Node_GetNumSubgraphs, node->source, &count) &&
+                (bodies = reading_allocate(reading, count, sizeof *bodies)) &&
+                (names = reading_allocate(reading, count, sizeof *names)) &&
+                (count == 0 || ASK(reading, Node_GetSubgraphs, node->source, bodies, count, names));
+    if (count > 0 && reading->host->version < FIRST_VERSION_OF_CAPTURES)
+        return error_set(reading->error, GPUFUSE_ERROR_UNSUPPORTED,
+                         "taking it whole needs ONNX Runtime 1.%d", FIRST_VERSION_OF_CAPTURES);
+    for (size_t i = 0; done && i < count; i++)
+        for (size_t j = 0; done && j < node->message.n_attribute; j++)
+            if (strcmp(node->message.attribute[j]->name, names[i]) == 0)
+                done = body_pack(reading, bodies[i], node->message.attribute[j]);
+    return done;
 }
 
 /* Nodes */
@@ -135,10 +225,11 @@ static bool attributes_read(const struct reading *reading, struct outline_node *
                   message->n_attribute) ||
         !(message->attribute = reading_allocate(reading, message->n_attribute, sizeof(void *))))
         return false;
-    for (size_t i = 0; i < message->n_attribute; i++)
-        if (!(message->attribute[i] = attribute_read(reading, sources[i])))
-            return (node->obstacle = reading_copy(reading, reading->error->message)) != NULL;
-    return true;
+    bool done = true;
+    for (size_t i = 0; done && i < message->n_attribute; i++)
+        done = (message->attribute[i] = attribute_read(reading, sources[i])) != NULL;
+    return (done && bodies_read(reading, node)) ||
+           (node->obstacle = reading_copy(reading, reading->error->message));
 }
 
 static struct outline_node *node_read(struct outlining *outlining, const OrtNode *source) {
@@ -207,21 +298,44 @@ static bool graph_read(struct outlining *outlining, const OrtGraph *graph) {
     return true;
 }
 
+static struct outline *outline_new(struct gpufuse_error *error) {
+    struct outline *outline = calloc(1, sizeof *outline);
+    if (outline && msgpack_zone_init(&outline->zone, MSGPACK_ZONE_CHUNK_SIZE))
+        return outline;
+    free(outline);
+    error_out_of_memory(error);
+    return NULL;
+}
+
 struct outline *outline_read(const struct host *host, const OrtGraph *graph, bool keeps_constants,
                              struct gpufuse_error *error) {
-    struct outline *outline = calloc(1, sizeof *outline);
-    if (!outline || !msgpack_zone_init(&outline->zone, MSGPACK_ZONE_CHUNK_SIZE)) {
-        free(outline);
-        error_out_of_memory(error);
+    struct outline *outline = outline_new(error);
+    if (!outline)
         return NULL;
-    }
-    struct outlining outlining = {.reading = {.host = host, .zone = &outline->zone, .error = error},
-                                  .outline = outline,
-                                  .keeps_constants = keeps_constants};
+    struct outlining outlining = outlining_of(outline, host, error);
+    outlining.keeps_constants = keeps_constants;
     if (graph_read(&outlining, graph))
         return outline;
     outline_free(outline);
     return NULL;
+}
+
+struct outline *outline_read_node(const struct host *host, const OrtNode *node,
+                                  const OrtGraph *near, struct gpufuse_error *error) {
+    struct outline *outline = outline_new(error);
+    if (!outline)
+        return NULL;
+    struct outlining outlining = outlining_of(outline, host, error);
+    outline->node_count = 1;
+    if (!opsets_read(&outlining.reading, near, outline) ||
+        !(outline->nodes = reading_allocate(&outlining.reading, 1, sizeof(void *))) ||
+        !(outline->nodes[0] = node_read(&outlining, node))) {
+        outline_free(outline);
+        return NULL;
+    }
+    for (size_t i = 0; i < outline->nodes[0]->write_count; i++)
+        outline->nodes[0]->writes[i]->reader_count++;
+    return outline;
 }
 
 static void value_keep(void *value) {

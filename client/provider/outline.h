@@ -40,11 +40,15 @@ struct outline {
     size_t node_count;
     Onnx__OperatorSetIdProto **opsets;
     size_t opset_count;
-    void *values; /* by name, for tsearch */
+    bool captures; /* it reads values of a graph around it */
+    void *values;  /* by name, for tsearch */
     size_t excerpt_count;
 };
 
 /* Unless it `keeps_constants`, their elements last only as long as `graph`. */
 struct outline *outline_read(const struct host *host, const OrtGraph *graph, bool keeps_constants,
                              struct gpufuse_error *error);
+/* Of a node alone, as if all its results were read, with the opsets of a graph that is near it. */
+struct outline *outline_read_node(const struct host *host, const OrtNode *node,
+                                  const OrtGraph *near, struct gpufuse_error *error);
 void outline_free(struct outline *outline);

@@ -152,16 +152,45 @@ def test_an_initializer_that_is_an_input_can_be_overridden(agree):
 
 
 @in_python
-def test_the_bodies_of_branches_are_ours(agree):
+@pytest.mark.parametrize("other", ["Identity", "ai.onnx.ml.Binarizer"])
+def test_an_if_is_taken_whole_or_else_in_its_bodies(agree, capfd, other):
     source = model(
-        """(float[n, 160] x, bool c) => (float[n, m] y) {
+        f"""(float[n, 160] x, bool c) => (float[n, m] y) {{
             y = If(c) <
-                then_branch = a () => (float[n, 128] t) { p = MatMul(x, w) t = Relu(p) },
-                else_branch = b () => (float[n, 160] e) { e = Neg(x) }>
-        }""",
+                then_branch = a () => (float[n, 128] t) {{ p = MatMul(x, w) t = Relu(p) }},
+                else_branch = b () => (float[n, 160] e) {{ q = {other}(x) e = Neg(q) }}>
+        }}""",
         w=WEIGHT,
     )
     agree(source, *({"x": normal(3, 160), "c": np.array(c)} for c in (True, False)))
+    assert ("not If" in capfd.readouterr().err) == (other != "Identity")
+
+
+@in_python
+def test_a_loop_is_one_job(agree):
+    source = model(
+        """(float[9] x) => (float[9] y) <int64 turns = {3}, bool yes = {1}> {
+            z = Neg(x)
+            y = Loop(turns, yes, x) <
+                body = b (int64 i, bool c, float[9] a) => (bool d, float[9] e) <float k = {3}> {
+                    d = Identity(c)
+                    m = Mul(a, k)
+                    e = Add(m, z)
+                }>
+        }"""
+    )
+    agree(source, {"x": normal(9)})
+
+
+@in_python
+def test_a_sequence_map_stays_with_the_runtime(daemon):
+    source = model(
+        """(seq(float[n]) x) => (seq(float[n]) y) {
+            y = SequenceMap(x) <body = b (float[n] a) => (float[n] e) { e = Neg(a) }>
+        }"""
+    )
+    [[y]] = InferenceSession(source, socket=daemon.socket).run(None, {"x": [normal(9)]})
+    assert_array_equal(y, -normal(9))
 
 
 @in_python

@@ -71,7 +71,7 @@ def InferenceSession(
     """Takes the arguments of onnxruntime.InferenceSession, and those of provider()."""
     own = {key: options.pop(key, None) for key in ("socket", "instance", "label", "precision")}
     ours = provider(**own)
-    if PROVIDER not in onnxruntime.get_available_providers():  # 1.23 takes no plugin by its name
+    if PROVIDER not in onnxruntime.get_available_providers():  # plugins have names from 1.25 on
         sess_options = sess_options or onnxruntime.SessionOptions()
         if not sess_options.has_providers():
             sess_options.add_provider_for_devices([_device()], ours[1])
