@@ -111,7 +111,7 @@ static bool body_describe(struct outlining *outlining, const OrtGraph *source,
                           Onnx__GraphProto *graph) {
     const struct reading *reading = &outlining->reading;
     const struct outline *body = outlining->outline;
-    const OrtValueInfo **inputs, **outputs, **constants;
+    const OrtValueInfo **inputs = NULL, **outputs = NULL, **constants = NULL;
     bool done =
         ASK_LIST(reading, Graph_GetNumInputs, Graph_GetInputs, source, inputs, graph->n_input) &&
         ASK_LIST(reading, Graph_GetNumOutputs, Graph_GetOutputs, source, outputs,
@@ -155,8 +155,8 @@ static bool body_pack(const struct reading *reading, const OrtGraph *source,
 }
 
 static bool bodies_read(const struct reading *reading, struct outline_node *node) {
-    const OrtGraph **bodies;
-    const char **names;
+    const OrtGraph **bodies = NULL;
+    const char **names = NULL;
     size_t count = 0;
     bool done = ASK(reading, Node_GetNumSubgraphs, node->source, &count) &&
                 (bodies = reading_allocate(reading, count, sizeof *bodies)) &&
@@ -194,7 +194,7 @@ static char **operands_read(struct outlining *outlining, const OrtValueInfo **so
 static bool node_connect(struct outlining *outlining, struct outline_node *node) {
     const struct reading *reading = &outlining->reading;
     Onnx__NodeProto *message = &node->message;
-    const OrtValueInfo **inputs, **captures, **outputs;
+    const OrtValueInfo **inputs = NULL, **captures = NULL, **outputs = NULL;
     size_t capture_count;
     bool done = ASK_LIST(reading, Node_GetNumInputs, Node_GetInputs, node->source, inputs,
                          message->n_input) &&
@@ -220,7 +220,7 @@ static bool node_connect(struct outlining *outlining, struct outline_node *node)
 /* One that cannot be read is the node's obstacle, and no failure. */
 static bool attributes_read(const struct reading *reading, struct outline_node *node) {
     Onnx__NodeProto *message = &node->message;
-    const OrtOpAttr **sources;
+    const OrtOpAttr **sources = NULL;
     if (!ASK_LIST(reading, Node_GetNumAttributes, Node_GetAttributes, node->source, sources,
                   message->n_attribute) ||
         !(message->attribute = reading_allocate(reading, message->n_attribute, sizeof(void *))))
@@ -278,8 +278,8 @@ static bool opsets_read(const struct reading *reading, const OrtGraph *graph,
 static bool graph_read(struct outlining *outlining, const OrtGraph *graph) {
     const struct reading *reading = &outlining->reading;
     struct outline *outline = outlining->outline;
-    const OrtNode **nodes;
-    const OrtValueInfo **outputs;
+    const OrtNode **nodes = NULL;
+    const OrtValueInfo **outputs = NULL;
     size_t output_count;
     if (!opsets_read(reading, graph, outline) ||
         !ASK_LIST(reading, Graph_GetNumNodes, Graph_GetNodes, graph, nodes, outline->node_count) ||

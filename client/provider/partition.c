@@ -104,7 +104,7 @@ static bool places_find(struct partition *partition, const OrtNode *fused,
     msgpack_zone *zone = &partition->outline->zone;
     size_t ins = partition->input_count = gpufuse_workload_input_count(workload);
     size_t outs = partition->output_count = gpufuse_workload_output_count(workload);
-    const OrtValueInfo **values;
+    const OrtValueInfo **values = NULL;
     size_t reads, writes;
     bool done = HOST_CALL(host, error, Node_GetNumInputs, fused, &reads) &&
                 HOST_CALL(host, error, Node_GetNumOutputs, fused, &writes) &&
