@@ -245,7 +245,7 @@ def write_an_unsure_view(x):
     [
         (branch, "cannot branch.*np.where"),
         (lambda x: np.linalg.svd(x), "np.linalg.svd: "),
-        (lambda x: np.nextafter(x, 1), "np.nextafter: "),
+        (lambda x: np.arctan(x * 1j), "np.arctan: "),
         (lambda x: np.sort(x, order="a"), "np.sort: .*order"),
         (lambda x: x.view("i4"), "ndarray.view"),
         (lambda x: float(x[0, 0]), "Python number"),

@@ -8,13 +8,14 @@ TYPES = [np.dtype(code) for code in "?BbHhIiLlefd"]
 UFUNCS = sorted(
     {u.__name__ for u in vars(np).values() if isinstance(u, np.ufunc) and not u.signature}
 )
-LACKING = {"isnat", "nextafter", "spacing"}
+LACKING = {"isnat"}
 # Those whose results NumPy defines to the bit.
 EXACT = _words("""
 absolute add bitwise_and bitwise_count bitwise_or bitwise_xor ceil conjugate divide divmod equal
 fabs floor floor_divide fmod frexp gcd greater greater_equal heaviside invert isfinite isinf isnan
 lcm ldexp left_shift less less_equal logical_and logical_not logical_or logical_xor modf multiply
 negative not_equal positive remainder right_shift rint sign sqrt square subtract trunc
+nextafter spacing
 """)
 _BINARY = _words("+ - * / // % & | ^ << >> < <= == != > >=")
 _UNARY = _words("""

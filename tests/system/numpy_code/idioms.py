@@ -26,6 +26,7 @@ np.broadcast_to(v, x.shape), np.atleast_3d(x)
 np.split(x, [1, 3]), np.array_split(w, 3), np.unstack(x[:2])
 np.lib.stride_tricks.sliding_window_view(w, 4)[::3]
 np.lib.stride_tricks.sliding_window_view(x, (2, 3)).mean((-1, -2))
+np.lib.stride_tricks.as_strided(w, (len(w) // 2 - 1, 3), (2 * w.strides[0], 8))
 x.diagonal(1), np.trace(x), np.diag(v), np.diag(v, -1), np.diag(x, -1)
 x, np.asarray(x), np.array(x), x.astype("f4", copy=False), x.copy()
 a, b = x[:2]; a * b
@@ -75,6 +76,7 @@ z = np.ones(4); z[0] = 5; z *= 2; z + w[:4]
 z = np.linspace(0, 1, 4); z += w[:4]; z
 z = x * 2; view = z[1:]; view += 1; z, view
 x.sort(); np.copyto(y, v, where=x > 0); np.fill_diagonal(i, 7)
+np.putmask(x, x > 0, y); np.put(y, k, 1)
 np.put_along_axis(x, x.argmax(1)[:, None], 0, 1)
 z = x + 1j * y; z.real += 1; z[0] = 2j; z
 """
@@ -141,6 +143,12 @@ np.triu(x), np.tril(x, -1)
 np.isclose(x, y, atol=1), np.sinc(x), np.r_[v, 0, v], np.c_[v, v]
 np.allclose(x, y), np.array_equal(x, x)
 np.insert(v, 1, 5), np.delete(v, 1), np.resize(v, 9), np.vander(v, 3), np.unwrap(w * 3)
+np.nanmedian(x), np.nanargmax(x), np.nancumsum(x), np.linalg.matrix_power(x[:3, :3], 3)
+np.histogram2d(x.ravel(), y.ravel(), 3), np.lexsort([u[0], i[0] // 5]), np.union1d(k, [9])
+np.maximum.reduce([x, y, x * y]), np.bitwise_xor.reduce(u), np.bitwise_and.reduce(i, (0, 1))
+np.argsort(x)[:, :2], np.sort(x, 0)[:1], np.argsort(w)[::-1][:3], np.sort(u)[:, :0]
+np.mgrid[: len(x), :3] + k[0], np.apply_along_axis(lambda row: row * 2, 1, x), round(x.sum(), 2)
+np.sin(x * (1 + 1j)), np.cos(x + 1j), np.sinh(x + 1j), np.cosh(x + 1j), np.exp([t, x[0, 0]])
 sum(row * n for n, row in enumerate(x))
 {"a": x + 1, "b": [v.sum(), (None, "text")]}
 """

@@ -12,6 +12,7 @@ NumPy's behaviour, in layers, each of which knows only those before it:
     functions   the implementations
     foreign     operators, models and random numbers
     arguments   nested arguments and results
+    stand_ins   modules and built-in functions, as the function sees them
     scope       the names that the function sees, and whether they have changed
     program     a finished trace, and how it runs
     boundary    the one run of the function that makes a program

@@ -110,7 +110,7 @@ class Traced(Stored):
         return bool(values.measure(values.reshape(value_of(self, bool), ()), likely=0))
 
     __int__, __float__, __complex__, __index__ = map(_number, (int, float, complex, operator.index))
-    __contains__, __round__ = _number(operator.contains), _number(round)
+    __contains__ = _number(operator.contains)
     item, tolist = _number(np.ndarray.item), _number(np.ndarray.tolist)
     __array__ = _needing_elements(_lent, _NO_ELEMENTS.format("it cannot become an ndarray"))
 
@@ -162,6 +162,15 @@ class Traced(Stored):
     @property
     def nbytes(self) -> Any:
         return self.size * self.itemsize
+
+    @property
+    def strides(self) -> Any:
+        if self.layout is not Layout.DENSE or self.size == 0:
+            raise refusal("the strides of this array are not known; .copy() it")
+        return tuple(values.count(self.shape[n + 1 :]) * self.itemsize for n in range(self.ndim))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return _number(round)(self) if digits is None else np.round(self, digits)
 
     def length(self) -> Any:
         if not self.shape:

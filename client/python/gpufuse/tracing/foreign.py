@@ -117,7 +117,7 @@ class TracedModel:
 
     def _can_join(self, arrays: dict[str, Any]) -> bool:
         """Arguments that do not fit are left to the model, which says why."""
-        if self._model._source is None or arrays.keys() != self._input_names:
+        if not self._model._source or self._model._has_stages or arrays.keys() != self._input_names:
             return False
         dimensions: dict[str, Any] = {}
         for port in self.inputs:

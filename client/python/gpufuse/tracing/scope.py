@@ -23,48 +23,12 @@ import numpy as np
 
 from ..model import Model
 from ..tensor import Tensor
-from . import foreign
+from . import foreign, stand_ins
 from .arguments import fingerprint, is_generator, is_own
 from .array import Traced, array_of
-from .dispatch import dispatch, is_traced, on_host
-from .symbols import Symbol, is_number
-from .values import broadcast_shapes
+from .dispatch import dispatch
 
 _MISSING = object()
-
-
-class _Module:
-    """Stands in for a module. That of NumPy is also the array API's namespace."""
-
-    def __init__(self, name: str, look: Callable[[str], Any]) -> None:
-        self.__name__, self._look = name, look
-
-    def __getattr__(self, name: str) -> Any:
-        item = self._look(name)
-        if type(item) is type and issubclass(item, np.generic) and _is_called(sys._getframe(1)):
-            return functools.partial(_convert, item)
-        return item
-
-
-def _is_called(frame: types.FrameType) -> bool:
-    """Tells `np.float32(x)` from `np.float32`, which must remain the type itself."""
-    starts = _starts(frame.f_code)
-    start = starts.get(frame.f_lasti, ("", None))[1]
-    return bool(start and None not in start and ("CALL", start) in starts.values())
-
-
-@functools.lru_cache
-def _starts(code: types.CodeType) -> dict[int, tuple[str, Any]]:
-    """Each instruction, and where its expression begins."""
-    found = dis.get_instructions(code)
-    return {o.offset: (o.opname, o.positions and (o.positions[0], o.positions[2])) for o in found}
-
-
-def _convert(kind: Any, *given: Any) -> Any:
-    if given and (is_traced(given[0]) or type(given[0]) is Traced):
-        array = array_of(given[0]).astype(kind)
-        return array if array.ndim else array[()]
-    return _recorded(kind, *given)
 
 
 class _Globals(dict[str, Any]):
@@ -74,56 +38,6 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         return self._look(name)
-
-
-class _Converter:
-    """NumPy's own `_array_converter`, for arrays that are no subclass."""
-
-    def __init__(self, *items: Any) -> None:
-        self._items = items
-        self.scalar_input = tuple(map(is_number, items))
-
-    def __getitem__(self, index: int) -> Any:
-        return array_of(self._items[index])
-
-    def as_arrays(self, subok: bool = True, pyscalars: str = "convert_if_no_array") -> Any:
-        keeps = pyscalars == "preserve" or (pyscalars != "convert" and not all(self.scalar_input))
-        return tuple(o if keeps and is_number(o) else array_of(o) for o in self._items)
-
-    def result_type(self, extra_dtype: Any = None, ensure_inexact: bool = False) -> Any:
-        more = [extra_dtype] * (extra_dtype is not None) + [0.0] * ensure_inexact
-        return dispatch(np.result_type, *self.as_arrays(pyscalars="preserve"), *more)
-
-    def wrap(self, array: Any, to_scalar: bool | None = None) -> Any:
-        return array[()] if array.ndim == 0 and to_scalar is not False else array
-
-
-def _broadcast(*items: Any) -> Any:
-    if not any(map(is_traced, items)):
-        return np.broadcast(*on_host(items))
-    shape = broadcast_shapes(*(array_of(item).shape for item in items))
-    return types.SimpleNamespace(shape=shape, ndim=len(shape), size=math.prod(shape))
-
-
-class _Indexed:
-    """np.r_, np.mgrid and their like."""
-
-    def __init__(self, get: Callable[[Any], Any]) -> None:
-        self._get = get
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._get(index)
-
-
-def _length(item: Any) -> Any:
-    return item.length() if type(item) is Traced else len(item)
-
-
-def _recorded(function: Any, *operands: Any, **options: Any) -> Any:
-    symbols = [operand for operand in operands if type(operand) is Symbol]
-    if symbols and not options and all(map(is_number, operands)):
-        return symbols[0].formulas.apply(function, *operands)
-    return function(*operands, **options)
 
 
 def _assigned(code: types.CodeType) -> set[str]:
@@ -166,7 +80,9 @@ class Scope:
         self._adopted: dict[int, tuple[Any, Any]] = {}
         self._rebound: dict[Any, Any] = {}
         self._twins: dict[type, type] = {}
-        self.namespace = _Module("gpufuse.array_api", lambda name: self.adopt(getattr(np, name)))
+        self.namespace = stand_ins.Module(
+            "gpufuse.array_api", lambda name: self.adopt(getattr(np, name))
+        )
 
     def captures(self) -> Captures:
         return Captures(list(self._looks.values()))
@@ -188,23 +104,23 @@ class Scope:
         if kind is types.ModuleType:
             return self._module(item)
         if any(item is each for each in (np.r_, np.c_, np.mgrid, np.ogrid)):
-            return _Indexed(functools.partial(dispatch, kind.__getitem__, item))
+            return stand_ins.Indexed(functools.partial(dispatch, kind.__getitem__, item))
         if item is np.broadcast:
-            return _broadcast
+            return stand_ins.broadcast
         if not callable(item) or kind is np.ufunc:
             return item
         if item is len:
-            return _length
+            return stand_ins.length
         owner = getattr(item, "__self__", None)
         if owner is math or item is min or item is max:
-            return functools.partial(_recorded, item)
+            return functools.partial(stand_ins.recorded, item)
         if is_generator(owner):
             return getattr(foreign.Draws(owner), item.__name__)
         if kind is types.MethodType and is_own(item):
             self._looks[id(item), ""] = lambda: owner
             return self.rebound(item)
         if isinstance(item, type):
-            return _Converter if item.__name__ == "_array_converter" else item
+            return stand_ins.Converter if item.__name__ == "_array_converter" else item
         home = getattr(item, "__module__", None) or ""
         if home.startswith("numpy.random"):
             is_maker = item.__name__ == "default_rng"
@@ -219,7 +135,7 @@ class Scope:
 
     def _module(self, module: types.ModuleType) -> Any:
         if module.__name__.partition(".")[0] in ("math", "numpy", "random"):
-            return _Module(module.__name__, lambda name: self.adopt(getattr(module, name)))
+            return stand_ins.Module(module.__name__, lambda name: self.adopt(getattr(module, name)))
         if not is_own(module):
             return module
 
@@ -227,7 +143,7 @@ class Scope:
             self._looks[id(module), name] = functools.partial(vars(module).get, name, _MISSING)
             return self.adopt(getattr(module, name))
 
-        return _Module(module.__name__, look)
+        return stand_ins.Module(module.__name__, look)
 
     def twin(self, kind: type) -> type:
         """For the copy of an argument: a subclass whose methods are rebound."""

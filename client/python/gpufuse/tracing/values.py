@@ -50,7 +50,7 @@ def _operator(op: str, for_bool: str = "", reflected: bool = False) -> Any:
 
 
 class Value:
-    __slots__ = ("dtype", "name", "number", "recording", "shape")
+    __slots__ = ("dtype", "name", "number", "recording", "shape", "sorting")
     __array_ufunc__ = None
 
     def __init__(self, name: str, dtype: DType, shape: Sequence[Any]) -> None:
@@ -58,6 +58,7 @@ class Value:
             raise refusal(f"this needs {len(shape)} axes, and a tensor has at most {MAX_RANK}")
         self.name, self.dtype, self.shape = name, dtype, tuple(shape)
         self.number: Any = None  # if it is a literal
+        self.sorting: Any = None  # if it is a result of `top`: its operands, and which
         self.recording = current()
         if dtype == F64 and name not in self.recording.uses_of_f64:
             self.recording.uses_of_f64[name] = user_line()
@@ -259,6 +260,9 @@ def cut(x: Value, axis: int, start: Any, length: Any, step: int = 1) -> Value:
     """`length` elements, all of which exist."""
     if step == 1 and same(length, x.shape[axis]):
         return x
+    if x.sorting and x.sorting[1] == axis and step == 1 and same(start, 0):
+        source, _, largest, which = x.sorting
+        return top(source, length, axis, largest)[which]  # the first few need no whole sort
     end = start + length * step
     if step < 0 and end < 0:
         end = -(2**62)
@@ -273,7 +277,7 @@ def concatenate(*parts: Value, axis: int) -> Value:
 
 
 @partwise
-def pad(x: Value, before: Shape, after: Shape, mode: str = "constant") -> Value:
+def pad(x: Value, before: Sequence[Any], after: Sequence[Any], mode: str = "constant") -> Value:
     shape = [size + low + high for size, low, high in zip(x.shape, before, after)]
     return emit("Pad", x.dtype, shape, x, (*before, *after), mode=mode)
 
@@ -312,7 +316,10 @@ def top(x: Value, length: Any, axis: int, largest: bool = False) -> tuple[Value,
     """The first elements in sorted order, and their places."""
     names = names_of("TopK", x, (length,), results=2, axis=axis, largest=int(largest))
     shape = replaced(x.shape, axis, length)
-    return Value(names[0], x.dtype, shape), Value(names[1], INDEX, shape)
+    results = Value(names[0], x.dtype, shape), Value(names[1], INDEX, shape)
+    for which, result in enumerate(results):
+        result.sorting = x, axis, largest, which
+    return results
 
 
 def measure(x: Value, likely: Any = None) -> Any:

@@ -1,6 +1,6 @@
 """Each ufunc's loop in the workload's operators, by the ufunc's name.
 
-The operands have the loop's types already, with halves widened.
+The operands have the loop's types already, with halves widened but for those in UNWIDENED.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import numpy as np
 from .. import values
 from ..values import BOOL, INDEX, Pair, Value, apply, cast, where
 
+UNWIDENED = "nextafter", "spacing"
 _I32 = np.dtype(np.int32)
 
 
@@ -23,6 +24,7 @@ def _op(name: str, **attributes: Any) -> Any:
 
 is_nan, is_inf, floor, rint, sqrt = map(_op, ("IsNaN", "IsInf", "Floor", "Round", "Sqrt"))
 exp, log, log1p, sin, cos = map(_op, ("Exp", "Log", "Log1p", "Sin", "Cos"))
+sinh, cosh = _op("Sinh"), _op("Cosh")
 maximum, minimum, fmod = _op("Max"), _op("Min"), _op("Mod", fmod=1)
 
 
@@ -122,6 +124,27 @@ def _split_exponent(a: Value) -> Any:
     is_high, is_usual = abs(scaled) >= 1, _is_finite(a) & (a != 0)
     exponent = where(is_usual, near + cast(is_high, a.dtype), 0)
     return where(is_usual, where(is_high, scaled * 0.5, scaled), a), cast(exponent, _I32)
+
+
+def _next_after(a: Value, b: Value) -> Any:
+    info, wide = np.finfo(a.dtype), values.working(a.dtype)
+    a, b = cast(a, wide), cast(b, wide)
+    fraction, exponent = _split_exponent(a)
+    shrinks = (a != 0) & ((a > 0) ^ (b > a))
+    unit = cast(exponent, wide) - cast(shrinks & (abs(fraction) == 0.5), wide) - (info.nmant + 1)
+    least = float(info.smallest_subnormal)
+    step = where(a == 0, least, maximum(_whole_power_of(2, unit), least))
+    size = where(is_inf(a), float(info.max), where(shrinks, abs(a) - step, abs(a) + step))
+    moved = _copy_sign(size, where(a == 0, b, a))
+    return where(a == b, a if info.bits == 16 else b, where(is_nan(b), b, moved))
+
+
+def _spacing(a: Value) -> Any:
+    """Away from zero, but for halves, which NumPy takes upwards."""
+    far = values.scalar(math.inf, a.dtype)
+    after = _next_after(a, far if a.dtype.itemsize == 2 else where(a < 0, -far, far))
+    gap = cast(cast(after, a.dtype), after.dtype) - cast(a, after.dtype)
+    return where(is_inf(a), math.nan, gap)
 
 
 def _cube_root(a: Value) -> Any:
@@ -310,6 +333,8 @@ _REALS = {
     "logaddexp2": functools.partial(_log_add_exp, 2),
     "ldexp": _load_exponent,
     "frexp": _split_exponent,
+    "nextafter": _next_after,
+    "spacing": _spacing,
     "cbrt": _cube_root,
     "hypot": _hypotenuse,
     "arctan2": _angle,
@@ -326,6 +351,10 @@ _COMPLEX = {
     "absolute": lambda a: _hypotenuse(a.real, a.imag),
     "exp": _complex_exp,
     "log": _complex_log,
+    "sin": lambda a: Pair(sin(a.real) * cosh(a.imag), cos(a.real) * sinh(a.imag)),
+    "cos": lambda a: Pair(cos(a.real) * cosh(a.imag), -sin(a.real) * sinh(a.imag)),
+    "sinh": lambda a: Pair(sinh(a.real) * cos(a.imag), cosh(a.real) * sin(a.imag)),
+    "cosh": lambda a: Pair(cosh(a.real) * cos(a.imag), sinh(a.real) * sin(a.imag)),
     "sqrt": _complex_root,
     "power": _complex_power,
     "equal": _complex_equal,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from .. import values
 from ..array import Traced, array_of, result, value_of
@@ -146,6 +146,26 @@ def windows(x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False)
         return value
 
     return a.viewed(View(sliding_window_view, (sizes, axes), get, None), Layout.UNKNOWN)
+
+
+@implements(as_strided, aliases=True)
+def strided(x: Any, shape: Any, strides: Any, subok: bool = False, writeable: bool = True) -> Any:
+    """For reading only, within an array that is dense."""
+    a, shape, strides = array_of(x), shape_of(shape), shape_of(strides)
+    reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    is_within = all(s >= 0 and s % a.itemsize == 0 for s in strides) and reach < a.nbytes
+    if a.layout is not Layout.DENSE or not is_within:
+        raise refusal("the array must be contiguous, and the strides must stay within it")
+
+    def get(value: Any) -> Any:
+        places = values.scalar(0, values.INDEX)
+        for axis, (size, stride) in enumerate(zip(shape, strides)):
+            places += values.along(values.positions(size), axis, len(shape)) * (
+                stride // a.itemsize
+            )
+        return values.gather(values.reshape(value, (a.size,)), places, 0)
+
+    return a.viewed(View(as_strided, (shape, strides), get, None), Layout.UNKNOWN)
 
 
 @implements(np.diagonal, aliases=True)

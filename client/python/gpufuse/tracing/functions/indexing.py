@@ -133,6 +133,7 @@ def _inserted(old: Any, new: Any, runs: list[_Run]) -> Any:
     if any(run.length == 0 for run in runs):
         return old
     inside, rank = None, len(runs)
+    before, after = [0] * rank, [0] * rank
     for axis, ((start, length, step), size) in enumerate(zip(runs, old.shape)):
         if step == 1 and values.same(length, size):
             continue
@@ -140,15 +141,13 @@ def _inserted(old: Any, new: Any, runs: list[_Run]) -> Any:
         place = distance if step == 1 else distance / step
         is_hit = (place >= 0) & (place < length)
         if step == 1:
-            nothing = (0,) * rank
-            widths = (values.replaced(nothing, axis, n) for n in (start, size - length - start))
-            new = values.pad(new, *widths)
+            before[axis], after[axis] = start, size - length - start
         else:
             is_hit &= place * step == distance
             new = values.gather(new, values.where(is_hit, place, 0), axis)
         is_hit = values.along(is_hit, axis, rank)
         inside = is_hit if inside is None else inside & is_hit
-    return new if inside is None else values.where(inside, new, old)
+    return new if inside is None else values.where(inside, values.pad(new, before, after), old)
 
 
 def checked(indices: Any, axis: int, size: Any) -> Value:
@@ -319,7 +318,7 @@ def nonzero(a: Any) -> Any:
         return tuple(Traced(places.copy()) for places in mask.host.nonzero())
     flat = values.reshape(mask.value, (mask.size,))
     found = values.measure(values.reduce("ReduceSum", cast(flat, INDEX)))
-    places = values.top(cast(flat, np.dtype(np.uint8)), found, 0, largest=True)[1]
+    places = values.reshape(values.emit("NonZero", INDEX, (1, found), flat), (found,))
     return unravel(Traced(places), mask.shape)
 
 
@@ -329,6 +328,30 @@ def unravel_index(indices: Any, shape: Any) -> Any:
     wrong = (indices < 0) | (indices >= values.count(shape))
     values.forbid(wrong.value, ValueError("index is out of bounds for the shape"))
     return unravel(indices, shape)
+
+
+@implements(np.ravel_multi_index)
+def ravel_index(multi_index: Any, dims: Any) -> Any:
+    flat: Any = 0
+    for places, size in zip(multi_index, dims, strict=True):
+        places = array_of(places).astype(INDEX, casting="same_kind")
+        wrong = value_of((places < 0) | (places >= size))
+        values.forbid(wrong, ValueError("invalid entry in coordinates array"))
+        flat = flat * size + places
+    return flat
+
+
+@implements(np.put)
+def put(a: Any, ind: Any, v: Any) -> None:
+    flat, places = target(a).flatten(), array_of(ind).reshape(-1)
+    flat[places] = np.resize(array_of(v), places.shape)
+    a[...] = flat.reshape(a.shape)
+
+
+@implements(np.putmask)
+def put_masked(a: Any, mask: Any, given: Any) -> None:
+    new = np.resize(array_of(given), a.shape) if np.ndim(given) else given
+    np.copyto(target(a), new, "safe", array_of(mask, BOOL).reshape(a.shape))
 
 
 def unravel(flat: Any, shape: values.Shape) -> Any:

@@ -56,6 +56,19 @@ def _only(out: Any) -> Any:
     return out[0] if type(out) is tuple else None if out is ... else out
 
 
+def _halved(ufunc: Any, x: Any, axis: int) -> Any:
+    """Any other reduction, in as many passes as the length has bits."""
+    length = 1
+    while length < x.shape[axis]:
+        length *= 2
+    identity = values.constant(np.array(ufunc.identity).astype(x.dtype))
+    filler = values.expand(identity, values.replaced(x.shape, axis, length - x.shape[axis]))
+    x = values.concatenate(x, filler, axis=axis)
+    while length := length // 2:
+        x = compute(ufunc.__name__, *(values.cut(x, axis, start, length) for start in (0, length)))
+    return values.reshape(x, values.replaced(x.shape, axis))
+
+
 def _reduced(ufunc: Any, x: Any, axes: tuple[int, ...]) -> Any:
     ufunc = _ON_BOOL.get(ufunc, ufunc) if x.dtype == BOOL else ufunc
     if ufunc in _OPERATORS and (type(x) is Value or ufunc is np.add):
@@ -70,6 +83,10 @@ def _reduced(ufunc: Any, x: Any, axes: tuple[int, ...]) -> Any:
         return values.reduce("ReduceLogSumExp", x, axes)
     if ufunc is np.logical_xor:
         return cast(values.reduce("ReduceSum", cast(x, INDEX), axes) & 1, BOOL)
+    if ufunc.__name__ in _ASSOCIATIVE and ufunc.identity is not None:
+        for axis in reversed(axes):
+            x = _halved(ufunc, x, axis)
+        return x
     raise refusal(f"gpufuse cannot reduce {x.dtype} with {ufunc.__name__}")
 
 

@@ -41,6 +41,15 @@ def argsort(
     return result(_sorted(a, axis, descending)[1])
 
 
+@implements(np.lexsort)
+def sort_by_keys(keys: Any, axis: int = -1) -> Any:
+    first, *later = map(array_of, keys)
+    order = argsort(first, axis)
+    for key in later:
+        order = np.take_along_axis(order, argsort(np.take_along_axis(key, order, axis), axis), axis)
+    return order
+
+
 def _check_places(a: Any, kth: Any, axis: Any) -> None:
     a, axis = flat_or_along(a, axis)
     if any(not -a.shape[axis] <= place < a.shape[axis] for place in shape_of(kth)):

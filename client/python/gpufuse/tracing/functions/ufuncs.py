@@ -13,7 +13,7 @@ from ..memory import Layout, View
 from ..recording import refusal
 from ..symbols import at_hand, is_number, mapped
 from ..values import BOOL, Pair, cast
-from .arithmetic import LOOPS
+from .arithmetic import LOOPS, UNWIDENED
 
 _COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
 
@@ -42,6 +42,8 @@ def compute(name: str, *operands: Any) -> Any:
     loop = LOOPS[values.kind_of(operands[0].dtype)].get(name)
     if loop is None:
         raise refusal(f"gpufuse has no {name} for {operands[0].dtype}")
+    if name in UNWIDENED:
+        return loop(*operands)
     return loop(*(cast(operand, values.working(operand.dtype)) for operand in operands))
 
 
