@@ -52,10 +52,9 @@ def workload_of(op, shapes, **attributes):
     ],
 )
 def test_a_bad_equation_is_refused(connection, equation, text):
+    workload = workload_of("Einsum", [[2, 3], [3, 4]], equation=equation)
     with pytest.raises(gpufuse.Error, match=text):
-        connection.load(workload_of("Einsum", [[2, 3], [3, 4]], equation=equation)).output_shapes(
-            {}
-        )
+        connection.load(workload)(np.zeros((2, 3), "f4"), np.zeros((3, 4), "f4"))
 
 
 def test_an_update_past_the_end_of_a_cache_fails_the_job(connection):

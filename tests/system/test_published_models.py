@@ -63,7 +63,6 @@ def test_a_decoder_of_four_bits_follows_onnx_runtime(connection):
         ids = logits[:, -1:].argmax(axis=2)
 
 
-@lengthy
 def test_piper_speaks_as_onnx_runtime_does(connection):
     path = downloaded(lambda: hf_hub_download(*PIPER))
     model, session = connection.load(path), runtime_session(path)
@@ -90,6 +89,18 @@ def test_kokoro_speaks_as_onnx_runtime_does(connection):
 
 
 @lengthy
+def test_a_detector_finds_what_onnx_runtime_does(connection, tmp_path):
+    pytest.importorskip("torchvision")
+    from networks import detector
+
+    path = tmp_path / "detector.onnx"
+    inputs = {"picture": detector.export(path)}
+    results = connection.load(path).run(inputs).values()
+    for actual, expected in zip(results, runtime_session(path).run(None, inputs), strict=True):
+        assert len(expected) > 0
+        assert_allclose(actual, expected, 1e-4, 1e-4, strict=True)
+
+
 def test_one_example_writes_down_what_the_other_says(daemon, tmp_path):
     downloaded(lambda: hf_hub_download(*PIPER))
     environment = {

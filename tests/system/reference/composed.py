@@ -43,7 +43,10 @@ def by_evaluator(operator, *operands, **attributes):
         radius = slack * (1 + np.abs(data[np.isfinite(data)]).max(initial=0))
         return Value.around(dtype, data.astype(float), radius, np.full(data.shape, unknown))
 
-    return tuple(map(value, ReferenceEvaluator(node).run(None, arrays)))
+    try:
+        return tuple(map(value, ReferenceEvaluator(node).run(None, arrays)))
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"the evaluator refuses {operator}") from error
 
 
 OPERATORS = {name: partial(by_evaluator, name) for name in NAMED.split()}
