@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from .values import FLOATS, NAMES, NUMPY, Value, epsilon, working_type
+from .values import FLOATS, NAMES, NUMPY, Value, epsilon
 
 NAMED = (
     "GeGLU SwiGLU DynamicQuantizeLinear Pack Unpack CenterCropPad CumProd LogCumSumExp "
@@ -39,7 +39,7 @@ def by_evaluator(operator, *operands, **attributes):
         data = np.asarray(data)
         if NAMES[data.dtype] not in FLOATS:
             return Value.exactly(data, unknown=unknown)
-        slack = 64 * epsilon(working_type(dtype)) + 2 * epsilon(dtype)
+        slack = 64 * epsilon("f32") + 2 * epsilon(dtype)  # it takes some steps in f32
         radius = slack * (1 + np.abs(data[np.isfinite(data)]).max(initial=0))
         return Value.around(dtype, data.astype(float), radius, np.full(data.shape, unknown))
 
