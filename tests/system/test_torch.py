@@ -186,6 +186,37 @@ def test_sizes_and_integers_vary_in_one_workload(in_numpy):
     assert len(in_numpy.workloads) == 1
 
 
+def scattered(x):
+    y = x.clone()
+    y[torch.tensor([0, 2]), :, torch.tensor([1, 3])] = x[:2, :, 0]
+    y[:, 1::2] = 0
+    y[y > 1] = 3
+    return y.index_add_(1, torch.tensor([0, 0]), x[:, :2])
+
+
+def beyond_bytes(x):
+    small = (x.abs() * 50).to(torch.uint8)
+    return small + 300, small < 300, small == -250, small - 255
+
+
+EVERYDAY = [
+    scattered,
+    beyond_bytes,
+    lambda x: x.unfold(2, 2, 2).sum(-1) + x.diagonal(0, 0, 1).sum(),
+    lambda x: nn.functional.interpolate(x[None], scale_factor=2.0),
+    lambda x: ((x * 2).flatten(1).shape[1], (x + 1).chunk(2, -1)),
+    lambda x: nn.functional.one_hot(x.argmax(1), 9),
+]
+
+
+@pytest.mark.parametrize("function", EVERYDAY)
+def test_everyday_code_is_one_job_at_any_size(function, in_numpy):
+    ours = compiled(function, dynamic=True, precision="f32")
+    for x in torch.randn(3, 4, 6), torch.randn(5, 7, 8):
+        assert_close(ours(x), function(x))
+    assert in_numpy.jobs == 2
+
+
 def replace_data(network):
     network[0].weight.data = torch.randn(8, 64)
 

@@ -115,6 +115,8 @@ def is_well_defined(info, sample):
     if info.name in ("sort", "topk"):
         count = sample.input.numel()
         return count and (sample.input.unique().numel() == count or sample.kwargs.get("stable"))
+    if info.name.endswith("interpolate"):  # of bytes, PyTorch's decomposition is not what it runs
+        return sample.input.is_floating_point()
     return not sample.kwargs.get("dropout_p")
 
 

@@ -28,6 +28,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """A framework is imported only when its module is asked for."""
-    if name == "onnxruntime":
+    if name in ("onnxruntime", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -23,7 +23,7 @@ def cut(module: fx.GraphModule) -> dict[str, str]:
     ours: set[fx.Node] = set()
     refusals: dict[str, str] = {}
     for node in graph.nodes:
-        if node.op != "call_function" or _is_arithmetic_on_sizes(node):
+        if node.op != "call_function" or _is_bookkeeping(node):
             continue
         if node.target is operator.getitem:
             if node.args[0] in ours:
@@ -45,11 +45,12 @@ def cut(module: fx.GraphModule) -> dict[str, str]:
     return refusals
 
 
-def _is_arithmetic_on_sizes(node: fx.Node) -> bool:
-    return all(
-        isinstance(operand.meta.get("val"), (*SYMBOLIC, int, float))
-        for operand in node.all_input_nodes
-    ) and isinstance(node.meta.get("val"), (*SYMBOLIC, int, float, type(None)))
+def _is_bookkeeping(node: fx.Node) -> bool:
+    """Assertions and arithmetic on sizes, which PyTorch does at no cost worth a warning."""
+    if getattr(node.target, "__name__", "").startswith("_assert"):
+        return True
+    values = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
+    return all(isinstance(value, (*SYMBOLIC, int, float, type(None))) for value in values)
 
 
 def _hand_over_views(graph: fx.Graph, ours: set[fx.Node]) -> None:

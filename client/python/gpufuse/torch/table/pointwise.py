@@ -25,7 +25,7 @@ for _names, _operator in {
     "silu": "Swish",
     "hardswish": "HardSwish",
     "mul.Tensor mul.Scalar": "Mul",
-    "div.Tensor div.Scalar": "Div",
+    "div.Tensor div.Scalar true_divide.Tensor": "Div",
     "maximum": "Max",
     "minimum": "Min",
     "pow.Tensor_Tensor pow.Tensor_Scalar": "Pow",
