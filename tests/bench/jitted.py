@@ -186,6 +186,7 @@ def overheads(daemon):
         "GPUFUSE_SOCKET": str(daemon.socket),
         "PYTHONPATH": str(harness.ROOT / "client/python"),
     }
+    paths["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package is compiled already
     command = [sys.executable, "-c", FIRST_RESULT]
     starts = [float(subprocess.check_output(command, env=os.environ | paths)) for _ in range(3)]
     return [

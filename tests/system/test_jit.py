@@ -156,6 +156,21 @@ def test_nested_arguments_and_methods(on_paper):
         )
 
 
+def test_group_sums_of_f32_have_the_precision_of_f64_in_every_group(on_paper):
+    groups = [
+        [3e38, 3e38, 1e30],
+        [1e-44, 3e-40],
+        [1, 1e-6, -0.5],
+        [],
+        [np.inf, 1],
+        [-np.inf, -np.inf],
+    ]
+    groups += [[np.inf, -np.inf], [np.nan, np.inf], [0, 0], [0.1] * 9]
+    places, weights = np.repeat(range(10), list(map(len, groups))), np.hstack(groups).astype("f4")
+    actual = on_paper(lambda *given: np.bincount(*given))(places, weights)
+    assert_allclose(actual, np.bincount(places, weights), rtol=1e-15, strict=True)
+
+
 def test_aliased_arguments(on_paper):
     @on_paper
     def double(source, out):
@@ -214,6 +229,28 @@ def test_resident_results_are_never_reused_while_they_are_held(connection):
             x = connection.accept(x.offer())
     for count, view in held.items():
         assert_allclose(view, X[1:] + count, 1e-6)
+
+
+def test_a_repeated_resident_call_still_sees_what_changes(connection):
+    gain = 1.0
+
+    @gpufuse.jit
+    def add(total, x, sign=1.0):
+        total += sign * gain * x
+
+    total, x, expected = connection.upload(X), connection.upload(Y), X.copy()
+    for gain, sign in [(1.0, 1.0)] * 4 + [(2.0, 1.0)] * 4 + [(2.0, -1.0)] * 4:
+        add(total, x, sign=sign)
+        expected += sign * gain * Y
+    add(total, total, sign=-1.0)
+    assert_allclose(total, -expected, atol=1e-5)
+
+    look_up = gpufuse.jit(lambda x, rows: x[rows])
+    for row in 0, 1, 2, 3:
+        assert_array_equal(look_up(x, connection.upload(np.array([row]))), Y[[row]])
+    with pytest.raises(IndexError):
+        look_up(x, connection.upload(np.array([6])))
+    assert_array_equal(look_up(x, connection.upload(np.array([5]))), Y[5:])
 
 
 def test_resident_views_and_scalars(connection):

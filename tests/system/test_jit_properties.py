@@ -70,6 +70,13 @@ def test_the_ufuncs_on_the_device(connection, code, count):
         assert_close(ufunc.__name__, actual, ufunc(*given))
 
 
+@pytest.mark.parametrize("code", ["f4", "f8"])
+def test_the_logarithm_of_a_whole_power_is_whole(connection, code):
+    n = np.arange(-30, 31)
+    both = gpufuse.jit(lambda x, y: (np.log2(x), np.log10(y)), connection=connection)
+    assert_same(both((2.0**n).astype(code), (10.0**n).astype(code)), (n.astype(code),) * 2, 0)
+
+
 def draw_types(random):
     return random.choice(TYPES, 3), random.integers(0, 4, 3)
 

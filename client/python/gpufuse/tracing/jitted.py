@@ -15,7 +15,7 @@ from ..errors import Error
 from ..model import Model
 from ..tensor import Tensor
 from . import arguments, boundary
-from .program import Launch, Program, SurpriseError
+from .program import Launch, Program, Shortcut, SurpriseError
 from .recording import Call
 from .trace import active
 
@@ -26,6 +26,24 @@ _MOST_LAUNCHES = 1024
 @functools.cache
 def _default_connection(_process: int) -> Connection:
     return connect(start=True)
+
+
+def _outline(positional: Any, named: Any) -> tuple[Any, list[Tensor]]:
+    """A quick key for a call of whole, distinct tensors and plain numbers; None for any other."""
+    marks: list[Any] = [*named]
+    tensors: list[Tensor] = []
+    for item in (*positional, *named.values()) if named else positional:
+        kind = type(item)
+        if kind is Tensor and item._whole is None:
+            link = item.connection
+            marks.append((item.dtype, item.shape, item._address is None, link, link._generation))
+            tensors.append(item)
+        elif kind is float or kind is int or kind is bool or kind is str or item is None:
+            marks.append((repr(item),))
+        else:
+            return None, tensors
+    is_distinct = len(tensors) < 2 or len(set(map(id, tensors))) == len(tensors)
+    return tuple(marks) if is_distinct else None, tensors
 
 
 class Jitted:
@@ -41,6 +59,7 @@ class Jitted:
         self._connection = connection
         self._programs: list[tuple[Any, Program]] = []  # the latest first
         self._launches: dict[Any, Launch] = {}
+        self._shortcuts: dict[Any, Shortcut] = {}
 
     def __get__(self, instance: Any, _: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -49,9 +68,16 @@ class Jitted:
         positional = self._bound + positional
         if recording := active.get():
             return recording.scope.rebound(self._function)(*positional, **named)
+        outline, tensors = _outline(positional, named)
+        shortcut = self._shortcuts.get(outline)
+        if shortcut and shortcut.holds():
+            try:
+                return shortcut.run(tensors)
+            except Error:
+                self._shortcuts.pop(outline, None)  # the long way meets it again, and explains it
         call, key = self._describe(positional, named)
         try:
-            return self._serve(call, key, positional, named)
+            return self._serve(call, key, outline, positional, named)
         except Error as error:
             if error.code == "connection":  # so that the next call finds a restarted daemon
                 _default_connection.cache_clear()
@@ -81,7 +107,7 @@ class Jitted:
         call.connection = connection
         return call, (connection, connection._generation, *key)
 
-    def _serve(self, call: Call, key: Any, positional: Any, named: Any) -> Any:
+    def _serve(self, call: Call, key: Any, outline: Any, positional: Any, named: Any) -> Any:
         shapes = key, *[array.shape for array in call.arrays]
         launch = self._launches.get(shapes)
         if not (launch and launch.numbers == repr(call.numbers) and launch.program.captures.hold()):
@@ -91,7 +117,12 @@ class Jitted:
                     self._launches.clear()
                 self._launches[shapes] = launch
         try:
-            return launch.run(call)
+            returned = launch.run(call)
+            if outline and (shortcut := launch.shortcut(call)):
+                if len(self._shortcuts) >= _MOST_LAUNCHES:
+                    self._shortcuts.clear()
+                self._shortcuts[outline] = shortcut
+            return returned
         except SurpriseError:
             call.is_careful = True
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from .._dtypes import DType
 from ..errors import Error
-from ..model import Binding
+from ..job import start
 from ..tensor import Tensor
 from .recording import Call, Part
 from .scope import Captures
@@ -46,6 +47,49 @@ def complex_of(array: Any) -> Any:
     return array.view(f"c{2 * array.itemsize}")[..., 0]
 
 
+def _resident(connection: Any, spares: list[Tensor], shape: Any, dtype: DType) -> Tensor:
+    """A new tensor costs a request, so one that nobody holds any more is used again."""
+    for spare in spares:
+        if sys.getrefcount(spare) == _UNHELD and spare.shape == shape and not spare._is_offered:
+            return spare
+    tensor: Tensor = connection.resident(shape, dtype)
+    spares[:] = [tensor, *(each for each in spares if each.shape == shape)][:_SPARES]
+    return tensor
+
+
+class Shortcut:
+    """A launch whose inputs and outputs are all tensors, with the least work for each call."""
+
+    def __init__(self, program: Program, call: Call, shapes: list[Any]) -> None:
+        self.holds, self._build = program.captures.hold, program.build
+        self._connection, self._values = call.connection, call.values
+        self._model = program.part.model(call.connection)
+        self._sources: list[tuple[Any, Any]] = [
+            (None, call.values[source.place]) if type(source) is Slot else (source, None)
+            for source in program.part.sources.values()
+        ]
+        self._outputs = [
+            (output.argument, program.spares.setdefault(place, []), shape, output.dtype)
+            for place, (output, shape) in enumerate(zip(program.outputs, shapes))
+        ]
+        self._pack_inputs = struct.Struct(f"{len(self._sources)}P").pack
+        self._pack_outputs = struct.Struct(f"{len(self._outputs)}P").pack
+
+    def run(self, tensors: list[Tensor]) -> Any:
+        connection, inputs, outputs, results = self._connection, [], [], []
+        for place, fixed in self._sources:
+            inputs.append((fixed if place is None else tensors[place])._handle.pointer.value)
+        for place, spares, shape, dtype in self._outputs:
+            made = _resident(connection, spares, shape, dtype) if place is None else tensors[place]
+            results.append(made)
+            outputs.append(made._handle.pointer.value)
+        bound = self._pack_inputs(*inputs), self._pack_outputs(*outputs)
+        start(connection, "submit", self._model._handle.pointer, *bound, None).wait()
+        call = Call.__new__(Call)
+        call.arrays, call.values = tensors, self._values
+        return self._build(call, results)
+
+
 class Launch:
     """A program with its formulas evaluated, for calls of the same shapes and numbers."""
 
@@ -59,12 +103,6 @@ class Launch:
         self._written = [o.argument for o in program.outputs if o.argument is not None]
         self._is_resident = any(type(a) is Tensor and not a.is_shared for a in call.arrays)
         self._runs = 0
-        self._is_bindable = (
-            self._is_resident
-            and all(type(array) is Tensor for array in call.arrays)
-            and len(program.part.outputs) == len(program.outputs)
-            and not any(output.is_for_host for output in program.outputs)
-        )
 
     def run(self, call: Call) -> Any:
         program = self.program
@@ -96,9 +134,6 @@ class Launch:
     def _run_job(self, call: Call, results: list[Any]) -> None:
         part = self.program.part
         model, inputs = part.model(self._connection), part.inputs(call)
-        if self._is_bindable and all(type(each) is Tensor for each in inputs.values()):
-            Binding(model, list(inputs.values()), results).run()
-            return
         outputs = model.run(inputs, dict(zip(part.outputs, results)))
         if any(outputs[name] != likely for name, likely in self._assumed.items()):
             raise SurpriseError
@@ -112,12 +147,18 @@ class Launch:
         if output.is_for_host or not self._is_resident:
             return np.empty(shape, output.dtype)
         spares = self.program.spares.setdefault(place, [])
-        for spare in spares:
-            if sys.getrefcount(spare) == _UNHELD and spare.shape == shape and not spare._is_offered:
-                return spare
-        tensor = self._connection.resident(shape, output.dtype)
-        spares[:] = [tensor, *(each for each in spares if each.shape == shape)][:_SPARES]
-        return tensor
+        return _resident(self._connection, spares, shape, output.dtype)
+
+    def shortcut(self, call: Call) -> Shortcut | None:
+        """For a job that has settled, and involves the host in nothing."""
+        program = self.program
+        if self._runs < 2 or not self._is_resident or not program.outputs or call.containers:
+            return None
+        if self._assumed or any(output.is_for_host for output in program.outputs):
+            return None
+        if self._written and (program.may_fail or program.captures.arrays):
+            return None
+        return Shortcut(program, call, self._shapes)
 
     def _write_arguments(self, call: Call, results: list[Any]) -> None:
         for output, written in zip(self.program.outputs, results):

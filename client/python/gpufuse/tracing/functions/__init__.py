@@ -1,7 +1,18 @@
 """Our implementations of the functions that NumPy writes in C. Importing one registers it."""
 
-from . import arranging, creation, fourier, indexing, products, reductions, sorting, ufuncs
+from . import (
+    arranging,
+    counting,
+    creation,
+    fourier,
+    indexing,
+    products,
+    reductions,
+    sorting,
+    ufuncs,
+)
 
 __all__ = [
-    "arranging", "creation", "fourier", "indexing", "products", "reductions", "sorting", "ufuncs",
+    "arranging", "counting", "creation", "fourier", "indexing", "products", "reductions", "sorting",
+    "ufuncs",
 ]  # fmt: skip

@@ -87,24 +87,25 @@ def _whole_power(a: Value, b: Value) -> Any:
     return apply("Pow", a, b)
 
 
-def _whole_power_of(base: int, exponent: Value) -> Any:
+def power_of_two(exponent: Value) -> Any:
     """Exact, as a device's pow need not be. The exponent is clamped to the type's range."""
-    dtype, info = exponent.dtype, np.finfo(exponent.dtype)
-    low = math.ceil(math.log(info.smallest_subnormal, base) - 0.5)
-    high = math.floor(math.log(info.max, base) - 1e-3)
-    powers = [math.ldexp(1, n) if base == 2 else float(f"1e{n}") for n in range(low, high + 1)]
+    info = np.finfo(exponent.dtype)
+    low, high = info.minexp - info.nmant, info.maxexp - 1
+    powers = np.ldexp(1.0, np.arange(low, high + 1)).astype(exponent.dtype)
     places = apply("Clip", values.emit("Cast", _I32, exponent.shape, exponent, to="i32"), low, high)
-    return values.gather(values.constant(np.array(powers, dtype)), places - low, 0)
+    return values.gather(values.constant(powers), places - low, 0)
 
 
 def _logarithm(base: int, a: Value) -> Any:
+    """That of a whole power is whole, since programs take its floor."""
     near = log(a) * (1 / math.log(base))
-    return where(a == _whole_power_of(base, rint(near)), rint(near) + 0.0 * a, near)
+    is_whole = abs(near - rint(near)) <= abs(near) * (1.5 * float(np.finfo(a.dtype).eps))
+    return where(is_whole, rint(near), near)
 
 
 def _exp2(a: Value) -> Any:
     is_whole = (a == rint(a)) & (abs(a) < 127)
-    return where(is_whole, _whole_power_of(2, a), apply("Pow", 2.0, a))
+    return where(is_whole, power_of_two(a), apply("Pow", 2.0, a))
 
 
 def _load_exponent(a: Value, exponent: Value) -> Any:
@@ -114,7 +115,7 @@ def _load_exponent(a: Value, exponent: Value) -> Any:
     big = apply("Clip", left, -limit, limit)
     middle = apply("Clip", left - big, -limit, limit)
     for step in left - big - middle, middle, big:
-        a = a * _whole_power_of(2, step)
+        a = a * power_of_two(step)
     return a
 
 
@@ -133,7 +134,7 @@ def _next_after(a: Value, b: Value) -> Any:
     shrinks = (a != 0) & ((a > 0) ^ (b > a))
     unit = cast(exponent, wide) - cast(shrinks & (abs(fraction) == 0.5), wide) - (info.nmant + 1)
     least = float(info.smallest_subnormal)
-    step = where(a == 0, least, maximum(_whole_power_of(2, unit), least))
+    step = where(a == 0, least, maximum(power_of_two(unit), least))
     size = where(is_inf(a), float(info.max), where(shrinks, abs(a) - step, abs(a) + step))
     moved = _copy_sign(size, where(a == 0, b, a))
     return where(a == b, a if info.bits == 16 else b, where(is_nan(b), b, moved))
@@ -157,8 +158,9 @@ def _hypotenuse(a: Value, b: Value) -> Any:
     large, most = 2.0 ** (np.finfo(a.dtype).maxexp * 3 // 8), maximum(abs(a), abs(b))
     one = values.scalar(1, a.dtype)
     scale = where(most > large, large**-2, where(most < 1 / large, large**2, one))
+    back = where(most > large, large**2, where(most < 1 / large, large**-2, one))
     x, y = a * scale, b * scale
-    return where(is_inf(a) | is_inf(b), math.inf, sqrt(x * x + y * y) / scale)
+    return where(is_inf(a) | is_inf(b), math.inf, sqrt(x * x + y * y) * back)
 
 
 def _angle(y: Value, x: Value) -> Any:

@@ -1,4 +1,4 @@
-"""Sorting, searching and counting. Every sort is stable, whatever kind is asked for."""
+"""Sorting and searching. Every sort is stable, whatever kind is asked for."""
 
 from __future__ import annotations
 
@@ -11,12 +11,10 @@ from .. import values
 from ..array import Traced, array_of, result, value_of
 from ..dispatch import implements, is_traced
 from ..recording import refusal
-from ..symbols import at_hand, is_number, pinned
+from ..symbols import at_hand, is_number
 from ..values import INDEX, Value, cast
-from .creation import arange, full, shape_of, size_of
+from .creation import full, shape_of
 from .reductions import flat_or_along, ordered
-
-_MOST_COMPARED = 16  # up to so many bins, each is a masked sum, which beats a scatter
 
 
 def _sorted(a: Any, axis: Any, descending: bool) -> tuple[Value, Value]:
@@ -164,89 +162,7 @@ def interpolate(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -
     return result(np.where(x > xp[-1], fp[-1] if right is None else right, inside).value)
 
 
-def _totals(places: Any, weights: Any, length: Any) -> Any:
-    """Places outside the bins count for nothing."""
-    weights = full(places.shape, 1, INDEX) if weights is None else weights
-    if length <= _MOST_COMPARED:
-        return np.where(arange(length)[:, None] == places, weights, 0).sum(1)
-    is_inside = (places >= 0) & (places < length)
-    totals = full(length + 1, 0, weights.dtype).value
-    indices = np.where(is_inside, places, length).value
-    made = values.emit(
-        "ScatterElements",
-        weights.dtype,
-        totals.shape,
-        totals,
-        indices,
-        weights.value,
-        reduction="add",
-    )
-    return Traced(values.cut(made, 0, 0, length))
-
-
-@implements(np.bincount)
-def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    x, least = array_of(x).astype(INDEX, casting="same_kind"), size_of(minlength)
-    weights = None if weights is None else array_of(weights).astype(float, casting="safe")
-    if x.ndim != 1 or least < 0 or (weights is not None and weights.shape != x.shape):
-        raise ValueError("bincount takes one axis, as many weights, and a minlength of 0 or more")
-    # One number tells of both mishaps, in one pass.
-    reach = np.where(x < 0, 2**62, x + 1).max(initial=least)
-    length = values.measure(reach.value, least if least > 0 else None)
-    if length >= 2**62:
-        raise ValueError("'list' argument must have no negative elements")
-    return _totals(x, weights, length)
-
-
-@implements(np.histogram)
-def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    a = array_of(a)
-    if isinstance(bins, str):
-        raise refusal("gpufuse takes a number of bins, or their edges")
-    if weights is not None and array_of(weights).shape != a.shape:
-        raise ValueError("weights should have the same shape as a.")
-    a = a.reshape(-1).astype(np.uint8 if a.dtype == bool else a.dtype)
-    if is_number(bins):
-        edges, places = _even_bins(a, size_of(bins), range)
-    else:
-        edges = array_of(bins)
-        falls = array_of(edges[:-1] > edges[1:])
-        values.forbid(falls.value, ValueError("`bins` must increase monotonically"))
-        places = search_sorted(edges, a, "right") - 1 - (a == edges[-1])
-    weights = None if weights is None else array_of(weights).reshape(-1)
-    counts = _totals(places, weights, edges.size - 1)
-    counts = counts if weights is None else counts.astype(weights.dtype)
-    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
-
-
-def _even_bins(a: Any, bins: Any, span: Any) -> tuple[Any, Any]:
-    """A guess by arithmetic, which the edges then correct."""
-    if span is None and a.size == 0:
-        span = 0, 1
-    if span is None or any(map(is_traced, span)):
-        low, high = (a.min(), a.max()) if span is None else map(array_of, span)
-        is_sound = np.isfinite(low) & np.isfinite(high) & (low <= high)
-        values.forbid(~is_sound.value, ValueError("the range is not finite, or is reversed"))
-        dtype = np.result_type(low, high, a, 1.0)
-        margin = (low == high).astype(dtype) * 0.5
-        edges = arange(bins + 1, dtype=dtype) * ((high + margin - (low - margin)) / bins) + (
-            low - margin
-        )
-        edges[-1] = high + margin
-    else:
-        edges = Traced(np.histogram_bin_edges(np.zeros(0, a.dtype), int(bins), pinned(tuple(span))))
-    a = a.astype(edges.dtype)
-    is_inside = (a >= edges[0]) & (a <= edges[-1])
-    near = np.where(is_inside, (a - edges[0]) / (edges[-1] - edges[0]) * bins, 0).astype(INDEX)
-    near = np.minimum(near, bins - 1)
-    near = near - (a < _looked_up(edges, near))
-    near = near + ((a >= _looked_up(edges, near + 1)) & (near != bins - 1))
-    return edges, np.where(is_inside, near, -1)
-
-
-def _looked_up(table: Any, places: Any) -> Any:
+def looked_up(table: Any, places: Any) -> Any:
     return Traced(values.gather(table.value, places.value, 0))
 
 
@@ -285,5 +201,5 @@ def is_in(
     if table.size == 0:
         return full(element.shape, invert)
     table = sort(table)
-    found = _looked_up(table, np.minimum(search_sorted(table, element), table.size - 1)) == element
+    found = looked_up(table, np.minimum(search_sorted(table, element), table.size - 1)) == element
     return ~found if invert else found
