@@ -42,7 +42,7 @@ def parse_options(words):
     add("--peers", help="default jax,cupy on a GPU, and numpy on a CPU")
     add("--scale", type=float, help="of the work; default 8 on a GPU, and 1 on a CPU")
     add("--tune", choices=["rapid", "normal"], help="tune our kernels first")
-    add("--patience", type=float, default=40, help="seconds for compiling; later rows are left out")
+    add("--patience", type=float, default=32, help="seconds for compiling; later rows are left out")
     add("--device", help="the daemon's device selector")
     add("--json", type=Path, help="save the results here")
     return parser.parse_args(words)
@@ -91,15 +91,20 @@ def with_jax(function, given, _):
             u = u.at[1:-1, 1:-1].add(rate * (around - 4 * u[1:-1, 1:-1]))
         return u
 
-    def windows(x, size):
-        return x[jnp.arange(len(x) - size + 1)[:, None] + jnp.arange(size)]
+    class Windows:
+        def __init__(self, x, size):
+            self.x, self.size = x, size
+
+        def __getitem__(self, kept):
+            starts = np.arange(len(self.x) - self.size + 1)[kept]
+            return self.x[jnp.asarray(starts)[:, None] + jnp.arange(self.size)]
 
     def bincount(x, weights=None, minlength=0):
         return jnp.bincount(x, None if weights is None else weights.astype(float), length=minlength)
 
     class Module:
         lib = types.SimpleNamespace(
-            stride_tricks=types.SimpleNamespace(sliding_window_view=windows)
+            stride_tricks=types.SimpleNamespace(sliding_window_view=Windows)
         )
 
         def __getattr__(self, name):
@@ -169,7 +174,7 @@ def time_sides(sides, options):
         times[side] = dict.fromkeys(options.rows, states[side])
         if states[side] == "ready":
             pipe.send("go")
-            end = time.monotonic() + options.patience / 4
+            end = time.monotonic() + options.patience / 5
             times[side] = {name: hear(pipe, end - time.monotonic()) for name in options.rows}
         process.kill()
     return times
