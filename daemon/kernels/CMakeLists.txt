@@ -27,6 +27,7 @@ add_library(gpufuse-compiler STATIC
   targets/tensor_cores/copy_engine.c
   targets/tensor_cores/hopper.c
   targets/tensor_cores/matrix_step.c
+  targets/tensor_cores/persistent_attention.c
   targets/tensor_cores/persistent_product.c
   targets/tensor_cores/product.c
   targets/tensor_cores/softmax.c

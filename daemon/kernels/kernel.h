@@ -45,6 +45,7 @@ struct kernel {
     size_t argument_count;
     struct size work_groups; /* kept; never 0 */
     size_t local_size;
+    int slice_grain; /* work-groups that fill the device for a while, if they are long; else 0 */
 };
 
 /* The kernels of one unit, to be launched in order: one, unless a long axis is split. */

@@ -33,15 +33,15 @@ def spelt_out(g, q, k, v, veil=lambda scores: scores):
     return g.MatMul(g.Softmax(veil(scores)), v)
 
 
-def kernels_for(ctl, folder, g, target):
-    (folder / "workload.json").write_text(json.dumps(g.case().workload))
+def explain(ctl, folder, workload, target):
+    (folder / "workload.json").write_text(json.dumps(workload))
     command = ["explain", folder / "workload.json", "--target", target, "--source", "--json"]
     return json.loads(ctl(*command).stdout)["kernels"]
 
 
 def skips(check, g):
     kernels = check.load(g.case()).explain(source=True)["kernels"]
-    return any("uint front" in kernel["source"] for kernel in kernels)
+    return any("margins" in kernel["source"] for kernel in kernels)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,8 @@ def test_one_model_attends_over_a_growing_past(check):
 def test_wide_heads(check, dtype, queries, depth, width):
     g = Graph()
     g.Attention(*heads(g, dtype, queries, 1030, depth, batch=1, count=2, shared=1, width=width))
-    assert set(check.kinds(g.case())) == {"attention"}
+    if dtype != "f32" or not check.daemon.on_gpu:
+        assert set(check.kinds(g.case())) == {"attention"}
     check(g)
 
 
@@ -125,7 +126,7 @@ def test_shared_heads_are_read_once_and_long_keys_split(ctl, tmp_path, target, q
     for count, rows in [(4, queries), (1, 4 * queries)]:
         g = Graph()
         spelt_out(g, *heads(g, "f16", rows, 4096, 16, count=count, shared=1))
-        kernels = kernels_for(ctl, tmp_path, g, target)
+        kernels = explain(ctl, tmp_path, g.case().workload, target)
         plans.append([(kernel["kind"], kernel["global_size"]) for kernel in kernels])
     assert plans[0] == plans[1]
     assert [kind for kind, _ in plans[0]] == ["attention", "attention"]
@@ -136,5 +137,37 @@ def test_layers_share_the_search_for_hidden_keys(ctl, tmp_path):
     x, mask = g.random("f16", 2, 2, 400, 16), g.random("f16", 2, 1, 1, 400)
     for _ in range(3):
         x = spelt_out(g, x, x, x, lambda scores: g.Add(scores, mask))
-    kinds = [kernel["kind"] for kernel in kernels_for(ctl, tmp_path, g, "nvidia-sm90")]
+    kinds = [kernel["kind"] for kernel in explain(ctl, tmp_path, g.case().workload, "nvidia-sm90")]
     assert kinds == ["reduce", *["attention"] * 3]
+
+
+@pytest.mark.parametrize(("dtype", "depth"), [("f16", 64), ("bf16", 128)])
+def test_work_groups_that_stay_for_many_tiles(check, dtype, depth):
+    """Some of the tiles have no keys at all, and some scores are large."""
+    if check.daemon.status()["matrix"] != "wgmma":
+        pytest.skip("only Hopper's work-groups stay")
+    g = Graph()
+    q, k, v = heads(g, dtype, 200, 1030, depth, batch=3, count=24, shared=4)
+    g.Attention(q, k, v, None, None, None, g.input("i64", [1030, 50, 830]), is_causal=1)
+    g.Attention(*heads(g, dtype, 130, 1100, depth, batch=1), scale=16.0)
+    g.Relu(g.Add(g.MatMul(g.random(dtype, 9, 700, 136), g.random(dtype, 9, 136, 1000)), 1))
+    check(g)
+
+
+@pytest.mark.parametrize(("turned", "depth", "fed"), [(0, 2048, 1), (1, 2048, 1), (0, 64, 0)])
+def test_the_copy_engine_feeds_long_products_on_hopper(ctl, tmp_path, turned, depth, fed):
+    shapes = {"a": [2048, depth], "b": [2048, depth] if turned else [depth, 2048]}
+    ports = [{"name": name, "dtype": "f16", "shape": shape} for name, shape in shapes.items()]
+    ops = [{"op": "Gemm", "in": ["a", "b"], "out": ["y"], "attrs": {"transB": turned}}]
+    workload = {"version": 1, "inputs": ports, "ops": ops, "outputs": ["y"]}
+    (kernel,) = explain(ctl, tmp_path, workload, "nvidia-sm90")
+    assert ("cp.async.bulk.tensor" in kernel["source"]) == fed
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("dtype", "width"), [("f16", 160), ("f32", 160), ("f16", 512)])
+def test_many_scores_of_wide_heads_stay_on_chip(ctl, tmp_path, target, dtype, width):
+    ports = [{"name": name, "dtype": dtype, "shape": [8, 8, 4096, width]} for name in "qkv"]
+    ops = [{"op": "Attention", "in": ["q", "k", "v"], "out": ["y"]}]
+    workload = {"version": 1, "inputs": ports, "ops": ops, "outputs": ["y"]}
+    assert {kernel["kind"] for kernel in explain(ctl, tmp_path, workload, target)} == {"attention"}

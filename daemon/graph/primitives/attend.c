@@ -5,6 +5,10 @@
 #define MAX_HEAD_SIZE 1024
 #define MAX_SCORE_STEPS 12
 #define MAX_FACTOR_STEPS 6
+#define MANY_QUERIES 512
+#define FEW_QUERIES 16
+#define REGISTER_HEADS 256 /* a key and a value together */
+#define MAX_STORED_SCORES (1 << 26)
 
 struct factors {
     struct tensor left, right;
@@ -73,14 +77,11 @@ static struct node *make_scalar(enum scalar scalar, const struct node *like, str
                                                   .operands = {a, b}});
 }
 
-static struct node *make_view(struct node *source, struct layout layout) {
-    return tensor_settle((struct tensor){source, layout});
-}
-
 /* Exporters scale queries and keys, which would take a copy of each. The products take it over. */
 static struct node *unscale(struct score_search *search, struct node *factor, int steps) {
     if (factor->primitive == NODE_VIEW && steps > 0)
-        return make_view(unscale(search, factor->operands[0], steps - 1), *factor->layout);
+        return tensor_settle(
+            (struct tensor){unscale(search, factor->operands[0], steps - 1), *factor->layout});
     struct node *scale = operand_of(factor, SCALAR_MULTIPLY, 1);
     struct node *x = scale ? unkept(factor)->operands[0] : NULL;
     if (!x || scale->primitive != NODE_LITERAL || x->dtype != factor->dtype ||
@@ -141,63 +142,86 @@ static int changed_operand(const struct node *node, const struct node *rebuilt) 
     return changed;
 }
 
-/* Lists the last steps towards the scores, as far back as they only add, select and round. */
-static int find_veils(const struct score_search *search, const struct node *node,
-                      const struct node *rebuilt, struct veil veils[MAX_SCORE_STEPS]) {
+struct veils {
+    struct veil list[MAX_SCORE_STEPS];
+    int count;
+};
+
+/* Lists the last steps towards the scores, as far back as they only add, select and round. Returns
+ * `rebuilt` without those that add or select. */
+static struct node *unveil(const struct score_search *search, const struct node *node,
+                           struct node *rebuilt, struct veils *veils) {
     if (node == search->product || node->primitive != NODE_SCALAR)
-        return 0;
+        return rebuilt;
     int through = changed_operand(node, rebuilt);
     if (through < 0 || dtype_widened(node->operands[through]->dtype) != GPUFUSE_F32)
-        return 0;
-    bool hides = node->scalar == SCALAR_ADD || node->scalar == SCALAR_WHERE ||
-                 (node->scalar == SCALAR_SUBTRACT && through == 0) || node->scalar == SCALAR_MAX;
-    if (!hides && node->scalar != SCALAR_KEEP && node->scalar != SCALAR_CAST)
-        return 0;
-    int count = find_veils(search, node->operands[through], rebuilt->operands[through], veils);
-    if (hides)
-        veils[count++] = (struct veil){.node = node, .through = through};
-    return count;
+        return rebuilt;
+    bool masks = node->scalar == SCALAR_ADD || node->scalar == SCALAR_WHERE ||
+                 (node->scalar == SCALAR_SUBTRACT && through == 0);
+    bool rounds = node->scalar == SCALAR_KEEP || node->scalar == SCALAR_CAST;
+    if (!masks && !rounds && node->scalar != SCALAR_MAX)
+        return rebuilt;
+    struct node *operands[] = {rebuilt->operands[0], rebuilt->operands[1], NULL};
+    operands[through] = unveil(search, node->operands[through], rebuilt->operands[through], veils);
+    if (!rounds)
+        veils->list[veils->count++] = (struct veil){.node = node, .through = through};
+    return masks ? operands[through] : make_scalar(node->scalar, node, operands[0], operands[1]);
 }
 
-/* `node` is matrices of `sheet` elements. If they are equal in runs, this has one of each run, and
- * sets `*run`; else NULL. */
-static struct node *without_repeats(struct node *node, struct size sheet, struct size *run,
-                                    int steps) {
-    if (node->primitive != NODE_VIEW || steps == 0)
-        return NULL;
-    struct layout layout = *node->layout;
-    int rank = (int)layout.shape.rank, axis = rank - 1;
-    while (axis >= 0 && !SAME(shape_count(shape_part(layout.shape, axis + 1, rank)), sheet))
-        axis--;
-    if (axis < 0)
-        return NULL;
-    struct node *source = node->operands[0];
-    if (SAME(layout.strides[axis], 0)) {
-        *run = layout.shape.dims[axis];
-        layout.shape.dims[axis] = SIZE(1);
-        return make_view(source, layout);
-    }
-    bool turns_each = axis == 0 && SAME(layout.strides[0], sheet) &&
-                      layout_is_permutation(&layout, source->count);
-    if (!turns_each || !(source = without_repeats(source, sheet, run, steps - 1)))
-        return NULL;
-    layout.shape.dims[0] = OVER(layout.shape.dims[0], *run);
-    return make_view(source, layout);
+/* `node` as so many matrices, which lie along as many axes as its view has. A view that only turns
+ * each matrix of another view becomes one with it. */
+static struct tensor matrices_of(struct node *node, struct size batch, struct size rows,
+                                 struct size columns, int steps) {
+    struct size rest = batch;
+    struct tensor x = node->primitive == NODE_VIEW
+                          ? (struct tensor){node->operands[0], *node->layout}
+                          : tensor_of(node, SHAPE(node->count));
+    int outer = 0;
+    for (; outer < MIN(RANK(x), MAX_AXES - 3) && SURELY_DIVIDES(DIM(x, outer), rest); outer++)
+        rest = OVER(rest, DIM(x, outer));
+    struct shape shape = shape_part(tensor_shape(x), 0, outer);
+    if (outer == 0 || !SAME(rest, 1))
+        shape = shape_join(shape, SHAPE(rest));
+    x = tensor_reshape(x, shape_join(shape, SHAPE(rows, columns)));
+    struct tensor turned = tensor_move_axis(x, RANK(x) - 1, RANK(x) - 2);
+    if (steps == 0 || x.node->primitive != NODE_VIEW || x.node == node ||
+        !layout_is_identity(&turned.layout, x.node->count))
+        return x;
+    turned = matrices_of(x.node, batch, columns, rows, steps - 1);
+    return tensor_move_axis(turned, RANK(turned) - 1, RANK(turned) - 2);
 }
 
-/* Heads that share keys and values are one head with all their queries, and no position moves. */
-static void join_heads(struct node **keys, struct node **values, struct contraction *sizes) {
-    struct size run, other;
-    struct node *own_keys =
-        without_repeats(*keys, TIMES(sizes->k, sizes->depth), &run, MAX_FACTOR_STEPS);
-    struct node *own_values =
-        without_repeats(*values, TIMES(sizes->k, sizes->n), &other, MAX_FACTOR_STEPS);
-    if (!own_keys || !own_values || !SAME(run, other) || !SURELY_DIVIDES(run, sizes->batch))
+/* Heads that share keys and values are one head with all their queries, and no position moves. But
+ * many queries share them well enough, and under a mask a tile had better not span two heads. */
+static void join_heads(struct node *attention, struct contraction *sizes) {
+    struct node **operands = attention->operands;
+    if (operands[1]->primitive != NODE_VIEW || operands[2]->primitive != NODE_VIEW)
         return;
-    *keys = own_keys;
-    *values = own_values;
-    sizes->batch = OVER(sizes->batch, run);
-    sizes->m = TIMES(sizes->m, run);
+    struct tensor keys =
+        matrices_of(operands[1], sizes->batch, sizes->depth, sizes->k, MAX_FACTOR_STEPS);
+    struct tensor values =
+        matrices_of(operands[2], sizes->batch, sizes->k, sizes->n, MAX_FACTOR_STEPS);
+    struct size run = DIM(keys, RANK(keys) - 3);
+    if (SAME(keys.layout.strides[RANK(keys) - 3], 0) &&
+        SAME(values.layout.strides[RANK(values) - 3], 0) &&
+        SAME(DIM(values, RANK(values) - 3), run) &&
+        (!operands[4] || size_estimate(sizes->m) < MANY_QUERIES)) {
+        DIM(keys, RANK(keys) - 3) = DIM(values, RANK(values) - 3) = SIZE(1);
+        sizes->batch = OVER(sizes->batch, run);
+        sizes->m = TIMES(sizes->m, run);
+    }
+    operands[1] = tensor_settle(keys);
+    operands[2] = tensor_settle(values);
+}
+
+/* Without tensor cores a GPU has no registers for wide heads, and two products are some times
+ * faster. So it stores their scores, as long as those take little memory. */
+static bool is_faster_stored(const struct score_search *search) {
+    const struct contraction *sizes = search->sizes;
+    return search->product->builder->packs_channels && !dtype_is_half(search->queries->dtype) &&
+           size_estimate(PLUS(sizes->depth, sizes->n)) > REGISTER_HEADS &&
+           size_estimate(sizes->m) >= FEW_QUERIES &&
+           size_estimate(search->product->count) <= MAX_STORED_SCORES;
 }
 
 struct node *node_attend(struct tensor weights, struct tensor values, struct contraction sizes) {
@@ -211,18 +235,19 @@ struct node *node_attend(struct tensor weights, struct tensor values, struct con
         return NULL;
     struct score_search search = {.sizes = &sizes};
     struct node *rebuilt = rebuild(&search, scores);
-    if (!search.product)
+    if (!search.product || is_faster_stored(&search))
         return NULL;
 
-    struct veil veils[MAX_SCORE_STEPS];
-    int veil_count = find_veils(&search, scores, rebuilt, veils);
+    struct veils veils = {0};
+    struct node *unveiled = unveil(&search, scores, rebuilt, &veils);
     struct node draft = {.primitive = NODE_ATTENTION,
                          .dtype = GPUFUSE_F32,
                          .count = TIMES(TIMES(sizes.batch, sizes.m), sizes.n),
                          .operands = {search.queries, search.keys, tensor_settle(values), rebuilt}};
-    draft.operands[4] = node_margins(veils, veil_count, sizes, search.queries->dtype);
+    draft.operands[4] = node_margins(veils.list, veils.count, sizes, search.queries->dtype);
+    draft.operands[5] = draft.operands[4] ? unveiled : NULL;
     sizes.guarded = guarded != NULL;
-    join_heads(&draft.operands[1], &draft.operands[2], &sizes);
+    join_heads(&draft, &sizes);
     draft.contraction = INTERN(builder, sizes);
     return node_make(builder, draft);
 }

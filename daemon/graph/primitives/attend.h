@@ -11,15 +11,18 @@ void attend_note_product(struct tensor result, struct tensor a, struct tensor b)
 /* An attention node for this product if `weights` is the softmax of a noted one; else NULL. */
 struct node *node_attend(struct tensor weights, struct tensor values, struct contraction sizes);
 
-/* A step from products to scores that may hide keys: `scalar` of the scores so far, which are
- * operand `through`, and of operands that do not depend on them. */
+/* A step from products to scores that may hide keys. Operand `through` of its node is the scores so
+ * far, and no other depends on them. A maximum counts, since it may undo what another has done. */
 struct veil {
     const struct node *node;
     int through;
 };
 
+#define MARGINS_CLEAR_BIT 62
+
 /* For each query, an i64 of two halves: how many of its first keys have no weight, and how many of
- * its last. NULL if finding out would not pay. `veils` are in the order that they apply; `dtype` is
- * that of the queries (margins.c). */
+ * its last. MARGINS_CLEAR_BIT is set if the veils leave all the keys between as they are. NULL if
+ * finding out would not pay. `veils` are in the order that they apply; `dtype` is that of the
+ * queries (margins.c). */
 struct node *node_margins(const struct veil *veils, int count, struct contraction sizes,
                           enum gpufuse_dtype dtype);

@@ -9,7 +9,7 @@
 #include <math.h>
 
 #define LEAST_KEYS 384 /* fewer are too few blocks to pay for a launch */
-#define MAX_KEYS (1 << 30)
+#define MAX_KEYS (1 << 29)
 
 /* Below f16's lowest number, and below the -1e9 that stands for it in the wider types. */
 static double hiding_gap(enum gpufuse_dtype dtype) {
@@ -73,6 +73,20 @@ static struct tensor bias_of(const struct veil *veils, int count, struct shape s
     return bias;
 }
 
+/* Where every mask adds 0 or selects the scores. */
+static struct tensor clearness_of(const struct veil *veils, int count, struct shape shape) {
+    struct tensor clear = tensor_number(veils->node->builder, GPUFUSE_BOOL, 1);
+    for (const struct veil *veil = veils; veil < veils + count; veil++) {
+        if (veil->node->scalar == SCALAR_MAX)
+            continue;
+        struct tensor mask = compact(veil->node->operands[veil->through == 0], shape);
+        if (veil->node->scalar != SCALAR_WHERE)
+            mask = POINTWISE("equal(a, 0)", mask);
+        clear = APPLY(AND, veil->through == 2 ? APPLY(NOT, mask) : mask, clear);
+    }
+    return clear;
+}
+
 /* Whether the bias is always 0 or -inf. */
 static bool only_select(const struct veil *veils, int count) {
     for (const struct veil *veil = veils; veil < veils + count; veil++)
@@ -103,8 +117,13 @@ struct node *node_margins(const struct veil *veils, int count, struct contractio
     struct tensor keys = tensor_size(builder, GPUFUSE_I32, sizes.k);
     struct tensor front = FORMULA(1U << last, "least(where(c, b, a))", key, keys, hidden);
     struct tensor back = FORMULA(1U << last, "least(where(c, b, b - 1 - a))", key, keys, hidden);
-    struct tensor margins = POINTWISE("or(shift_left(a, 32), b)", tensor_cast(front, GPUFUSE_I64),
-                                      tensor_cast(back, GPUFUSE_I64));
+    struct tensor clear = FORMULA(1U << last, "sum(where(b, 0, where(c, 1, 0)))", key, hidden,
+                                  clearness_of(veils, count, shape));
+    clear = POINTWISE("equal(a + b + c, d)", front, back, clear, keys);
+    struct tensor margins =
+        POINTWISE("or(or(shift_left(a, 32), b), shift_left(c, d))", tensor_cast(front, GPUFUSE_I64),
+                  tensor_cast(back, GPUFUSE_I64), tensor_cast(clear, GPUFUSE_I64),
+                  tensor_number(builder, GPUFUSE_I64, MARGINS_CLEAR_BIT));
     shape.dims[last] = SIZE(1);
     return tensor_settle(tensor_expand(margins, shape));
 }

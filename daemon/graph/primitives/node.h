@@ -38,13 +38,13 @@ enum primitive {
     NODE_FOURIER,     /* of rows of real and of imaginary parts, given the roots of unity */
     NODE_CONTRACTION, /* [batch, m, k] times [batch, k, n] */
     NODE_ATTENTION,   /* queries, keys, values, the scores as a function of NODE_PRODUCTS, and
-                         perhaps each query's margins (attend.h) */
+                         perhaps each query's margins and the scores with no masks (attend.h) */
     NODE_RECURRENCE,  /* weights, the first state, and each next one, from NODE_PRODUCTS */
     NODE_PRODUCTS, /* what only one of those two kernels has: the products of queries and keys, or
                       the turn_value that `port` names */
 };
 
-#define MAX_OPERANDS 5
+#define MAX_OPERANDS 6
 #define MAX_STRETCH 64 /* elements */
 
 enum pad_mode { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP };

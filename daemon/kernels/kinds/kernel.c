@@ -61,6 +61,7 @@ static struct outline write_phase(struct commission *commission, int phase) {
             emit_loop_check(&code);
         const char *name = PRINT(&code, "%s_kernel", unit_kind_name(subject->unit->kind));
         struct kernel kernel = code_finish(&code, name, outline.work_groups);
+        kernel.slice_grain = outline.slice_grain;
         if (code.overflowed && !wide) {
             wide = true;
         } else if (census.taken || !census.pays) {

@@ -27,6 +27,7 @@ struct outline {
     struct size work_groups;
     bool more; /* another kernel of the same unit follows */
     struct size scratch_bytes;
+    int slice_grain; /* as in a kernel */
 };
 
 struct kind {

@@ -44,7 +44,7 @@ struct launcher *launcher_start(struct programs *programs, const struct plan *pl
             .unit = unit,
             .work_groups = kernel->work_groups,
             .local_size = kernel->local_size,
-
+            .slice_grain = kernel->slice_grain,
             .pace = 1,
         };
         if (!launcher->launches[i].program) {

@@ -36,6 +36,7 @@ struct launch {
     const struct unit *unit;
     struct size work_groups;
     size_t local_size;
+    int slice_grain;
     struct slot *slots;
     size_t slot_count;
 

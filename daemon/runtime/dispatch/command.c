@@ -148,7 +148,9 @@ uint64_t command_piece(const struct command *command, const struct device *devic
         wanted = fmin(wanted, fmax(first, PROBE_GROWTH * (double)done));
     }
     uint64_t grain = SLICE_BYTES;
-    if (command->launch)
+    if (command->launch && command->launch->slice_grain)
+        grain = (uint64_t)command->launch->slice_grain;
+    else if (command->launch)
         grain =
             (uint64_t)device->target.compute_units * (device->is_cpu ? 2 : SLICE_GROUPS_PER_UNIT);
     uint64_t piece = ((uint64_t)wanted / grain + 1) * grain;

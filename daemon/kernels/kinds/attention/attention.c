@@ -1,5 +1,6 @@
 #include "daemon/kernels/kinds/attention/attention.h"
 
+#include "daemon/graph/primitives/attend.h"
 #include "daemon/kernels/writer/functions.h"
 
 #define MAX_WORK 0x1p28       /* products and nodes, in one work-group */
@@ -10,9 +11,10 @@ static struct size slice_count(const struct contraction *sizes, const struct sch
     return schedule->tile_n ? OVER_UP(sizes->n, schedule->tile_n) : SIZE(1);
 }
 
-static struct size tile_count(const struct contraction *sizes, const struct schedule *schedule) {
+struct size attention_tile_count(const struct group *group, const struct schedule *schedule) {
+    const struct contraction *sizes = group->anchor->contraction;
     return TIMES(TIMES(sizes->batch, OVER_UP(sizes->m, schedule->tile_m)),
-                 slice_count(sizes, schedule));
+                 TIMES(slice_count(sizes, schedule), MAX(schedule->parts, 1)));
 }
 
 void attention_bound(const struct subject *subject, struct schedule *schedule) {
@@ -33,7 +35,7 @@ bool attention_parts_fit(const struct subject *subject, const struct schedule *s
 struct schedule attention_split(const struct subject *subject, struct schedule schedule, int each) {
     const struct node *anchor = subject->group->anchor;
     int64_t keys = size_estimate(anchor->contraction->k);
-    int64_t tiles = size_estimate(tile_count(anchor->contraction, &schedule));
+    int64_t tiles = size_estimate(attention_tile_count(subject->group, &schedule));
     int64_t wanted = MIN((int64_t)each * subject->target->compute_units / tiles,
                          keys / MAX(LEAST_PART_KEYS, schedule.tile_k));
     if (keys >= LEAST_SPLIT_KEYS && wanted > 1)
@@ -62,33 +64,39 @@ static const struct index *in_part(struct code *code, struct size count,
                            position);
 }
 
-/* Takes the least margins of the tile's queries off its keys. */
-static void leave_out_margins(struct code *code, const struct attention *attention,
-                              const char *swap) {
+/* The tile's keys lie within the least margins, and its clear ones within the greatest. */
+static void read_margins(struct code *code, const struct attention *attention, const char *swap) {
     const struct contraction *sizes = attention->sizes;
     emit(code,
-         "uint front = keys, back = keys;\n"
+         "uint2 least = (uint)keys, most = 0;\n"
          "for (int i = %s; i < QUERIES; i += %d) {",
          swap ? "item % 32" : "0", swap ? 32 : 1);
     const struct index *query =
         index_declare(code, "row", sizes->m, "min(first_query + i, queries - 1)");
-    struct value margins = evaluate(code, code->group->anchor->operands[4],
-                                    index_scale_add(code, attention->batch, sizes->m, query));
-    emit(code, "front = min(front, (uint)(%s >> 32));\nback = min(back, (uint)%s);\n}",
-         margins.text, margins.text);
+    const char *word = evaluate(code, code->group->anchor->operands[4],
+                                index_scale_add(code, attention->batch, sizes->m, query))
+                           .text;
+    emit(code,
+         "const uint2 margins = (uint2)((uint)(%s >> 32) %% (1u << %d), (uint)%s);\n"
+         "least = min(least, margins);\n"
+         "most = max(most, %s >> %d ? margins : (uint2)((uint)keys));\n"
+         "}",
+         word, MARGINS_CLEAR_BIT - 32, word, word, MARGINS_CLEAR_BIT);
     if (swap)
         emit(code,
              "#pragma unroll\n"
              "for (int step = 1; step < 32; step *= 2) {\n"
-             "front = min(front, %s(front, step));\n"
-             "back = min(back, %s(back, step));\n"
+             "least = min(least, (uint2)(%s(least.x, step), %s(least.y, step)));\n"
+             "most = max(most, (uint2)(%s(most.x, step), %s(most.y, step)));\n"
              "}",
-             swap, swap);
-    emit(code, "begin = front / KEYS * KEYS;\nend = max(keys - (index)back, begin);");
+             swap, swap, swap, swap);
+    emit(code, "begin = least.x / KEYS * KEYS;\n"
+               "end = max(keys - (index)least.y, begin);\n"
+               "clear_begin = most.x;\n"
+               "clear_end = keys - (index)most.y;");
 }
 
-/* A head's last tiles come first, since under a causal mask they take longest. */
-struct attention attention_declare(struct code *code, const char *swap) {
+struct attention attention_open(struct code *code) {
     const struct schedule *schedule = &code->schedule;
     const struct contraction *sizes = code->group->anchor->contraction;
     bool is_split = schedule->parts > 1;
@@ -97,32 +105,50 @@ struct attention attention_declare(struct code *code, const char *swap) {
     code_declare_size(code, "queries", sizes->m);
     code_declare_size(code, "keys", sizes->k);
     code_declare_size(code, "width", sizes->n);
+    if (is_split)
+        code_declare_size(code, "parts", schedule->parts);
+    if (schedule->tile_n)
+        code_declare_size(code, "slices", slice_count(sizes, schedule));
     emit_work_item(code);
-    struct attention attention = {
+    return (struct attention){
         .sizes = sizes,
-        .batch = index_variable(code, "batch", sizes->batch, 1),
-        .outline = {.work_groups = TIMES(tile_count(sizes, schedule), MAX(schedule->parts, 1)),
+        .outline = {.work_groups = attention_tile_count(code->group, schedule),
                     .more = is_split,
                     .scratch_bytes = is_split ? regions_of(code).end : SIZE(0)}};
-    emit(code, "index tile = group, first_column = 0, begin = 0, end = keys;");
-    if (is_split) {
-        code_declare_size(code, "parts", schedule->parts);
+}
+
+/* Under a causal mask a head's last tiles take longest, so they come first. For work-groups that
+ * stay, they alternate with its first, so that each pair takes as long. */
+void attention_place(struct code *code, struct attention *attention, const char *number) {
+    const struct schedule *schedule = &code->schedule;
+    emit(code, "index tile = %s, first_column = 0;", number);
+    if (schedule->parts > 1)
         emit(code, "const index part = tile %% parts;\ntile /= parts;");
-    }
-    if (schedule->tile_n) {
-        code_declare_size(code, "slices", slice_count(sizes, schedule));
+    if (schedule->tile_n)
         emit(code, "first_column = tile %% slices * %d;\ntile /= slices;", schedule->tile_n);
-    }
-    emit(code, "const index tiles_high = (queries + QUERIES - 1) / QUERIES;\n"
-               "const index batch = tile / tiles_high;\n"
-               "const index first_query = (tiles_high - 1 - tile %% tiles_high) * QUERIES;");
-    if (code->group->anchor->operands[4])
-        leave_out_margins(code, &attention, swap);
-    if (is_split)
+    emit(code,
+         "const index high = (queries + QUERIES - 1) / QUERIES;\n"
+         "const index batch = tile / high, rank = tile %% high;\n"
+         "const index first_query = (%s) * QUERIES;",
+         schedule->repeat > 1 ? "rank % 2 ? rank / 2 : high - 1 - rank / 2" : "high - 1 - rank");
+    attention->batch = index_variable(code, "batch", attention->sizes->batch, 1);
+}
+
+void attention_find_keys(struct code *code, const struct attention *attention, const char *swap) {
+    emit(code, "index begin = 0, end = keys, clear_begin = 0, clear_end = 0;");
+    if (attention_has_margins(code->group))
+        read_margins(code, attention, swap);
+    if (code->schedule.parts > 1)
         emit(code, "const index blocks = (end - begin + KEYS - 1) / KEYS;\n"
                    "const index each = blocks / parts, longer_parts = blocks %% parts;\n"
                    "begin += (part * each + min(part, longer_parts)) * KEYS;\n"
                    "end = min(begin + (each + (part < longer_parts)) * KEYS, end);");
+}
+
+struct attention attention_declare(struct code *code) {
+    struct attention attention = attention_open(code);
+    attention_place(code, &attention, "group");
+    attention_find_keys(code, &attention, NULL);
     return attention;
 }
 
@@ -140,18 +166,22 @@ const struct index *attention_score_position(struct code *code, const struct att
 
 struct value attention_score(struct code *code, const struct attention *attention,
                              const struct index *query, const struct index *key,
-                             struct value products) {
+                             struct value products, bool is_clear) {
     code->products = products;
-    return evaluate(code, code->group->anchor->operands[3],
+    return evaluate(code, code->group->anchor->operands[is_clear ? 5 : 3],
                     attention_score_position(code, attention, query, key));
 }
 
+struct attention_row attention_row_of(struct code *code, struct value top, struct value weight) {
+    struct value inverse = COMPUTE(code, DIVIDE, value_number(code, GPUFUSE_F32, 1), weight);
+    return (struct attention_row){.top = top, .weight = weight, .inverse = inverse};
+}
+
 static void store_results(struct code *code, const struct index *position, struct value sums,
-                          struct value weight) {
+                          struct attention_row totals) {
     const struct node *anchor = code->group->anchor;
-    struct value zero = value_number(code, GPUFUSE_F32, 0),
-                 one = value_number(code, GPUFUSE_F32, 1);
-    struct value result = COMPUTE(code, MULTIPLY, sums, COMPUTE(code, DIVIDE, one, weight));
+    struct value zero = value_number(code, GPUFUSE_F32, 0), weight = totals.weight;
+    struct value result = COMPUTE(code, MULTIPLY, sums, totals.inverse);
     if (anchor->contraction->guarded) {
         result = COMPUTE(code, WHERE, COMPUTE(code, EQUAL, weight, zero), sums, result);
         result = COMPUTE(code, WHERE, COMPUTE(code, IS_NAN, weight), zero, result);
@@ -162,19 +192,19 @@ static void store_results(struct code *code, const struct index *position, struc
 
 void attention_finish(struct code *code, const struct attention *attention,
                       const struct index *query, const struct index *column, struct value sums,
-                      struct value top, struct value weight) {
+                      struct attention_row totals) {
     const struct contraction *sizes = attention->sizes;
     const struct index *position = position_in_row(code, attention, query, sizes->n, column);
     if (!attention->outline.more) {
-        store_results(code, position, sums, weight);
+        store_results(code, position, sums, totals);
         return;
     }
     scratch_store(code, SIZE(0), in_part(code, code->group->anchor->count, position), sums);
     const struct index *row = in_part(code, TIMES(sizes->batch, sizes->m),
                                       index_scale_add(code, attention->batch, sizes->m, query));
     emit(code, "if (%s == 0) {", value_part(code, index_value(code, column), 0, 1).text);
-    scratch_store(code, regions_of(code).tops, row, top);
-    scratch_store(code, regions_of(code).weights, row, weight);
+    scratch_store(code, regions_of(code).tops, row, totals.top);
+    scratch_store(code, regions_of(code).weights, row, totals.weight);
     emit(code, "}");
 }
 
@@ -208,7 +238,9 @@ struct outline attention_join_parts(struct code *code) {
          "}",
          function_of(code, SCALAR_EXP, GPUFUSE_F32, 1), its_top.text, its_weight.text,
          its_sum.text);
-    store_results(code, position, (struct value){.text = "sum", .dtype = GPUFUSE_F32, .lanes = 1},
-                  (struct value){.text = "weight", .dtype = GPUFUSE_F32, .lanes = 1});
+    struct value top = value_define(code, GPUFUSE_F32, 1, "top");
+    struct attention_row totals =
+        attention_row_of(code, top, value_define(code, GPUFUSE_F32, 1, "weight"));
+    store_results(code, position, value_define(code, GPUFUSE_F32, 1, "sum"), totals);
     return (struct outline){.work_groups = OVER_UP(anchor->count, code->schedule.work_group)};
 }

@@ -16,23 +16,42 @@ struct attention {
     struct outline outline;
 };
 
-/* Declares the sizes `queries`, `keys` and `width`, the last that of a value; and the work-group's
- * `first_query`, `first_column` and keys, which go from `begin`, a multiple of KEYS, up to `end`.
- * There may be none. It has `tile_n` columns, or all if that is 0. `swap` names a function that
- * exchanges values among 32 work-items, or is NULL. */
-struct attention attention_declare(struct code *code, const char *swap);
+static inline bool attention_has_margins(const struct group *group) {
+    return group->anchor->operands[4];
+}
+
+/* Each part and each slice of a tile counts as one. */
+struct size attention_tile_count(const struct group *group, const struct schedule *schedule);
+
+/* Declares the sizes `queries`, `keys` and `width`, the last that of a value. */
+struct attention attention_open(struct code *code);
+/* Declares a tile's `first_query` and `first_column`. It has `tile_n` columns, or all if that is 0.
+ */
+void attention_place(struct code *code, struct attention *attention, const char *number);
+/* Declares its keys, from `begin`, a multiple of KEYS, up to `end`; there may be none. From
+ * `clear_begin` up to `clear_end` the masks change nothing. `swap` names a function that exchanges
+ * values among 32 work-items, or is NULL. */
+void attention_find_keys(struct code *code, const struct attention *attention, const char *swap);
+/* All three, for a work-group with one tile. */
+struct attention attention_declare(struct code *code);
 
 const struct index *attention_score_position(struct code *code, const struct attention *attention,
                                              const struct index *query, const struct index *key);
 /* The scores that the workload makes of these products: scaled, masked, and so on. */
 struct value attention_score(struct code *code, const struct attention *attention,
                              const struct index *query, const struct index *key,
-                             struct value products);
+                             struct value products, bool is_clear);
 
-/* Stores weighted sums of values, given the greatest score and the sum of their weights. */
+/* A query's greatest score, the sum of its weights, and the inverse of that. */
+struct attention_row {
+    struct value top, weight, inverse;
+};
+
+struct attention_row attention_row_of(struct code *code, struct value top, struct value weight);
+/* Stores weighted sums of values. */
 void attention_finish(struct code *code, const struct attention *attention,
                       const struct index *query, const struct index *column, struct value sums,
-                      struct value top, struct value weight);
+                      struct attention_row totals);
 struct outline attention_join_parts(struct code *code);
 
 /* `parts` is 0 if there is one. */

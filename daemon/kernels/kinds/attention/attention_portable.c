@@ -42,8 +42,8 @@ static void weigh_block(struct code *code, const struct attention *attention,
          unrolling, unrolling);
     const struct index *key =
         index_declare(code, "key", attention->sizes->k, "min(first_key + j, keys - 1)");
-    struct value score = attention_score(code, attention, query, key,
-                                         value_define(code, GPUFUSE_F32, lanes, "scores[j]"));
+    struct value score = attention_score(
+        code, attention, query, key, value_define(code, GPUFUSE_F32, lanes, "scores[j]"), false);
     const char *exp = function_of(code, SCALAR_EXP, GPUFUSE_F32, lanes);
     emit(code,
          "scores[j] = first_key + j < keys ? %s : -INFINITY;\n"
@@ -72,7 +72,7 @@ static struct outline write_attention(struct code *code, int phase) {
         return attention_join_parts(code);
     if (code->schedule.team)
         return attention_team_write(code);
-    struct attention attention = attention_declare(code, NULL);
+    struct attention attention = attention_declare(code);
     const struct contraction *sizes = attention.sizes;
     int lanes = code->schedule.lanes, keys = code->schedule.tile_k;
     int depth = padded(sizes->depth);
@@ -111,13 +111,14 @@ static struct outline write_attention(struct code *code, int phase) {
                 "value_block[$b][$a]");
     emit(code, "barrier(CLK_LOCAL_MEM_FENCE);");
     weigh_block(code, &attention, query, unrolling);
-    emit(code,
-         "barrier(CLK_LOCAL_MEM_FENCE);\n}\n%sfor (int i = 0; i < WIDTH; i++) {\nif (i < width) {",
-         unrolling);
-    attention_finish(code, &attention, query, index_declare(code, "column", sizes->n, "i"),
-                     value_define(code, GPUFUSE_F32, lanes, "sums[i]"),
-                     (struct value){.text = "top", .dtype = GPUFUSE_F32, .lanes = lanes},
-                     (struct value){.text = "weight", .dtype = GPUFUSE_F32, .lanes = lanes});
+    emit(code, "barrier(CLK_LOCAL_MEM_FENCE);\n}");
+    struct value top = value_define(code, GPUFUSE_F32, lanes, "top");
+    struct attention_row totals =
+        attention_row_of(code, top, value_define(code, GPUFUSE_F32, lanes, "weight"));
+    emit(code, "%sfor (int i = 0; i < WIDTH; i++) {\nif (i < width) {", unrolling);
+    const struct index *column = index_declare(code, "column", sizes->n, "i");
+    attention_finish(code, &attention, query, column,
+                     value_define(code, GPUFUSE_F32, lanes, "sums[i]"), totals);
     emit(code, "}\n}");
     return attention.outline;
 }

@@ -50,7 +50,7 @@ static void make_scores(struct code *code, const struct attention *attention) {
          of_query.text, type, of_key.text);
     struct value product = add_lanes(code, value_define(code, GPUFUSE_F32, lanes, "products[i]"));
     struct value score =
-        attention_score(code, attention, declare_query(code, attention), key, product);
+        attention_score(code, attention, declare_query(code, attention), key, product, false);
     emit(code, "block[j][i] = first_key + j < keys ? %s : -INFINITY;\n}\n}", score.text);
 }
 
@@ -105,7 +105,7 @@ static void add_values(struct code *code, const struct attention *attention, str
 }
 
 struct outline attention_team_write(struct code *code) {
-    struct attention attention = attention_declare(code, NULL);
+    struct attention attention = attention_declare(code);
     int items = code->schedule.work_group, lanes = code->schedule.lanes;
     while (lanes > 1 && size_estimate(attention.sizes->n) < (int64_t)lanes * items)
         lanes /= 2;
@@ -128,10 +128,12 @@ struct outline attention_team_write(struct code *code) {
     const struct index *column = open_columns(code, vectors, lanes);
     emit(code,
          EACH_QUERY "\nif (first_query + i < queries && turn * GROUP + item < width_vectors) {");
-    attention_finish(code, &attention, declare_query(code, &attention), column,
-                     value_define(code, GPUFUSE_F32, lanes, "sums[turn][i]"),
-                     value_define(code, GPUFUSE_F32, 1, "tops[i]"),
-                     value_define(code, GPUFUSE_F32, 1, "totals[i]"));
+    const struct index *query = declare_query(code, &attention);
+    struct value top = value_define(code, GPUFUSE_F32, 1, "tops[i]");
+    struct attention_row totals =
+        attention_row_of(code, top, value_define(code, GPUFUSE_F32, 1, "totals[i]"));
+    attention_finish(code, &attention, query, column,
+                     value_define(code, GPUFUSE_F32, lanes, "sums[turn][i]"), totals);
     emit(code, "}\n}\n}");
     return attention.outline;
 }

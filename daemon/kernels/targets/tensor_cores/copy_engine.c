@@ -7,6 +7,8 @@
 #define VECTOR (ACCESS_BYTES / ELEMENT_BYTES)
 #define PANEL (LINE_BYTES / ELEMENT_BYTES)
 #define MAX_EXTENT (1 << 30)
+#define MAX_WORK 0x1p30 /* products in one work-group */
+#define SLICE_TURNS 4   /* tiles for each work-group's place on the device, in the least slice */
 
 /* A wait of some seconds ends the kernel with an error, where it would otherwise hang. */
 static const char signal_functions[] = //
@@ -22,7 +24,8 @@ static const char signal_functions[] = //
     "asm volatile(\"mbarrier.arrive.shared::cta.b64 _, [%0];\" :: \"r\"(signal) : \"memory\");\n"
     "}\n\n"
     "void signal_await(uint signal, uint phase) {\n"
-    "asm volatile(\"{ .reg .pred p; .reg .u32 tries; mov.u32 tries, 0;\\n\"\n"
+    "asm volatile(\"{ .reg .pred p; .reg .u32 tries;\\n\"\n"
+    "    \"mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra done; mov.u32 tries, 0;\\n\"\n"
     "    \"again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1, 2000; @p bra done;\\n\"\n"
     "    \"add.u32 tries, tries, 1; setp.lt.u32 p, tries, 4000000; @p bra again; trap;\\n\"\n"
     "    \"done: }\" :: \"r\"(signal), \"r\"(phase) : \"memory\");\n"
@@ -133,18 +136,37 @@ bool engine_takes(const struct subject *subject, const struct local_tile *tile) 
            AT_MOST_AT_HAND(lines.count, MAX_EXTENT);
 }
 
-void engine_declare(struct code *code, int offset) {
+int engine_repeat(struct size tiles, double work, int at_once) {
+    int64_t waves = divide_up(size_estimate(tiles), at_once);
+    int64_t most = (int64_t)CLAMP(MAX_WORK / work, 1, MAX_REPEAT);
+    return (int)divide_up(waves, divide_up(waves, most));
+}
+
+void engine_declare(struct code *code, struct size tiles, int at_once, int bunch,
+                    struct outline *outline) {
+    int repeat = code->schedule.repeat;
     code_add_function(code, signal_functions);
     code_add_function(code, describe_matrix);
     code_add_function(code, request_panel);
-    emit(code, "const uint drafts = base + %d, signals = drafts + %d;", offset, 2 * MAP_BYTES);
-}
-
-void engine_reserve_maps(struct code *code, struct size pairs, struct outline *outline) {
+    code_define(code, "AT_ONCE", at_once);
+    code_define(code, "BUNCH", bunch);
+    code_declare_size(code, "repeat", repeat);
+    code_declare_size(code, "tile_count", tiles);
     const char *scratch = code_scratch(code);
-    emit(code, "const ulong maps = ((ulong)%s + %s + 127) & ~127ul;", scratch,
-         code_size(code, "region", outline->scratch_bytes));
-    outline->scratch_bytes = PLUS(outline->scratch_bytes, TIMES(PLUS(pairs, 1), 2 * MAP_BYTES));
+    emit(code,
+         "const ulong maps = ((ulong)%s + %s + 127) & ~127ul;\n"
+         "const index first_tile = group / AT_ONCE * AT_ONCE * repeat + group %% AT_ONCE * BUNCH;\n"
+         "#define TILE_OF(turn) (first_tile + (turn) / BUNCH * BUNCH * AT_ONCE + (turn) %% BUNCH)\n"
+         "int turns = 0;\n"
+         "while (turns < repeat && TILE_OF(turns) < tile_count)\n"
+         "    turns++;\n"
+         "if (turns == 0)\n"
+         "    return;",
+         scratch, code_size(code, "region", outline->scratch_bytes));
+    outline->scratch_bytes = PLUS(outline->scratch_bytes, TIMES(PLUS(tiles, 1), 2 * MAP_BYTES));
+    outline->work_groups =
+        LESSER(OVER_UP(tiles, bunch), TIMES(OVER_UP(tiles, at_once * repeat), at_once));
+    outline->slice_grain = at_once * (int)divide_up(SLICE_TURNS, repeat);
 }
 
 static const char *map_text(struct code *code, const char *pair, int which) {
@@ -155,7 +177,7 @@ static int lines_of_tile(const struct local_tile *tile) {
     return tile->block.factor.depth_is_fast ? tile->block.outer : tile->block.depth;
 }
 
-static void describe(struct code *code, const char *pair, int which,
+static void describe(struct code *code, const char *pair, const char *drafts, int which,
                      const struct local_tile *tile) {
     const struct factor *factor = &tile->block.factor;
     const struct index *zero = index_constant(code, 0);
@@ -172,15 +194,15 @@ static void describe(struct code *code, const char *pair, int which,
     const char *first = index_text(code, corner.place);
     const char *length = code_size(code, "size", lines.length);
     const char *count = code_size(code, "size", lines.count);
-    emit(code, "describe_matrix(%s, drafts + %d, lane, %s + %s, %s, %s, %s, %d);",
-         map_text(code, pair, which), which * MAP_BYTES, buffer, first, length, count,
+    emit(code, "describe_matrix(%s, %s + %d, lane, %s + %s, %s, %s, %s, %d);",
+         map_text(code, pair, which), drafts, which * MAP_BYTES, buffer, first, length, count,
          code_size(code, "stride", lines.pitch), lines_of_tile(tile));
 }
 
-void engine_describe(struct code *code, const char *pair, const struct local_tile *first,
-                     const struct local_tile *second) {
-    describe(code, pair, 0, first);
-    describe(code, pair, 1, second);
+void engine_describe(struct code *code, const char *pair, const char *drafts,
+                     const struct local_tile *first, const struct local_tile *second) {
+    describe(code, pair, drafts, 0, first);
+    describe(code, pair, drafts, 1, second);
     emit(code, "adopt_maps(%s);", map_text(code, pair, 0));
 }
 

@@ -8,21 +8,29 @@
 
 #include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 
-#define ENGINE_BYTES 512 /* of local memory: the drafts of two maps, then the signals */
+#define DRAFT_BYTES 256 /* of local memory, in which a warp puts a pair of maps together */
+#define MAX_REPEAT 16
 
 /* Whether the device has the engine, and the tile's factor is aligned lines in memory. */
 bool engine_takes(const struct subject *subject, const struct local_tile *tile);
 
-/* Declares `signals`, an address in the ENGINE_BYTES at `offset` from `tiles`. It adds the
- * functions signal_start(signal, arrivals), signal_expect(signal, bytes), which is an arrival too,
- * signal_arrive(signal), and signal_await(signal, phase), which waits until that phase is over. */
-void engine_declare(struct code *code, int offset);
-/* Declares `maps`, with room for so many pairs in scratch memory, after what the outline has. */
-void engine_reserve_maps(struct code *code, struct size pairs, struct outline *outline);
+/* How many tiles a work-group is to stay for, if each takes so many products and `at_once`
+ * work-groups run together: as many as leave the fewest waves, within a bound on its work. */
+int engine_repeat(struct size tiles, double work, int at_once);
 
-/* For one whole warp: writes pair number `pair`, for the matrices that the tiles are aimed at. */
-void engine_describe(struct code *code, const char *pair, const struct local_tile *first,
-                     const struct local_tile *second);
+/* Gives the work-group `turns` tiles, in runs of `bunch`; TILE_OF(turn) is the number of each.
+ * Those that run together have neighbouring ones. Each tile has room for a pair of maps in scratch
+ * memory, after what the outline has there.
+ *
+ * Adds the functions signal_start(signal, arrivals), signal_arrive(signal), signal_expect(signal,
+ * bytes), which is an arrival too, and signal_await(signal, phase), which sees that phase out. */
+void engine_declare(struct code *code, struct size tiles, int at_once, int bunch,
+                    struct outline *outline);
+
+/* For one whole warp: writes pair number `pair`, for the matrices that the tiles are aimed at.
+ * `drafts` is an address in local memory. */
+void engine_describe(struct code *code, const char *pair, const char *drafts,
+                     const struct local_tile *first, const struct local_tile *second);
 /* For one work-item: asks for a tile of the first or second matrix of that pair. */
 void engine_request(struct code *code, const char *pair, int which, const struct local_tile *tile,
                     const char *signal);

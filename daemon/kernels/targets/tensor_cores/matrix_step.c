@@ -17,6 +17,14 @@ const char *function_of_swap(struct code *code) {
     return "swap_in_warp";
 }
 
+const char *function_of_uniform(struct code *code) {
+    code_add_function(code, "uint uniform(uint x) {\n"
+                            "asm volatile(\"shfl.sync.idx.b32 %0, %0, 0, 31, -1;\" : \"+r\"(x));\n"
+                            "return x;\n"
+                            "}");
+    return "uniform";
+}
+
 struct sums sums_share(struct code *code, const char *name, int rows, int columns, int across) {
     int warps = code->schedule.work_group / WARP;
     int down = (warps > 1 ? warps & ~1 : 1) / across; /* an odd one out only fetches */
@@ -178,15 +186,18 @@ static const char *list_sums(struct code *code, const struct sums *sums, bool bi
 static const char *descriptor_text(struct code *code, const struct local_tile *tile,
                                    const char *outer) {
     const struct factor_block *block = &tile->block;
-    code_add_function(code, "ulong describe(uint start, ulong panel_bytes) {\n"
-                            "return start >> 4 | panel_bytes << 12 | 64ul << 32 | 1ul << 62;\n"
-                            "}");
-    const char *start =
-        block->factor.depth_is_fast
-            ? PRINT(code, "(step / 4 * %d + %s) * 128 + step %% 4 * 32", block->outer, outer)
-            : PRINT(code, "((%s) / 64 * %d + step * 16) * 128", outer, block->depth);
-    return PRINT(code, "describe(base + %s + %s, %d)", tile->offset, start,
-                 block->factor.depth_is_fast ? 16 : block->depth * LINE_BYTES);
+    code_add_function(
+        code, "ulong describe(uint tile, uint part, uint panel_bytes) {\n"
+              "return upsample(64u | 1u << 30, tile / 16 + (part / 16 + (panel_bytes << 12)));\n"
+              "}");
+    bool by_depth = block->factor.depth_is_fast;
+    const char *corner = by_depth ? PRINT(code, "(%s) * 128", outer)
+                                  : PRINT(code, "(%s) / 64 * %d", outer, block->depth * LINE_BYTES);
+    const char *part =
+        by_depth ? PRINT(code, "step / 4 * %d + step %% 4 * 32", block->outer * LINE_BYTES)
+                 : "step * 2048";
+    return PRINT(code, "describe(base + %s + %s, %s, %d)", tile->offset, corner, part,
+                 by_depth ? 16 : block->depth * LINE_BYTES);
 }
 
 static void emit_hopper(struct code *code, const char *instruction) {

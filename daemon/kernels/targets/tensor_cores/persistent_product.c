@@ -8,9 +8,10 @@
 #define WARPS 8  /* that multiply */
 #define STRIP 64 /* columns that a warp finishes at a time */
 #define STRIP_BYTES (16 * STRIP * (int)sizeof(float))
-#define MAX_WORK (INT64_C(1) << 30) /* products in one work-group */
-#define MAX_DEPTH 16384             /* a longer sum is split, for its accuracy */
-#define MAX_WEIGHT 128              /* of the pointwise work, which is unrolled */
+#define SIGNAL_BYTES 128
+#define MAX_DEPTH 16384       /* a longer sum is split, for its accuracy */
+#define LEAST_LONE_DEPTH 2048 /* of a tile that pays for its maps with no other to follow */
+#define MAX_WEIGHT 128        /* of the pointwise work, which is unrolled */
 
 #define TILES(m, n, ring)                                                                          \
     {                                                                                              \
@@ -40,14 +41,15 @@ static const char next_stage[] = "phase ^= stage == STAGES - 1;\n"
                                  "stage = stage == STAGES - 1 ? 0 : stage + 1;";
 
 static void request_tiles(struct code *code, const struct ring *ring) {
-    engine_describe(code, "number", &ring->left, &ring->right);
+    engine_describe(code, "number", "drafts", &ring->left, &ring->right);
     emit(code, "#pragma unroll 1\n"
-               "for (index at = 0; at < k && lane == 0; at += TILE_K) {\n"
+               "for (index at = 0; at < k; at += TILE_K) {\n"
                "signal_await(emptied + stage * 8, phase ^ 1);\n"
+               "if (lane == 0) {\n"
                "signal_expect(filled + stage * 8, STAGE_BYTES);");
     engine_request(code, "number", 0, &ring->left, "filled + stage * 8");
     engine_request(code, "number", 1, &ring->right, "filled + stage * 8");
-    emit(code, "%s\n}\ngather_warp();", next_stage);
+    emit(code, "}\ngather_warp();\n%s\n}", next_stage);
 }
 
 /* A step is left running while the next starts, so a stage is given back one turn late. */
@@ -106,36 +108,28 @@ static void finish_tile(struct code *code, const struct product *product, const 
     emit(code, "}\n}");
 }
 
-/* Work-groups that run together take neighbouring tiles, which share their factors. */
 struct outline persistent_product_write(struct code *code) {
     const struct schedule *schedule = &code->schedule;
     struct ring ring = ring_of(code->group, schedule);
-    struct size tiles = product_tile_count(code->group, schedule);
-    int units = code->target->compute_units;
-    struct outline outline = {
-        .work_groups = LESSER(tiles, TIMES(OVER_UP(tiles, units * schedule->repeat), units))};
+    struct outline outline = {0};
     code_define(code, "STAGES", schedule->stages);
     code_define(code, "STAGE_BYTES", ring.stage_bytes);
-    code_define(code, "UNITS", units);
-    code_declare_size(code, "repeat", schedule->repeat);
-    code_declare_size(code, "tile_count", tiles);
     emit_work_item(code);
-    tiles_declare(code, ring.bytes + ENGINE_BYTES);
-    engine_declare(code, ring.bytes);
-    engine_reserve_maps(code, tiles, &outline);
+    tiles_declare(code, ring.bytes + DRAFT_BYTES + SIGNAL_BYTES);
+    engine_declare(code, product_tile_count(code->group, schedule), code->target->compute_units, 1,
+                   &outline);
     emit(code,
-         "const uint filled = signals, emptied = signals + STAGES * 8;\n"
+         "const uint drafts = base + %d, filled = drafts + %d, emptied = filled + STAGES * 8;\n"
          "if (item < STAGES) {\n"
          "signal_start(filled + item * 8, 1);\n"
          "signal_start(emptied + item * 8, %d);\n"
          "}\n"
          "barrier(CLK_LOCAL_MEM_FENCE);\n"
          "uint stage = 0, phase = 0;\n"
-         "const index first_tile = group / UNITS * repeat * UNITS + group %% UNITS;\n"
-         "const index end_tile = min(first_tile + repeat * UNITS, tile_count);\n"
          "#pragma unroll 1\n"
-         "for (index number = first_tile; number < end_tile; number += UNITS) {",
-         WARPS);
+         "for (int turn = 0; turn < turns; turn++) {\n"
+         "const index number = TILE_OF(turn);",
+         ring.bytes, DRAFT_BYTES, WARPS);
     struct product product = product_declare_tile(code, "number", 1);
     tile_aim(&ring.left, product.left.batch, "first_m", "at");
     tile_aim(&ring.right, product.left.batch, "first_n", "at");
@@ -153,13 +147,11 @@ struct outline persistent_product_write(struct code *code) {
     return outline;
 }
 
-/* The shape, with as many tiles as leave the fewest waves of bounded work-groups. */
 static struct schedule with_repeat(const struct subject *subject, struct schedule shape) {
-    int64_t waves = divide_up(size_estimate(product_tile_count(subject->group, &shape)),
-                              subject->target->compute_units);
-    int64_t depth = MAX(size_estimate(subject->group->anchor->contraction->k), 1024);
-    int64_t most = MAX(MAX_WORK / shape.tile_m / shape.tile_n / depth, 1);
-    shape.repeat = (int)divide_up(waves, divide_up(waves, most));
+    double depth = (double)size_estimate(subject->group->anchor->contraction->k);
+    shape.repeat =
+        engine_repeat(product_tile_count(subject->group, &shape),
+                      depth * shape.tile_m * shape.tile_n, subject->target->compute_units);
     return shape;
 }
 
@@ -168,7 +160,7 @@ static bool suits(const struct subject *subject, const struct schedule *shape) {
     struct ring ring = ring_of(group, shape);
     return shape->work_group <= subject->target->max_work_group && group->weight <= MAX_WEIGHT &&
            size_estimate(group->anchor->contraction->k) <= MAX_DEPTH &&
-           tiles_fit(subject->target, ring.bytes + ENGINE_BYTES) &&
+           tiles_fit(subject->target, ring.bytes + DRAFT_BYTES + SIGNAL_BYTES) &&
            engine_takes(subject, &ring.left) && engine_takes(subject, &ring.right);
 }
 
@@ -182,10 +174,14 @@ bool persistent_product_fits(const struct subject *subject, const struct schedul
 }
 
 void persistent_product_prefer(const struct subject *subject, struct schedule *schedule) {
-    for (size_t i = 0; i < SHAPE_COUNT; i++)
-        if (schedule->parts == 1 && schedule->tile_m == shapes[i].tile_m &&
-            schedule->tile_n == shapes[i].tile_n && suits(subject, &shapes[i]))
-            *schedule = with_repeat(subject, shapes[i]);
+    bool is_deep = size_estimate(subject->group->anchor->contraction->k) >= LEAST_LONE_DEPTH;
+    for (size_t i = 0; i < SHAPE_COUNT; i++) {
+        struct schedule shape = with_repeat(subject, shapes[i]);
+        if (schedule->parts == 1 && schedule->tile_m == shape.tile_m &&
+            schedule->tile_n == shape.tile_n && (is_deep || shape.repeat > 1) &&
+            suits(subject, &shape))
+            *schedule = shape;
+    }
 }
 
 void persistent_product_propose(struct candidates *candidates) {

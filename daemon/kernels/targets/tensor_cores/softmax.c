@@ -44,6 +44,12 @@ struct softmax softmax_declare(struct code *code, const struct attention *attent
     return softmax;
 }
 
+static struct value own_vector(int lanes) {
+    return (struct value){.text = lanes == 2 ? "((float2)(own[0], own[1]))" : "own[0]",
+                          .dtype = GPUFUSE_F32,
+                          .lanes = lanes};
+}
+
 /* Opens a loop over a work-item's sums, in vectors. `column` is the first one's place in the tile.
  */
 static struct value open_sums(struct code *code, const struct sums *sums, int lanes) {
@@ -56,13 +62,15 @@ static struct value open_sums(struct code *code, const struct sums *sums, int la
         "float *own = &%s[row / 2][eight][row %% 2 * 2 + i %% 2];",
         sums->columns / 4, lanes, sums->columns / 4, sums->columns / 8, sums->top,
         sums->band_stride, sums->name);
-    return (struct value){.text = lanes == 2 ? "((float2)(own[0], own[1]))" : "own[0]",
-                          .dtype = GPUFUSE_F32,
-                          .lanes = lanes};
+    return own_vector(lanes);
 }
 
-/* Only the last block can reach past the keys, so it alone pays for keeping within them. */
-static void make_scores(struct code *code, const struct softmax *softmax, bool is_whole) {
+/* A block pays for masks only if they change it, and for bounds only if it reaches past the keys.
+ */
+enum block { BLOCK_CLEAR, BLOCK_WHOLE, BLOCK_LAST };
+
+static void make_scores(struct code *code, const struct softmax *softmax, enum block block) {
+    bool is_whole = block != BLOCK_LAST;
     const struct attention *attention = softmax->attention;
     int lanes = size_alignment(attention->sizes->k, 2);
     struct value products = open_sums(code, &softmax->scores, lanes);
@@ -77,47 +85,68 @@ static void make_scores(struct code *code, const struct softmax *softmax, bool i
     if (softmax->scaling)
         supply(code, softmax->scaling, attention_score_position(code, attention, query, key),
                products);
-    struct value score = attention_score(code, attention, query, key, products);
+    struct value score =
+        attention_score(code, attention, query, key, products, block == BLOCK_CLEAR);
     for (int lane = 0; lane < lanes; lane++)
         emit(code,
              is_whole ? "own[%d] = %s;" : "own[%d] = first_key + column < keys ? %s : -INFINITY;",
              lane, value_part(code, score, lane, 1).text);
     emit(code, "}");
+    sums_settle(code, &softmax->scores); /* or all blocks would be given the work of the dearest */
 }
 
-/* Until a row has a score above -inf, its level is 0, which gives every weight 0 and no NaN. */
-void softmax_weigh(struct code *code, const struct softmax *softmax) {
+static void choose_scores(struct code *code, const struct softmax *softmax) {
+    if (attention_has_margins(code->group)) {
+        emit(code, "if (first_key >= clear_begin && first_key + KEYS <= clear_end) {");
+        make_scores(code, softmax, BLOCK_CLEAR);
+    }
+    const char *otherwise = attention_has_margins(code->group) ? "} else " : "";
     if (code->tier == TIER_GENERAL ||
         !SURELY_DIVIDES(code->schedule.tile_k, softmax->attention->sizes->k)) {
-        emit(code, "if (first_key + KEYS > keys) {");
-        make_scores(code, softmax, false);
-        emit(code, "} else {");
-        make_scores(code, softmax, true);
-        emit(code, "}");
-    } else {
-        make_scores(code, softmax, true);
+        emit(code, "%sif (first_key + KEYS > keys) {", otherwise);
+        make_scores(code, softmax, BLOCK_LAST);
+        otherwise = "} else ";
     }
+    emit(code, "%s{", otherwise);
+    make_scores(code, softmax, BLOCK_WHOLE);
+    emit(code, "}");
+}
+
+/* Until a row has a score above -inf, its level is 0, which gives every weight 0 and no NaN. One
+ * fma takes the level off and applies the slope, unless the level is so large that this loses
+ * digits. */
+void softmax_weigh(struct code *code, const struct softmax *softmax) {
     const char *swap = function_of_swap(code), *exp2 = function_of_exp2(code, 1);
+    choose_scores(code, softmax);
     emit(code,
+         "float levels[ROWS];\n"
+         "bool is_large = false;\n"
          "#pragma unroll\n"
          "for (int row = 0; row < ROWS; row++) {\n"
-         "const int band = row / 2, at = row %% 2 * 2;\n"
          "float next_top = tops[row];\n"
          "#pragma unroll\n"
          "for (int i = 0; i < KEYS / 4; i++)\n"
-         "    next_top = fmax(next_top, scores[band][i / 2][at + i %% 2]);\n"
+         "    next_top = fmax(next_top, scores[row / 2][i / 2][row %% 2 * 2 + i %% 2]);\n"
          "next_top = fmax(next_top, as_float(%s(as_uint(next_top), 1)));\n"
          "next_top = fmax(next_top, as_float(%s(as_uint(next_top), 2)));\n"
-         "const float level = next_top == -INFINITY ? 0.0f : next_top;\n"
-         "fades[row] = %s((tops[row] - level) * slope);\n"
+         "levels[row] = next_top == -INFINITY ? 0.0f : next_top;\n"
+         "fades[row] = %s((tops[row] - levels[row]) * slope);\n"
          "tops[row] = next_top;\n"
          "totals[row] *= fades[row];\n"
-         "#pragma unroll\n"
-         "for (int i = 0; i < KEYS / 4; i++) {\n"
-         "float *own = &scores[band][i / 2][at + i %% 2];\n"
-         "totals[row] += *own = %s((*own - level) * slope);\n"
-         "}\n}",
-         swap, swap, exp2, exp2);
+         "is_large |= fabs(levels[row] * slope) > 256;\n"
+         "}\n"
+         "if (is_large) {",
+         swap, swap, exp2);
+    open_sums(code, &softmax->scores, 1);
+    emit(code, "*own -= levels[row];\n"
+               "}\n"
+               "#pragma unroll\n"
+               "for (int row = 0; row < ROWS; row++)\n"
+               "    levels[row] = 0;");
+    sums_settle(code, &softmax->scores);
+    emit(code, "}");
+    open_sums(code, &softmax->scores, 1);
+    emit(code, "totals[row] += *own = %s(fma(*own, slope, -(levels[row] * slope)));\n}", exp2);
 }
 
 void softmax_hand_over(struct code *code, const struct softmax *softmax) {
@@ -138,20 +167,30 @@ void softmax_hand_over(struct code *code, const struct softmax *softmax) {
 
 void softmax_finish(struct code *code, const struct softmax *softmax) {
     const struct contraction *sizes = softmax->attention->sizes;
+    const struct sums *sums = &softmax->sums;
     int lanes = size_alignment(sizes->n, 2);
+    const char *swap = function_of_swap(code);
     emit(code,
          "#pragma unroll\n"
-         "for (int i = 0; i < 2 * ROWS; i++)\n"
-         "    totals[i / 2] += as_float(%s(as_uint(totals[i / 2]), 1 + i %% 2));",
-         function_of_swap(code));
-    struct value own = open_sums(code, &softmax->sums, lanes);
-    emit(code, "if (query < queries && first_column + column < width) {");
-    const struct index *column =
-        index_declare(code, "column", OVER(sizes->n, lanes),
-                      PRINT(code, "(first_column + column) >> %d", lanes - 1));
+         "for (int row = 0; row < ROWS; row++) {\n"
+         "totals[row] += as_float(%s(as_uint(totals[row]), 1));\n"
+         "totals[row] += as_float(%s(as_uint(totals[row]), 2));\n"
+         "const index query = first_query + %s + row / 2 * %d + row %% 2 * 8 + lane / 4;\n"
+         "if (query < queries) {",
+         swap, swap, sums->top, sums->band_stride);
+    struct value top = value_define(code, GPUFUSE_F32, 1, "tops[row] * gain");
+    struct attention_row row =
+        attention_row_of(code, top, value_define(code, GPUFUSE_F32, 1, "totals[row]"));
+    bool is_exact = !code->schedule.tile_n && SURELY_DIVIDES(16, sizes->n);
+    emit(code,
+         "#pragma unroll\n"
+         "for (int i = 0; i < WIDTH / 4; i += %d) {\n"
+         "const float *own = &sums[row / 2][i / 2][row %% 2 * 2 + i %% 2];\n"
+         "const index vector = (first_column + i / 2 * 8 + i %% 2) / %d + lane %% 4 * %d;\n"
+         "if (%s) {",
+         lanes, lanes, 2 / lanes, is_exact ? "true" : PRINT(code, "vector * %d < width", lanes));
+    const struct index *column = index_variable(code, "vector", OVER(sizes->n, lanes), 1);
     attention_finish(code, softmax->attention, index_variable(code, "query", sizes->m, 1),
-                     index_lanes(code, column, lanes), own,
-                     value_define(code, GPUFUSE_F32, 1, "tops[row] * gain"),
-                     (struct value){.text = "totals[row]", .dtype = GPUFUSE_F32, .lanes = 1});
-    emit(code, "}\n}");
+                     index_lanes(code, column, lanes), own_vector(lanes), row);
+    emit(code, "}\n}\n}\n}");
 }

@@ -20,6 +20,8 @@ bool tensor_cores_take_attention(const struct subject *subject);
 
 /* A function (x, bit) that gives the x of the work-item whose number differs by that bit. */
 const char *function_of_swap(struct code *code);
+/* A function (x) that tells the compiler that x is the same throughout the warp. */
+const char *function_of_uniform(struct code *code);
 
 /* Whether the unit's factors are all f16, all bf16, all i8, or f32 that may be rounded to tf32. */
 bool tensor_cores_suit(const struct subject *subject);
@@ -43,6 +45,8 @@ bool tiles_fit(const struct target *target, int bytes);
 void tiles_declare(struct code *code, int bytes);
 /* Starts to fill a tile. Fills are awaited in rounds, oldest first. */
 void tile_fill(struct code *code, const struct local_tile *tile);
+/* The same for a tile whose depth is fast, where each warp fills the 16 lines of its own band. */
+void tile_fill_band(struct code *code, const struct local_tile *tile);
 void tiles_end_round(struct code *code);
 /* Waits, with the whole work-group, until at most `pending` rounds are left. */
 void tiles_await(struct code *code, int pending);

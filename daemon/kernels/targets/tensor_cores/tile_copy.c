@@ -52,9 +52,11 @@ void tiles_declare(struct code *code, int bytes) {
                             "return (chunk / 8 * lines + line) * 128 + ((chunk ^ line) & 7) * 16;\n"
                             "}");
     emit_first(code, "local uint4 memory[%d];", (bytes + TILE_ALIGNMENT) / ACCESS_BYTES);
-    emit(code, "const uint base = ((uint)(size_t)memory + 1023) & ~1023u;\n"
-               "local uchar *tiles = (local uchar *)memory + (base - (uint)(size_t)memory);\n"
-               "const uint warp = (uint)item / 32, lane = (uint)item %% 32;");
+    emit(code,
+         "const uint base = ((uint)(size_t)memory + 1023) & ~1023u;\n"
+         "local uchar *tiles = (local uchar *)memory + (base - (uint)(size_t)memory);\n"
+         "const uint warp = %s((uint)item / 32), lane = (uint)item %% 32;",
+         function_of_uniform(code));
 }
 
 /* The copy fills with zeros whatever it is not told to read. */
@@ -83,13 +85,13 @@ static bool copy_directly(struct code *code, const struct factor_block *block, s
     return true;
 }
 
-void tile_fill(struct code *code, const struct local_tile *tile) {
+/* Copies the vector at `outer` and `depth`, and ends the loop that declared them. */
+static void copy_vector(struct code *code, const struct local_tile *tile) {
     const struct factor_block *block = &tile->block;
     enum gpufuse_dtype dtype = block->factor.node->dtype;
     bool by_depth = block->factor.depth_is_fast;
     const char *fast = by_depth ? "depth" : "outer";
     int size = (int)dtype_size(dtype);
-    block_open(code, block, block_passes(code, block) > 16 ? "unroll 8" : "unroll");
     emit(code, "const uint to = %s + chunk_offset(%s, %s * %du / 16, %d) + %s * %du %% 16;",
          tile->offset, by_depth ? "outer" : "depth", fast, size,
          by_depth ? block->outer : block->depth, fast, size);
@@ -103,6 +105,21 @@ void tile_fill(struct code *code, const struct local_tile *tile) {
         emit(code, "*(local %s *)(tiles + to) = as_%s(%s);", word, word, bits);
     }
     emit(code, "}");
+}
+
+void tile_fill(struct code *code, const struct local_tile *tile) {
+    block_open(code, &tile->block, block_passes(code, &tile->block) > 16 ? "unroll 8" : "unroll");
+    copy_vector(code, tile);
+}
+
+void tile_fill_band(struct code *code, const struct local_tile *tile) {
+    int per_line = tile->block.depth / tile->block.lanes;
+    emit(code,
+         "#pragma unroll 2\n"
+         "for (uint slot = lane; slot < %d; slot += 32) {\n"
+         "const int outer = warp * 16 + slot / %d, depth = slot %% %d * %d;",
+         16 * per_line, per_line, per_line, tile->block.lanes);
+    copy_vector(code, tile);
 }
 
 void tiles_end_round(struct code *code) {
