@@ -236,3 +236,11 @@ def test_functions_are_inlined(connection):
 def test_functions_without_end_meet_a_limit(connection):
     with pytest.raises(gpufuse.Error, match="nest beyond 32 levels"):
         connection.load(with_functions("y = own.F(x)", ["F (x) => (y) { y = own.F(x) }"]))
+
+
+def test_a_silent_bin_has_the_phase_zero(connection):
+    model = parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        m (float[1, 4, 1] x) => (float[1, 4] y) <int64 first = {0}, int64 second = {1}> {
+            s = DFT(x)  re = Gather <axis = 2> (s, first)  im = Gather <axis = 2> (s, second)
+            q = Div(im, re)  y = Atan(q) }""")
+    assert_allclose(connection.load(model.SerializeToString())(np.ones((1, 4, 1), "f4")), 0)

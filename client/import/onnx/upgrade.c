@@ -293,6 +293,44 @@ static void rename_operator(struct onnx_node *node) {
     translation_set(node->translation, node->operation, "op", json_string(node->words[0]));
 }
 
+/* ---- Phases ---- */
+
+/* The operator that made `name`, if it is a recent one and among `types`, which lie between spaces.
+ */
+static json_t *recent_maker(const struct onnx_node *node, json_t *name, const char *types) {
+    enum { MOST_BACK = 256 };
+    json_t *ops = node->translation->ops;
+    size_t count = json_array_size(ops);
+    for (size_t back = 1; back <= count && back <= MOST_BACK; back++) {
+        json_t *op = json_array_get(ops, count - back);
+        if (json_equal(json_array_get(json_object_get(op, "out"), 0), name)) {
+            char word[64];
+            (void)snprintf(word, sizeof word, " %s ",
+                           text_or_empty(json_string_value(json_object_get(op, "op"))));
+            return strstr(types, word) ? op : NULL;
+        }
+    }
+    return NULL;
+}
+
+/* Exporters write a spectrum's phase as Atan(imaginary / real). A silent bin is rounding noise in
+ * ONNX Runtime, but may be 0 / 0 here. It gets the phase 0, as it had before the export. */
+static void settle_silent_phases(struct onnx_node *node) {
+    json_t *parts = json_object_get(recent_maker(node, onnx_operand(node, 0), " Div "), "in");
+    json_t *imaginary = json_array_get(parts, 0), *real = json_array_get(parts, 1), *source = real;
+    for (int views = 0; views < 4 && !recent_maker(node, source, " STFT DFT "); views++)
+        source = json_array_get(
+            json_object_get(recent_maker(node, source, " Gather Slice Squeeze Transpose "), "in"),
+            0);
+    if (!recent_maker(node, source, " STFT DFT "))
+        return;
+    json_t *is_real = onnx_emit(node, "Equal", NULL, "[Oi]", imaginary, 0);
+    json_t *is_silent = onnx_emit(node, "And", NULL, "[OO]", is_real,
+                                  onnx_emit(node, "Equal", NULL, "[Oi]", real, 0));
+    onnx_operand_set(node, 0,
+                     onnx_emit(node, "Where", NULL, "[OiO]", is_silent, 0, onnx_operand(node, 0)));
+}
+
 /* ---- The table ---- */
 
 enum { ALWAYS = INT_MAX, MOST_WORDS = 6 };
@@ -372,6 +410,7 @@ static const struct upgrade_rule rules[] = {
     WORDS(" Cast ", ALWAYS, name_types, "to"),
     WORDS(" QuantizeLinear DequantizeLinear ", ALWAYS, name_types, "output_dtype"),
     RULE(" MatMulInteger ConvInteger ", ALWAYS, drop_zero_point),
+    RULE(" Atan ", ALWAYS, settle_silent_phases),
     WORDS(" EyeLike ", ALWAYS, name_types, "dtype"),
     WORDS(" Pack ", ALWAYS, name_types, "output_type"),
     WORDS(" Range ", ALWAYS, drop, "stash_type"),
