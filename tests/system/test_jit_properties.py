@@ -1,6 +1,5 @@
 """`jit` against NumPy, on every ufunc and type and on expressions drawn at random."""
 
-import itertools
 import warnings
 
 import numpy as np
@@ -58,7 +57,8 @@ def test_a_ufunc_at_the_edges_of_its_types(name):
                 jitted(*given)
 
 
-@pytest.mark.parametrize(("code", "count"), itertools.product(["f4", "f8", "i2"], [1, 2]))
+@pytest.mark.parametrize("code", ["f4", "f8", "i2"])
+@pytest.mark.parametrize("count", [1, 2])
 def test_the_ufuncs_on_the_device(connection, code, count):
     dtypes = [np.dtype(code)] * count
     ufuncs = [getattr(np, name) for name in sorted(set(UFUNCS) - LACKING - {"gcd", "lcm"})]
