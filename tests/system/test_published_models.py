@@ -6,6 +6,7 @@ import wave
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from huggingface_hub import constants as hub
 from huggingface_hub import hf_hub_download
@@ -76,16 +77,24 @@ def test_piper_speaks_as_onnx_runtime_does(connection):
 
 
 @lengthy
-def test_kokoro_speaks_as_onnx_runtime_does(connection):
-    """It takes the phases of a spectrum, which jump, so only the loudness over time is compared."""
-    path, generator = downloaded(lambda: hf_hub_download(*KOKORO)), np.random.default_rng(0)
+def test_kokoro_follows_onnx_runtime_given_its_phases(connection):
+    """It takes the phases of a spectrum's rounding noise, on which no two runtimes agree."""
+    model = onnx.load(downloaded(lambda: hf_hub_download(*KOKORO)))
+    [node] = [n for n in model.graph.node if n.output[0].endswith("generator/Where_1_output_0")]
+    node.CopyFrom(onnx.helper.make_node("Identity", ["phases"], list(node.output)))
+    shape = 1, 11, 5401
+    model.graph.input.append(
+        onnx.helper.make_tensor_value_info("phases", onnx.TensorProto.FLOAT, shape)
+    )
+    source = model.SerializeToString()
     inputs = {
         "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
-        "style": generator.standard_normal((1, 256), "f4") / 10,
+        "style": np.random.default_rng(0).standard_normal((1, 256), "f4") / 10,
         "speed": np.float32([1]),
+        "phases": np.random.default_rng(1).uniform(-3, 3, shape).astype("f4"),
     }
-    sounds = connection.load(path)(**inputs), runtime_session(path).run(None, inputs)[0]
-    assert distance(*(sound.reshape(-1, 600).std(axis=1) for sound in sounds)) < 0.1
+    [expected] = runtime_session(source).run(None, inputs)
+    assert distance(connection.load(source)(**inputs), expected) < 0.05
 
 
 @lengthy
