@@ -5,10 +5,14 @@
 #include <endian.h>
 #include <errno.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { FLAG_DESCRIPTOR = 1, READ_BYTES = 8192 };
+enum { FLAG_DESCRIPTOR = 1, READ_BYTES = 8192, BELLS_EACH_READ = 1024, IDLE_BYTES = 4096 };
+
+enum bell { BELL_WAKE, BELL_LEAVE /* the rest of the stream follows on the socket */ };
 
 struct header {
     uint32_t size, flags;
@@ -30,9 +34,31 @@ void channel_close(struct channel *channel) {
             close(channel->arrived[i]);
     if (channel->socket >= 0)
         close(channel->socket);
+    rings_unmap(channel->rings);
     buffer_free(&channel->input);
     buffer_free(&channel->output);
     channel_open(channel, -1, channel->max_body_bytes);
+}
+
+struct rings *rings_map(int memfd, struct gpufuse_error *error) {
+    void *rings = mmap(NULL, sizeof(struct rings), PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
+    if (rings != MAP_FAILED)
+        return rings;
+    error_from_errno(error, "cannot map the rings");
+    return NULL;
+}
+
+void rings_unmap(struct rings *rings) {
+    if (rings)
+        munmap(rings, sizeof *rings);
+}
+
+void channel_use_rings(struct channel *channel, struct rings *rings, bool is_daemon) {
+    channel->rings = rings;
+    channel->incoming = (struct ring){.memory = is_daemon ? &rings->requests : &rings->replies,
+                                      .role = RING_READER};
+    channel->outgoing = (struct ring){.memory = is_daemon ? &rings->replies : &rings->requests,
+                                      .role = RING_WRITER};
 }
 
 /* Forgets the first `*done` bytes, once they outnumber those that would have to move. */
@@ -82,17 +108,10 @@ static bool keep_descriptors(struct channel *channel, struct msghdr *message) {
     return kept;
 }
 
-enum channel_status channel_receive(struct channel *channel, bool block,
-                                    struct gpufuse_error *error) {
-    struct buffer *input = &channel->input;
-    drop_front(input, &channel->consumed);
-    if (!buffer_reserve(input, READ_BYTES)) {
-        error_out_of_memory(error);
-        return CHANNEL_FAILED;
-    }
+/* Adds the number of bytes read to `*count`. */
+static enum channel_status socket_read(struct channel *channel, struct iovec space, bool block,
+                                       size_t *count, struct gpufuse_error *error) {
     union control control;
-    struct iovec space = {.iov_base = input->data + input->size,
-                          .iov_len = input->capacity - input->size};
     struct msghdr message = {.msg_iov = &space,
                              .msg_iovlen = 1,
                              .msg_control = &control,
@@ -105,8 +124,103 @@ enum channel_status channel_receive(struct channel *channel, bool block,
         error_set(error, GPUFUSE_ERROR_INVALID, "more descriptors arrived than frames announced");
         return CHANNEL_FAILED;
     }
-    input->size += (size_t)size;
+    *count += (size_t)size;
     return size > 0 ? CHANNEL_DONE : CHANNEL_CLOSED;
+}
+
+static ssize_t socket_write(int socket, struct iovec bytes, int descriptor) {
+    struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
+    union control control = {.bytes = {0}};
+    if (descriptor >= 0) {
+        message.msg_control = &control;
+        message.msg_controllen = sizeof control;
+        control.align.cmsg_len = CMSG_LEN(sizeof(int));
+        control.align.cmsg_level = SOL_SOCKET;
+        control.align.cmsg_type = SCM_RIGHTS;
+        memcpy(control.bytes + CMSG_LEN(0), &descriptor, sizeof(int));
+    }
+    return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static bool send_bell(const struct channel *channel, char bell, int descriptor) {
+    return socket_write(channel->socket, (struct iovec){&bell, 1}, descriptor) == 1;
+}
+
+static bool make_room(struct channel *channel, size_t size, struct gpufuse_error *error) {
+    drop_front(&channel->input, &channel->consumed);
+    return buffer_reserve(&channel->input, size) || error_out_of_memory(error);
+}
+
+static bool check_available(size_t size, struct gpufuse_error *error) {
+    return size <= RING_BYTES ||
+           error_set(error, GPUFUSE_ERROR_INVALID, "a ring's count of bytes is impossible");
+}
+
+enum channel_status channel_receive_ring(struct channel *channel, struct gpufuse_error *error) {
+    size_t size = channel->incoming.memory ? ring_available(&channel->incoming) : 0;
+    if (size == 0)
+        return CHANNEL_AGAIN;
+    if (!check_available(size, error) || !make_room(channel, size, error))
+        return CHANNEL_FAILED;
+    if (ring_read(&channel->incoming, channel->input.data + channel->input.size, size))
+        send_bell(channel, BELL_WAKE, -1);
+    channel->input.size += size;
+    return CHANNEL_DONE;
+}
+
+enum channel_status channel_receive_bells(struct channel *channel, struct gpufuse_error *error) {
+    char bells[BELLS_EACH_READ];
+    return socket_read(channel, (struct iovec){bells, sizeof bells}, false, &(size_t){0}, error);
+}
+
+/* The socket comes first, so that the ring is seen to hold all that was written before its end. */
+static enum channel_status receive_both(struct channel *channel, bool block,
+                                        struct gpufuse_error *error) {
+    char bells[BELLS_EACH_READ];
+    size_t count = 0;
+    enum channel_status heard = socket_read(channel, (struct iovec){bells, sizeof bells},
+                                            block && channel_doze(channel), &count, error);
+    enum channel_status status =
+        heard == CHANNEL_FAILED ? heard : channel_receive_ring(channel, error);
+    const char *leave = memchr(bells, BELL_LEAVE, count);
+    if (!leave || status == CHANNEL_FAILED)
+        return status == CHANNEL_AGAIN && heard == CHANNEL_CLOSED ? heard : status;
+    channel->incoming.memory = NULL;
+    if (buffer_append(&channel->input, leave + 1, (size_t)(bells + count - leave - 1)))
+        return CHANNEL_DONE;
+    error_out_of_memory(error);
+    return CHANNEL_FAILED;
+}
+
+enum channel_status channel_receive(struct channel *channel, bool block,
+                                    struct gpufuse_error *error) {
+    struct buffer *input = &channel->input;
+    if (channel->incoming.memory)
+        return receive_both(channel, block, error);
+    if (!make_room(channel, READ_BYTES, error))
+        return CHANNEL_FAILED;
+    struct iovec space = {input->data + input->size, input->capacity - input->size};
+    return socket_read(channel, space, block, &input->size, error);
+}
+
+bool channel_doze(struct channel *channel) {
+    return !channel->incoming.memory || ring_doze(&channel->incoming);
+}
+
+void channel_rouse(struct channel *channel) {
+    if (channel->incoming.memory)
+        ring_rouse(&channel->incoming);
+}
+
+size_t channel_unread_bytes(const struct channel *channel) {
+    size_t received = channel->input.size - channel->consumed;
+    if (channel->incoming.memory) {
+        size_t size = ring_available(&channel->incoming);
+        return received + (size <= RING_BYTES ? size : 0);
+    }
+    int size = 0;
+    ioctl(channel->socket, FIONREAD, &size);
+    return received + (size_t)size;
 }
 
 static bool check_header(const struct channel *channel, struct header header,
@@ -145,6 +259,10 @@ enum channel_status channel_next(struct channel *channel, struct frame *frame,
         return CHANNEL_FAILED;
     if (available - sizeof header < header.size)
         return CHANNEL_AGAIN;
+    /* Its descriptor was sent first, and a read goes on up to a descriptor. */
+    if (header.flags & FLAG_DESCRIPTOR && channel->incoming.memory && channel->arrived_count == 0 &&
+        channel_receive_bells(channel, error) == CHANNEL_FAILED)
+        return CHANNEL_FAILED;
     channel->consumed += sizeof header + header.size;
     *frame = (struct frame){.body = start + sizeof header,
                             .size = header.size,
@@ -168,32 +286,64 @@ bool channel_queue(struct channel *channel, const void *body, size_t size, int d
     return true;
 }
 
-static ssize_t send_once(const struct channel *channel) {
-    struct iovec bytes = {.iov_base = channel->output.data + channel->sent,
-                          .iov_len = channel_unsent_bytes(channel)};
-    struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
-    union control control = {.bytes = {0}};
-    if (channel->departing >= 0) {
-        message.msg_control = &control;
-        message.msg_controllen = sizeof control;
-        control.align.cmsg_len = CMSG_LEN(sizeof(int));
-        control.align.cmsg_level = SOL_SOCKET;
-        control.align.cmsg_type = SCM_RIGHTS;
-        memcpy(control.bytes + CMSG_LEN(0), &channel->departing, sizeof(int));
-    }
-    return sendmsg(channel->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+static void count_sent(struct channel *channel, size_t size) {
+    channel->sent += size;
+    drop_front(&channel->output, &channel->sent);
 }
 
-enum channel_status channel_flush(struct channel *channel, struct gpufuse_error *error) {
+static enum channel_status flush_to_socket(struct channel *channel, struct gpufuse_error *error) {
     while (channel_unsent_bytes(channel) > 0) {
-        ssize_t size = send_once(channel);
+        struct iovec bytes = {channel->output.data + channel->sent, channel_unsent_bytes(channel)};
+        ssize_t size = socket_write(channel->socket, bytes, channel->departing);
         if (size < 0)
             return status_from_errno("write to", error);
         channel->departing = -1;
-        channel->sent += (size_t)size;
-        drop_front(&channel->output, &channel->sent);
+        count_sent(channel, (size_t)size);
     }
     return CHANNEL_DONE;
+}
+
+static enum channel_status fill_ring(struct channel *channel, struct gpufuse_error *error) {
+    size_t room = ring_available(&channel->outgoing), unsent = channel_unsent_bytes(channel);
+    if (!check_available(room, error))
+        return CHANNEL_FAILED;
+    size_t size = unsent < room ? unsent : room;
+    bool wakes =
+        size > 0 && ring_write(&channel->outgoing, channel->output.data + channel->sent, size);
+    count_sent(channel, size);
+    /* A socket that is full has bells enough. */
+    if (wakes && !send_bell(channel, BELL_WAKE, -1) && errno != EAGAIN)
+        return status_from_errno("write to", error);
+    return size == unsent ? CHANNEL_DONE : CHANNEL_AGAIN;
+}
+
+enum channel_status channel_flush(struct channel *channel, struct gpufuse_error *error) {
+    if (!channel->outgoing.memory || channel_unsent_bytes(channel) == 0)
+        return flush_to_socket(channel, error);
+    if (channel->departing >= 0 && !send_bell(channel, BELL_WAKE, channel->departing))
+        return status_from_errno("write to", error);
+    channel->departing = -1;
+    enum channel_status status = fill_ring(channel, error);
+    return status != CHANNEL_AGAIN || ring_doze(&channel->outgoing) ? status
+                                                                    : fill_ring(channel, error);
+}
+
+void channel_flush_last(struct channel *channel) {
+    enum channel_status status = channel_flush(channel, NULL);
+    if (status == CHANNEL_AGAIN && channel->outgoing.memory && send_bell(channel, BELL_LEAVE, -1)) {
+        channel->outgoing.memory = NULL;
+        flush_to_socket(channel, NULL);
+    }
+}
+
+static void trim(struct buffer *buffer) {
+    if (buffer->size == 0 && buffer->capacity > IDLE_BYTES)
+        buffer_free(buffer);
+}
+
+void channel_trim(struct channel *channel) {
+    trim(&channel->input);
+    trim(&channel->output);
 }
 
 void channel_drop_unsent(struct channel *channel) {

@@ -5,7 +5,9 @@
 #include "proto/message.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -63,6 +65,63 @@ static bool greet(struct gpufuse_connection *connection, int64_t deadline,
                             &connection->max_message_bytes, error);
 }
 
+static void stop_and_wait(struct gpufuse_connection *connection) {
+    static const struct gpufuse_error closed = {.code = GPUFUSE_ERROR_CONNECTION,
+                                                .message = "the connection has been closed"};
+    pthread_mutex_lock(&connection->lock);
+    receive_stop(connection, &closed);
+    while (connection->reading)
+        pthread_cond_wait(&connection->changed, &connection->lock);
+    pthread_mutex_unlock(&connection->lock);
+}
+
+/* No other request may follow before the answer, so the program is not asked for its patience. */
+static bool request_rings(struct gpufuse_connection *connection, int memfd, int64_t deadline,
+                          uint64_t *spin_us, struct gpufuse_error *error) {
+    struct reply reply;
+    atomic_fetch_add(&connection->askers, 1);
+    bool agreed = request_begin(connection, "rings", error) &&
+                  request_call_until(connection, memfd, &reply, deadline, error);
+    atomic_fetch_sub(&connection->askers, 1);
+    if (agreed) {
+        message_unsigned(&reply.map, "spin_us", FIELD_OPTIONAL, spin_us, NULL);
+        reply_free(&reply);
+    }
+    return agreed;
+}
+
+/* Where rings cannot be had, the socket serves. False only if the daemon's answer is unknown. */
+static bool open_rings(struct gpufuse_connection *connection, int64_t deadline,
+                       struct gpufuse_error *error) {
+    int memfd = memfd_create("gpufuse-rings", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (memfd < 0)
+        return true;
+    struct gpufuse_error cause = {0};
+    struct rings *rings = NULL;
+    uint64_t spin_us = 0;
+    bool agreed = ftruncate(memfd, sizeof *rings) == 0 &&
+                  fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0 &&
+                  (rings = rings_map(memfd, NULL)) &&
+                  request_rings(connection, memfd, deadline, &spin_us, &cause);
+    close(memfd);
+    if (!agreed) {
+        rings_unmap(rings);
+        if (cause.code != GPUFUSE_ERROR_TIMEOUT && cause.code != GPUFUSE_ERROR_CONNECTION &&
+            cause.code != GPUFUSE_ERROR_MEMORY)
+            return true;
+        stop_and_wait(connection);
+        return error_set(error, cause.code, "%s", cause.message);
+    }
+    pthread_mutex_lock(&connection->lock);
+    while (connection->reading)
+        pthread_cond_wait(&connection->changed, &connection->lock);
+    channel_use_rings(&connection->channel, rings, false);
+    connection->spin_ns = (int64_t)(spin_us * 1000);
+    connection->is_polled = false;
+    pthread_mutex_unlock(&connection->lock);
+    return true;
+}
+
 /* With `send_lock` held, and the channel closed. */
 static bool open_socket(struct gpufuse_connection *connection, struct gpufuse_error *error) {
     int64_t deadline = deadline_after(connection->greeting_ms);
@@ -72,20 +131,12 @@ static bool open_socket(struct gpufuse_connection *connection, struct gpufuse_er
     pthread_mutex_lock(&connection->lock);
     channel_open(&connection->channel, descriptor, UINT32_MAX);
     connection->generation++;
+    connection->spin_ns = 0;
     connection->loss.code = GPUFUSE_OK;
     connection->unreported.code = GPUFUSE_OK;
     pthread_mutex_unlock(&connection->lock);
-    return greet(connection, deadline, error);
-}
-
-static void stop_and_wait(struct gpufuse_connection *connection) {
-    static const struct gpufuse_error closed = {.code = GPUFUSE_ERROR_CONNECTION,
-                                                .message = "the connection has been closed"};
-    pthread_mutex_lock(&connection->lock);
-    receive_stop(connection, &closed);
-    while (connection->reading)
-        pthread_cond_wait(&connection->changed, &connection->lock);
-    pthread_mutex_unlock(&connection->lock);
+    return greet(connection, deadline, error) && (!gpufuse_has_capability(connection, "rings") ||
+                                                  open_rings(connection, deadline, error));
 }
 
 /* Closes the socket, and returns with `send_lock` held. The first stop dislodges a blocked sender;

@@ -59,6 +59,9 @@ struct gpufuse_connection {
     pthread_cond_t changed;
     bool reading;
     bool replies_are_prompt; /* the reader's: its last wait was brief */
+    int64_t crowded_until;   /* the reader's too: until then it does not poll */
+    int64_t spin_ns; /* for how long the daemon polls, which it does if cores are to spare */
+    bool is_polled;  /* the program may be waiting on the socket, so every reply needs a bell */
     msgpack_zone *zone;
     struct job_list pending;
     struct job_list noticed;         /* watched jobs that have ended */

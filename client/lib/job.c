@@ -107,6 +107,7 @@ int gpufuse_job_descriptor(struct gpufuse_job *job, struct gpufuse_error *error)
     if (!job || !connection_is_ours(job->connection, error))
         return -1;
     pthread_mutex_lock(&job->connection->lock);
+    receive_by_polling(job->connection);
     if (job->poller < 0)
         open_poller(job, error);
     int descriptor = job->poller;
@@ -137,6 +138,7 @@ int gpufuse_job_watch(struct gpufuse_job *job, struct gpufuse_error *error) {
         return -1;
     struct gpufuse_connection *connection = job->connection;
     pthread_mutex_lock(&connection->lock);
+    receive_by_polling(connection);
     bool ready = (open_common_poller(connection) &&
                   (job->ended || watch(connection->poller, connection->channel.socket))) ||
                  error_from_errno(error, "cannot make a descriptor for the connection");

@@ -10,7 +10,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define PROMPT_NS 100000
+/* A reply is prompt within the time for which the daemon itself polls, kept between these. */
+#define LEAST_PROMPT_NS 100000
+#define MOST_PROMPT_NS 1000000
+#define CROWDED_FACTOR 20
 
 void job_discard(struct gpufuse_job *job) {
     struct gpufuse_error *unreported = &job->connection->unreported;
@@ -129,22 +132,36 @@ static bool deliver(struct gpufuse_connection *connection, const struct frame *f
 static enum channel_status read_socket(struct channel *channel, int timeout_ms,
                                        struct gpufuse_error *error) {
     struct pollfd socket = {.fd = channel->socket, .events = POLLIN};
-    if (timeout_ms > 0 && poll(&socket, 1, timeout_ms) <= 0)
+    if (timeout_ms > 0 && channel_doze(channel) && poll(&socket, 1, timeout_ms) <= 0)
         return CHANNEL_AGAIN;
     return channel_receive(channel, timeout_ms < 0, error);
+}
+
+/* Whoever takes the core may keep it, where a sleeper would be woken at once. After such a loss
+ * the reader does not poll for a while, which bounds those losses to a small part of its time. */
+static int64_t yield_core(struct gpufuse_connection *connection, int64_t before) {
+    sched_yield();
+    int64_t now = now_ns();
+    if (now - before > MOST_PROMPT_NS)
+        connection->crowded_until = now + CROWDED_FACTOR * (now - before);
+    return now;
 }
 
 /* Being woken takes much of a small job's time, so while replies come promptly the reader looks for
  * the next one before it sleeps. Between looks, its core goes to whoever wants it. */
 static enum channel_status await_reply(struct gpufuse_connection *connection, int timeout_ms,
                                        struct gpufuse_error *error) {
-    int64_t soon = now_ns() + PROMPT_NS;
-    for (; connection->replies_are_prompt && now_ns() < soon; sched_yield()) {
-        enum channel_status status = read_socket(&connection->channel, 0, error);
+    struct channel *channel = &connection->channel;
+    int64_t spin = connection->spin_ns < MOST_PROMPT_NS ? connection->spin_ns : MOST_PROMPT_NS;
+    int64_t now = now_ns(), soon = now + (spin > LEAST_PROMPT_NS ? spin : LEAST_PROMPT_NS);
+    bool polls = connection->replies_are_prompt && now >= connection->crowded_until;
+    for (; polls && now < soon; now = yield_core(connection, now)) {
+        enum channel_status status =
+            channel->rings ? channel_receive_ring(channel, error) : read_socket(channel, 0, error);
         if (status != CHANNEL_AGAIN)
             return status;
     }
-    enum channel_status status = read_socket(&connection->channel, timeout_ms, error);
+    enum channel_status status = read_socket(channel, timeout_ms, error);
     connection->replies_are_prompt = now_ns() < soon;
     return status;
 }
@@ -184,8 +201,25 @@ static void await_reader(struct gpufuse_connection *connection, int timeout_ms) 
 void receive_replies(struct gpufuse_connection *connection, int timeout_ms) {
     if (connection->loss.code != GPUFUSE_OK)
         return;
-    if (!connection->reading)
-        act_as_reader(connection, timeout_ms);
+    if (connection->reading) {
+        if (timeout_ms != 0)
+            await_reader(connection, timeout_ms);
+        return;
+    }
+    if (!connection->is_polled)
+        channel_rouse(&connection->channel);
     else if (timeout_ms != 0)
-        await_reader(connection, timeout_ms);
+        connection->replies_are_prompt &= !connection->channel.rings; /* or bells would pile up */
+    act_as_reader(connection, timeout_ms);
+    while (connection->is_polled && connection->loss.code == GPUFUSE_OK &&
+           !channel_doze(&connection->channel))
+        act_as_reader(connection, 0);
+}
+
+void receive_by_polling(struct gpufuse_connection *connection) {
+    if (connection->is_polled)
+        return;
+    connection->is_polled = true;
+    if (connection->channel.rings)
+        receive_replies(connection, 0);
 }

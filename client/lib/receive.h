@@ -33,6 +33,8 @@ struct gpufuse_job {
 
 /* Reads and delivers what arrives, or lets the reader do so. May return early. */
 void receive_replies(struct gpufuse_connection *connection, int timeout_ms);
+/* From now on, a reply makes the socket readable. May deliver some. */
+void receive_by_polling(struct gpufuse_connection *connection);
 /* Marks the connection as down, unless it is already, and fails every pending job. */
 void receive_stop(struct gpufuse_connection *connection, const struct gpufuse_error *cause);
 

@@ -25,11 +25,10 @@ static bool await_turn(struct gpufuse_connection *connection, struct gpufuse_err
     return false;
 }
 
-/* While the socket is full, takes replies: the daemon stops reading a client that reads none. */
-static bool await_room(struct gpufuse_connection *connection, struct gpufuse_error *error) {
+static bool await_socket(struct gpufuse_connection *connection, int timeout_ms) {
     struct pollfd socket = {.fd = connection->channel.socket, .events = POLLIN | POLLOUT};
-    if (poll(&socket, 1, connection->interrupted ? PATIENCE_MS : -1) <= 0)
-        return !connection_is_interrupted(connection, error);
+    if (poll(&socket, 1, timeout_ms) <= 0)
+        return false;
     if (socket.revents & POLLIN) {
         pthread_mutex_lock(&connection->lock);
         receive_replies(connection, 0);
@@ -38,14 +37,45 @@ static bool await_room(struct gpufuse_connection *connection, struct gpufuse_err
     return true;
 }
 
+/* The bell that tells of room goes to whichever thread reads, and that one tells the others under
+ * `lock`. So the bell is asked for under `lock` too. */
+static enum channel_status await_ring(struct gpufuse_connection *connection, int timeout_ms) {
+    struct ring *ring = &connection->channel.outgoing;
+    pthread_mutex_lock(&connection->lock);
+    if (ring_doze(ring)) {
+        if (!connection->reading)
+            connection->replies_are_prompt = false; /* only a reader that sleeps hears bells */
+        receive_replies(connection, timeout_ms);
+    }
+    bool is_lost = connection->loss.code != GPUFUSE_OK;
+    pthread_mutex_unlock(&connection->lock);
+    return is_lost ? CHANNEL_CLOSED : ring_available(ring) > 0 ? CHANNEL_DONE : CHANNEL_AGAIN;
+}
+
+/* While there is no room, takes replies: the daemon stops reading a client that reads none.
+ * CHANNEL_AGAIN if it was interrupted. */
+static enum channel_status send_all(struct gpufuse_connection *connection,
+                                    struct gpufuse_error *cause, struct gpufuse_error *error) {
+    struct channel *channel = &connection->channel;
+    int timeout_ms = connection->interrupted ? PATIENCE_MS : GPUFUSE_FOREVER;
+    enum channel_status status;
+    while ((status = channel_flush(channel, cause)) == CHANNEL_AGAIN) {
+        if (channel->rings && channel->departing < 0)
+            status = await_ring(connection, timeout_ms);
+        else if (await_socket(connection, timeout_ms))
+            status = CHANNEL_DONE;
+        if (status == CHANNEL_CLOSED ||
+            (status == CHANNEL_AGAIN && connection_is_interrupted(connection, error)))
+            break;
+    }
+    return status;
+}
+
 /* False if it was interrupted. That leaves half a frame, so like any failure here it ends the
  * connection and its pending jobs, which is how their owners hear of it. */
 static bool flush(struct gpufuse_connection *connection, struct gpufuse_error *error) {
     struct gpufuse_error cause;
-    enum channel_status status;
-    do
-        status = channel_flush(&connection->channel, &cause);
-    while (status == CHANNEL_AGAIN && await_room(connection, error));
+    enum channel_status status = send_all(connection, &cause, error);
     if (status == CHANNEL_DONE)
         return true;
     if (status == CHANNEL_AGAIN)

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #define ACCEPTS_EACH_TURN 32
+#define EVENTS_PERIOD (50 * MICROSECOND) /* while only rings are busy */
 
 struct server {
     const struct server_options *options;
@@ -28,7 +29,7 @@ struct server {
     uv_poll_t listener_poll, signal_poll;
     uv_timer_t housekeeping, heartbeat, lull;
     struct mailbox mailbox;
-    int64_t last_activity, next_expiry;
+    int64_t last_activity, next_expiry, next_events;
     bool is_busy; /* housekeeping comes each second */
     struct detour expiry;
 };
@@ -196,13 +197,25 @@ static _Noreturn void server_give_up(struct server *server, const struct gpufuse
     _exit(EXIT_FAILURE);
 }
 
-/* Waking takes longer than a small job, so the loop polls during one, and for a moment after. */
-static void server_turn(struct server *server) {
-    bool polls =
-        scheduler_awaits_short_job(server->runtime.engine.scheduler) ||
-        clock_now() < server->last_activity + scheduler_spin_time(server->runtime.engine.scheduler);
+/* Waking takes longer than a small job, so the loop polls during one, and for a moment after. Rings
+ * and mail need no system call, so it then asks for events only now and then, unless a client
+ * without rings is at work. */
+static void server_await_events(struct server *server) {
+    struct scheduler *scheduler = server->runtime.engine.scheduler;
+    struct clients *clients = &server->services.clients;
+    int64_t now = clock_now(), spin = scheduler_spin_time(scheduler);
+    bool polls = scheduler_awaits_short_job(scheduler) || now < server->last_activity + spin;
     server->mailbox.is_polled = polls;
-    uv_run(&server->loop, polls || server->mailbox.has_mail ? UV_RUN_NOWAIT : UV_RUN_ONCE);
+    if (polls && now < server->next_events && !clients_use_sockets(clients, now))
+        return;
+    server->next_events = now + EVENTS_PERIOD;
+    bool sleeps = !polls && !server->mailbox.has_mail && clients_doze(clients);
+    uv_run(&server->loop, sleeps ? UV_RUN_ONCE : UV_RUN_NOWAIT);
+}
+
+static void server_turn(struct server *server) {
+    server_await_events(server);
+    clients_read_rings(&server->services.clients, clock_now());
     const struct gpufuse_error *verdict = watchdog_verdict(server->runtime.watchdog);
     if (verdict)
         server_give_up(server, verdict);
@@ -322,6 +335,7 @@ static void server_init_services(struct server *server) {
     struct list *lists[] = {&services->users.all,
                             &services->clients.all,
                             &services->clients.stirred,
+                            &services->clients.awake,
                             &services->publishing.publications,
                             &services->publishing.publishers,
                             &services->publishing.parked_opens,

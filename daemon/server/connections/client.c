@@ -13,6 +13,9 @@
 
 #define LAST_READS 64 /* of 8 KiB or more: as much as a socket holds */
 
+/* For so long beyond `spin_microseconds`, a client that was served is expected back. */
+#define AWAKE_TIME (10 * MILLISECOND)
+
 void client_stir(struct client *client) {
     if (list_is_empty(&client->stirred))
         list_append(&client->clients->stirred, &client->stirred);
@@ -75,7 +78,7 @@ void client_drop_notices(struct client *client) {
 
 static void client_on_closed(uv_handle_t *handle) {
     struct client *client = CONTAINER_OF(handle, struct client, poll);
-    channel_flush(&client->channel, NULL);
+    channel_flush_last(&client->channel);
     channel_close(&client->channel);
     client->references--;
     client_stir(client);
@@ -90,24 +93,69 @@ void client_close(struct client *client) {
     client_stir(client);
 }
 
-/* False if there was nothing to read. */
-static bool client_read(struct client *client) {
-    struct gpufuse_error error;
+/* Serves what a read with this `status` has brought. False if there was nothing. */
+static bool client_serve(struct client *client, enum channel_status status,
+                         struct gpufuse_error *error) {
     struct frame frame;
-    client->channel.max_body_bytes = client->clients->settings->message_size;
-    enum channel_status status = channel_receive(&client->channel, false, &error);
     if (status == CHANNEL_AGAIN)
         return false;
+    client->channel.max_body_bytes = client->clients->settings->message_size;
+    client_stir(client);
     while (status == CHANNEL_DONE && !client->closed &&
-           (status = channel_next(&client->channel, &frame, &error)) == CHANNEL_DONE) {
+           (status = channel_next(&client->channel, &frame, error)) == CHANNEL_DONE) {
         notices_count_frame(&client->notices, &frame, client->clients->moment);
         client->clients->dispatch(client, &frame);
     }
     if (status == CHANNEL_FAILED)
-        client_send_error(client, 0, &error);
+        client_send_error(client, 0, error);
     if (status != CHANNEL_AGAIN)
         client_close(client);
     return !client->closed;
+}
+
+static bool client_read(struct client *client) {
+    struct gpufuse_error error;
+    enum channel_status status = client->is_behind && client->channel.rings
+                                     ? channel_receive_bells(&client->channel, &error)
+                                     : channel_receive(&client->channel, false, &error);
+    return client_serve(client, status, &error);
+}
+
+/* False if it must stay awake, as a request has come. */
+static bool client_doze(struct client *client) {
+    if (!client->closed && !client->is_behind && !channel_doze(&client->channel))
+        return false;
+    list_remove(&client->awake);
+    channel_trim(&client->channel);
+    return true;
+}
+
+static bool clients_expect(const struct clients *clients, int64_t served_at, int64_t now) {
+    return now - served_at - AWAKE_TIME <
+           (int64_t)clients->settings->spin_microseconds * MICROSECOND;
+}
+
+bool clients_use_sockets(const struct clients *clients, int64_t now) {
+    return clients_expect(clients, clients->socket_served_at, now);
+}
+
+void clients_read_rings(struct clients *clients, int64_t now) {
+    LIST_EACH(link, &clients->awake) {
+        struct client *client = CONTAINER_OF(link, struct client, awake);
+        struct gpufuse_error error;
+        bool rests =
+            client->closed || client->is_behind || !clients_expect(clients, client->served_at, now);
+        if (!rests || !client_doze(client))
+            client_serve(client, channel_receive_ring(&client->channel, &error), &error);
+    }
+}
+
+bool clients_doze(struct clients *clients) {
+    LIST_EACH(link, &clients->awake) {
+        if (!client_doze(CONTAINER_OF(link, struct client, awake)))
+            return false;
+    }
+    return true;
 }
 
 static void client_on_event(uv_poll_t *poll, int status, int events) {
@@ -119,33 +167,52 @@ static void client_on_event(uv_poll_t *poll, int status, int events) {
     client_stir(client);
 }
 
-static void client_watch(struct client *client) {
-    size_t unsent = channel_unsent_bytes(&client->channel);
-    size_t answered = client->answered_jobs;
-    uint64_t queued_jobs = client->clients->settings->connection[RESOURCE_JOBS];
-    bool is_behind = unsent > MAX_UNSENT_BYTES || client->request_bytes > MAX_REQUEST_BYTES ||
-                     (answered > queued_jobs && answered - queued_jobs > MAX_ANSWERED_JOBS);
-    int events = (is_behind ? UV_DISCONNECT : UV_READABLE) |
-                 (unsent > 0 && !client->paused_until ? UV_WRITABLE : 0);
-    if (events != client->events)
-        uv_poll_start(&client->poll, events, client_on_event);
-    client->events = events;
+/* Bells tell of room for replies, so they are heard even from a client that is behind, until one
+ * brings a descriptor: those would pile up. Then it takes a timer to find the room. */
+static bool client_is_heard(const struct client *client) {
+    return !client->is_behind || (client->channel.rings && client->channel.arrived_count == 0);
+}
+
+static bool client_needs_timer(const struct client *client) {
+    return client->paused_until || (client->channel.rings && !client_is_heard(client) &&
+                                    channel_unsent_bytes(&client->channel) > 0);
 }
 
 static void clients_on_pause_timer(uv_timer_t *timer) {
     LIST_EACH(link, &CONTAINER_OF(timer, struct clients, pause_timer)->all) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (client->paused_until)
+        if (client_needs_timer(client))
             client_stir(client);
     }
 }
 
+static void client_watch(struct client *client) {
+    struct clients *clients = client->clients;
+    struct channel *channel = &client->channel;
+    size_t unsent = channel_unsent_bytes(channel);
+    size_t answered = client->answered_jobs;
+    uint64_t queued_jobs = clients->settings->connection[RESOURCE_JOBS];
+    client->is_behind = unsent > MAX_UNSENT_BYTES || client->request_bytes > MAX_REQUEST_BYTES ||
+                        (answered > queued_jobs && answered - queued_jobs > MAX_ANSWERED_JOBS);
+    int events = (client_is_heard(client) ? UV_READABLE : UV_DISCONNECT) |
+                 (unsent > 0 && !client->paused_until && !channel->rings ? UV_WRITABLE : 0);
+    if (events != client->events)
+        uv_poll_start(&client->poll, events, client_on_event);
+    client->events = events;
+    if (client_needs_timer(client) && !uv_is_active((uv_handle_t *)&clients->pause_timer))
+        uv_timer_start(&clients->pause_timer, clients_on_pause_timer, 1, 0);
+    client->served_at = clock_now();
+    if (!channel->rings) {
+        clients->socket_served_at = client->served_at;
+    } else if (list_is_empty(&client->awake)) {
+        channel_rouse(channel);
+        list_append(&clients->awake, &client->awake);
+    }
+}
+
 static bool client_is_paused(struct client *client) {
-    uv_timer_t *timer = &client->clients->pause_timer;
     if (client->paused_until && clock_now() >= client->paused_until)
         client->paused_until = 0;
-    if (client->paused_until && !uv_is_active((uv_handle_t *)timer))
-        uv_timer_start(timer, clients_on_pause_timer, 1, 0);
     return client->paused_until != 0;
 }
 
@@ -165,8 +232,20 @@ void client_flush(struct client *client) {
         client_watch(client);
 }
 
+void client_use_rings(struct client *client, struct rings *rings, struct writer *reply) {
+    client_send(client, reply);
+    if (!client->closed)
+        client_flush(client);
+    if (channel_unsent_bytes(&client->channel) == 0) {
+        channel_use_rings(&client->channel, rings, true);
+    } else {
+        rings_unmap(rings);
+        client_close(client);
+    }
+}
+
 void client_wind_down(struct client *client) {
-    for (int i = 0; i < LAST_READS && client->events & UV_READABLE && !client->closed; i++)
+    for (int i = 0; i < LAST_READS && !client->is_behind && !client->closed; i++)
         if (!client_read(client))
             break;
     client->stop_tuning = true;
@@ -177,7 +256,7 @@ void client_fail_all(struct client *client, const struct gpufuse_error *error) {
     LIST_EACH(link, &client->requests)
     client_send_error(client, CONTAINER_OF(link, struct request, link)->id, error);
     if (!client->closed)
-        channel_flush(&client->channel, NULL);
+        channel_flush_last(&client->channel);
 }
 
 /* Jobs are mostly cancelled from the oldest or from the newest, so both ends are searched. */
@@ -212,6 +291,7 @@ void request_answer(struct request *request, struct writer *reply,
 void client_dispose(struct client *client) {
     list_remove(&client->link);
     list_remove(&client->stirred);
+    list_remove(&client->awake);
     receipt_refund(&client->receipt);
     notices_free(&client->notices);
     quota_release(client->quota);
@@ -238,6 +318,7 @@ bool client_open(struct client *client, struct clients *clients, struct users *u
                                      .abandoned = &client->closed};
     list_append(&clients->all, &client->link);
     list_init(&client->stirred);
+    list_init(&client->awake);
     list_init(&client->handle_list);
     list_init(&client->requests);
     list_init(&client->notices.untold);

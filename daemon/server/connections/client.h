@@ -18,6 +18,8 @@ struct clients {
     void (*dispatch)(struct client *client, const struct frame *frame);
 
     struct list all, stirred;
+    struct list awake;        /* those whose rings the loop looks at, so that they ring no bell */
+    int64_t socket_served_at; /* when a client without rings was last served */
     uint64_t last_id, last_handle;
     uint64_t moment; /* see failure.h */
     uv_timer_t pause_timer;
@@ -26,7 +28,7 @@ struct clients {
 };
 
 struct client {
-    struct list link, stirred;
+    struct list link, stirred, awake;
     struct clients *clients;
     struct user *user;
     uint64_t id;
@@ -38,7 +40,9 @@ struct client {
     struct notices notices;
     int64_t paused_until; /* nothing is sent before; 0 if there is no pause */
     uv_poll_t poll;
-    int events; /* that are being polled for */
+    int events;     /* that are being polled for */
+    bool is_behind; /* its requests are left unread */
+    int64_t served_at;
     atomic_bool closed, stop_tuning;
     size_t references;
 
@@ -64,6 +68,16 @@ void client_dispose(struct client *client);
 
 /* Tells a connection why it cannot be served, and closes the socket. */
 void clients_refuse(struct clients *clients, int socket, const struct gpufuse_error *error);
+
+/* Whether one without rings was served lately. */
+bool clients_use_sockets(const struct clients *clients, int64_t now);
+/* Reads the rings of those that were served lately, with no system call. */
+void clients_read_rings(struct clients *clients, int64_t now);
+/* Before the loop sleeps: has every client ring its bell from now on. False if a request waits. */
+bool clients_doze(struct clients *clients);
+
+/* Sends `reply` by the socket, and all else through the rings, which it takes. */
+void client_use_rings(struct client *client, struct rings *rings, struct writer *reply);
 
 /* Has it attended to at the end of this turn of the loop. That may free it. */
 void client_stir(struct client *client);

@@ -1,7 +1,6 @@
 #include "daemon/server/connections/notices.h"
 
 #include <string.h>
-#include <sys/ioctl.h>
 
 struct read_mark {
     uint64_t position, moment;
@@ -17,11 +16,7 @@ void notices_add(struct notices *notices, const struct channel *channel, struct 
 }
 
 bool notices_mark(struct notices *notices, const struct channel *channel, uint64_t now) {
-    int unread = 0;
-    ioctl(channel->socket, FIONREAD, &unread);
-    struct read_mark mark = {.position = notices->read_bytes +
-                                         (channel->input.size - channel->consumed) +
-                                         (uint64_t)unread,
+    struct read_mark mark = {.position = notices->read_bytes + channel_unread_bytes(channel),
                              .moment = now};
     const struct read_mark *marks = (const struct read_mark *)notices->marks.data;
     size_t count = notices->marks.size / sizeof mark;

@@ -1,8 +1,8 @@
 /* When a failure could be known, and which requests were sent before that.
  *
- * An error can be known once its last byte is in the socket. Just before that, the bytes that wait
- * to be read are counted, and a mark gives the requests among them the moment that is about to end,
- * however much later they are read. */
+ * An error can be known once its last byte is in the socket or ring. Just before that, the bytes
+ * that wait to be read are counted, and a mark gives the requests among them the moment that is
+ * about to end, however much later they are read. */
 #pragma once
 
 #include "daemon/server/objects/failure.h"
@@ -22,7 +22,7 @@ void notices_free(struct notices *notices);
 /* The failure's reply is the last that was queued on the channel. */
 void notices_add(struct notices *notices, const struct channel *channel, struct failure *failure);
 
-/* Notes that all that has reached the channel's socket was sent by `now`. False: no memory. */
+/* Notes that all that has reached the channel was sent by `now`. False: no memory. */
 bool notices_mark(struct notices *notices, const struct channel *channel, uint64_t now);
 
 /* Counts bytes as sent. The failures whose replies they end are known from a new moment on. */

@@ -1,6 +1,7 @@
 #include "daemon/server/requests/session.h"
 
 #include "daemon/base/allocate.h"
+#include "daemon/base/clock.h"
 #include "daemon/server/requests/inquiries.h"
 #include "daemon/server/requests/jobs.h"
 #include "daemon/server/requests/publishing.h"
@@ -9,6 +10,7 @@
 #include "daemon/server/requests/upkeep.h"
 #include "daemon/server/requests/workloads.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -18,7 +20,7 @@ struct session {
     struct queue queue;
 };
 
-static handler handle_hello;
+static handler handle_hello, handle_rings;
 
 #define TYPE(name, ...)                                                                            \
     {                                                                                              \
@@ -38,6 +40,7 @@ static const struct request_type {
     TYPE(sync, NULL),
     TYPE(cancel, "job"),
     TYPE(hello, "version", "label", "priority"),
+    TYPE(rings, NULL),
     TYPE(tensor_share, "dtype", "shape", "offset"),
     TYPE(tensor_create, "dtype", "shape"),
     TYPE(tensor_release, "tensor"),
@@ -91,6 +94,28 @@ static bool handle_hello(struct call *call, struct gpufuse_error *error) {
     writer_array(call->reply, "capabilities");
     for (size_t i = 0; i < TYPE_COUNT; i++)
         writer_text(call->reply, NULL, request_types[i].name);
+    return true;
+}
+
+static bool handle_rings(struct call *call, struct gpufuse_error *error) {
+    struct client *client = call->client;
+    uint64_t size;
+    if (client->channel.rings)
+        return error_set(error, GPUFUSE_ERROR_INVALID, "the connection has rings already");
+    if (!list_is_empty(&client->requests) || channel_unsent_bytes(&client->channel) > 0)
+        return error_set(error, GPUFUSE_ERROR_INVALID, "rings must wait for all earlier replies");
+    if (!call_check_memfd(call, F_SEAL_SHRINK, &size, error))
+        return false;
+    if (size != sizeof(struct rings))
+        return error_set(error, GPUFUSE_ERROR_INVALID, "the memfd of rings must have %zu bytes",
+                         sizeof(struct rings));
+    struct rings *rings = rings_map(call->descriptor, error);
+    if (!rings)
+        return false;
+    int64_t spin = scheduler_spin_time(call->services->runtime->engine.scheduler);
+    writer_unsigned(call->reply, "spin_us", (uint64_t)(spin / MICROSECOND));
+    client_use_rings(client, rings, call->reply);
+    call->is_put_off = true; /* that was its answer */
     return true;
 }
 
