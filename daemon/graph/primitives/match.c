@@ -85,12 +85,12 @@ static bool is_centre(struct node *centre, enum summand summand, struct node *x,
 
 struct deviations deviations_of(const struct node *sums) {
     if (!is_reduction(sums, SCALAR_ADD) || !dtype_is_float(sums->dtype))
-        return (struct deviations){SUMMAND_OTHER};
+        return (struct deviations){.summand = SUMMAND_OTHER};
     struct node *d;
     enum summand summand = read_summand(sums->operands[0], &d);
     struct node *x = operand_of(d, SCALAR_SUBTRACT, 0);
     struct node *centre = spread_over(operand_of(d, SCALAR_SUBTRACT, 1), sums);
     if (!centre || dtype_widened(x->dtype) != sums->dtype || !is_centre(centre, summand, x, sums))
-        return (struct deviations){SUMMAND_OTHER};
+        return (struct deviations){.summand = SUMMAND_OTHER};
     return (struct deviations){summand, d->operands[0], centre};
 }

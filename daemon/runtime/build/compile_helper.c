@@ -60,7 +60,7 @@ static bool helper_answer(const struct device *device, struct channel *channel) 
     if (receive_frame(channel, FOREVER, NULL, &frame) != CHANNEL_DONE)
         return false;
     struct build build = {0};
-    struct gpufuse_error error = {GPUFUSE_OK};
+    struct gpufuse_error error = {.code = GPUFUSE_OK};
     if (pocl_has_room(device->pocl, true, &error) &&
         build_from_source(device, name, frame.body, &build, &error))
         error.code = GPUFUSE_OK;

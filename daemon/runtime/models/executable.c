@@ -196,6 +196,27 @@ static struct launcher *executable_start_unit(struct executable *executable,
                           order->origin, error);
 }
 
+static void executable_drop_launchers(struct executable *executable) {
+    for (size_t i = 0; executable->launchers && i < executable->plan->unit_count; i++)
+        launcher_release(executable->launchers[i]);
+    free(executable->launchers);
+    executable->launchers = NULL;
+}
+
+static void executable_free(struct task *task) {
+    struct executable *executable = CONTAINER_OF(task, struct executable, freeing);
+    executable_drop_launchers(executable);
+    routine_release(executable->routine);
+    weight_set_clear(&executable->weight_set);
+    for (size_t i = 0; executable->weights && i < executable->plan->buffer_count; i++)
+        weight_release(executable->weights[i]);
+    plan_free(executable->plan);
+    model_release(executable->model);
+    free(executable->weights);
+    free(executable->pinned_places);
+    free(executable);
+}
+
 struct executable *executable_start(const struct executable_order *order,
                                     struct gpufuse_error *error) {
     struct plan *plan = plan_for_order(order, error);
@@ -221,7 +242,7 @@ struct executable *executable_start(const struct executable_order *order,
             (executable->launchers[i] = executable_start_unit(executable, order, i, error)) != NULL;
     if (started)
         return executable;
-    executable_release(executable);
+    executable_free(&executable->freeing);
     return NULL;
 }
 
@@ -233,13 +254,6 @@ bool executable_notify(struct executable *executable, struct program_notice *not
                 return true;
     }
     return false;
-}
-
-static void executable_drop_launchers(struct executable *executable) {
-    for (size_t i = 0; executable->launchers && i < executable->plan->unit_count; i++)
-        launcher_release(executable->launchers[i]);
-    free(executable->launchers);
-    executable->launchers = NULL;
 }
 
 /* What no run unit reads has done its part. */
@@ -297,20 +311,6 @@ void executable_recall(struct executable *executable) {
     executable->next_recall = INT64_MAX;
     executable->references++;
     workers_post(executable->model->engine->errands, &executable->recalling, executable_come_back);
-}
-
-static void executable_free(struct task *task) {
-    struct executable *executable = CONTAINER_OF(task, struct executable, freeing);
-    executable_drop_launchers(executable);
-    routine_release(executable->routine);
-    weight_set_clear(&executable->weight_set);
-    for (size_t i = 0; executable->weights && i < executable->plan->buffer_count; i++)
-        weight_release(executable->weights[i]);
-    plan_free(executable->plan);
-    model_release(executable->model);
-    free(executable->weights);
-    free(executable->pinned_places);
-    free(executable);
 }
 
 void executable_release(struct executable *executable) {

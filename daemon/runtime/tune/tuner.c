@@ -12,6 +12,13 @@ static bool is_run_unit(const struct tuner *tuner, size_t index) {
     return tuner->plan->units[index].stage == STAGE_RUN;
 }
 
+static bool tuner_may_go_on(const struct tuner *tuner, struct gpufuse_error *error) {
+    if (!*tuner->request.stream->abandoned)
+        return true;
+    error_set(error, GPUFUSE_ERROR_CANCELLED, "the tuning was cancelled");
+    return false;
+}
+
 static bool tuner_begin(struct tuner *tuner, struct gpufuse_error *error) {
     const struct model *model = tuner->request.model;
     const struct plan *plan = tuner->plan = model_plan(model, *tuner->request.job, error);
@@ -64,8 +71,8 @@ static bool tuner_search(struct tuner *tuner, struct gpufuse_error *error) {
     struct launcher *winner = outcome->winner = search_run(&search, &outcome->tuning, error);
     if (!winner)
         return false;
-    if (*request->stream->abandoned) /* the search was cut short, so its winner means nothing */
-        return error_set(error, GPUFUSE_ERROR_CANCELLED, "the tuning was cancelled");
+    if (!tuner_may_go_on(tuner, error)) /* the search was cut short, so its winner means nothing */
+        return false;
     for (size_t i = 0; i < winner->launch_count; i++)
         program_keep(winner->launches[i].program);
     if (winner->tier == tier_to_tune(tuner->plan))
@@ -87,11 +94,11 @@ static bool tuner_recall(struct tuner *tuner) {
 
 bool tuner_advance(struct tuner *tuner, struct gpufuse_error *error) {
     tuner->has_news = false;
-    if (!tuner->plan && !*tuner->request.stream->abandoned && !tuner_begin(tuner, error))
+    if (!tuner->plan && !(tuner_may_go_on(tuner, error) && tuner_begin(tuner, error)))
         return false;
     for (bool has_gained = false;; tuner->next++) {
-        if (*tuner->request.stream->abandoned)
-            return error_set(error, GPUFUSE_ERROR_CANCELLED, "the tuning was cancelled");
+        if (!tuner_may_go_on(tuner, error))
+            return false;
         if ((tuner->is_done = tuner->next == tuner->plan->unit_count))
             return true;
         if (!is_run_unit(tuner, tuner->next) || tuner->choices[tuner->next].schedule.work_group ||

@@ -31,14 +31,14 @@ static const struct schedule wgmma_shapes[] = {
 static const struct schedule mma_shapes[] = {MMA_SHAPES(64)}, tf32_shapes[] = {MMA_SHAPES(32)},
                              byte_shapes[] = {MMA_SHAPES(128)};
 
-struct ring {
+struct tile_ring {
     struct local_tile left, right;
     int stage_bytes, bytes;
 };
 
-static struct ring ring_of(const struct group *group, const struct schedule *schedule) {
-    struct ring ring = {.left = tile_of(group, 0, schedule->tile_m, schedule->tile_k),
-                        .right = tile_of(group, 1, schedule->tile_n, schedule->tile_k)};
+static struct tile_ring ring_of(const struct group *group, const struct schedule *schedule) {
+    struct tile_ring ring = {.left = tile_of(group, 0, schedule->tile_m, schedule->tile_k),
+                             .right = tile_of(group, 1, schedule->tile_n, schedule->tile_k)};
     int sum_bytes = schedule->tile_m * (schedule->tile_n + SUM_PADDING) * (int)sizeof(float);
     ring.stage_bytes = tile_bytes(&ring.left) + tile_bytes(&ring.right);
     ring.bytes = MAX(schedule->stages * ring.stage_bytes, sum_bytes);
@@ -81,12 +81,12 @@ bool tensor_cores_take_product(const struct subject *subject) {
     return tensor_cores_suit(subject) && repertoire_suits(subject, &repertoire);
 }
 
-static void turn_to(struct code *code, struct ring *ring, const char *stage) {
+static void turn_to(struct code *code, struct tile_ring *ring, const char *stage) {
     ring->left.offset = stage;
     ring->right.offset = PRINT(code, "%s + %d", stage, tile_bytes(&ring->left));
 }
 
-static void fill_next_stage(struct code *code, struct ring *ring) {
+static void fill_next_stage(struct code *code, struct tile_ring *ring) {
     turn_to(code, ring, "filling");
     emit(code, "if (next < end) {");
     tile_fill(code, &ring->left);
@@ -98,7 +98,7 @@ static void fill_next_stage(struct code *code, struct ring *ring) {
 }
 
 /* A wgmma is left running while the next starts, so its stage cannot be filled yet. */
-static void multiply_tiles(struct code *code, struct ring *ring, const struct sums *sums) {
+static void multiply_tiles(struct code *code, struct tile_ring *ring, const struct sums *sums) {
     bool hopper = uses_wgmma(code->target, code->group);
     int running = hopper && code->schedule.stages > 2;
     int ahead = code->schedule.stages - 1 - running;
@@ -160,7 +160,7 @@ static struct outline write_product(struct code *code, int phase) {
     if (schedule->repeat)
         return persistent_product_write(code);
     struct product product = product_declare(code, 1);
-    struct ring ring = ring_of(code->group, schedule);
+    struct tile_ring ring = ring_of(code->group, schedule);
     tile_aim(&ring.left, product.left.batch, "first_m", "next");
     tile_aim(&ring.right, product.left.batch, "first_n", "next");
     code_define(code, "STAGES", schedule->stages);
