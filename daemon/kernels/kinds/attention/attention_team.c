@@ -6,7 +6,7 @@
 #include "daemon/kernels/writer/functions.h"
 
 #define MAX_QUERIES 8
-#define LEAST_KEYS 16     /* in a block */
+#define LEAST_KEYS 64     /* in a block */
 #define FEW_QUERIES 16    /* fewer fill no vector of a CPU, nor half a warp */
 #define MAX_REGISTERS 256 /* for a query and its sums */
 
@@ -87,20 +87,23 @@ static const struct index *open_columns(struct code *code, struct size vectors, 
 
 static void add_values(struct code *code, const struct attention *attention, struct size vectors,
                        int lanes) {
-    const struct index *column = open_columns(code, vectors, lanes);
-    emit(code, "real added[QUERIES] = {(real)0};\n"
-               "float weights[QUERIES] = {0};\n"
-               "#pragma unroll 8\n"
-               "for (int j = 0; j < KEYS; j++) {");
-    struct value value = fetch(code, attention, 2, column, declare_key(code, attention));
+    emit(code,
+         "real added[TURNS][QUERIES] = {{(real)0}};\n"
+         "float weights[QUERIES] = {0};\n"
+         "%sfor (int j = 0; j < KEYS; j++) {\n" EACH_QUERY "\n"
+         "weights[i] += block[j][i];\n"
+         "}",
+         code->family->prefers_loops ? "" : "#pragma unroll 8\n");
+    const struct index *key = declare_key(code, attention);
+    struct value value = fetch(code, attention, 2, open_columns(code, vectors, lanes), key);
     emit(code,
          EACH_QUERY "\n"
-                    "added[i] = fma((real)block[j][i], (real)%s, added[i]);\n"
-                    "weights[i] += block[j][i];\n"
-                    "}\n}\n" EACH_QUERY "\n"
-                    "sums[turn][i] += added[i];\n"
-                    "totals[i] += turn == 0 ? weights[i] : 0.0f;\n"
-                    "}\n}",
+                    "added[turn][i] = fma((real)block[j][i], (real)%s, added[turn][i]);\n"
+                    "}\n}\n}\n" EACH_QUERY "\n"
+                    "totals[i] += weights[i];\n"
+                    "for (int turn = 0; turn < TURNS; turn++)\n"
+                    "    sums[turn][i] += added[turn][i];\n"
+                    "}",
          value.text);
 }
 
