@@ -132,6 +132,13 @@ def test_shared_heads_are_read_once_and_long_keys_split(ctl, tmp_path, target, q
     assert [kind for kind, _ in plans[0]] == ["attention", "attention"]
 
 
+def test_one_query_whose_heads_lie_side_by_side(check):
+    g = Graph()
+    g.Attention(*(g.random("f32", 1, n, 48) for n in (1, 50, 50)), q_num_heads=3, kv_num_heads=3)
+    assert check.kinds(g.case()) == ["attention"]
+    check(g)
+
+
 def test_layers_share_the_search_for_hidden_keys(ctl, tmp_path):
     g = Graph()
     x, mask = g.random("f16", 2, 2, 400, 16), g.random("f16", 2, 1, 1, 400)

@@ -24,14 +24,9 @@ static const struct schedule shapes[] = {TILES(128, 256, 4), TILES(256, 128, 4),
 
 #define SHAPE_COUNT (sizeof shapes / sizeof *shapes)
 
-struct ring {
-    struct local_tile left, right;
-    int stage_bytes, bytes;
-};
-
-static struct ring ring_of(const struct group *group, const struct schedule *schedule) {
-    struct ring ring = {.left = tile_of(group, 0, schedule->tile_m, schedule->tile_k),
-                        .right = tile_of(group, 1, schedule->tile_n, schedule->tile_k)};
+static struct tile_ring ring_of(const struct group *group, const struct schedule *schedule) {
+    struct tile_ring ring = {.left = tile_of(group, 0, schedule->tile_m, schedule->tile_k),
+                                .right = tile_of(group, 1, schedule->tile_n, schedule->tile_k)};
     ring.stage_bytes = tile_bytes(&ring.left) + tile_bytes(&ring.right);
     ring.bytes = schedule->stages * ring.stage_bytes + WARPS * STRIP_BYTES;
     return ring;
@@ -40,7 +35,7 @@ static struct ring ring_of(const struct group *group, const struct schedule *sch
 static const char next_stage[] = "phase ^= stage == STAGES - 1;\n"
                                  "stage = stage == STAGES - 1 ? 0 : stage + 1;";
 
-static void request_tiles(struct code *code, const struct ring *ring) {
+static void request_tiles(struct code *code, const struct tile_ring *ring) {
     engine_describe(code, "number", "drafts", &ring->left, &ring->right);
     emit(code, "#pragma unroll 1\n"
                "for (index at = 0; at < k; at += TILE_K) {\n"
@@ -53,7 +48,8 @@ static void request_tiles(struct code *code, const struct ring *ring) {
 }
 
 /* A step is left running while the next starts, so a stage is given back one turn late. */
-static void multiply_tiles(struct code *code, const struct ring *ring, const struct sums *sums) {
+static void multiply_tiles(struct code *code, const struct tile_ring *ring,
+                           const struct sums *sums) {
     emit(code, "uint last_stage;\n"
                "index at = 0;\n"
                "#pragma unroll 1\n"
@@ -110,7 +106,7 @@ static void finish_tile(struct code *code, const struct product *product, const 
 
 struct outline persistent_product_write(struct code *code) {
     const struct schedule *schedule = &code->schedule;
-    struct ring ring = ring_of(code->group, schedule);
+    struct tile_ring ring = ring_of(code->group, schedule);
     struct outline outline = {0};
     code_define(code, "STAGES", schedule->stages);
     code_define(code, "STAGE_BYTES", ring.stage_bytes);
@@ -157,7 +153,7 @@ static struct schedule with_repeat(const struct subject *subject, struct schedul
 
 static bool suits(const struct subject *subject, const struct schedule *shape) {
     const struct group *group = subject->group;
-    struct ring ring = ring_of(group, shape);
+    struct tile_ring ring = ring_of(group, shape);
     return shape->work_group <= subject->target->max_work_group && group->weight <= MAX_WEIGHT &&
            size_estimate(group->anchor->contraction->k) <= MAX_DEPTH &&
            tiles_fit(subject->target, ring.bytes + DRAFT_BYTES + SIGNAL_BYTES) &&

@@ -67,9 +67,9 @@ static struct value open_sums(struct code *code, const struct sums *sums, int la
 
 /* A block pays for masks only if they change it, and for bounds only if it reaches past the keys.
  */
-enum block { BLOCK_CLEAR, BLOCK_WHOLE, BLOCK_LAST };
+enum key_block { BLOCK_CLEAR, BLOCK_WHOLE, BLOCK_LAST };
 
-static void make_scores(struct code *code, const struct softmax *softmax, enum block block) {
+static void make_scores(struct code *code, const struct softmax *softmax, enum key_block block) {
     bool is_whole = block != BLOCK_LAST;
     const struct attention *attention = softmax->attention;
     int lanes = size_alignment(attention->sizes->k, 2);

@@ -32,6 +32,12 @@ struct local_tile {
     const char *offset; /* in bytes from `tiles`; a multiple of 1024 */
 };
 
+/* The stages of a product, each with a tile of both factors. */
+struct tile_ring {
+    struct local_tile left, right;
+    int stage_bytes, bytes;
+};
+
 /* A tile of `outer` by `depth` elements, with no place yet. */
 struct local_tile tile_of(const struct group *group, int which, int outer, int depth);
 void tile_aim(struct local_tile *tile, const struct index *batch, const char *first_outer,
