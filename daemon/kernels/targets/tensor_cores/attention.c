@@ -122,7 +122,7 @@ static struct outline write_attention(struct code *code, int phase) {
     tiles.queries.offset = "STAGES * STAGE_BYTES";
     if (schedule->repeat)
         persistent_attention_write(code, &attention, &tiles,
-                                   code->target->compute_units *
+                                   code->plan->target.compute_units *
                                        residents_of(code->target, &tiles, schedule));
     else
         attend_once(code, &attention, &tiles);
@@ -159,7 +159,7 @@ static struct schedule with_repeat(const struct subject *subject, struct schedul
     int residents = residents_of(subject->target, &tiles, &shape);
     double work = keys * shape.tile_m * (tiles.keys.block.depth + tiles.values.block.outer);
     shape.repeat = engine_repeat(attention_tile_count(subject->group, &shape), work * residents,
-                                 subject->target->compute_units * residents);
+                                 subject->plan->target.compute_units * residents);
     if (attention_has_margins(subject->group) && shape.repeat > 1)
         shape.repeat += shape.repeat % 2;
     return shape;

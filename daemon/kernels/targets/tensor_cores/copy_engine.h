@@ -15,7 +15,8 @@
 bool engine_takes(const struct subject *subject, const struct local_tile *tile);
 
 /* How many tiles a work-group is to stay for, if each takes so many products and `at_once`
- * work-groups run together: as many as leave the fewest waves, within a bound on its work. */
+ * work-groups run together: as many as leave the fewest waves, within a bound on its work. That
+ * counts the whole device even for a job in a batch, which may have few companions. */
 int engine_repeat(struct size tiles, double work, int at_once);
 
 /* Gives the work-group `turns` tiles, in runs of `bunch`; TILE_OF(turn) is the number of each.

@@ -26,7 +26,7 @@ static const struct schedule shapes[] = {TILES(128, 256, 4), TILES(256, 128, 4),
 
 static struct tile_ring ring_of(const struct group *group, const struct schedule *schedule) {
     struct tile_ring ring = {.left = tile_of(group, 0, schedule->tile_m, schedule->tile_k),
-                                .right = tile_of(group, 1, schedule->tile_n, schedule->tile_k)};
+                             .right = tile_of(group, 1, schedule->tile_n, schedule->tile_k)};
     ring.stage_bytes = tile_bytes(&ring.left) + tile_bytes(&ring.right);
     ring.bytes = schedule->stages * ring.stage_bytes + WARPS * STRIP_BYTES;
     return ring;
@@ -112,8 +112,8 @@ struct outline persistent_product_write(struct code *code) {
     code_define(code, "STAGE_BYTES", ring.stage_bytes);
     emit_work_item(code);
     tiles_declare(code, ring.bytes + DRAFT_BYTES + SIGNAL_BYTES);
-    engine_declare(code, product_tile_count(code->group, schedule), code->target->compute_units, 1,
-                   &outline);
+    engine_declare(code, product_tile_count(code->group, schedule),
+                   code->plan->target.compute_units, 1, &outline);
     emit(code,
          "const uint drafts = base + %d, filled = drafts + %d, emptied = filled + STAGES * 8;\n"
          "if (item < STAGES) {\n"
@@ -147,7 +147,7 @@ static struct schedule with_repeat(const struct subject *subject, struct schedul
     double depth = (double)size_estimate(subject->group->anchor->contraction->k);
     shape.repeat =
         engine_repeat(product_tile_count(subject->group, &shape),
-                      depth * shape.tile_m * shape.tile_n, subject->target->compute_units);
+                      depth * shape.tile_m * shape.tile_n, subject->plan->target.compute_units);
     return shape;
 }
 

@@ -33,7 +33,7 @@ static const struct schedule mma_shapes[] = {MMA_SHAPES(64)}, tf32_shapes[] = {M
 
 static struct tile_ring ring_of(const struct group *group, const struct schedule *schedule) {
     struct tile_ring ring = {.left = tile_of(group, 0, schedule->tile_m, schedule->tile_k),
-                                .right = tile_of(group, 1, schedule->tile_n, schedule->tile_k)};
+                             .right = tile_of(group, 1, schedule->tile_n, schedule->tile_k)};
     int sum_bytes = schedule->tile_m * (schedule->tile_n + SUM_PADDING) * (int)sizeof(float);
     ring.stage_bytes = tile_bytes(&ring.left) + tile_bytes(&ring.right);
     ring.bytes = MAX(schedule->stages * ring.stage_bytes, sum_bytes);
