@@ -47,6 +47,7 @@ add_library(gpufuse-daemon STATIC
   server/connections/handles.c
   server/connections/latencies.c
   server/connections/notices.c
+  server/jobs/carrying.c
   server/jobs/company.c
   server/jobs/job_writing.c
   server/jobs/operands.c
@@ -62,6 +63,7 @@ add_library(gpufuse-daemon STATIC
   server/objects/improvements.c
   server/objects/planning.c
   server/objects/plans.c
+  server/objects/state.c
   server/objects/storage.c
   server/objects/tensor.c
   server/objects/user.c
@@ -74,6 +76,7 @@ add_library(gpufuse-daemon STATIC
   server/requests/ranges.c
   server/requests/reports.c
   server/requests/session.c
+  server/requests/states.c
   server/requests/tensors.c
   server/requests/upkeep.c
   server/requests/workloads.c

@@ -1,6 +1,6 @@
 add_library(gpufuse-client-objects OBJECT
-  builder.c connect.c connection.c job.c names.c receive.c report.c request.c submit.c tensor.c
-  workload.c)
+  builder.c connect.c connection.c job.c names.c receive.c report.c request.c state.c submit.c
+  tensor.c workload.c)
 target_link_libraries(gpufuse-client-objects PRIVATE gpufuse-proto)
 
 add_library(gpufuse-client SHARED $<TARGET_OBJECTS:gpufuse-client-objects>)

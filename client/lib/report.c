@@ -29,8 +29,8 @@ static bool write_request(struct gpufuse_connection *connection, const char *typ
                          "the request needs a workload of the same connection");
     struct writer *request = workload ? workload_begin_request(workload, type, error)
                                       : request_begin(connection, type, error);
-    if (!request || (workload && options->inputs &&
-                     !workload_bind(workload, &workload->inputs, options->inputs, error)))
+    if (!request ||
+        (workload && options->inputs && !workload_bind_inputs(workload, options->inputs, error)))
         return false;
     if (!options->fields || write_fields(request, options->fields, options->fields_size, error))
         return true;

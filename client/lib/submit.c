@@ -1,6 +1,7 @@
 /* The requests about jobs. Each is one frame, and only cancelling and syncing wait for the daemon.
  */
 #include "client/lib/receive.h"
+#include "client/lib/state.h"
 #include "client/lib/tensor.h"
 #include "client/lib/workload.h"
 #include "proto/dtype.h"
@@ -16,55 +17,62 @@ static struct gpufuse_job *send_job(struct gpufuse_connection *connection,
     return request_send(connection, -1, NULL, error);
 }
 
+/* From `parts`, or else from `tensors`. With neither, all are left unbound. */
+static bool bind_side(struct gpufuse_workload *workload, const struct ports *ports,
+                      const struct gpufuse_part *parts, struct gpufuse_tensor *const *tensors,
+                      const struct gpufuse_state *state, struct gpufuse_error *error) {
+    struct gpufuse_connection *connection = workload->connection;
+    bool inputs = ports == &workload->inputs;
+    writer_array(&connection->request, inputs ? "inputs" : "outputs");
+    for (size_t i = 0; i < ports->count; i++) {
+        bool is_carried =
+            inputs ? gpufuse_state_has_input(state, i) : gpufuse_state_has_output(state, i);
+        if (is_carried || (parts ? parts[i].shape.rank == GPUFUSE_UNBOUND : !tensors)) {
+            writer_nil(&connection->request, NULL);
+            continue;
+        }
+        const struct gpufuse_tensor *tensor = parts ? parts[i].tensor : tensors[i];
+        if (!tensor)
+            return false;
+        if (parts ? !part_bind(&parts[i], connection, error)
+                  : !tensor_bind(tensor, connection, NULL, error))
+            return error_prefix(error, "%s \"%s\"", inputs ? "input" : "output",
+                                ports->list[i].name);
+    }
+    writer_end(&connection->request);
+    return true;
+}
+
+static struct gpufuse_job *
+submit(struct gpufuse_workload *workload, const struct gpufuse_part *parts,
+       struct gpufuse_tensor *const *inputs, struct gpufuse_tensor *const *outputs,
+       const struct gpufuse_job_options *options, struct gpufuse_error *error) {
+    struct gpufuse_job_options settings;
+    if (!workload || !options_read(options, &settings, sizeof settings, error) ||
+        !workload_begin_request(workload, "submit", error) ||
+        (settings.state && !state_bind(settings.state, workload->connection, error)))
+        return NULL;
+    const struct gpufuse_part *output_parts = parts ? parts + workload->inputs.count : NULL;
+    if (bind_side(workload, &workload->inputs, parts, inputs, settings.state, error) &&
+        bind_side(workload, &workload->outputs, output_parts, outputs, settings.state, error))
+        return send_job(workload->connection, &settings, error);
+    request_drop(workload->connection);
+    return NULL;
+}
+
 struct gpufuse_job *gpufuse_submit(struct gpufuse_workload *workload,
                                    struct gpufuse_tensor *const *inputs,
                                    struct gpufuse_tensor *const *outputs,
                                    const struct gpufuse_job_options *options,
                                    struct gpufuse_error *error) {
-    struct gpufuse_job_options settings;
-    if (!workload || !options_read(options, &settings, sizeof settings, error))
-        return NULL;
-    struct writer *request = workload_begin_request(workload, "submit", error);
-    if (!request || !workload_bind(workload, &workload->inputs, inputs, error) ||
-        (outputs && !workload_bind(workload, &workload->outputs, outputs, error)))
-        return NULL;
-    if (!outputs) {
-        writer_array(request, "outputs");
-        for (size_t i = 0; i < workload->outputs.count; i++)
-            writer_nil(request, NULL);
-        writer_end(request);
-    }
-    return send_job(workload->connection, &settings, error);
-}
-
-static bool bind_parts(struct gpufuse_connection *connection, const char *side, const char *key,
-                       const struct ports *ports, const struct gpufuse_part *parts,
-                       struct gpufuse_error *error) {
-    writer_array(&connection->request, key);
-    for (size_t i = 0; i < ports->count; i++)
-        if (parts[i].shape.rank == GPUFUSE_UNBOUND)
-            writer_nil(&connection->request, NULL);
-        else if (!part_bind(&parts[i], connection, error))
-            return parts[i].tensor && error_prefix(error, "%s \"%s\"", side, ports->list[i].name);
-    writer_end(&connection->request);
-    return true;
+    return submit(workload, NULL, inputs, outputs, options, error);
 }
 
 struct gpufuse_job *gpufuse_submit_parts(struct gpufuse_workload *workload,
                                          const struct gpufuse_part *parts,
                                          const struct gpufuse_job_options *options,
                                          struct gpufuse_error *error) {
-    struct gpufuse_job_options settings;
-    if (!workload || !options_read(options, &settings, sizeof settings, error) ||
-        !workload_begin_request(workload, "submit", error))
-        return NULL;
-    struct gpufuse_connection *connection = workload->connection;
-    if (bind_parts(connection, "input", "inputs", &workload->inputs, parts, error) &&
-        bind_parts(connection, "output", "outputs", &workload->outputs,
-                   parts + workload->inputs.count, error))
-        return send_job(connection, &settings, error);
-    request_drop(connection);
-    return NULL;
+    return submit(workload, parts, NULL, NULL, options, error);
 }
 
 bool gpufuse_run(struct gpufuse_workload *workload, struct gpufuse_tensor *const *inputs,

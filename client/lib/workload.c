@@ -221,16 +221,16 @@ const struct gpufuse_port *gpufuse_workload_output(const struct gpufuse_workload
     return index < gpufuse_workload_output_count(workload) ? &workload->outputs.list[index] : NULL;
 }
 
-bool workload_bind(struct gpufuse_workload *workload, const struct ports *ports,
-                   struct gpufuse_tensor *const *tensors, struct gpufuse_error *error) {
+bool workload_bind_inputs(struct gpufuse_workload *workload, struct gpufuse_tensor *const *tensors,
+                          struct gpufuse_error *error) {
     struct gpufuse_connection *connection = workload->connection;
-    bool inputs = ports == &workload->inputs;
-    writer_array(&connection->request, inputs ? "inputs" : "outputs");
+    const struct ports *ports = &workload->inputs;
+    writer_array(&connection->request, "inputs");
     for (size_t i = 0; i < ports->count; i++) {
         if (tensors[i] && tensor_bind(tensors[i], connection, NULL, error))
             continue;
         if (tensors[i])
-            error_prefix(error, "%s \"%s\"", inputs ? "input" : "output", ports->list[i].name);
+            error_prefix(error, "input \"%s\"", ports->list[i].name);
         request_drop(connection);
         return false;
     }
@@ -269,7 +269,7 @@ bool gpufuse_workload_output_shapes(struct gpufuse_workload *workload,
                                     struct gpufuse_tensor *const *inputs,
                                     struct gpufuse_shape *shapes, struct gpufuse_error *error) {
     if (!workload_begin_request(workload, "shapes", error) ||
-        !workload_bind(workload, &workload->inputs, inputs, error))
+        !workload_bind_inputs(workload, inputs, error))
         return false;
     struct reply reply;
     bool done = request_call(workload->connection, -1, &reply, error) &&

@@ -18,6 +18,6 @@ struct gpufuse_workload {
 /* Begins a request about a workload. */
 struct writer *workload_begin_request(struct gpufuse_workload *workload, const char *type,
                                       struct gpufuse_error *error);
-/* Adds the list "inputs" or "outputs" to the request. On failure, drops the request. */
-bool workload_bind(struct gpufuse_workload *workload, const struct ports *ports,
-                   struct gpufuse_tensor *const *tensors, struct gpufuse_error *error);
+/* Adds the list "inputs" to the request. On failure, drops the request. */
+bool workload_bind_inputs(struct gpufuse_workload *workload, struct gpufuse_tensor *const *tensors,
+                          struct gpufuse_error *error);

@@ -23,6 +23,7 @@ struct gpufuse_connection;
 struct gpufuse_workload;
 struct gpufuse_tensor;
 struct gpufuse_job;
+struct gpufuse_state;
 
 GPUFUSE_API const char *gpufuse_version(void);
 GPUFUSE_API const char *gpufuse_code_name(enum gpufuse_code code);
@@ -176,6 +177,8 @@ struct gpufuse_job_options {
     size_t size;
     uint64_t deadline_ms; /* fail the job if it has not started this long after its submission */
     const uint64_t *seed; /* of its random operators; NULL: each job draws anew */
+    /* Stands in for the ports that it carries, whose tensors or parts are then not read. */
+    struct gpufuse_state *state;
 };
 
 /* One tensor for each of the workload's inputs and outputs, in its order. If `outputs` is NULL they
@@ -241,6 +244,41 @@ GPUFUSE_API bool gpufuse_job_cancel(struct gpufuse_job *job, struct gpufuse_erro
 GPUFUSE_API void gpufuse_job_free(struct gpufuse_job *job);
 /* Waits for all of the connection's jobs. */
 GPUFUSE_API bool gpufuse_sync(struct gpufuse_connection *connection, struct gpufuse_error *error);
+
+/* ---- States ---- A state keeps some outputs of a workload's job on the device, as inputs of its
+ * next. All that reads or changes it takes effect in the order of the connection's jobs. */
+
+struct gpufuse_pair {
+    const char *input, *output;
+};
+
+struct gpufuse_capacity {
+    const char *dimension;
+    int64_t size;
+};
+
+/* With no pairs, ports are paired by the exporters' usual names, such as "past" and "present". */
+GPUFUSE_API struct gpufuse_state *
+gpufuse_state_new(struct gpufuse_workload *workload, const struct gpufuse_pair *pairs,
+                  size_t pair_count, const struct gpufuse_capacity *capacities,
+                  size_t capacity_count, struct gpufuse_error *error);
+GPUFUSE_API struct gpufuse_state *gpufuse_state_copy(struct gpufuse_state *state,
+                                                     struct gpufuse_error *error);
+GPUFUSE_API void gpufuse_state_free(struct gpufuse_state *state);
+/* Whether it carries the workload's port of that index. */
+GPUFUSE_API bool gpufuse_state_has_input(const struct gpufuse_state *state, size_t index);
+GPUFUSE_API bool gpufuse_state_has_output(const struct gpufuse_state *state, size_t index);
+/* Waits, and returns a resident copy of what it holds for an input, for the caller to free. */
+GPUFUSE_API struct gpufuse_tensor *
+gpufuse_state_read(struct gpufuse_state *state, const char *input, struct gpufuse_error *error);
+/* Copies `source`. */
+GPUFUSE_API struct gpufuse_job *gpufuse_state_set(struct gpufuse_state *state, const char *input,
+                                                  struct gpufuse_tensor *source,
+                                                  struct gpufuse_error *error);
+/* Keeps the first `length` of a dimension that grows. If only one does, it may be NULL. */
+GPUFUSE_API struct gpufuse_job *gpufuse_state_cut(struct gpufuse_state *state,
+                                                  const char *dimension, int64_t length,
+                                                  struct gpufuse_error *error);
 
 /* ---- Reports ---- status, explain, tune, trace and the cache, as docs/protocol.md has them. */
 

@@ -50,7 +50,7 @@ def test_the_c_example(daemon):
 
 
 def code_blocks():
-    for page in "README.md", "docs/c-api.md", "docs/commands.md", "docs/stages.md":
+    for page in "README.md", "docs/c-api.md", "docs/commands.md", "docs/stages.md", "docs/state.md":
         if not (harness.ROOT / page).exists():
             continue
         text = (harness.ROOT / page).read_text()

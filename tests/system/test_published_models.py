@@ -55,12 +55,15 @@ def test_a_decoder_of_four_bits_follows_onnx_runtime(connection):
     source = generated.decoder()
     model, session = connection.load(source), runtime_session(source)
     ids, past = np.array([[3, 14, 15, 92, 65]]), [np.zeros((1, 2, 0, 16), "f4")] * 2
+    state = model.state()
     for total in 5, 6, 7:
         inputs = {"ids": ids, "mask": np.ones((1, total), int)}
+        [with_state] = model.run(inputs, state=state).values()
         inputs |= {"past.key": past[0], "past.value": past[1]}
         logits, *past = results = model.run(inputs).values()
         for actual, expected in zip(results, session.run(None, inputs), strict=True):
             assert distance(actual, expected) < 1e-5
+        assert distance(with_state, logits) < 1e-5
         ids = logits[:, -1:].argmax(axis=2)
 
 

@@ -8,6 +8,7 @@ from .connection import Connection, connect
 from .errors import Error
 from .job import Job
 from .model import Binding, Model, Port
+from .state import State
 from .tensor import Tensor
 from .tracing import fuse, jit
 
@@ -18,6 +19,7 @@ __all__ = [
     "Job",
     "Model",
     "Port",
+    "State",
     "Tensor",
     "connect",
     "fuse",

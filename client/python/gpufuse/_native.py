@@ -66,7 +66,20 @@ class Port(ctypes.Structure):
 
 
 class JobOptions(ctypes.Structure):
-    _fields_ = [("size", c_size_t), ("deadline_ms", c_uint64), ("seed", POINTER(c_uint64))]
+    _fields_ = [
+        ("size", c_size_t),
+        ("deadline_ms", c_uint64),
+        ("seed", POINTER(c_uint64)),
+        ("state", c_void_p),
+    ]
+
+
+class Pair(ctypes.Structure):
+    _fields_ = [("input", c_char_p), ("output", c_char_p)]
+
+
+class Capacity(ctypes.Structure):
+    _fields_ = [("dimension", c_char_p), ("size", c_int64)]
 
 
 class RequestOptions(ctypes.Structure):
@@ -132,6 +145,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "job_next_ended": (_P, _P),
     "job_cancel": (c_bool, _P, _FAULT),
     "job_free": (None, _P),
+    "state_new": (_P, _P, _P, c_size_t, _P, c_size_t, _FAULT),
+    "state_copy": (_P, _P, _FAULT),
+    "state_free": (None, _P),
+    "state_has_input": (c_bool, _P, c_size_t),
+    "state_has_output": (c_bool, _P, c_size_t),
+    "state_read": (_P, _P, c_char_p, _FAULT),
+    "state_set": (_P, _P, c_char_p, _P, _FAULT),
+    "state_cut": (_P, _P, c_char_p, c_int64, _FAULT),
     "import_file": (_P, c_char_p, _FAULT),
     "import_memory": (_P, c_int, _P, c_size_t, c_char_p, _FAULT),
     "import_free": (None, _P),

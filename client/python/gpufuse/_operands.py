@@ -22,7 +22,7 @@ _PARTS = [
     for rank in range(_native.MAX_RANK + 1)
 ]
 _WHOLE = -1
-_UNBOUND = _PARTS[0](0, 0, 0, -2)
+UNBOUND = _PARTS[0](0, 0, 0, -2)
 
 
 class _Named(Protocol):
@@ -129,7 +129,7 @@ class Operands:
             if type(layout) is Tensor:
                 self._add_tensor(layout)
             elif layout is None:
-                self.parts.append(_UNBOUND)
+                self.parts.append(UNBOUND)
             else:
                 target, dtype, shape, offset = layout
                 staged.append((target, self._add_staged(lease, start + offset, dtype, shape)))

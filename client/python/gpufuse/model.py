@@ -19,6 +19,7 @@ from ._operands import Operands
 from ._shapes import OutputShapes, Shape
 from .errors import Error
 from .job import Job, start
+from .state import State, create
 from .tensor import Tensor, tensor_of
 
 
@@ -57,8 +58,10 @@ def _pointers(tensors: Sequence[Tensor]) -> Any:
     return _native.pointers([tensor._handle for tensor in tensors])
 
 
-def _job_options(deadline: float | None, seed: int | None) -> _native.JobOptions | None:
-    if deadline is None and seed is None:
+def _job_options(
+    deadline: float | None, seed: int | None, state: State | None = None
+) -> _native.JobOptions | None:
+    if deadline is None and seed is None and state is None:
         return None
     options = _native.JobOptions(ctypes.sizeof(_native.JobOptions))
     if deadline is not None:
@@ -67,22 +70,25 @@ def _job_options(deadline: float | None, seed: int | None) -> _native.JobOptions
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**64:
             raise Error(f"a seed is a whole number from 0 to 2**64 - 1, not {seed!r}")
         options.seed = ctypes.pointer(ctypes.c_uint64(int(seed)))
+    if state is not None:
+        options.state = state._handle.pointer
     return options
 
 
 class _JobWithUnboundOutputs(Job):
     """The daemon keeps them until someone waits. Then they are copied."""
 
-    def __init__(self, connection: Link, flight: Flight) -> None:
+    def __init__(self, connection: Link, flight: Flight, ports: Sequence[Port]) -> None:
         super().__init__(connection, flight)
+        self._ports = ports
         self._made: dict[str, Tensor] = {}
         self._fetching = threading.RLock()
 
     def wait(self, timeout: float | None = None) -> dict[str, Any]:
         outputs = super().wait(timeout)
         with self._fetching:
-            for index, (name, value) in enumerate(outputs.items()):
-                if value is None and name not in self._made:
+            for index, name in enumerate(port.name for port in self._ports):
+                if name in outputs and outputs[name] is None and name not in self._made:
                     pointer = _native.call("job_output", self._handle.pointer, index)
                     self._made[name] = Tensor(self._connection, pointer)
             copies = [tensor._start_download() for tensor in self._made.values()]
@@ -145,10 +151,11 @@ class Model:
         outputs: Mapping[str, Any] | None = None,
         *,
         seed: int | None = None,
+        state: State | None = None,
     ) -> dict[str, Any]:
         """Submits, and waits."""
-        if outputs or self._reads_shapes:
-            return self.submit(inputs, outputs, seed=seed).wait()
+        if outputs or self._reads_shapes or state is not None:
+            return self.submit(inputs, outputs, seed=seed, state=state).wait()
         operands = self._stage(inputs)
         known = self._shapes.known.get(operands.sizes)
         if known is None and (guessed := self._shapes.guess(operands.sizes)):
@@ -168,9 +175,15 @@ class Model:
         deadline: float | None = None,
         *,
         seed: int | None = None,
+        state: State | None = None,
     ) -> Job:
-        """Starts a job. Its wait() returns every output: those given here, and new arrays."""
+        """Starts a job. Its wait() returns every output: those given here, and new arrays.
+
+        The inputs and outputs that `state` carries are neither given nor returned.
+        """
         given = outputs or {}
+        if state is not None:
+            return self._start_with_state(state, inputs, given, _job_options(deadline, seed, state))
         if given:
             _check_names(given, self.outputs, "output", complete=False)
         operands = self._stage(inputs)
@@ -178,6 +191,47 @@ class Model:
         if not self._has_stages and any(given.get(port.name) is None for port in self.outputs):
             shapes = self._shapes.known.get(operands.sizes) or self._ask_shapes(operands)
         return self._start(operands, given, shapes, deadline, seed=seed)
+
+    def state(
+        self, pairs: Mapping[str, str] | None = None, capacity: Mapping[str, int] | None = None
+    ) -> State:
+        """Carries outputs of each job that is given it to inputs of the next.
+
+        `pairs` maps inputs to outputs; by default, those with the exporters' usual names.
+        `capacity` has the most that a dimension may grow to.
+        """
+        return create(self, pairs or {}, capacity or {})
+
+    def _start_with_state(
+        self,
+        state: State,
+        inputs: Mapping[str, Any],
+        given: Mapping[str, Any],
+        options: _native.JobOptions | None,
+    ) -> Job:
+        """Only the daemon knows the state's shapes, so outputs that are not given are unbound."""
+        if state._model is not self:
+            raise Error("the state was made for another model")
+        if carried := inputs.keys() & state:
+            raise Error(f'the input "{min(carried)}" comes from the state')
+        _check_names(inputs, state._inputs, "input", complete=True)
+        _check_names(given, state._outputs, "output", complete=False)
+        self.connection._ledger.land_ended()
+        operands = Operands(self.connection, state._inputs, inputs)
+        flight = operands.with_outputs(state._outputs, given, None)
+        self._launch(operands, flight, state._spread(operands.parts), options)
+        return _JobWithUnboundOutputs(self.connection, flight, self.outputs)
+
+    def _launch(
+        self,
+        operands: Operands,
+        flight: Flight,
+        parts: Sequence[bytes],
+        options: _native.JobOptions | None,
+    ) -> None:
+        flight.ledger.start(flight, "submit_parts", self._handle.pointer, b"".join(parts), options)
+        if not operands.is_ordered:
+            flight.ledger.land_through(flight)
 
     def _stage(self, inputs: Mapping[str, Any]) -> Operands:
         if inputs.keys() != self._input_names:
@@ -196,15 +250,9 @@ class Model:
         seed: int | None = None,
     ) -> Job:
         flight = operands.with_outputs(self.outputs, given, shapes)
-        parts = b"".join(operands.parts)
-        ledger = flight.ledger
-        ledger.start(
-            flight, "submit_parts", self._handle.pointer, parts, _job_options(deadline, seed)
-        )
-        if not operands.is_ordered:
-            ledger.land_through(flight)
+        self._launch(operands, flight, operands.parts, _job_options(deadline, seed))
         if shapes is None and self._has_stages:
-            return _JobWithUnboundOutputs(self.connection, flight)
+            return _JobWithUnboundOutputs(self.connection, flight, self.outputs)
         return Job(self.connection, flight)
 
     def _ask_shapes(self, operands: Operands) -> list[Shape]:

@@ -1,14 +1,13 @@
 #include "daemon/server/connections/handles.h"
 
 #include "daemon/base/allocate.h"
-#include "daemon/server/objects/tensor.h"
-#include "daemon/server/objects/workload.h"
+#include "daemon/server/objects/state.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 static const char *kind_name(enum handle_kind kind) {
-    return kind == HANDLE_WORKLOAD ? "workload" : "tensor";
+    return kind == HANDLE_WORKLOAD ? "workload" : kind == HANDLE_STATE ? "state" : "tensor";
 }
 
 static struct key key_from(const void *bytes, size_t size) {
@@ -31,6 +30,8 @@ struct handle *handle_create(struct client *client, enum handle_kind kind, void 
     handle->object = object;
     if (kind == HANDLE_WORKLOAD)
         ((struct workload *)object)->references++;
+    else if (kind == HANDLE_STATE)
+        ((struct client_state *)object)->references++;
     else
         ((struct client_tensor *)object)->references++;
     table_insert(&client->handles, &handle->entry);
@@ -47,6 +48,8 @@ void handle_free(struct handle *handle) {
     receipt_refund(&handle->receipt);
     if (handle->kind == HANDLE_WORKLOAD)
         workload_release(handle->object);
+    else if (handle->kind == HANDLE_STATE)
+        state_release(handle->object);
     else
         client_tensor_release(handle->object);
     free(handle);

@@ -5,7 +5,7 @@
 #include "daemon/server/connections/client.h"
 #include "proto/message.h"
 
-enum handle_kind { HANDLE_TENSOR, HANDLE_WORKLOAD, HANDLE_OFFER };
+enum handle_kind { HANDLE_TENSOR, HANDLE_WORKLOAD, HANDLE_STATE, HANDLE_OFFER };
 
 struct handle {
     struct table_entry entry; /* in the client's table; an offer, in `tickets` by its ticket */
@@ -13,10 +13,10 @@ struct handle {
     struct client *client;
     enum handle_kind kind;
     struct receipt receipt;
-    void *object; /* a reference to a tensor or a workload */
+    void *object; /* a reference to a tensor, a workload or a state */
 };
 
-/* Takes a reference of its own, and writes the number to `reply` as "tensor" or "workload". */
+/* Takes a reference of its own, and writes the number to `reply` under its kind's name. */
 struct handle *handle_create(struct client *client, enum handle_kind kind, void *object,
                              struct writer *reply, struct gpufuse_error *error);
 void handle_free(struct handle *handle);
@@ -25,7 +25,7 @@ void handles_clear(struct client *client);
 struct handle *handle_find(struct client *client, enum handle_kind kind, uint64_t number,
                            struct gpufuse_error *error);
 
-/* The one in the field "tensor" or "workload". */
+/* The one in the field "tensor", "workload" or "state". */
 struct handle *handle_read(struct client *client, const msgpack_object *fields,
                            enum handle_kind kind, struct gpufuse_error *error);
 

@@ -46,7 +46,8 @@ static void submission_answer(struct submission *submission, struct writer *repl
         queue->queues->failed_jobs += failed;
     }
     request_answer(&submission->request, reply, error);
-    if (failed && operands_have_shared_output(&submission->operands))
+    if (failed && (operands_have_shared_output(&submission->operands) ||
+                   carrying_changes_state(&submission->carrying)))
         client_give_notice(queue->client, submission->failure,
                            submission->withdrawal ? 0 : submission->job.submitted + PIPELINE_GRACE);
 }
@@ -78,10 +79,23 @@ static bool submission_inherit_failure(struct submission *submission) {
     return false;
 }
 
+/* The state is sound, but is not what the client thought it would be. */
+static bool submission_inherit_from_state(struct submission *submission) {
+    const struct client_state *state = submission->carrying.state;
+    const struct failure *failure = state ? state_find_failure(state, submission->moment) : NULL;
+    if (!failure)
+        return false;
+    error_set(&submission->job.error, failure->code,
+              "it was sent behind a job that failed to change the state: %s", failure->cause);
+    submission_note_failure(submission, failure->code, failure->cause);
+    return true;
+}
+
 /* Whether it has failed, for its own reasons or another's. */
 static bool submission_judge(struct submission *submission) {
     struct gpufuse_error *error = &submission->job.error;
-    if (submission->is_answered_early || submission_inherit_failure(submission))
+    if (submission->is_answered_early || submission_inherit_from_state(submission) ||
+        submission_inherit_failure(submission))
         return true;
     if (error->code == GPUFUSE_OK && submission->job.fault)
         plan_describe_fault(submission->fitting.executable->plan, submission->job.fault, error);
@@ -96,8 +110,9 @@ static void submission_end(struct submission *submission) {
     bool failed = submission_judge(submission);
     struct writer *reply = NULL;
     if (!failed && !request_is_answered(&submission->request) &&
-        !unbound_hand_out(submission, &reply))
+        !(carrying_claim(submission) && unbound_hand_out(submission, &reply)))
         failed = submission_judge(submission);
+    carrying_conclude(submission, failed ? submission->failure : NULL);
     if (!submission->is_errand)
         operands_record_outcome(&submission->operands, failed ? submission->failure : NULL);
     client->device_time += submission->job.device_time;

@@ -68,6 +68,7 @@ void submission_free(struct submission *submission) {
     }
     fitting_clear(&submission->fitting);
     company_leave(submission);
+    state_release(submission->carrying.state);
     workload_release(submission->workload);
     size_t bytes = submission->operands.block.capacity + submission->tables.capacity +
                    submission->fitting.room.capacity + submission->batch_fitting.room.capacity;
@@ -308,6 +309,12 @@ bool submission_prepare(struct submission *submission) {
             error_set(error, GPUFUSE_ERROR_CANCELLED, "the job was cancelled");
         if (error->code != GPUFUSE_OK)
             return true;
+        if (submission->carrying.state && !submission->carrying.is_prepared) {
+            if (queue->running_count > 0)
+                return false;
+            carrying_prepare(submission);
+            continue;
+        }
         if (submission->kind == SUBMISSION_SCRIPT) {
             if (queue->running_count > 0)
                 return false;
@@ -334,7 +341,8 @@ bool submission_prepare(struct submission *submission) {
             unbound_make(submission);
             break;
         case AT_WORKSPACE:
-            submission_gather_workspace(submission);
+            if (carrying_check(submission))
+                submission_gather_workspace(submission);
             break;
         case AT_START:
             workspace_keep(queue, &submission->operands);

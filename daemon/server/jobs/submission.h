@@ -10,6 +10,7 @@
  * back to the pool whenever the queue is empty. */
 #pragma once
 
+#include "daemon/server/jobs/carrying.h"
 #include "daemon/server/jobs/operands.h"
 #include "daemon/server/jobs/queue.h"
 #include "daemon/server/objects/workload.h"
@@ -33,6 +34,7 @@ struct submission {
     struct workload *workload; /* a reference; may be NULL */
     bool uses_copier;
     struct operands operands;
+    struct carrying carrying;
     unsigned char value[8]; /* of a fill */
     int64_t deadline;
     uint64_t seed;

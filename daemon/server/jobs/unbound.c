@@ -11,6 +11,8 @@ static bool output_make(struct submission *submission, size_t port) {
     enum origin_of_tensor origin = output->origin;
     struct view whole = {.dtype = plan->graph->outputs[port].dtype,
                          .shape = shape_in(plan->output_shapes[port], submission->fitting.figures)};
+    if (submission->uses_copier) /* whose own type is only of the right size */
+        whole.dtype = operands->list->view.dtype;
     struct client_tensor *tensor =
         client_tensor_make(submission->queue->queues->engine, &client->user->storages, &whole,
                            origin == TENSOR_MADE_ON_HOST, client->quota, &submission->job.error);

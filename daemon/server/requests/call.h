@@ -27,7 +27,7 @@ bool request_parse(const struct settings *settings, const void *data, size_t siz
 bool call_check_memfd(const struct call *call, int seals, uint64_t *size,
                       struct gpufuse_error *error);
 
-/* The handle in the call's field "tensor" or "workload". */
+/* The handle in the call's field "tensor", "workload" or "state". */
 struct handle *call_handle_of(const struct call *call, enum handle_kind kind,
                               struct gpufuse_error *error);
 

@@ -22,6 +22,27 @@ static void submission_bind(struct submission *submission, size_t index,
         error_prefix(error, "%s \"%s\"", role, name);
 }
 
+static bool state_has_operand(const struct submission *submission, size_t index) {
+    const struct client_state *state = submission->carrying.state;
+    for (size_t i = 0; state && i < state->count; i++)
+        if (index == state->members[i].input ||
+            index == submission->operands.input_count + state->members[i].output)
+            return true;
+    return false;
+}
+
+static void submission_take_state(struct submission *submission, const struct call *call) {
+    struct gpufuse_error *error = submission->workload ? &submission->job.error : NULL;
+    struct handle *handle = call_handle_of(call, HANDLE_STATE, error);
+    if (!handle)
+        return;
+    struct client_state *state = handle->object;
+    state->references++;
+    submission->carrying = (struct carrying){.state = state, .use = STATE_RUN};
+    if (state->workload != submission->workload)
+        error_set(error, GPUFUSE_ERROR_INVALID, "the state was made for another workload");
+}
+
 static void submission_bind_list(struct submission *submission, size_t first,
                                  msgpack_object_array list, const char *role,
                                  const struct graph_port *ports, size_t port_count) {
@@ -30,11 +51,16 @@ static void submission_bind_list(struct submission *submission, size_t first,
                   "the workload has %zu %s%s, but %u %s bound", port_count, role,
                   port_count == 1 ? "" : "s", list.size, list.size == 1 ? "is" : "are");
     for (size_t i = 0; i < list.size; i++) {
-        if (first + i >= submission->operands.input_count && list.ptr[i].type == MSGPACK_OBJECT_NIL)
+        const char *name = i < port_count ? ports[i].name : "";
+        bool is_nil = list.ptr[i].type == MSGPACK_OBJECT_NIL;
+        if (is_nil && first + i >= submission->operands.input_count)
             submission->operands.list[first + i].origin = TENSOR_MADE_RESIDENT;
-        else
-            submission_bind(submission, first + i, &list.ptr[i], role,
-                            i < port_count ? ports[i].name : "");
+        else if (submission->job.error.code != GPUFUSE_OK ||
+                 !state_has_operand(submission, first + i))
+            submission_bind(submission, first + i, &list.ptr[i], role, name);
+        else if (!is_nil)
+            error_set(&submission->job.error, GPUFUSE_ERROR_INVALID,
+                      "the %s \"%s\" is the state's, and so must be nil", role, name);
     }
 }
 
@@ -64,17 +90,19 @@ struct submission *submission_read(const struct call *call, enum submission_kind
         workload->references++;
     else
         submission->job.error = fault;
+    if (message_find(call->fields, "state"))
+        submission_take_state(submission, call);
     for (size_t i = 0; i < unbound; i++)
         submission->operands.list[inputs.size + i].origin = TENSOR_MADE_RESIDENT;
     submission_bind_list(submission, 0, inputs, "input", graph->inputs, graph->input_count);
     submission_bind_list(submission, inputs.size, outputs, "output", graph->outputs,
                          runs ? graph->output_count : 0);
-    if (submission->job.error.code == GPUFUSE_OK)
+    if (submission->job.error.code == GPUFUSE_OK && !submission->carrying.state)
         operands_arrange(&submission->operands, graph, &submission->job.error);
     return submission;
 }
 
-static void call_queue(struct call *call, struct submission *submission) {
+void call_queue(struct call *call, struct submission *submission) {
     call_put_off(call, &submission->request);
     queue_add(submission);
 }
@@ -95,25 +123,30 @@ bool handle_submit(struct call *call, struct gpufuse_error *error) {
 
 /* Copies and fills */
 
-/* Has a copier do the job. It moves bits, so only the size of the type matters; and views that have
- * no order to keep become rows, which all share one kernel. */
-static bool submission_use_copier(struct submission *submission, struct workloads *workloads,
-                                  bool flatten, struct gpufuse_error *error) {
+/* It moves bits, so only the size of the type matters. */
+bool submission_take_copier(struct submission *submission, struct workloads *workloads,
+                            enum gpufuse_dtype dtype, int rank, struct gpufuse_error *error) {
     static const enum gpufuse_dtype by_size[] = {
         [1] = GPUFUSE_U8, [2] = GPUFUSE_U16, [4] = GPUFUSE_U32, [8] = GPUFUSE_U64};
     struct binding *bindings = submission->operands.bindings;
-    int64_t count = (int64_t)view_element_count(&submission->operands.list[1].view);
-    for (size_t i = 0; i < 2; i++) {
-        bindings[i].dtype = by_size[dtype_size(bindings[i].dtype)];
-        if (flatten)
-            bindings[i].shape = (struct gpufuse_shape){.rank = 1, .dims = {count}};
-    }
+    bindings[0].dtype = bindings[1].dtype = by_size[dtype_size(dtype)];
     submission->kind = SUBMISSION_RUN;
     submission->uses_copier = true;
-    submission->workload = copier_find(workloads, bindings->dtype, bindings->shape.rank, error);
+    submission->workload = copier_find(workloads, bindings->dtype, rank, error);
     if (submission->workload)
         submission->workload->references++;
     return submission->workload != NULL;
+}
+
+/* Views that have no order to keep become rows, which all share one kernel. */
+static bool submission_use_copier(struct submission *submission, struct workloads *workloads,
+                                  bool flatten, struct gpufuse_error *error) {
+    struct binding *bindings = submission->operands.bindings;
+    int64_t count = (int64_t)view_element_count(&submission->operands.list[1].view);
+    for (size_t i = 0; flatten && i < 2; i++)
+        bindings[i].shape = (struct gpufuse_shape){.rank = 1, .dims = {count}};
+    return submission_take_copier(submission, workloads, bindings->dtype, bindings->shape.rank,
+                                  error);
 }
 
 static bool copy_arrange(struct submission *submission, const struct call *call,

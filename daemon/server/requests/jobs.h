@@ -10,4 +10,10 @@
 struct submission *submission_read(const struct call *call, enum submission_kind kind,
                                    struct gpufuse_error *error);
 
+/* The call is answered when the submission ends. */
+void call_queue(struct call *call, struct submission *submission);
+/* Makes it a job of the copier for that size of element and that rank. */
+bool submission_take_copier(struct submission *submission, struct workloads *workloads,
+                            enum gpufuse_dtype dtype, int rank, struct gpufuse_error *error);
+
 handler handle_submit, handle_copy, handle_fill, handle_sync, handle_cancel, handle_tensor_offer;

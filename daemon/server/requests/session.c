@@ -6,6 +6,7 @@
 #include "daemon/server/requests/jobs.h"
 #include "daemon/server/requests/publishing.h"
 #include "daemon/server/requests/reports.h"
+#include "daemon/server/requests/states.h"
 #include "daemon/server/requests/tensors.h"
 #include "daemon/server/requests/upkeep.h"
 #include "daemon/server/requests/workloads.h"
@@ -32,9 +33,9 @@ static handler handle_hello, handle_rings;
 static const struct request_type {
     const char *name;
     handler *handle;
-    const char *fields[8];
+    const char *fields[9];
 } request_types[] = {
-    TYPE(submit, "workload", "inputs", "outputs", "deadline_ms", "seed"),
+    TYPE(submit, "workload", "inputs", "outputs", "deadline_ms", "seed", "state"),
     TYPE(copy, "source", "destination"),
     TYPE(fill, "destination", "value"),
     TYPE(sync, NULL),
@@ -46,6 +47,12 @@ static const struct request_type {
     TYPE(tensor_release, "tensor"),
     TYPE(tensor_offer, "tensor"),
     TYPE(tensor_accept, "ticket"),
+    TYPE(state_create, "workload", "pairs", "capacity"),
+    TYPE(state_copy, "state"),
+    TYPE(state_read, "state", "input"),
+    TYPE(state_set, "state", "input", "source"),
+    TYPE(state_cut, "state", "dimension", "length"),
+    TYPE(state_release, "state"),
     TYPE(load, "workload", "constants"),
     TYPE(open, "name"),
     TYPE(publish, "workload", "name", "ranges"),
