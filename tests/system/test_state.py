@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gpufuse
+import harness
 from gpufuse import _native
 from serving import DOUBLE, Client, ramp, refused, workload
 
@@ -244,3 +245,22 @@ def test_memory_follows_the_length(grower):
         assert mebibytes << 20 <= held() - before < (mebibytes + 1) << 20
     state.close()
     assert held() == before
+
+
+@pytest.mark.parametrize(
+    "temperature, top_k, top_p, weights",
+    [
+        (0, 4, 1, [0, 1, 0, 0, 0]),
+        (1, 4, 1, [2, 8, 0, 4, 1]),
+        (0.5, 4, 1, [4, 64, 0, 16, 1]),
+        (1, 4, 0.7, [0, 8, 0, 4, 0]),
+    ],
+)
+def test_the_sampler_draws_by_its_settings(connection, temperature, top_k, top_p, weights):
+    sample = connection.load(harness.ROOT / "examples/sample.json")
+    logits = connection.upload(np.tile(np.log(np.float32([2, 8, 0.5, 4, 1])), (4000, 2, 1)))
+    settings = {"temperature": temperature, "top_k": [top_k], "top_p": top_p}
+    tokens = sample.run({"logits": logits[:, -1]} | settings, seed=1)["token"]
+    shares = np.bincount(tokens[:, 0], minlength=5) / len(tokens)
+    assert np.array_equal(shares > 0, np.array(weights) > 0)
+    np.testing.assert_allclose(shares, np.array(weights) / sum(weights), atol=0.03)
