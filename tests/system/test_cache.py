@@ -173,7 +173,7 @@ def test_a_newer_or_foreign_database_is_left_untouched(start, cache, change, wor
 
 
 def test_the_least_recently_used_kernels_make_way(start, cache):
-    [(size,)] = query(cache, "SELECT sum(bytes) FROM kernels")
+    [(size,)] = query(cache, "SELECT sum(bytes) + min(bytes) / 2 FROM kernels")
     query(cache, "UPDATE stored_kernels SET last_used = 1")
     daemon = start(cache=cache, daemon={"cache_size": size})
     with Client(daemon) as client:

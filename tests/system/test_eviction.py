@@ -102,10 +102,11 @@ def test_a_model_that_cannot_fit_is_told_so(start):
 
 
 def test_loads_stop_while_there_is_room_for_work(small):
-    with Client(small(8, host_weights=4 * BYTES)) as client:
-        models = [Model(client, number) for number in range(5)]
+    daemon = small(8, host_weights=4 * BYTES)
+    with Client(daemon) as client:
+        models = [Model(client, number) for number in range(6 if daemon.on_gpu else 5)]
         with refused("memory", "host_weights"):
-            Model(client, 5)
+            Model(client, 6)
         for model in 2 * models:
             model.check()
             assert client.status()["host_weight_bytes"] <= 4 * BYTES

@@ -147,7 +147,8 @@ def test_a_slice_that_waits_for_a_hung_build_is_not_blamed(start):
 
 
 def test_a_driver_that_compiles_at_the_first_launch_is_not_hung(start):
-    daemon, faults = start.faulty(daemon={"hang_seconds": 1}, faults={"hang_in_launch": 1})
+    daemon, faults = start.faulty(daemon={"hang_seconds": 1})
+    faults.launches, faults.hang_in_launch = 0, 1
     with Client(daemon) as client:
         x, values = client.shared(ramp())
         job = client.submit(client.load(DOUBLE), [x], [x])
@@ -164,8 +165,8 @@ def test_a_kernel_that_has_run_well_is_in_quarantine_only_at_the_size_that_faile
     daemon, faults = start.faulty(daemon={"hang_seconds": 1})
     with Client(daemon) as client:
         client.check_serving()
-        double, (x, _) = client.load(DOUBLE), client.shared(ramp(32768))
-        y, _ = client.shared(ramp(32768))
+        double, x, y = client.load(DOUBLE), client.resident(32768), client.resident(32768)
+        client.run(client.load(NEGATE), [x], [y])  # no copy is left to go before the kernel
         setattr(faults, fault, 1)
         with pytest.raises(ConnectionError) if "crash" in fault else refused("device", "hung"):
             client.run(double, [x], [y])

@@ -29,7 +29,8 @@ def test_kernels_that_write_nothing_fail_every_question(start):
 
 
 def test_a_daemon_that_crashes_ends_it_with_a_fault(start):
-    daemon, _ = start.faulty(faults={"crash_in_launch": 1})
+    daemon, faults = start.faulty()
+    faults.crash_in_launch = 1
     [found] = answers(daemon, status=1)
     assert not found["ok"] and found["finding"].startswith("arithmetic in u8")
     assert daemon.wait() != 0
