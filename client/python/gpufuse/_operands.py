@@ -25,7 +25,7 @@ _WHOLE = -1
 UNBOUND = _PARTS[0](0, 0, 0, -2)
 
 
-class _Named(Protocol):
+class Named(Protocol):
     @property
     def name(self) -> str: ...
     @property
@@ -37,7 +37,7 @@ class Operands:
 
     __slots__ = ("_inputs", "_leases", "_link", "_tensors", "is_ordered", "parts", "sizes")
 
-    def __init__(self, link: Link, ports: Sequence[_Named], given: Mapping[str, Any]) -> None:
+    def __init__(self, link: Link, ports: Sequence[Named], given: Mapping[str, Any]) -> None:
         self._link = link
         self._leases: list[Lease] = []
         self._tensors: list[Tensor] = []
@@ -88,7 +88,7 @@ class Operands:
         return np.ndarray(shape, dtype, lease.slab.memory, offset)
 
     def with_outputs(
-        self, ports: Sequence[_Named], given: Mapping[str, Any], shapes: Sequence[Shape] | None
+        self, ports: Sequence[Named], given: Mapping[str, Any], shapes: Sequence[Shape] | None
     ) -> Flight:
         """`shapes` are for the outputs that are not given. Without them, those are left unbound."""
         del self.parts[self._inputs :]

@@ -15,7 +15,7 @@ from ._dtypes import DType
 from ._flights import Flight
 from ._link import Link
 from ._loading import Kept
-from ._operands import Operands
+from ._operands import Named, Operands
 from ._shapes import OutputShapes, Shape
 from .errors import Error
 from .job import Job, start
@@ -45,7 +45,7 @@ def _ports(workload: _native.Handle, side: str) -> Iterator[Port]:
 
 
 def _check_names(
-    values: Mapping[str, Any], ports: Sequence[Port], side: str, complete: bool
+    values: Mapping[str, Any], ports: Sequence[Named], side: str, complete: bool
 ) -> None:
     names = [port.name for port in ports]
     if unknown := values.keys() - set(names):

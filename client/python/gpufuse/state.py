@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from . import _native
 from ._dtypes import Array
 from ._link import settled
-from ._operands import UNBOUND
+from ._operands import UNBOUND, Named
 from .job import start
 from .tensor import Tensor, tensor_of
 
-if TYPE_CHECKING:
-    from .model import Model
+
+class _Model(Protocol):
+    _handle: _native.Handle
+    connection: Any
+
+    @property
+    def inputs(self) -> Sequence[Named]: ...
+    @property
+    def outputs(self) -> Sequence[Named]: ...
 
 
 def _whole(number: int) -> int:
     return int(_native.Shape.of([operator.index(number)]).dims[0])
 
 
-def create(model: Model, pairs: Mapping[str, str], capacity: Mapping[str, int]) -> State:
+def create(model: _Model, pairs: Mapping[str, str], capacity: Mapping[str, int]) -> State:
     names = [_native.Pair(*map(_native.text, pair)) for pair in pairs.items()]
     sizes = [_native.Capacity(_native.text(name), _whole(size)) for name, size in capacity.items()]
     pointer = _native.call(
@@ -38,7 +45,7 @@ def create(model: Model, pairs: Mapping[str, str], capacity: Mapping[str, int]) 
 class State:
     """Made by Model.state. It is indexed by the names of the inputs that it stands in for."""
 
-    def __init__(self, model: Model, pointer: int) -> None:
+    def __init__(self, model: _Model, pointer: int) -> None:
         self._handle = _native.Handle(pointer, "state")
         self._model = model
         has_input, has_output = map(_native.function, ("state_has_input", "state_has_output"))
