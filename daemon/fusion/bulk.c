@@ -5,7 +5,7 @@
  * as large as it may be, where cutting from the outputs would leave a fringe of tiny kernels.
  *
  * The sum over a node's operands counts twice what they share, but it is enough to know that most
- * cones fit. Only the others are walked. */
+ * cones fit. Only the others are walked, and the next sums leave out what that walk has seen. */
 #include "daemon/fusion/planner.h"
 
 #include <stdlib.h>
@@ -97,6 +97,7 @@ struct bulk bulk_measure(struct planner *planner, const struct group *group,
                 visit(planner, group, node->operands[j]))
                 planner->cone[count++] = node->operands[j];
     }
+    planner->cone_count = count;
     bulk.buffers = most_buffers(planner, group, count);
     return bulk;
 }
@@ -108,16 +109,51 @@ struct bulk bulk_alone(const struct node *node) {
     return bulk;
 }
 
-static struct bulk estimate(const struct planner *planner, const struct node *node) {
+/* The cone that was walked last, and the nodes that have been put on top of it since. */
+struct known_cone {
+    const struct node *top;
+    size_t number;
+    size_t *numbers; /* by node: of the last such cone that had it */
+};
+
+static void known_cone_start(struct known_cone *known, const struct planner *planner,
+                             const struct node *top) {
+    known->top = top;
+    known->number++;
+    for (size_t i = 0; i < planner->cone_count; i++)
+        known->numbers[planner->cone[i]->id] = known->number;
+}
+
+/* False if the node is not on top of it. */
+static bool known_cone_extend(struct known_cone *known, const struct planner *planner,
+                              const struct node *node) {
+    for (int i = 0; i < node->operand_count; i++)
+        if (node->operands[i] == known->top && !ends_cone(planner, node, known->top)) {
+            known->top = node;
+            known->numbers[node->id] = known->number;
+            return true;
+        }
+    return false;
+}
+
+static void bulk_add(struct bulk *bulk, struct bulk more) {
+    bulk->size += more.size;
+    bulk->weight += more.weight;
+    bulk->buffers += MAX(more.buffers - 1, 0);
+}
+
+static struct bulk estimate(const struct planner *planner, const struct node *node,
+                            struct known_cone *known) {
     struct bulk bulk = bulk_alone(node);
+    const struct node *below = known->top;
+    bool extends = known_cone_extend(known, planner, node);
+    if (extends)
+        bulk_add(&bulk, placement_of(planner, below)->bulk);
     for (int i = 0; i < node->operand_count; i++) {
-        if (node->operands[i]->primitive == NODE_LITERAL ||
-            ends_cone(planner, node, node->operands[i]))
-            continue;
-        struct bulk more = placement_of(planner, node->operands[i])->bulk;
-        bulk.size += more.size;
-        bulk.weight += more.weight;
-        bulk.buffers += MAX(more.buffers - 1, 0);
+        const struct node *operand = node->operands[i];
+        bool is_counted = extends && known->numbers[operand->id] == known->number;
+        if (!is_counted && operand->primitive != NODE_LITERAL && !ends_cone(planner, node, operand))
+            bulk_add(&bulk, placement_of(planner, operand)->bulk);
     }
     return bulk;
 }
@@ -164,16 +200,19 @@ static bool cut_cone(struct planner *planner, const struct node *top) {
 }
 
 void bulk_bound(struct planner *planner) {
+    struct known_cone known = {.numbers =
+                                   NEW_ARRAY(planner->arena, size_t, planner->builder.node_count)};
     for (size_t id = 0; id < planner->builder.node_count; id++) {
         const struct node *node = planner->builder.nodes[id];
         struct placement *placement = &planner->placements[id];
         if (!placement->needed || placement->home || placement->pinned)
             continue;
-        placement->bulk = estimate(planner, node);
+        placement->bulk = estimate(planner, node, &known);
         if (share_of(planner, placement->bulk) <= 1)
             continue;
         do
             placement->bulk = bulk_measure(planner, NULL, node);
         while (share_of(planner, placement->bulk) > 1 && cut_cone(planner, node));
+        known_cone_start(&known, planner, node);
     }
 }

@@ -25,7 +25,7 @@ struct planner {
 
     struct map asked;         /* which groups need which nodes, and by which routes */
     const struct node **cone; /* room for the nodes of a walk */
-    size_t walk;
+    size_t cone_count, walk;
 };
 
 static inline struct placement *placement_of(const struct planner *planner,
