@@ -11,6 +11,11 @@ from harness import Daemon
 
 # A team loops over each row of the first shape. The others are split into parts.
 SHAPES = [((2, 9001), 1), ((2, 70000), 1), ((9001, 8), 0)]
+# PoCL takes long to compile the kernels that join several sums of parts.
+COSTLY_SHAPES = [
+    SHAPES[0],
+    *(pytest.param(*each, marks=pytest.mark.lengthy) for each in SHAPES[1:]),
+]
 LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -106,7 +111,7 @@ def test_a_variance_keeps_its_digits_at_any_offset(check, shape, axis):
         assert check(g)[y] == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize(("shape", "axis"), SHAPES, ids=str)
+@pytest.mark.parametrize(("shape", "axis"), COSTLY_SHAPES, ids=str)
 def test_the_log_of_a_near_certainty_keeps_its_digits(check, shape, axis):
     g = Graph()
     x = with_row(g, "f32", shape, axis, but_for(np.full(shape[axis], -30), -1, 0))

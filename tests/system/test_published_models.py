@@ -67,6 +67,7 @@ def test_a_decoder_of_four_bits_follows_onnx_runtime(connection):
         ids = logits[:, -1:].argmax(axis=2)
 
 
+@lengthy
 def test_piper_speaks_as_onnx_runtime_does(connection):
     path = downloaded(lambda: hf_hub_download(*PIPER))
     model, session = connection.load(path), runtime_session(path)
@@ -113,6 +114,7 @@ def test_a_detector_finds_what_onnx_runtime_does(connection, tmp_path):
         assert_allclose(actual, expected, 1e-4, 1e-4, strict=True)
 
 
+@lengthy
 def test_one_example_writes_down_what_the_other_says(daemon, tmp_path):
     downloaded(lambda: hf_hub_download(*PIPER))
     environment = {

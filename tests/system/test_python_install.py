@@ -104,6 +104,7 @@ def install_from_an_archive(repository, python, folder):
     return prefix, site
 
 
+@pytest.mark.lengthy
 def test_a_repaired_wheel_is_enough(repository, python, tmp_path):
     prefix, site = install_from_an_archive(repository, python, tmp_path)
     for binary in *site.glob("gpufuse*/libgpufuse*.so"), *site.glob("gpufuse_programs/gpufuse*"):

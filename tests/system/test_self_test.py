@@ -21,6 +21,7 @@ def test_a_sound_driver_passes(start, pytestconfig):
     assert kernels >= {f"{kind}_kernel" for kind in kinds}
 
 
+@pytest.mark.unsanitized
 def test_kernels_that_write_nothing_fail_every_question(start):
     daemon, _ = start.faulty(faults={"idle_builds": 1, "old_subgroups": 1})
     found = [each["finding"] for each in answers(daemon, status=1) if not each["ok"]]
