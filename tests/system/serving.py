@@ -48,6 +48,10 @@ BIASED = workload({"x": [4096]}, ("Add", "x", "bias", "y"), constants={"bias": [
 LOOKUP = workload({"table": ["n"], "at": ("i64", ["m"])}, ("Gather", "table", "at", "y"))
 
 
+def view(tensor, shape, offset=0, strides=None):
+    return {"tensor": tensor, "shape": shape, "offset": 4 * offset, "strides": strides}
+
+
 def ramp(count=4096):
     return np.arange(count, dtype=np.float32)
 

@@ -9,7 +9,7 @@ import pytest
 
 import harness
 import wire
-from serving import DOUBLE, LOOKUP, Client, jam, ramp, refused, workload
+from serving import DOUBLE, LOOKUP, Client, jam, ramp, refused, view, workload
 
 STALE = 12345
 
@@ -24,10 +24,6 @@ def running():
 def client(running):
     with Client(running) as client:
         yield client
-
-
-def view(tensor, shape, offset=0, strides=None):
-    return {"tensor": tensor, "shape": shape, "offset": 4 * offset, "strides": strides}
 
 
 def copy(source, destination):

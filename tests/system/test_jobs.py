@@ -9,7 +9,7 @@ import pytest
 
 import harness
 import wire
-from serving import DOUBLE, Client, jam, ramp, refused, workload
+from serving import DOUBLE, Client, jam, ramp, refused, view, workload
 
 TWO = workload({"x": ["a", "b"]}, ("Neg", "x", "y"), ("Abs", "x", "z"), outputs=["y", "z"])
 
@@ -25,10 +25,6 @@ def either_daemon(request):
 def client(either_daemon):
     with Client(either_daemon) as client:
         yield client
-
-
-def view(tensor, shape, offset=0, strides=None):
-    return {"tensor": tensor, "shape": shape, "offset": 4 * offset, "strides": strides}
 
 
 def test_unsealed_or_foreign_memory_is_refused(client, tmp_path):
