@@ -1,5 +1,6 @@
 add_library(gpufuse-fusion STATIC
   anchors.c
+    appending.c
   buffers.c
   bulk.c
   classes.c

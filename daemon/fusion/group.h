@@ -29,11 +29,17 @@ struct sink {
     const struct node *node;
     size_t buffer;
     const struct layout *scatter; /* from the node's positions to the buffer's; NULL if the same */
+    const struct node *whole;     /* if the node is only the rows that are appended to make it */
     /* If the node chooses between what the buffer holds and something new: that choice, and which
      * of its operands is new. Nothing else need be stored. */
     const struct node *choice;
     int new_operand;
 };
+
+/* What its buffer holds in the end. */
+static inline const struct node *sink_result(const struct sink *sink) {
+    return sink->whole ? sink->whole : sink->node;
+}
 
 /* An axis of a flat run of elements. */
 struct axis {
@@ -86,6 +92,7 @@ struct placement {
     int cost;         /* of computing one element inline, in additions */
     bool pinned;      /* it depends on NODE_PRODUCTS, so it cannot be stored */
     bool cut;         /* it is stored, to keep its users' kernels within bounds */
+    bool is_appended; /* it is an output that lies in place: see appending.c */
     struct bulk bulk; /* of its cone, at most: see bulk.c */
     size_t walk;      /* the last one that met it */
     struct use *uses;

@@ -105,9 +105,9 @@ static void check_closed(const struct planner *planner, const struct group *grou
         seen_by[node->id] = group;
     }
     for (size_t i = 0; i < group->sink_count; i++)
-        ENSURE(
-            SAME(planner->plan->buffers[group->sinks[i].buffer].count, group->sinks[i].node->count),
-            "group", group->id);
+        ENSURE(SAME(planner->plan->buffers[group->sinks[i].buffer].count,
+                    sink_result(&group->sinks[i])->count),
+               "group", group->id);
 }
 
 void invariants_of_groups(const struct planner *planner) {

@@ -78,6 +78,9 @@ static struct node **lower(struct planner *planner) {
         plan->output_shapes[port] = shape_keep(tensor_shape(result));
         if (request->outputs && !request->outputs[port].is_unbound)
             check_output(planner, port, result);
+        int row_axis = request->outputs ? request->outputs[port].row_axis : 0;
+        if (row_axis > 0 && row_axis < RANK(result))
+            result = tensor_move_axis(result, row_axis, 0);
         struct size elements = tensor_count(result);
         if (!SAME(elements, 0))
             nodes[port] = spread(&planner->builder, tensor_settle(result), elements);
@@ -111,6 +114,8 @@ static void count_users(struct planner *planner) {
 }
 
 void nodes_lower(struct planner *planner) {
-    start_placements(planner, lower(planner));
+    struct node *const *outputs = lower(planner);
+    start_placements(planner, outputs);
+    appending_find(planner, outputs);
     count_users(planner);
 }

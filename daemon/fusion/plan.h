@@ -57,6 +57,7 @@ struct plan_buffer {
      * are 0 and count - 1 unless the buffer is strided. */
     struct size lowest, highest;
     bool unaligned;
+    bool is_in_place; /* as the plan says of its port */
 
     /* Private to the compiler. */
     const struct layout *layout; /* NULL: dense */
@@ -112,6 +113,12 @@ struct plan {
     enum plan_scope scope; /* a class whose dimensions all had to be pinned is a shape */
     struct algebra *algebra; /* NULL if all its sizes are constants */
     struct shape *output_shapes;
+    /* For each input and then each output. An output that is in place must be bound to memory that
+     * begins with the input that it carries on, since only the rest is written. */
+    bool *is_in_place;
+    /* If not 0, the most jobs in a batch: each has such ports in a memory of its own, its *home*.
+     */
+    size_t home_count;
     struct plan_buffer *buffers;
     struct unit *units;
     size_t buffer_count, unit_count;

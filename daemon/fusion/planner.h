@@ -36,8 +36,9 @@ static inline struct placement *placement_of(const struct planner *planner,
 /* Whether `user`, if it were inlined, would surely take `operand` from memory. */
 static inline bool planner_must_load(const struct planner *planner, const struct node *user,
                                      const struct node *operand) {
-    return placement_of(planner, operand)->home || operand->primitive <= NODE_TABLE ||
-           operand->primitive == NODE_STORE || (user->varying && node_is_fixed(operand));
+    return placement_of(planner, operand)->home || placement_of(planner, operand)->is_appended ||
+           operand->primitive <= NODE_TABLE || operand->primitive == NODE_STORE ||
+           (user->varying && node_is_fixed(operand));
 }
 
 struct group *planner_add_group(struct planner *planner, enum unit_kind kind,
@@ -53,6 +54,9 @@ size_t planner_add_buffer(struct planner *planner, enum buffer_role role, const 
 /* The buffer that an input, a constant or a table comes in, or that an output goes to. */
 size_t planner_add_source(struct planner *planner, const struct node *leaf);
 size_t planner_add_output(struct planner *planner, size_t port, const struct node *node);
+
+/* Finds the outputs that need only be appended to an input. An empty output has no node. */
+void appending_find(struct planner *planner, struct node *const *outputs);
 
 /* The passes, in their order. */
 

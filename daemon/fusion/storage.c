@@ -151,24 +151,30 @@ static bool has_room(const struct storage *storage, const struct group *group) {
            group->buffers + MAX_OPERANDS < storage->planner->max_buffers;
 }
 
+/* The home of the sink's node; or that of what the node only reorders, which the sink then takes.
+ */
+static struct group *find_maker(struct storage *storage, struct sink *sink) {
+    struct planner *planner = storage->planner;
+    const struct node *node = sink->node;
+    struct group *group = placement_of(planner, node)->home;
+    if (group || node->primitive != NODE_VIEW)
+        return group;
+    const struct node *source = node->operands[0];
+    group = placement_of(planner, source)->home;
+    if (!group || !has_room(storage, group) || !layout_is_permutation(node->layout, source->count))
+        return NULL;
+    struct layout inverse = layout_invert(node->layout);
+    sink->node = source;
+    sink->scatter = arena_copy(planner->arena, &inverse, sizeof inverse);
+    return group;
+}
+
 /* An output goes to a group that has the value at hand anyway, or else to the last one. */
 static void place_output(struct storage *storage, const struct node *node, size_t port) {
     struct planner *planner = storage->planner;
     const struct placement *placement = placement_of(planner, node);
     struct sink sink = {.node = node, .buffer = planner_add_output(planner, port, node)};
-    struct group *group = placement->home;
-    if (!group && node->primitive == NODE_VIEW) {
-        const struct node *source = node->operands[0];
-        group = placement_of(planner, source)->home;
-        if (group && has_room(storage, group) &&
-            layout_is_permutation(node->layout, source->count)) {
-            struct layout inverse = layout_invert(node->layout);
-            sink.node = source;
-            sink.scatter = arena_copy(planner->arena, &inverse, sizeof inverse);
-        } else {
-            group = NULL;
-        }
-    }
+    struct group *group = find_maker(storage, &sink);
     for (const struct use *use = placement->uses; use && !group; use = use->next)
         if (!use->route->from && SAME(use->route->count, node->count) &&
             has_room(storage, use->group))
@@ -370,8 +376,33 @@ static void choose_home(struct storage *storage, const struct node *node) {
     }
 }
 
+/* The new rows are stored past the old by the group that makes them, or by a map of their own. */
+static void settle_appended(struct storage *storage, const struct node *node) {
+    struct planner *planner = storage->planner;
+    struct placement *placement = placement_of(planner, node);
+    placement->buffer = planner_add_output(planner, placement->outputs[0], node);
+    struct sink sink = {.node = node->operands[1], .buffer = placement->buffer, .whole = node};
+    struct group *group = find_maker(storage, &sink);
+    if (!group || !has_room(storage, group)) {
+        group = planner_add_group(planner, UNIT_MAP, node, placement->latest + 1);
+        group->ended = "it appends rows to a state";
+        storage->open = NULL;
+    }
+    struct layout scatter = sink.scatter ? *sink.scatter : layout_dense(SHAPE(sink.node->count));
+    scatter.offset = PLUS(scatter.offset, node->concatenation->left);
+    sink.scatter = arena_copy(planner->arena, &scatter, sizeof scatter);
+    add_sink(storage, group, sink);
+    group->buffers += demand(storage, sink.node, direct_use(storage, group, sink.node->count));
+    placement->home = group;
+    load_in_users(storage, node);
+}
+
 static void settle(struct storage *storage, const struct node *node) {
     struct placement *placement = placement_of(storage->planner, node);
+    if (placement->is_appended) {
+        settle_appended(storage, node);
+        return;
+    }
     bool undecided = !placement->home && (placement->uses || node->primitive == NODE_STORE);
     if (undecided && placement->needed && !placement->pinned && !node_is_leaf(node))
         choose_home(storage, node);

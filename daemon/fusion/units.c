@@ -9,7 +9,7 @@ static int compare_groups(const void *left, const void *right) {
         return a->stage == STAGE_PREPARE ? -1 : 1;
     if (a->rank != b->rank)
         return a->rank < b->rank ? -1 : 1;
-    size_t a_id = a->sinks[0].node->id, b_id = b->sinks[0].node->id;
+    size_t a_id = sink_result(a->sinks)->id, b_id = sink_result(b->sinks)->id;
     if (a_id != b_id)
         return a_id < b_id ? -1 : 1;
     return a->sinks[0].buffer < b->sinks[0].buffer ? -1 : 1;
@@ -20,12 +20,13 @@ void groups_order(struct planner *planner) {
         qsort(planner->groups, planner->group_count, sizeof *planner->groups, compare_groups);
 }
 
-static void add_access(struct planner *planner, struct unit *unit, struct unit_access access) {
+static void add_access(struct planner *planner, struct unit *unit, struct unit_access access,
+                       struct size count) {
     for (size_t i = 0; i < unit->access_count; i++)
         if (unit->accesses[i].buffer == access.buffer)
             return;
     const struct plan_buffer *buffer = &planner->plan->buffers[access.buffer];
-    unit->bytes_moved = PLUS(unit->bytes_moved, TIMES(buffer->count, dtype_size(buffer->dtype)));
+    unit->bytes_moved = PLUS(unit->bytes_moved, TIMES(count, dtype_size(buffer->dtype)));
     APPEND(planner->arena, unit->accesses, unit->access_count, access);
 }
 
@@ -47,10 +48,12 @@ static void add_work(struct planner *planner, struct unit *unit, const struct gr
     for (size_t i = group->load_count; i-- > 0;)
         add_access(
             planner, unit,
-            (struct unit_access){.buffer = placement_of(planner, group->loads[i].node)->buffer});
+            (struct unit_access){.buffer = placement_of(planner, group->loads[i].node)->buffer},
+            group->loads[i].node->count);
     for (size_t i = 0; i < group->sink_count; i++)
         add_access(planner, unit,
-                   (struct unit_access){.buffer = group->sinks[i].buffer, .writes = true});
+                   (struct unit_access){.buffer = group->sinks[i].buffer, .writes = true},
+                   group->sinks[i].node->count);
     planner->plan->may_fault |= group->anchor && planner->plan->target.cuts_loops;
     for (size_t i = 0; i < group->node_count; i++)
         planner->plan->may_fault |=

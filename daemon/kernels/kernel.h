@@ -11,7 +11,8 @@ enum tier { TIER_GENERAL, TIER_SPECIALISED };
 
 enum argument_kind {
     ARGUMENT_BUFFER,  /* the memory object that holds plan buffer `buffer`; but for the CPU's
-                         target, its size must be a multiple of 4 bytes */
+                         target, its size must be a multiple of 4 bytes. Past the plan's
+                         buffers come the homes of a batch's jobs, and NULL for those it lacks */
     ARGUMENT_OFFSET,  /* a 64-bit integer: where in it the first element is, counted in elements */
     ARGUMENT_SCRATCH, /* a memory object of at least `scratch_bytes`, the same for the whole set */
     ARGUMENT_SCRATCH_OFFSET, /* in a batch: where the job's scratch begins, in bytes */

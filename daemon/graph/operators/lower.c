@@ -20,13 +20,22 @@ static struct tensor tensor_of_elements(struct builder *builder, enum gpufuse_dt
     return tensor_of(node_of_known(builder, dtype, elements->rank, known, true), shape);
 }
 
+static struct tensor rows_first(struct node *node, struct shape shape, int row_axis) {
+    struct tensor x = tensor_of(node, shape);
+    if (row_axis == 0)
+        return x;
+    return tensor_move_axis(tensor_of(node, tensor_shape(tensor_move_axis(x, row_axis, 0))), 0,
+                            row_axis);
+}
+
 /* `leaf` says which port it is. */
 static struct tensor lower_port(struct builder *builder, const struct graph_port *port,
                                 struct node leaf, struct shape shape, const void *elements) {
     leaf.dtype = port->dtype;
     leaf.count = builder_count(builder, shape);
     if (!port->sets_shape || SAME(leaf.count, 0))
-        return tensor_of(node_make(builder, leaf), shape);
+        return rows_first(node_make(builder, leaf), shape,
+                          leaf.primitive == NODE_INPUT ? builder->inputs[leaf.port].row_axis : 0);
     if (leaf.count.at_hand > MAX_SHAPING_PORT)
         arena_fail(builder->arena, GPUFUSE_ERROR_LIMIT,
                    "'%.200s' decides a shape, so it may have at most %d elements", port->name,
@@ -166,6 +175,7 @@ struct tensor *graph_lower(struct builder *builder, const struct binding *inputs
     builder->out = NEW_ARRAY(builder->arena, struct tensor, most);
     builder->tensors = NEW_ARRAY(builder->arena, struct tensor *, graph->value_count);
 
+    builder->inputs = inputs;
     lower_ports(builder, inputs, shapes, constants);
     block_lower(builder, graph->body);
 

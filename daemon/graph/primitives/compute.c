@@ -219,8 +219,21 @@ static struct tensor concat_in_order(const struct tensor *parts, size_t count, i
     return tensor_of(node_make(builder, draft), shape);
 }
 
+/* What is appended to a state's tensor takes its order, so that it can stay where it is. */
+static struct axes order_of_parts(const struct tensor *parts, size_t count, int axis) {
+    const struct node *first = parts->node;
+    if (first->primitive != NODE_INPUT || !first->builder->inputs[first->port].is_carried)
+        return tensor_leading_order(parts, count);
+    struct axes order = tensor_leading_order(parts, 1);
+    for (int place = axes_inverse(order).axis[axis]; place > 0; place--)
+        order.axis[place] = order.axis[place - 1];
+    order.axis[0] = axis;
+    struct layout rows = layout_permute(&parts->layout, order);
+    return layout_is_identity(&rows, first->count) ? order : tensor_leading_order(parts, count);
+}
+
 struct tensor tensor_concat(const struct tensor *parts, size_t count, int axis) {
-    struct axes order = tensor_leading_order(parts, count);
+    struct axes order = order_of_parts(parts, count, axis);
     int place = axes_inverse(order).axis[axis];
     return tensor_unpermute(concat_in_order(parts, count, place, order), order);
 }

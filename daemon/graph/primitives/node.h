@@ -147,6 +147,7 @@ struct node {
 struct builder {
     struct arena *arena;
     const struct graph *graph;
+    const struct binding *inputs;
     bool weights_by_depth; /* a contraction's weights are best stored with k as the fastest axis */
     bool packs_channels;   /* a convolution of half types wants whole vectors of channels */
     bool loops_can_fail;   /* the device may cut a long one short */

@@ -81,6 +81,11 @@ struct binding {
     bool unaligned;                    /* the first element is not on a 16-byte boundary */
     const void *elements;              /* dense, on the host; read only if the port sets_shape */
     bool is_unbound;                   /* an output that will be dense, whatever shape it needs */
+
+    /* Of a state's tensors. A dense one lies in memory as if `row_axis` were its first. */
+    bool is_carried;
+    int row_axis;
+    size_t carries_on; /* of an output: the input that it will be in the next job */
 };
 
 /* Whether the types and shapes are those declared, and agree on each symbol. */

@@ -62,7 +62,7 @@ static void add_job_argument(struct code *code, const char *type, struct argumen
 /* The third argument's value is known only once the kernel is finished. */
 static void start_batched(struct code *code) {
     code->is_batched = true;
-    code->spare_arguments -= BATCH_ARGUMENTS;
+    code->spare_arguments -= BATCH_ARGUMENTS + (int)code->plan->home_count;
     add_argument(code, "global const long *restrict ",
                  (struct argument){.kind = ARGUMENT_TABLE, .name = "job_table"});
     add_argument(code, "const int ",
@@ -282,17 +282,38 @@ const char *(code_size)(struct code *code, const char *stem, struct size size) {
     return name ? name : size_in_place(code, size);
 }
 
+/* A table can hold no pointer, so every job's home is an argument. */
+static const char *code_home(struct code *code) {
+    void **added = slot_of_text(code, "the home");
+    if (*added)
+        return "home";
+    *added = code;
+    emit_first(code, "global uchar *home = home0;");
+    for (size_t job = 0; job < code->plan->home_count; job++) {
+        add_argument(code, "global uchar *",
+                     (struct argument){.kind = ARGUMENT_BUFFER,
+                                       .name = PRINT(code, "home%zu", job),
+                                       .buffer = code->plan->buffer_count + job});
+        if (job > 0)
+            emit_first(code, "home = get_global_id(1) == %zu ? home%zu : home;", job, job);
+    }
+    return "home";
+}
+
 const char *code_buffer(struct code *code, size_t buffer, bool writes) {
     const struct plan_buffer *details = &code->plan->buffers[buffer];
     void **known = code_slot(code, details);
     if (*known)
         return *known;
     const char *name = code_name(code, writes ? "out" : "in");
-    const char *type = PRINT(code, "global %s%s *%s", writes ? "" : "const ",
-                             storage_name(code, details->dtype, 1),
-                             details->aliased && code->group->in_place ? "" : "restrict ");
-    add_argument(code, type,
-                 (struct argument){.kind = ARGUMENT_BUFFER, .name = name, .buffer = buffer});
+    const char *type =
+        PRINT(code, "global %s%s *", writes ? "" : "const ", storage_name(code, details->dtype, 1));
+    const char *qualifier = details->aliased && code->group->in_place ? "" : "restrict ";
+    if (code->is_batched && details->is_in_place)
+        emit_first(code, "%s%s%s = (%s)%s;", type, qualifier, name, type, code_home(code));
+    else
+        add_argument(code, PRINT(code, "%s%s", type, qualifier),
+                     (struct argument){.kind = ARGUMENT_BUFFER, .name = name, .buffer = buffer});
     struct argument offset = {
         .kind = ARGUMENT_OFFSET, .name = PRINT(code, "%s_offset", name), .buffer = buffer};
     if (details->role == BUFFER_INPUT || details->role == BUFFER_OUTPUT ||

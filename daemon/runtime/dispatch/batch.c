@@ -100,7 +100,7 @@ static struct place batch_place_operand(struct batch *batch, const struct job *j
     const struct parcel *parcel = &job->batched.operands[operand];
     if (parcel->bytes == 0)
         return (struct place){0};
-    if (stays)
+    if (stays || parcel->stays)
         return parcel_place(parcel, parcel->memory, parcel->offset);
     return hold_take_parcel(&batch->hold, job, parcel,
                             operand >= job->batched.plan->graph->input_count);
@@ -138,7 +138,10 @@ static struct place *batch_stage_forms(struct batch *batch) {
     struct place *places = (struct place *)batch->places.data;
     struct place *operands = places + form_place_count(first);
     bool *stays = (bool *)(operands + operand_count);
-    memcpy(places, first->places, form_place_count(first) * sizeof *places);
+    struct place *homes = operands - first->plan->home_count;
+    memcpy(places, first->places, (size_t)(homes - places) * sizeof *places);
+    for (size_t i = 0; i < first->plan->home_count; i++)
+        homes[i].memory = i < batch->count ? batch->jobs[i]->batched.home : NULL;
     places[PLACE_TABLE].memory = batch->hold.memory;
     hold_take(&batch->hold, HOLD_UP, batch->count * columns * sizeof(uint64_t));
     for (size_t j = 0; j < operand_count; j++)

@@ -83,5 +83,5 @@ static inline size_t form_operand_count(const struct batch_form *form) {
 }
 
 static inline size_t form_place_count(const struct batch_form *form) {
-    return PLACE_BUFFERS + form->plan->buffer_count;
+    return PLACE_BUFFERS + form->plan->buffer_count + form->plan->home_count;
 }

@@ -86,6 +86,7 @@ struct batch_form {
     /* One for each input and then each output; an empty one has no bytes. It has `memory` if
      * kernels can reach it where it lies, and `host` if it is shared. */
     const struct parcel *operands;
+    struct memory *home; /* of the operands that are in place: they stay, and name no memory */
 };
 
 /* One launch, for all the jobs of a batch. */

@@ -1,5 +1,6 @@
 #include "daemon/server/jobs/carrying.h"
 
+#include "daemon/server/jobs/homes.h"
 #include "daemon/server/jobs/submission.h"
 #include "proto/error.h"
 
@@ -105,6 +106,37 @@ static bool carrying_bind(struct submission *submission) {
     return has_memory;
 }
 
+static void carrying_describe(struct submission *submission) {
+    const struct client_state *state = submission->carrying.state;
+    struct operands *operands = &submission->operands;
+    for (const struct state_member *member = state->members; member < state->members + state->count;
+         member++) {
+        struct operand *sides[] = {member_input(submission, member),
+                                   member_output(submission, member)};
+        for (size_t i = 0; i < 2; i++) {
+            if (!sides[i])
+                continue;
+            struct binding *binding = &operands->bindings[sides[i] - operands->list];
+            sides[i]->is_carried = true;
+            binding->is_carried = submission->carrying.use == STATE_RUN;
+            binding->row_axis = member->row_axis;
+            binding->carries_on = member->input;
+        }
+    }
+}
+
+/* A barrier may be about to fill the state, as the copy of another. */
+bool carrying_must_wait(const struct submission *submission) {
+    const struct list *running = &submission->queue->running;
+    for (const struct list *link = running->next; link != running; link = link->next) {
+        const struct submission *other = CONTAINER_OF(link, struct submission, link);
+        if (other->carrying.state == submission->carrying.state ||
+            other->kind == SUBMISSION_BARRIER)
+            return true;
+    }
+    return false;
+}
+
 void carrying_prepare(struct submission *submission) {
     struct carrying *carrying = &submission->carrying;
     struct gpufuse_error *error = &submission->job.error;
@@ -118,6 +150,7 @@ void carrying_prepare(struct submission *submission) {
     } else if (carrying_bind(submission)) {
         const struct graph *graph = submission->workload->model->graph;
         carrying->is_prepared = operands_arrange(&submission->operands, graph, error);
+        carrying_describe(submission);
         if (submission->uses_copier)
             submission->operands.bindings->dtype = graph->inputs->dtype;
     }
@@ -155,8 +188,14 @@ void carrying_conclude(struct submission *submission, struct failure *failure) {
         return;
     }
     for (size_t i = 0; i < state->count; i++) {
-        const struct operand *output = member_output(submission, &state->members[i]);
-        if (output)
-            state_member_hold(&state->members[i], output->tensor, &output->view);
+        struct state_member *member = &state->members[i];
+        const struct operand *output = member_output(submission, member);
+        if (!output)
+            continue;
+        if (output->tensor != member->tensor) {
+            member->room = homes_room(submission, member);
+            member->is_lent = false;
+        }
+        state_member_hold(member, output->tensor, &output->view);
     }
 }

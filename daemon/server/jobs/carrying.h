@@ -1,9 +1,9 @@
 /* What a submission has to do with a state (objects/state.h).
  *
- * The state is whatever the connection's earlier jobs leave, so the submission waits for their end,
- * and only then are its operands bound and arranged. The state's outputs are unbound ones that go
- * to the state in place of the client. Reading and setting are jobs of a copier, with one side in
- * the state. */
+ * The state is whatever the connection's earlier jobs leave, so the submission waits for the end of
+ * those that use it, and only then are its operands bound and arranged. The state's outputs are
+ * unbound ones that go to the state in place of the client, or else lie in place (homes.h). Reading
+ * and setting are jobs of a copier, with one side in the state. */
 #pragma once
 
 #include "daemon/server/objects/state.h"
@@ -26,7 +26,8 @@ static inline bool carrying_changes_state(const struct carrying *carrying) {
     return carrying->use != STATE_UNCHANGED && carrying->use != STATE_READ;
 }
 
-/* With no earlier job running. It may send the submission away, and is then to be called again. */
+bool carrying_must_wait(const struct submission *submission);
+/* Once it need not wait. It may send the submission away, and is then to be called again. */
 void carrying_prepare(struct submission *submission);
 /* Whether the state can take the outputs, once they have been made. If not, the job has failed. */
 bool carrying_check(struct submission *submission);

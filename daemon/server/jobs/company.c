@@ -3,6 +3,8 @@
 #include "daemon/runtime/dispatch/boarding.h"
 #include "daemon/server/jobs/job_writing.h"
 
+#include <string.h>
+
 #define LONG_LULL (10 * SECOND)
 
 static bool submission_is_independent(const struct submission *submission) {
@@ -31,7 +33,8 @@ static void submission_seek_batch(struct submission *submission) {
     struct workload *workload = submission->workload;
     struct fitting *fitting = &submission->batch_fitting;
     const struct engine *engine = submission->queue->queues->engine;
-    const struct parcel *operands = submission_write_batch_operands(submission);
+    struct memory *home = NULL;
+    const struct parcel *operands = submission_write_batch_operands(submission, &home);
     if (!operands || !job_is_worth_batching(&submission->job, engine->device))
         return;
     struct plan_request request = operands_plan_request(&submission->operands);
@@ -39,6 +42,9 @@ static void submission_seek_batch(struct submission *submission) {
     bool found = plans_find(workload, &request, fitting);
     if (!found || fitting_is_outgrown(fitting))
         improvements_plan(workload, submission->queue->client->user, &request);
+    found = found && memcmp(fitting->executable->plan->is_in_place,
+                            submission->fitting.executable->plan->is_in_place,
+                            submission->operands.count * sizeof(bool)) == 0;
     if (found && !fitting_try_pin(fitting))
         executable_recall(fitting->executable);
     else if (found)
@@ -46,7 +52,8 @@ static void submission_seek_batch(struct submission *submission) {
                                                       .plan = fitting->executable->plan,
                                                       .places = fitting->executable->pinned_places,
                                                       .figures = fitting->figures,
-                                                      .operands = operands};
+                                                      .operands = operands,
+                                                      .home = home};
 }
 
 /* The copiers are everyone's, and so have no batches. */

@@ -141,12 +141,14 @@ bool submission_write_job(struct submission *submission, struct gpufuse_error *e
 /* A copy on the device costs as much as a launch, so there must be few beside those saved. */
 static bool resident_copies_pay(const struct submission *submission) {
     size_t count = 0;
+    const bool *is_in_place = submission->fitting.executable->plan->is_in_place;
     for (size_t i = 0; i < submission->operands.count; i++)
-        count += !submission->operands.list[i].tensor->is_shared;
+        count += !submission->operands.list[i].tensor->is_shared && !is_in_place[i];
     return 2 * count <= submission->job.routine->launch_count;
 }
 
-const struct parcel *submission_write_batch_operands(struct submission *submission) {
+const struct parcel *submission_write_batch_operands(struct submission *submission,
+                                                     struct memory **home) {
     const struct operands *operands = &submission->operands;
     struct parcel *parcels = submission->job.parcels + operands->count;
     bool copies_pay = resident_copies_pay(submission);
@@ -166,8 +168,15 @@ const struct parcel *submission_write_batch_operands(struct submission *submissi
             *parcel = (struct parcel){.bytes = bytes,
                                       .offset = operand->position - first_element,
                                       .first_element = first_element};
-        parcel->memory = operand->slot ? NULL : tensor->memory;
         parcel->element_size = dtype_size(operand->view.dtype);
+        if (submission->fitting.executable->plan->is_in_place[i]) {
+            if (*home && *home != tensor->memory)
+                return NULL;
+            *home = tensor->memory;
+            parcel->stays = true;
+            continue;
+        }
+        parcel->memory = operand->slot ? NULL : tensor->memory;
         parcel->stays = tensor->is_shared ? bytes > MOST_SHARED_BYTES
                                           : bytes > MOST_RESIDENT_BYTES || !copies_pay;
         if ((parcel->stays && (is_output || !parcel->memory)) ||

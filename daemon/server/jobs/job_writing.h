@@ -7,6 +7,7 @@
 
 bool submission_write_job(struct submission *submission, struct gpufuse_error *error);
 
-/* Of a written job that runs a workload: its operands as a batch form has them. NULL if no batch
- * could take them. */
-const struct parcel *submission_write_batch_operands(struct submission *submission);
+/* Of a written job that runs a workload: its operands as a batch form has them, and its home if it
+ * has one. NULL if no batch could take them. */
+const struct parcel *submission_write_batch_operands(struct submission *submission,
+                                                     struct memory **home);

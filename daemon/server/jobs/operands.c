@@ -249,15 +249,23 @@ struct plan_request operands_plan_request(const struct operands *operands) {
 static bool operands_write_over(const struct operands *writer, const struct operands *other) {
     for (const struct operand *a = writer->list + writer->input_count;
          a < writer->list + writer->count; a++)
-        for (const struct operand *b = other->list; b < other->list + other->count; b++)
+        for (const struct operand *b = other->list;
+             !a->is_carried && b < other->list + other->count; b++)
             if (a->tensor && b->tensor && compare_storage(a, b) == 0 &&
                 operand_begin(a) < operand_end(b) && operand_begin(b) < operand_end(a))
                 return true;
     return false;
 }
 
+static size_t operands_count_given(const struct operands *operands) {
+    size_t count = 0;
+    for (size_t i = 0; i < operands->count; i++)
+        count += !operands->list[i].is_carried;
+    return count;
+}
+
 bool operands_conflict(const struct operands *first, const struct operands *second) {
-    return first->count * second->count > MAX_CONFLICT_PAIRS ||
+    return operands_count_given(first) * operands_count_given(second) > MAX_CONFLICT_PAIRS ||
            operands_write_over(first, second) || operands_write_over(second, first);
 }
 
@@ -278,7 +286,8 @@ const struct failure *operand_find_failure(const struct operand *input, uint64_t
 void operands_record_outcome(const struct operands *operands, struct failure *failure) {
     for (size_t i = operands->input_count; i < operands->count; i++) {
         const struct operand *output = &operands->list[i];
-        if (!output->tensor || (!failure && damage_is_none(&output->tensor->storage->damage)))
+        if (!output->tensor || output->is_carried ||
+            (!failure && damage_is_none(&output->tensor->storage->damage)))
             continue;
         struct damage *damage = &output->tensor->storage->damage;
         struct view view = operand_view_in_storage(output);

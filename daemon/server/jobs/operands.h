@@ -20,6 +20,7 @@ struct operand {
     struct extent extent;
     uint64_t offers; /* the tensor's, when it was bound */
     enum origin_of_tensor origin;
+    bool is_carried; /* it is a state's, which orders its jobs and answers for their failures */
 
     size_t slot;           /* 0: it needs no staging */
     uint64_t position;     /* of the first element, in the tensor's memory or the slot */

@@ -4,6 +4,7 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
 #include "daemon/server/jobs/company.h"
+#include "daemon/server/jobs/homes.h"
 #include "daemon/server/jobs/job_writing.h"
 #include "daemon/server/jobs/run.h"
 #include "daemon/server/jobs/unbound.h"
@@ -310,7 +311,7 @@ bool submission_prepare(struct submission *submission) {
         if (error->code != GPUFUSE_OK)
             return true;
         if (submission->carrying.state && !submission->carrying.is_prepared) {
-            if (queue->running_count > 0)
+            if (carrying_must_wait(submission))
                 return false;
             carrying_prepare(submission);
             continue;
@@ -336,6 +337,9 @@ bool submission_prepare(struct submission *submission) {
                 return true;
             if (submission->kind == SUBMISSION_RUN)
                 submission_get_plan(submission);
+            break;
+        case AT_STATE:
+            homes_furnish(submission);
             break;
         case AT_OUTPUTS:
             unbound_make(submission);

@@ -23,7 +23,7 @@ enum submission_kind {
     SUBMISSION_SCRIPT,  /* of a workload with stages: other submissions do its work (run.h) */
 };
 
-enum submission_stage { AT_SHAPES, AT_PLAN, AT_OUTPUTS, AT_WORKSPACE, AT_START };
+enum submission_stage { AT_SHAPES, AT_PLAN, AT_STATE, AT_OUTPUTS, AT_WORKSPACE, AT_START };
 
 struct submission {
     struct list link;

@@ -27,8 +27,9 @@ static void binding_hash(struct hasher *hasher, const struct binding *binding,
     unsigned backwards = 0;
     for (int axis = 0; binding->strided && axis < binding->shape.rank; axis++)
         backwards |= (unsigned)(binding->strides[axis] < 0) << axis;
-    unsigned char traits[] = {binding->dtype, binding->shape.rank, binding->strided,
-                              binding->unaligned, backwards};
+    unsigned char traits[] = {binding->dtype,     binding->shape.rank, binding->strided,
+                              binding->unaligned, backwards,           binding->is_carried,
+                              binding->row_axis};
     hasher_add(hasher, traits, sizeof traits);
     hasher_add(hasher, binding->shape.dims, axes);
     hasher_add(hasher, binding->strides, binding->strided ? axes : 0);
@@ -58,9 +59,10 @@ static struct key request_key(const struct workload *workload, const struct plan
                                        request->overlaps[i].exact);
     }
     for (size_t i = 0; request->outputs && i < graph->output_count; i++) {
-        if (request->outputs[i].strided || request->outputs[i].unaligned) {
-            hasher_add_number(&hasher, i);
-            binding_hash(&hasher, &request->outputs[i], with_variables);
+        const struct binding *output = &request->outputs[i];
+        if (output->strided || output->unaligned || output->is_carried || output->row_axis) {
+            hasher_add_number(&hasher, output->carries_on << 32 | i);
+            binding_hash(&hasher, output, with_variables);
         }
     }
     return hasher_finish(&hasher);

@@ -170,6 +170,18 @@ static bool state_limit(struct client_state *state, const msgpack_object_kv *cap
                      "no input of the state has a dimension named \"%.*s\"", QUOTE(&capacity->key));
 }
 
+/* The host reads an input that sets a shape, and stages hand dense tensors to each other. */
+static int member_find_row_axis(const struct client_state *state,
+                                const struct state_member *member) {
+    int count = 0, last = 0;
+    for (int axis = 0; axis < GPUFUSE_MAX_RANK; axis++) {
+        count += member->capacities[axis] >= 0;
+        last = member->capacities[axis] >= 0 ? axis : last;
+    }
+    bool is_free = !state->workload->model->graph->script && !state_port(state, member)->sets_shape;
+    return count == 1 && is_free ? last : 0;
+}
+
 struct client_state *state_create(struct workload *workload, msgpack_object_map pairs,
                                   msgpack_object_map capacities, struct gpufuse_error *error) {
     const struct graph *graph = workload->model->graph;
@@ -187,6 +199,8 @@ struct client_state *state_create(struct workload *workload, msgpack_object_map 
         state_find_growth(state);
     for (size_t i = 0; made && i < capacities.size; i++)
         made = state_limit(state, &capacities.ptr[i], error);
+    for (size_t i = 0; made && i < state->count; i++)
+        state->members[i].row_axis = member_find_row_axis(state, &state->members[i]);
     if (made)
         return state;
     state_release(state);
@@ -199,6 +213,7 @@ struct client_state *state_create_like(const struct client_state *other,
     for (; state && state->count < other->count; state->count++) {
         state->members[state->count] = other->members[state->count];
         state->members[state->count].tensor = NULL;
+        state->members[state->count].room = 0;
     }
     return state;
 }
@@ -274,16 +289,19 @@ static bool axis_is_named(const struct graph_port *port, int axis, const char *d
 }
 
 static void member_cut(struct state_member *member, int axis, int64_t length) {
-    const struct gpufuse_shape *whole = &member->tensor->whole.shape;
     struct view *view = &member->view;
     if (view->shape.dims[axis] == length)
         return;
+    if (axis != member->row_axis && !view->strided && view_element_count(view) > 0) {
+        int64_t stride = 1;
+        for (int each = view->shape.rank; each-- > 0; stride *= view->shape.dims[each])
+            view->strides[each] = stride;
+        view->strided = true;
+    }
     view->shape.dims[axis] = length;
-    view->strided = member->tensor->bytes > 0;
-    int64_t stride = 1;
-    for (int each = whole->rank; view->strided && each-- > 0; stride *= whole->dims[each])
-        view->strides[each] = stride;
     view_simplify(view);
+    if (member->is_lent)
+        member->room = 0;
 }
 
 bool state_cut(struct client_state *state, const char *dimension, uint64_t length,
@@ -307,9 +325,11 @@ bool state_cut(struct client_state *state, const char *dimension, uint64_t lengt
     return true;
 }
 
-void state_assign(struct client_state *state, const struct client_state *source) {
-    for (size_t i = 0; i < state->count; i++)
+void state_assign(struct client_state *state, struct client_state *source) {
+    for (size_t i = 0; i < state->count; i++) {
         state_member_hold(&state->members[i], source->members[i].tensor, &source->members[i].view);
+        source->members[i].is_lent = true;
+    }
     if (source->failure)
         state_note_failure(state, source->failure);
 }

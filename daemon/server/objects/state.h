@@ -1,8 +1,8 @@
 /* A state carries some outputs of a workload's job to inputs of its next.
  *
- * It holds a resident tensor for each such pair of ports. No job writes those: one that succeeds
- * replaces them with its outputs. So a failure changes nothing, a copy shares the tensors, and
- * cutting back only narrows the views. */
+ * It holds a view of a resident tensor for each such pair of ports. No job writes what those show:
+ * it appends rows in the room past them, or else its output is a new tensor. So a failure changes
+ * nothing, a copy shares the tensors but not the room, and cutting back only narrows the views. */
 #pragma once
 
 #include "daemon/server/objects/failure.h"
@@ -17,6 +17,9 @@ struct state_member {
     int64_t capacities[GPUFUSE_MAX_RANK];
     struct client_tensor *tensor; /* a reference; NULL while it is zeros */
     struct view view;
+    int row_axis;  /* the one that grows, if just one does: see struct binding */
+    uint64_t room; /* bytes from the view's first, that no other state will write or grow into */
+    bool is_lent;  /* a copy may show what the view does */
 };
 
 struct client_state {
@@ -56,7 +59,7 @@ void state_member_hold(struct state_member *member, struct client_tensor *tensor
 bool state_cut(struct client_state *state, const char *dimension, uint64_t length,
                struct gpufuse_error *error);
 /* `state` must have been created like `source`. */
-void state_assign(struct client_state *state, const struct client_state *source);
+void state_assign(struct client_state *state, struct client_state *source);
 
 void state_note_failure(struct client_state *state, struct failure *failure);
 /* A failure that was not yet known at `moment`, or NULL. */
