@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +16,14 @@ from ._dtypes import DType
 from ._flights import Flight
 from ._link import Link
 from ._loading import Kept
-from ._operands import Named, Operands
+from ._operands import UNBOUND, Named, Operands
 from ._shapes import OutputShapes, Shape
 from .errors import Error
 from .job import Job, start
 from .state import State, create
 from .tensor import Tensor, tensor_of
+
+_CODES_OF_WRONG_GUESSES = "invalid", "limit", "memory"
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,7 @@ class Model:
         self._handle = _native.Handle(pointer, "workload")
         self._source = source
         self._shapes = OutputShapes()
+        self._shapes_with_state: dict[Shape, OutputShapes] = defaultdict(OutputShapes)  # by ports
         self.connection: Any = connection  # a Connection
         self.inputs = tuple(_ports(self._handle, "input"))
         self.outputs = tuple(_ports(self._handle, "output"))
@@ -154,15 +158,17 @@ class Model:
         state: State | None = None,
     ) -> dict[str, Any]:
         """Submits, and waits."""
-        if outputs or self._reads_shapes or state is not None:
+        if outputs or self._reads_shapes:
             return self.submit(inputs, outputs, seed=seed, state=state).wait()
+        if state is not None:
+            return self._run_with_state(state, inputs, seed)
         operands = self._stage(inputs)
         known = self._shapes.known.get(operands.sizes)
         if known is None and (guessed := self._shapes.guess(operands.sizes)):
             try:
                 return self._start(operands, {}, guessed, seed=seed).wait()
             except Error as error:
-                if error.code not in ("invalid", "limit", "memory"):
+                if error.code not in _CODES_OF_WRONG_GUESSES:
                     raise
                 if (known := self._ask_shapes(operands)) == guessed:
                     raise
@@ -183,7 +189,9 @@ class Model:
         """
         given = outputs or {}
         if state is not None:
-            return self._start_with_state(state, inputs, given, _job_options(deadline, seed, state))
+            operands, options = self._stage_for(state, inputs), _job_options(deadline, seed, state)
+            _check_names(given, state._outputs, "output", complete=False)
+            return self._start_with_state(state, operands, given, None, options)
         if given:
             _check_names(given, self.outputs, "output", complete=False)
         operands = self._stage(inputs)
@@ -202,25 +210,47 @@ class Model:
         """
         return create(self, pairs or {}, capacity or {})
 
+    def _stage_for(self, state: State, inputs: Mapping[str, Any]) -> Operands:
+        if state._model is not self:
+            raise Error("the state was made for another model")
+        if inputs.keys() != state._input_names:
+            if carried := inputs.keys() & state:
+                raise Error(f'the input "{min(carried)}" comes from the state')
+            _check_names(inputs, state._inputs, "input", complete=True)
+        if self.connection._ledger.flights:
+            self.connection._ledger.land_ended()
+        return Operands(self.connection, state._inputs, inputs)
+
     def _start_with_state(
         self,
         state: State,
-        inputs: Mapping[str, Any],
+        operands: Operands,
         given: Mapping[str, Any],
+        shapes: list[Shape] | None,
         options: _native.JobOptions | None,
     ) -> Job:
-        """Only the daemon knows the state's shapes, so outputs that are not given are unbound."""
-        if state._model is not self:
-            raise Error("the state was made for another model")
-        if carried := inputs.keys() & state:
-            raise Error(f'the input "{min(carried)}" comes from the state')
-        _check_names(inputs, state._inputs, "input", complete=True)
-        _check_names(given, state._outputs, "output", complete=False)
-        self.connection._ledger.land_ended()
-        operands = Operands(self.connection, state._inputs, inputs)
-        flight = operands.with_outputs(state._outputs, given, None)
+        flight = operands.with_outputs(state._outputs, given, shapes)
         self._launch(operands, flight, state._spread(operands.parts), options)
-        return _JobWithUnboundOutputs(self.connection, flight, self.outputs)
+        if shapes is None and UNBOUND in operands.parts:
+            return _JobWithUnboundOutputs(self.connection, flight, self.outputs)
+        return Job(self.connection, flight)
+
+    def _run_with_state(
+        self, state: State, inputs: Mapping[str, Any], seed: int | None
+    ) -> dict[str, Any]:
+        """Only the daemon knows the state's shapes, so those of the outputs are guessed, or else
+        they are left unbound and fetched. A job that is refused has not changed the state."""
+        operands, options = self._stage_for(state, inputs), _job_options(None, seed, state)
+        shapes = self._shapes_with_state[state._left]
+        if guessed := shapes.guess(operands.sizes):
+            try:
+                return self._start_with_state(state, operands, {}, guessed, options).wait()
+            except Error as error:
+                if error.code not in _CODES_OF_WRONG_GUESSES:
+                    raise
+        outputs = self._start_with_state(state, operands, {}, None, options).wait()
+        shapes.learn(operands.sizes, [output.shape for output in outputs.values()])
+        return outputs
 
     def _launch(
         self,
@@ -293,9 +323,15 @@ class Model:
         *,
         inputs: Mapping[str, Any] | None = None,
         source: bool = False,
+        state: State | None = None,
     ) -> dict[str, Any]:
-        """The plan for these dimensions, or these inputs: its "kernels", and more."""
-        return dict(self._request("explain", inputs, dimensions=dimensions, source=source)["plan"])
+        """The plan for these dimensions, or these inputs: its "kernels", and more.
+
+        With a state, it is that of a job with one like it, whose sizes must be given too.
+        """
+        recipe = None if state is None else state._recipe
+        fields = {"dimensions": dimensions, "source": source, "with_state": recipe}
+        return dict(self._request("explain", inputs, **fields)["plan"])
 
     def tune(
         self,

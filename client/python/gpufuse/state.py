@@ -39,22 +39,30 @@ def create(model: _Model, pairs: Mapping[str, str], capacity: Mapping[str, int])
         (_native.Capacity * len(sizes))(*sizes),
         len(sizes),
     )
-    return State(model, pointer)
+    return State(
+        model,
+        pointer,
+        {"pairs": dict(pairs), "capacity": {name: _whole(size) for name, size in capacity.items()}},
+    )
 
 
 class State:
     """Made by Model.state. It is indexed by the names of the inputs that it stands in for."""
 
-    def __init__(self, model: _Model, pointer: int) -> None:
+    def __init__(self, model: _Model, pointer: int, recipe: dict[str, Any]) -> None:
+        self._recipe = recipe
         self._handle = _native.Handle(pointer, "state")
         self._model = model
         has_input, has_output = map(_native.function, ("state_has_input", "state_has_output"))
         inputs = [(port, has_input(pointer, at)) for at, port in enumerate(model.inputs)]
         outputs = [(port, has_output(pointer, at)) for at, port in enumerate(model.outputs)]
-        self._carries = [is_carried for _, is_carried in inputs + outputs]
+        carries = [is_carried for _, is_carried in inputs + outputs]
+        self._unbound = [UNBOUND] * len(carries)
+        self._left = tuple(at for at, is_carried in enumerate(carries) if not is_carried)
         self._types = {port.name: port.dtype for port, is_carried in inputs if is_carried}
         # What is left for a job's caller.
         self._inputs = [port for port, is_carried in inputs if not is_carried]
+        self._input_names = dict.fromkeys(port.name for port in self._inputs).keys()
         self._outputs = [port for port, is_carried in outputs if not is_carried]
 
     def __iter__(self) -> Iterator[str]:
@@ -81,7 +89,7 @@ class State:
 
     def copy(self) -> State:
         """One that goes on from here by itself. It takes no device memory until either does."""
-        return State(self._model, _native.call("state_copy", self._handle.pointer))
+        return State(self._model, _native.call("state_copy", self._handle.pointer), self._recipe)
 
     __copy__ = copy
 
@@ -91,5 +99,7 @@ class State:
 
     def _spread(self, parts: Sequence[bytes]) -> list[bytes]:
         """The parts of all the model's ports, from those of the ports that are left."""
-        given = iter(parts)
-        return [UNBOUND if is_carried else next(given) for is_carried in self._carries]
+        spread = self._unbound.copy()
+        for at, part in zip(self._left, parts):
+            spread[at] = part
+        return spread

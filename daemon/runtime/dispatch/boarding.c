@@ -213,7 +213,7 @@ static int64_t batch_share_launches(struct batch *batch, const struct batch_form
 typedef bool batch_taker(struct batch *batch, struct job *job, bool is_first);
 
 static bool batch_take_sharer(struct batch *batch, struct job *job, bool is_first) {
-    size_t homes = job->batched.routine ? job->batched.plan->home_count : 0;
+    size_t homes = batch->count > 0 ? batch->jobs[0]->batched.plan->home_count : 0;
     if (batch->estimate >= batch_time(batch->batches->context->device) ||
         (homes > 0 && batch->count == homes) ||
         (!is_first && !(job->is_independent && job_is_fresh(job) &&

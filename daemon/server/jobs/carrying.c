@@ -107,22 +107,15 @@ static bool carrying_bind(struct submission *submission) {
 }
 
 static void carrying_describe(struct submission *submission) {
-    const struct client_state *state = submission->carrying.state;
+    const struct carrying *carrying = &submission->carrying;
     struct operands *operands = &submission->operands;
-    for (const struct state_member *member = state->members; member < state->members + state->count;
-         member++) {
-        struct operand *sides[] = {member_input(submission, member),
-                                   member_output(submission, member)};
-        for (size_t i = 0; i < 2; i++) {
-            if (!sides[i])
-                continue;
-            struct binding *binding = &operands->bindings[sides[i] - operands->list];
-            sides[i]->is_carried = true;
-            binding->is_carried = submission->carrying.use == STATE_RUN;
-            binding->row_axis = member->row_axis;
-            binding->carries_on = member->input;
-        }
-    }
+    struct binding *inputs = operands->bindings, *outputs = inputs + operands->input_count;
+    if (carrying->use == STATE_RUN)
+        state_describe(carrying->state, inputs, outputs);
+    else
+        (carrying->use == STATE_READ ? inputs : outputs)->row_axis = carrying->member->row_axis;
+    for (size_t i = 0; i < operands->count; i++)
+        operands->list[i].is_carried = operands->bindings[i].is_carried;
 }
 
 /* A barrier may be about to fill the state, as the copy of another. */

@@ -252,6 +252,17 @@ const char *state_find_dimension(const struct client_state *state, const msgpack
 
 /* Contents */
 
+void state_describe(const struct client_state *state, struct binding *inputs,
+                    struct binding *outputs) {
+    for (size_t i = 0; i < state->count; i++) {
+        const struct state_member *member = &state->members[i];
+        struct binding *input = &inputs[member->input], *output = &outputs[member->output];
+        input->is_carried = output->is_carried = true;
+        input->row_axis = output->row_axis = member->row_axis;
+        output->carries_on = member->input;
+    }
+}
+
 bool state_admits(const struct client_state *state, const struct state_member *member,
                   const struct view *view, struct gpufuse_error *error) {
     const struct graph_port *port = state_port(state, member);

@@ -51,6 +51,9 @@ struct state_member *state_find_member(struct client_state *state, const msgpack
 const char *state_find_dimension(const struct client_state *state, const msgpack_object *name,
                                  struct gpufuse_error *error);
 
+/* Tells the bindings of a job's ports which are the state's, and how those lie in memory. */
+void state_describe(const struct client_state *state, struct binding *inputs,
+                    struct binding *outputs);
 /* Whether the view suits the member's input, and its capacities. */
 bool state_admits(const struct client_state *state, const struct state_member *member,
                   const struct view *view, struct gpufuse_error *error);

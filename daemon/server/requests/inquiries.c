@@ -8,6 +8,7 @@
 #include "daemon/runtime/tune/tuner.h"
 #include "daemon/server/connections/handles.h"
 #include "daemon/server/requests/jobs.h"
+#include "daemon/server/requests/states.h"
 #include "daemon/server/setup/configuration.h"
 
 #include <string.h>
@@ -16,6 +17,7 @@
 struct topic {
     struct workload *workload;
     struct binding *inputs;
+    struct binding *outputs;       /* NULL, unless there is a state */
     struct executable *executable; /* once it is tuned */
 };
 
@@ -26,6 +28,7 @@ struct inquiry {
     struct topic *topics;
     size_t topic_count;
     bool with_source, with_passes;
+    struct client_state *state; /* that the job is to be explained with, or NULL */
 
     /* For tuning. */
     enum effort effort;
@@ -41,9 +44,11 @@ static void inquiry_dispose(struct deferral *deferral) {
         for (size_t j = 0; j < topic->workload->model->graph->input_count; j++)
             free((void *)topic->inputs[j].elements);
         free(topic->inputs);
+        free(topic->outputs);
         executable_release(topic->executable);
     }
     free(inquiry->topics);
+    state_release(inquiry->state);
     workload_release(inquiry->workload);
 }
 
@@ -64,7 +69,8 @@ static bool shapes_work(struct deferral *deferral, struct gpufuse_error *error) 
 }
 
 static struct plan_request topic_request(const struct topic *topic, enum plan_scope scope) {
-    return (struct plan_request){.scope = scope, .inputs = topic->inputs};
+    return (struct plan_request){
+        .scope = scope, .inputs = topic->inputs, .outputs = topic->outputs};
 }
 
 static bool explain_work(struct deferral *deferral, struct gpufuse_error *error) {
@@ -213,8 +219,21 @@ static bool shapes_recall(struct inquiry *inquiry) {
 
 /* Finding the inputs */
 
+static void topic_take_state(struct topic *topic, const struct client_state *state,
+                             struct gpufuse_error *error) {
+    size_t count = topic->workload->model->graph->output_count;
+    if (topic->workload != state->workload ||
+        !(topic->outputs = allocate(count, sizeof *topic->outputs, error)))
+        return;
+    for (size_t i = 0; i < count; i++)
+        topic->outputs[i].is_unbound = true;
+    state_describe(state, topic->inputs, topic->outputs);
+}
+
 static void inquiry_proceed(struct inquiry *inquiry) {
     struct deferral *deferral = &inquiry->deferral;
+    if (inquiry->state && inquiry->topic_count > 0 && deferral->error.code == GPUFUSE_OK)
+        topic_take_state(inquiry->topics, inquiry->state, &deferral->error);
     if (deferral->error.code != GPUFUSE_OK ||
         (deferral->hooks->work == shapes_work && shapes_recall(inquiry)))
         deferral_end(deferral);
@@ -349,6 +368,12 @@ static bool inquiry_start(struct call *call, const struct deferral_hooks *hooks,
     inquiry->workload->references++;
     inquiry->topics = allocate(inquiry->workload->model->graph->stage_count + 1,
                                sizeof *inquiry->topics, &inquiry->deferral.error);
+    const msgpack_object *recipe = message_find(call->fields, "with_state");
+    if (recipe && !(inquiry->state =
+                        state_read_fields(inquiry->workload, recipe, &inquiry->deferral.error))) {
+        inquiry_proceed(inquiry);
+        return true;
+    }
     if (inquiry->topics && has_inputs) {
         inquiry_bind_inputs(inquiry, call);
         return true;
@@ -369,7 +394,9 @@ bool handle_explain(struct call *call, struct gpufuse_error *error) {
     static const struct deferral_hooks hooks = {.work = explain_work, .dispose = inquiry_dispose};
     static const struct deferral_hooks timed = {.work = profile_work, .dispose = inquiry_dispose};
     bool with_times = false;
-    if (!message_bool(call->fields, "times", FIELD_OPTIONAL, &with_times, error))
+    msgpack_object_map recipe;
+    if (!message_map(call->fields, "with_state", FIELD_OPTIONAL, &recipe, error) ||
+        !message_bool(call->fields, "times", FIELD_OPTIONAL, &with_times, error))
         return false;
     struct user *user = call->client->user;
     struct inquiry options = {.gate = with_times ? &user->tuning : &user->planning};

@@ -33,7 +33,7 @@ static handler handle_hello, handle_rings;
 static const struct request_type {
     const char *name;
     handler *handle;
-    const char *fields[9];
+    const char *fields[10];
 } request_types[] = {
     TYPE(submit, "workload", "inputs", "outputs", "deadline_ms", "seed", "state"),
     TYPE(copy, "source", "destination"),
@@ -59,7 +59,7 @@ static const struct request_type {
     TYPE(unpublish, "name"),
     TYPE(workload_release, "workload"),
     TYPE(shapes, "workload", "inputs"),
-    TYPE(explain, "workload", "dimensions", "inputs", "source", "passes", "times"),
+    TYPE(explain, "workload", "dimensions", "inputs", "source", "passes", "times", "with_state"),
     TYPE(tune, "workload", "dimensions", "inputs", "level"),
     TYPE(status, NULL),
     TYPE(trace, "duration_ms"),

@@ -2,13 +2,19 @@
 
 #include "daemon/server/requests/jobs.h"
 
-bool handle_state_create(struct call *call, struct gpufuse_error *error) {
+struct client_state *state_read_fields(struct workload *workload, const msgpack_object *fields,
+                                       struct gpufuse_error *error) {
     msgpack_object_map pairs = {0}, capacities = {0};
+    if (!message_map(fields, "pairs", FIELD_OPTIONAL, &pairs, error) ||
+        !message_map(fields, "capacity", FIELD_OPTIONAL, &capacities, error))
+        return NULL;
+    return state_create(workload, pairs, capacities, error);
+}
+
+bool handle_state_create(struct call *call, struct gpufuse_error *error) {
     struct handle *workload = call_handle_of(call, HANDLE_WORKLOAD, error);
-    if (!workload || !message_map(call->fields, "pairs", FIELD_OPTIONAL, &pairs, error) ||
-        !message_map(call->fields, "capacity", FIELD_OPTIONAL, &capacities, error))
-        return false;
-    struct client_state *state = state_create(workload->object, pairs, capacities, error);
+    struct client_state *state =
+        workload ? state_read_fields(workload->object, call->fields, error) : NULL;
     if (!state)
         return false;
     writer_array(call->reply, "pairs");

@@ -1,0 +1,138 @@
+"""States that grow in place: whatever is done to them, they hold what copies would."""
+
+import numpy as np
+import pytest
+
+import gpufuse
+from serving import ramp, refused, workload
+from test_batches import harbour  # noqa: F401
+from test_state import PAST, TABLE, Stream, decoder, rows
+
+
+def concatenating(inputs, *ops, axis, **options):
+    described = workload(inputs, *ops, **options)
+    for op in described["ops"]:
+        op["attrs"] = {"axis": axis} if op["op"] == "Concat" else {}
+    return described
+
+
+@pytest.fixture(scope="module")
+def model(shared_daemon):
+    with shared_daemon.connect() as connection:
+        yield connection.load(decoder())
+
+
+def test_only_the_new_rows_are_written(model):
+    sizes = {"batch": 2, "rows": 9, "n": 1, "length": 4000}
+    moved = [
+        max(kernel["bytes_moved"] for kernel in model.explain(sizes, state=state)["kernels"])
+        for state in (model.state(), None)
+    ]
+    past = 2 * 4000 * 4 * 4
+    assert past < moved[0] < 1.02 * past and moved[1] >= 2 * past
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_history_of_jobs_failures_copies_and_cuts(model, seed):
+    generator = np.random.default_rng(seed)
+    states = [(model.state(), [])]
+    for _ in range(150):
+        state, held = states[generator.integers(len(states))]
+        match generator.choice(["run"] * 5 + ["copy", "cut", "cut", "set", "fail"]):
+            case "run":
+                held += (new := list(generator.integers(9, size=generator.choice([1, 40]))))
+                total = model.run(rows(*new), state=state)["y"]
+                np.testing.assert_array_equal(total[:, 0], TABLE[:, held].sum(1))
+            case "copy":
+                states = [*states[-3:], (state.copy(), held.copy())]
+            case "cut":
+                del held[generator.integers(len(held) + 1) :]
+                state.cut(len(held))
+            case "set":
+                held[:] = generator.integers(9, size=40)
+                state[PAST] = TABLE[:, held]
+            case "fail":
+                with pytest.raises(gpufuse.Error, match="out of range"):
+                    model.run(rows(99), state=state)
+    for state, held in states:
+        assert state[PAST].tobytes() == TABLE[:, held].tobytes()
+
+
+def test_kept_replaced_and_appended_tensors_in_one_state(connection):
+    ports = {"x": [2, 3], "all": [2, "n"], "window": [2, "m"], "same": [2, "k"]}
+    model = connection.load(
+        concatenating(
+            ports,
+            ("Concat", "all", "x", "new_all"),
+            ("Concat", "window", "x", "longer"),
+            ("Slice", "longer", [-7], [99], [1], "new_window"),
+            ("Identity", "same", "new_same"),
+            ("Concat", "new_window", "same", "new_all", "y"),
+            axis=1,
+            outputs=["y", "new_all", "new_window", "new_same"],
+        )
+    )
+    state, same, xs = model.state(), -ramp(10).reshape(2, 5), ramp(42).reshape(2, 21)
+    state["same"] = same
+    for end in range(3, 22, 3):
+        y = model.run({"x": xs[:, end - 3 : end]}, state=state)["y"]
+        np.testing.assert_array_equal(y, np.hstack([xs[:, :end][:, -7:], same, xs[:, :end]]))
+    np.testing.assert_array_equal(state["window"], xs[:, -7:])
+    np.testing.assert_array_equal(state["same"], same)
+
+
+def test_a_cut_across_two_dimensions_that_grow(connection):
+    ports = {"past": ["n", "m"], "x": [1, "m"]}
+    model = connection.load(concatenating(ports, ("Concat", "past", "x", "present"), axis=0))
+    state, x = model.state(capacity={"m": 9}), ramp(12).reshape(3, 4)
+    state["past"] = x[:1]
+    model.run({"x": x[1:2]}, state=state)
+    state.cut(3, "m")
+    for _ in range(2):
+        model.run({"x": x[2:, :3]}, state=state)
+    np.testing.assert_array_equal(state["past"], x[[0, 1, 2, 2], :3])
+
+
+def test_a_turn_takes_one_request_once_shapes_are_known(model, monkeypatch):
+    state = model.state()
+    model.run(rows(0), state=state)
+    monkeypatch.delattr(gpufuse.Tensor, "_start_download")
+    total = model.run(rows(1), state=state)["y"]
+    np.testing.assert_array_equal(total[:, 0], TABLE[:, :2].sum(1))
+
+
+class Talker(Stream):
+    def __init__(self, client, length):
+        super().__init__(client)
+        self.held, self.next = [], length % 3
+        self.y, self.total = client.shared(np.zeros((2, 1, 4), "f4"))
+        self.table, _ = client.shared(TABLE)
+        for _ in range(length):
+            self.submit()
+            self.check()
+
+    def submit(self):
+        self.job = self.send(self.next)
+
+    def check(self):
+        if self.next == 99:
+            with refused("index"):
+                self.client.wait(self.job)
+        else:
+            self.client.wait(self.job)
+            self.held.append(self.next)
+            np.testing.assert_array_equal(self.total[:, 0], TABLE[:, self.held].sum(1))
+        self.next = (self.next + 1) % 3
+
+
+@pytest.mark.concurrent
+def test_jobs_of_different_states_and_lengths_share_launches(harbour):  # noqa: F811
+    port = harbour()
+    first = port.connect()
+    clients = [first, first, *(port.connect() for _ in range(18))]
+    talkers = port.warm([Talker(client, 22 - i) for i, client in enumerate(clients)])
+    talkers[3].next = 99
+    counts = port.run(talkers)
+    assert counts["batched_jobs"] == len(talkers) and counts["batches"] <= 2
+    for talker in talkers:
+        np.testing.assert_array_equal(talker.read(), TABLE[:, talker.held])
