@@ -323,6 +323,7 @@ class Model:
         *,
         inputs: Mapping[str, Any] | None = None,
         source: bool = False,
+        times: bool = False,
         state: State | None = None,
     ) -> dict[str, Any]:
         """The plan for these dimensions, or these inputs: its "kernels", and more.
@@ -330,7 +331,7 @@ class Model:
         With a state, it is that of a job with one like it, whose sizes must be given too.
         """
         recipe = None if state is None else state._recipe
-        fields = {"dimensions": dimensions, "source": source, "with_state": recipe}
+        fields = {"dimensions": dimensions, "source": source, "times": times, "with_state": recipe}
         return dict(self._request("explain", inputs, **fields)["plan"])
 
     def tune(

@@ -45,6 +45,7 @@ def parse_options():
     add("--shrink", type=int, default=1, help="divide the sizes by this, for a CPU")
     add("--device", help="the daemon's device selector")
     add("--results", type=Path, help="add a line for each row here, and skip those that it has")
+    add("--kernels", action="store_true", help="add each kernel's time to the results")
     add("--plans", metavar="TARGET", help="run nothing, but list the cliffs in that target's plans")
     options = parser.parse_args()
     options.peers = [] if options.peers == "none" else options.peers.split(",")

@@ -59,6 +59,17 @@ def fourier(x, onesided=0):
     return torch.view_as_real(y)
 
 
+@torch.compiler.disable
+def lstm(x, weights, recurrent, bias, hidden_size):
+    """The module is kept with its weights, whose gates ONNX has in another order."""
+    if not hasattr(weights, "module"):
+        weights.module = torch.nn.LSTM(x.shape[2], hidden_size).to(x)
+        given = weights[0], recurrent[0], *bias[0].chunk(2)
+        for own, gates in zip(weights.module.parameters(), given):
+            own.copy_(gates.unflatten(0, (4, -1))[[0, 2, 3, 1]].flatten(0, 1))
+    return weights.module(x)[0][:, None]
+
+
 def reducing(function):
     return lambda x, axes, keepdims=1: function(x, dim=axes, keepdim=bool(keepdims))
 
@@ -81,7 +92,9 @@ TABLE = (
         "ScatterElements": lambda x, at, updates, reduction: x.scatter_add(0, at, updates),
         "ScatterND": lambda x, at, updates, reduction: x.index_add(0, at[:, 0], updates),
         "TopK": top,
+        "NonZero": lambda x: x.nonzero().T,
         "DFT": fourier,
+        "LSTM": lstm,
         "Trilu": lambda x, upper: x.triu() if upper else x.tril(),
         "ReduceSum": reducing(torch.sum),
         "ReduceMean": reducing(torch.mean),

@@ -25,6 +25,7 @@ from timing import batch_times
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MOST_ERROR = {1: 1e-2, 2: 3e-2, 4: 1e-3, 8: 1e-3}  # by the bytes of an element of the inputs
 MODES = {"compiled": None, "autotuned": "max-autotune-no-cudagraphs"}
+SHOWN = "kind", "ops", "schedule", "us", "bytes_moved", "operations", "global_size"
 GRAPHED_MODES = {"compiled": "reduce-overhead", "autotuned": "max-autotune"}
 
 torch.set_grad_enabled(False)
@@ -145,7 +146,8 @@ class Row:
         shapes = model.output_shapes(inputs)
         outputs = {p.name: connection.resident(shapes[p.name], p.dtype) for p in model.outputs}
         if contender == "tuned":
-            self.record["kernels"] = model.tune(inputs=inputs, level=self.options.tune)
+            model.tune(inputs=inputs, level=self.options.tune)
+        self.explain = partial(model.explain, inputs=inputs, times=True)
         submit = model.bind(inputs, outputs).submit
         self.add(
             contender, submit, gpufuse.Job.wait, lambda _: [y.numpy() for y in outputs.values()]
@@ -165,6 +167,10 @@ class Row:
         for contender, functions in self.contenders.items():
             with self.step(contender):
                 self.record["times"][contender] = self.time(*functions)
+        if self.options.kernels:
+            with self.step("kernels"):
+                kernels = [each for each in self.explain()["kernels"] if "us" in each]
+                self.record["kernels"] = [{key: k.get(key) for key in SHOWN} for k in kernels]
         for connection in self.connections:
             connection.close()
         return self.record

@@ -26,3 +26,8 @@ def embedding_sums(g):
     words, width, count = g.many(30000, 50000), g.pick(512, 768, 1024), g.many(2**15, 2**17)
     places = g.input(count, 1, dtype="i64", bounds=(0, words))
     return g.ScatterND(g.input(words, width), places, g.input(count, width), reduction="add")
+
+
+@graph("f32", sparse=(2.0,), dense=(0.0,))
+def non_zero(g, threshold):
+    return g.NonZero(g.matrix()[0] > threshold)
