@@ -232,7 +232,7 @@ static void topic_take_state(struct topic *topic, const struct client_state *sta
 
 static void inquiry_proceed(struct inquiry *inquiry) {
     struct deferral *deferral = &inquiry->deferral;
-    if (inquiry->state && inquiry->topic_count > 0 && deferral->error.code == GPUFUSE_OK)
+    if (inquiry->state && inquiry->topics && deferral->error.code == GPUFUSE_OK)
         topic_take_state(inquiry->topics, inquiry->state, &deferral->error);
     if (deferral->error.code != GPUFUSE_OK ||
         (deferral->hooks->work == shapes_work && shapes_recall(inquiry)))
