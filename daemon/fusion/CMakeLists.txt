@@ -1,8 +1,8 @@
 add_library(gpufuse-fusion STATIC
   anchors.c
-    appending.c
   buffers.c
   bulk.c
+    carried.c
   classes.c
   dump.c
   invariants.c

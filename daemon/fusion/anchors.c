@@ -126,7 +126,8 @@ void anchors_grow(struct planner *planner) {
             continue;
         inherit(planner, node);
 
-        struct group *group = placement->pinned ? NULL : latest_group(planner, placement);
+        struct group *group =
+            placement->pinned || placement->in_place ? NULL : latest_group(planner, placement);
         const char *obstacle = group ? find_obstacle(planner, group, node) : NULL;
         if (obstacle) {
             group->ended = group->ended ? group->ended : obstacle;

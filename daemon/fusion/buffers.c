@@ -42,12 +42,13 @@ static size_t add_port(struct planner *planner, enum buffer_role role, size_t po
     struct plan_buffer *buffer = &planner->plan->buffers[index];
     const struct plan *plan = planner->plan;
     buffer->port = port;
-    buffer->is_in_place =
-        role != BUFFER_CONSTANT &&
-        plan->is_in_place[(role == BUFFER_OUTPUT ? plan->graph->input_count : 0) + port];
+    if (role != BUFFER_CONSTANT)
+        buffer->carriage =
+            plan->carriages[(role == BUFFER_OUTPUT ? plan->graph->input_count : 0) + port];
     if (bindings) {
         take_layout(planner, buffer, &bindings[port]);
-        buffer->aliased = is_aliased(planner->request, role, port);
+        buffer->aliased =
+            is_aliased(planner->request, role, port) || buffer->carriage == CARRIAGE_OVERWRITES;
     }
     return index;
 }

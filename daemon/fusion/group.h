@@ -34,6 +34,7 @@ struct sink {
      * of its operands is new. Nothing else need be stored. */
     const struct node *choice;
     int new_operand;
+    bool overwrites; /* the choice is that of a state's tensor: see carried.c */
 };
 
 /* What its buffer holds in the end. */
@@ -60,6 +61,7 @@ struct group {
     struct sink *sinks;
     size_t node_count, load_count, window_count, sink_count;
     bool in_place; /* it writes over an input that it reads */
+    bool is_early; /* a later group overwrites a state's tensor, and no earlier one does */
 
     /* Against the limits of one kernel. */
     int buffers, size, weight;
@@ -92,11 +94,11 @@ struct placement {
     int cost;         /* of computing one element inline, in additions */
     bool pinned;      /* it depends on NODE_PRODUCTS, so it cannot be stored */
     bool cut;         /* it is stored, to keep its users' kernels within bounds */
-    bool is_appended; /* it is an output that lies in place: see appending.c */
     struct bulk bulk; /* of its cone, at most: see bulk.c */
     size_t walk;      /* the last one that met it */
     struct use *uses;
     size_t use_count;
+    const struct sink *in_place;   /* if it is such an output: how it is to be stored (carried.c) */
     size_t *outputs, output_count; /* the ports whose value it is */
 };
 

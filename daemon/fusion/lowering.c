@@ -116,6 +116,6 @@ static void count_users(struct planner *planner) {
 void nodes_lower(struct planner *planner) {
     struct node *const *outputs = lower(planner);
     start_placements(planner, outputs);
-    appending_find(planner, outputs);
     count_users(planner);
+    carried_find(planner, outputs);
 }

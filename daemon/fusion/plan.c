@@ -18,6 +18,7 @@ static const struct planning_pass {
     {.name = "order", .run = groups_order},
     {.name = "overlaps", .run = overlaps_resolve},
     {.name = "siblings", .run = siblings_merge},
+    {.name = "early", .run = carried_mark_early},
     {.name = "units", .run = units_make, .invariants = invariants_of_units},
     {.name = "lifetimes", .run = lifetimes_pack, .invariants = invariants_of_arena},
 };
@@ -117,6 +118,7 @@ void plan_describe_fault(const struct plan *plan, uint32_t fault, struct gpufuse
             "a sum is too long for this driver, which ends a kernel's loops after 65,535 turns");
         return;
     }
+    fault &= ~FAULT_EARLY;
     error_set(error, GPUFUSE_ERROR_INDEX, "an index is out of range");
     if (fault - 1 < plan->graph->operation_count)
         operation_blame(&plan->graph->operations[fault - 1], error);

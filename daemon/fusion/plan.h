@@ -35,6 +35,10 @@ struct plan_request {
     bool dumps_passes;
 };
 
+/* How an output carries an input on: see carried.c. With any but the first, it is *in place*, and
+ * must be bound to memory that begins with that input. */
+enum carriage { CARRIAGE_NONE, CARRIAGE_APPENDS, CARRIAGE_OVERWRITES };
+
 /* Every buffer but an input or an output is dense and must start on a 16-byte boundary. */
 enum buffer_role {
     BUFFER_INPUT,     /* the tensor bound to input `port` */
@@ -57,7 +61,7 @@ struct plan_buffer {
      * are 0 and count - 1 unless the buffer is strided. */
     struct size lowest, highest;
     bool unaligned;
-    bool is_in_place; /* as the plan says of its port */
+    enum carriage carriage; /* of its port */
 
     /* Private to the compiler. */
     const struct layout *layout; /* NULL: dense */
@@ -113,10 +117,9 @@ struct plan {
     enum plan_scope scope; /* a class whose dimensions all had to be pinned is a shape */
     struct algebra *algebra; /* NULL if all its sizes are constants */
     struct shape *output_shapes;
-    /* For each input and then each output. An output that is in place must be bound to memory that
-     * begins with the input that it carries on, since only the rest is written. */
-    bool *is_in_place;
-    /* If not 0, the most jobs in a batch: each has such ports in a memory of its own, its *home*.
+    enum carriage *carriages; /* for each input and then each output */
+    /* If not 0, the most jobs in a batch: each has its ports that are in place in a memory of its
+     * own, its *home*.
      */
     size_t home_count;
     struct plan_buffer *buffers;
@@ -175,6 +178,8 @@ static inline bool unit_is_batched(const struct plan *plan, const struct unit *u
 size_t plan_host_bytes(const struct plan *plan);
 
 #define FAULT_LOOP_CUT UINT32_MAX /* see target.cuts_loops */
+#define FAULT_EARLY                                                                                \
+    (1U << 30) /* in any other fault word: it came before anything was overwritten */
 
 /* Turns a job's non-zero fault word into an error; that of a bad index names the operator. */
 void plan_describe_fault(const struct plan *plan, uint32_t fault, struct gpufuse_error *error);

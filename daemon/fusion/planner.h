@@ -36,7 +36,7 @@ static inline struct placement *placement_of(const struct planner *planner,
 /* Whether `user`, if it were inlined, would surely take `operand` from memory. */
 static inline bool planner_must_load(const struct planner *planner, const struct node *user,
                                      const struct node *operand) {
-    return placement_of(planner, operand)->home || placement_of(planner, operand)->is_appended ||
+    return placement_of(planner, operand)->home || placement_of(planner, operand)->in_place ||
            operand->primitive <= NODE_TABLE || operand->primitive == NODE_STORE ||
            (user->varying && node_is_fixed(operand));
 }
@@ -55,8 +55,8 @@ size_t planner_add_buffer(struct planner *planner, enum buffer_role role, const 
 size_t planner_add_source(struct planner *planner, const struct node *leaf);
 size_t planner_add_output(struct planner *planner, size_t port, const struct node *node);
 
-/* Finds the outputs that need only be appended to an input. An empty output has no node. */
-void appending_find(struct planner *planner, struct node *const *outputs);
+/* Finds the outputs that can lie in place. An empty output has no node. */
+void carried_find(struct planner *planner, struct node *const *outputs);
 
 /* The passes, in their order. */
 
@@ -73,6 +73,8 @@ void groups_order(struct planner *planner);
 void overlaps_resolve(struct planner *planner);
 /* Then: lets products of the same left factor share a kernel. */
 void siblings_merge(struct planner *planner);
+/* Then: marks the groups that run before anything is overwritten. */
+void carried_mark_early(struct planner *planner);
 void units_make(struct planner *planner);
 /* Lets auxiliary buffers whose lives do not meet share the job's arena. */
 void lifetimes_pack(struct planner *planner);

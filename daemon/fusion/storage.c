@@ -381,7 +381,8 @@ static void settle_appended(struct storage *storage, const struct node *node) {
     struct planner *planner = storage->planner;
     struct placement *placement = placement_of(planner, node);
     placement->buffer = planner_add_output(planner, placement->outputs[0], node);
-    struct sink sink = {.node = node->operands[1], .buffer = placement->buffer, .whole = node};
+    struct sink sink = *placement->in_place;
+    sink.buffer = placement->buffer;
     struct group *group = find_maker(storage, &sink);
     if (!group || !has_room(storage, group)) {
         group = planner_add_group(planner, UNIT_MAP, node, placement->latest + 1);
@@ -397,10 +398,24 @@ static void settle_appended(struct storage *storage, const struct node *node) {
     load_in_users(storage, node);
 }
 
+static void settle_overwriting(struct storage *storage, const struct node *node) {
+    struct planner *planner = storage->planner;
+    struct placement *placement = placement_of(planner, node);
+    struct group *group = placement->home =
+        planner_add_group(planner, UNIT_MAP, node, placement->latest + 1);
+    struct sink sink = *placement->in_place;
+    sink.buffer = placement->buffer = planner_add_output(planner, placement->outputs[0], node);
+    group->ended = "it writes into a state";
+    group->in_place = true;
+    storage->open = NULL;
+    add_sink(storage, group, sink);
+    settle_member(storage, node);
+}
+
 static void settle(struct storage *storage, const struct node *node) {
     struct placement *placement = placement_of(storage->planner, node);
-    if (placement->is_appended) {
-        settle_appended(storage, node);
+    if (placement->in_place) {
+        (placement->in_place->overwrites ? settle_overwriting : settle_appended)(storage, node);
         return;
     }
     bool undecided = !placement->home && (placement->uses || node->primitive == NODE_STORE);

@@ -93,6 +93,54 @@ def test_a_cut_across_two_dimensions_that_grow(connection):
     np.testing.assert_array_equal(state["past"], x[[0, 1, 2, 2], :3])
 
 
+def scattering(dtype="f32"):
+    """A cache of fixed size. A bad word fails before it is written, and a bad pick after."""
+    ports = {"past": (dtype, [2, 3, 500, 8]), "table": (dtype, [9, 2, 3, 1, 8])}
+    ports |= {"word": ("i64", []), "starts": ("i64", [2]), "pick": ("i64", [1])}
+    return workload(
+        ports,
+        ("Gather", "table", "word", "row"),
+        ("Hardmax", "row", "new"),
+        ("TensorScatter", "past", "new", "starts", "present"),
+        ("ReduceMax", "present", [2], "peaks"),
+        ("Gather", "peaks", "pick", "y"),
+        outputs=["y", "present"],
+    )
+
+
+@pytest.mark.parametrize("dtype", ["f32", pytest.param("f16", marks=pytest.mark.lengthy)])
+def test_a_cache_of_fixed_size_is_written_in_place(connection, dtype):
+    model = connection.load(scattering(dtype))
+    real = model.inputs[0].dtype
+    table = np.eye(8, dtype=real)[np.random.default_rng(0).integers(8, size=(9, 2, 3, 1))]
+
+    def write(state, held, word, *starts, pick=1):
+        inputs = {"table": table, "word": word, "starts": starts, "pick": [pick]}
+        y = model.run(inputs, state=state)["y"]
+        held[[0, 1], :, list(starts)] = table[word, :, :, 0]
+        np.testing.assert_array_equal(y, held.max(2, keepdims=True)[[pick]])
+
+    state, held = model.state(), np.zeros((2, 3, 500, 8), real)
+    assert "it writes into a state" in [k["ended"] for k in model.explain(state=state)["kernels"]]
+    write(state, held, 1, 0, 7)
+    copy, held_by_copy = state.copy(), held.copy()
+    write(state, held, 2, 0, 499)
+    for word, start in (99, 3), (3, 500):
+        with pytest.raises(gpufuse.Error, match="out of range"):
+            write(state, held, word, 3, start)
+    np.testing.assert_array_equal(state["past"], held)
+    write(copy, held_by_copy, 4, 5, 6)
+
+    with pytest.raises(gpufuse.Error, match="out of range"):
+        write(state, held, 5, 1, 1, pick=2)
+    for act in lambda: write(state, held, 5, 1, 1), lambda: state["past"]:
+        with pytest.raises(gpufuse.Error, match="invalid until it is rewritten"):
+            act()
+    state["past"] = held
+    write(state, held, 5, 1, 1)
+    np.testing.assert_array_equal(copy["past"], held_by_copy)
+
+
 def test_a_turn_takes_one_request_once_shapes_are_known(model, monkeypatch):
     state = model.state()
     model.run(rows(0), state=state)

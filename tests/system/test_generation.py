@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from networks import llama, runtime_session
+from networks import generated, llama, runtime_session
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.lengthy, pytest.mark.deadline(1800)]
 TINY = llama.SIZES["tiny"]
@@ -24,3 +24,22 @@ def test_a_small_llama_follows_onnx_runtime(connection, tmp_path, dtype, bits, t
         np.testing.assert_allclose(logits, expected, 0, tolerance * np.abs(expected).max())
     for name, past in pasts.items():
         np.testing.assert_allclose(state[name], past, 0, tolerance * np.abs(past).max())
+
+
+def test_grouped_query_attention_with_sequences_of_two_lengths(connection):
+    """The shorter one's new rows go among the old ones."""
+    source = generated.decoder()
+    model = connection.load(source)
+    ids, mask = np.array([[3, 14, 15, 92], [65, 35, 0, 0]]), np.array([[1, 1, 1, 1], [1, 1, 0, 0]])
+    pasts = dict.fromkeys(["past.key", "past.value"], np.zeros((2, 2, 0, 16), "f4"))
+    state, session = model.state(), runtime_session(source)
+    for _ in range(5):
+        inputs = {"ids": ids, "mask": mask}
+        expected, *presents = session.run(None, inputs | pasts)
+        logits = model.run(inputs, state=state)["logits"]
+        np.testing.assert_allclose(logits[:, 0], expected[:, 0], 1e-4, 1e-4)
+        pasts, ids = dict(zip(pasts, presents)), expected[:, :1].argmax(axis=2)
+        mask = np.hstack([np.ones((2, 1), int), mask])
+    sizes = {"batch": 2, "new": 1, "past": 60, "total": 61}
+    kernels = model.explain(sizes, state=state)["kernels"]
+    assert sum(kernel["ended"] == "it writes into a state" for kernel in kernels) == 2

@@ -90,6 +90,8 @@ void lower_tensor_scatter(struct builder *builder) {
             tensor_cast(operand_vector(starts, "the list of indices", DIM(past, 0)), GPUFUSE_I64);
         if (!wraps)
             starts = operand_below(starts, PLUS(MINUS(DIM(past, axis), DIM(update, axis)), 1));
+        if (!wraps && node_is_carried(past.node)) /* so they are checked before any is used */
+            starts = tensor_store(starts);
         row = POINTWISE(wraps ? "fmod(a - fmod(b, c) + c, c)" : "a - b", row,
                         tensor_along(starts, 0, RANK(past)),
                         tensor_size(builder, GPUFUSE_I64, DIM(past, axis)));

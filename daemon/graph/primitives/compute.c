@@ -222,7 +222,7 @@ static struct tensor concat_in_order(const struct tensor *parts, size_t count, i
 /* What is appended to a state's tensor takes its order, so that it can stay where it is. */
 static struct axes order_of_parts(const struct tensor *parts, size_t count, int axis) {
     const struct node *first = parts->node;
-    if (first->primitive != NODE_INPUT || !first->builder->inputs[first->port].is_carried)
+    if (!node_is_carried(first))
         return tensor_leading_order(parts, count);
     struct axes order = tensor_leading_order(parts, 1);
     for (int place = axes_inverse(order).axis[axis]; place > 0; place--)

@@ -45,6 +45,11 @@ bool node_is_constant(const struct node *node) {
     return !node->count.formula && !node->sizes && details_are_constant(node);
 }
 
+bool node_is_carried(const struct node *node) {
+    const struct node *source = node->primitive == NODE_PAD ? node->operands[0] : node;
+    return source->primitive == NODE_INPUT && node->builder->inputs[source->port].is_carried;
+}
+
 bool node_is_fixed(const struct node *node) {
     return node->weights > 0 && !node->varying;
 }

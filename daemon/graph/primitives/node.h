@@ -196,6 +196,8 @@ static inline bool node_is_number(const struct node *node) {
 static inline bool node_is_bytes(const struct node *node) {
     return node->dtype == GPUFUSE_U8 || node->dtype == GPUFUSE_I8;
 }
+/* A state's tensor, padded or not. */
+bool node_is_carried(const struct node *node);
 /* It can be computed once, in the prepare stage. */
 bool node_is_fixed(const struct node *node);
 

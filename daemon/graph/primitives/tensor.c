@@ -161,13 +161,17 @@ struct tensor tensor_along(struct tensor vector, int axis, int rank) {
     return tensor_reshape(vector, shape);
 }
 
-/* The leader is an operand that is a whole node, transposed at most; an anchored one if possible.
- */
+static int claim_to_lead(const struct node *node) {
+    return node_is_carried(node) ? 2 : node->anchored;
+}
+
+/* The leader is an operand that is a whole node, transposed at most; if possible a state's, which
+ * can then stay where it is, or else an anchored one. */
 struct axes tensor_leading_order(const struct tensor *operands, size_t count) {
     const struct tensor *leader = NULL;
     for (size_t i = 0; i < count; i++) {
         const struct tensor *x = &operands[i];
-        if ((!leader || (x->node->anchored && !leader->node->anchored)) &&
+        if ((!leader || claim_to_lead(x->node) > claim_to_lead(leader->node)) &&
             x->node->primitive != NODE_LITERAL && layout_is_permutation(&x->layout, x->node->count))
             leader = x;
     }

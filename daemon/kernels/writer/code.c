@@ -309,7 +309,7 @@ const char *code_buffer(struct code *code, size_t buffer, bool writes) {
     const char *type =
         PRINT(code, "global %s%s *", writes ? "" : "const ", storage_name(code, details->dtype, 1));
     const char *qualifier = details->aliased && code->group->in_place ? "" : "restrict ";
-    if (code->is_batched && details->is_in_place)
+    if (code->is_batched && details->carriage)
         emit_first(code, "%s%s%s = (%s)%s;", type, qualifier, name, type, code_home(code));
     else
         add_argument(code, PRINT(code, "%s%s", type, qualifier),

@@ -150,7 +150,8 @@ struct check {
 static const struct check *check_of(struct code *code, const struct node *node) {
     void **known = code_slot(code, &node->origin);
     if (!*known) {
-        union element blame = {.integer = (int64_t)node->origin->index + 1};
+        union element blame = {.integer = ((int64_t)node->origin->index + 1) |
+                                          (code->group->is_early ? FAULT_EARLY : 0)};
         struct check *check = *known = NEW(code->arena, struct check);
         check->length = value_size(code, GPUFUSE_U64, node->gathering->length);
         check->blame = value_parameter(code, GPUFUSE_U32, blame);
@@ -371,7 +372,7 @@ static struct value compute_sink(struct code *code, const struct node *node,
 
 void sinks_compute(struct code *code, struct size count, const struct index *position) {
     for (size_t i = code->group->sink_count; i-- > 0;)
-        if (SAME(code->group->sinks[i].node->count, count))
+        if (SAME(code->group->sinks[i].node->count, count) && !code->group->sinks[i].overwrites)
             compute_sink(code, code->group->sinks[i].node, position);
 }
 
@@ -387,11 +388,36 @@ static bool store_if_new(struct code *code, const struct sink *sink, const struc
     return true;
 }
 
+/* A choice that another kernel has made, and so has been stored, is new everywhere. */
+static struct value is_new(struct code *code, const struct sink *sink,
+                           const struct index *position) {
+    const struct node *old = sink->choice->operands[3 - sink->new_operand];
+    if (group_loads(code->group, sink->choice))
+        return value_number(code, GPUFUSE_BOOL, 1);
+    struct value condition = operand(code, sink->choice, 0, position), inside = {0};
+    if (sink->new_operand == 2)
+        condition = COMPUTE(code, NOT, condition);
+    if (old->primitive == NODE_PAD)
+        unpad(code, old->padding, position, &inside);
+    return inside.text ? COMPUTE(code, OR, condition, COMPUTE(code, NOT, inside)) : condition;
+}
+
+static void store_over(struct code *code, const struct sink *sink, const struct index *position) {
+    const char *is_sound = code->plan->may_fault ? PRINT(code, " && !*%s", code_fault(code)) : "";
+    emit(code, "if (any(%s)%s) {", is_new(code, sink, position).text, is_sound);
+    buffer_store(code, sink->buffer, position, compute_sink(code, sink->node, position));
+    emit(code, "}");
+}
+
 void sinks_store(struct code *code, struct size count, const struct index *position) {
     sinks_compute(code, count, position);
     for (size_t i = code->group->sink_count; i-- > 0;) {
         const struct sink *sink = &code->group->sinks[i];
-        if (SAME(sink->node->count, count) && !(sink->choice && store_if_new(code, sink, position)))
+        if (!SAME(sink->node->count, count))
+            continue;
+        if (sink->overwrites)
+            store_over(code, sink, position);
+        else if (!(sink->choice && store_if_new(code, sink, position)))
             buffer_store(code, sink->buffer,
                          sink->scatter ? index_locate(code, sink->scatter, position) : position,
                          compute_sink(code, sink->node, position));

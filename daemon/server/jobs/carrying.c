@@ -178,6 +178,7 @@ void carrying_conclude(struct submission *submission, struct failure *failure) {
         return;
     if (failure) {
         state_note_failure(state, failure);
+        homes_note_failure(submission);
         return;
     }
     for (size_t i = 0; i < state->count; i++) {

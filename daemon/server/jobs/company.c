@@ -42,9 +42,9 @@ static void submission_seek_batch(struct submission *submission) {
     bool found = plans_find(workload, &request, fitting);
     if (!found || fitting_is_outgrown(fitting))
         improvements_plan(workload, submission->queue->client->user, &request);
-    found = found && memcmp(fitting->executable->plan->is_in_place,
-                            submission->fitting.executable->plan->is_in_place,
-                            submission->operands.count * sizeof(bool)) == 0;
+    found = found && memcmp(fitting->executable->plan->carriages,
+                            submission->fitting.executable->plan->carriages,
+                            submission->operands.count * sizeof(enum carriage)) == 0;
     if (found && !fitting_try_pin(fitting))
         executable_recall(fitting->executable);
     else if (found)

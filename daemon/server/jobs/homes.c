@@ -21,7 +21,7 @@ static bool tenant_next(const struct submission *submission, struct tenant *tena
     const struct operands *operands = &submission->operands;
     const struct state_member *member = tenant->member ? tenant->member + 1 : state->members;
     for (; member < state->members + state->count; member++) {
-        if (submission->fitting.executable->plan->is_in_place[member->input]) {
+        if (submission->fitting.executable->plan->carriages[member->input]) {
             *tenant = (struct tenant){member, &operands->list[member->input],
                                       &operands->list[operands->input_count + member->output]};
             return true;
@@ -45,7 +45,7 @@ static uint64_t largest_buffer(const struct submission *submission) {
 
 uint64_t homes_room(const struct submission *submission, const struct state_member *member) {
     if (!submission_runs_state(submission) ||
-        !submission->fitting.executable->plan->is_in_place[member->input])
+        !submission->fitting.executable->plan->carriages[member->input])
         return 0;
     const struct operands *operands = &submission->operands;
     const struct operand *output = &operands->list[operands->input_count + member->output];
@@ -144,9 +144,21 @@ static bool tenant_measure(struct submission *submission, const struct tenant *t
            view_check(&output->view, INT64_MAX, &output->extent, &submission->job.error);
 }
 
+static bool tenant_overwrites(const struct submission *submission, const struct tenant *tenant) {
+    return submission->fitting.executable->plan->carriages[tenant->member->input] ==
+           CARRIAGE_OVERWRITES;
+}
+
+/* A move would hide the damage. */
+static bool tenant_is_sound(struct submission *submission, const struct tenant *tenant) {
+    const struct failure *failure = operand_find_failure(tenant->input, submission->moment);
+    return !failure || error_set(&submission->job.error, failure->code, "%s", failure->cause);
+}
+
 static bool tenant_can_stay(const struct submission *submission, const struct tenant *tenant) {
     uint64_t room = tenant->member->room;
-    return operand_bytes(tenant->output) <= room &&
+    return !(tenant->member->is_lent && tenant_overwrites(submission, tenant)) &&
+           operand_bytes(tenant->output) <= room &&
            room / 2 <= homes_room(submission, tenant->member);
 }
 
@@ -156,7 +168,7 @@ void homes_furnish(struct submission *submission) {
         return;
     bool stays = true;
     for (struct tenant each = {0}; tenant_next(submission, &each);) {
-        if (!tenant_measure(submission, &each))
+        if (!tenant_is_sound(submission, &each) || !tenant_measure(submission, &each))
             return;
         stays &= tenant_can_stay(submission, &each);
     }
@@ -173,4 +185,13 @@ void homes_furnish(struct submission *submission) {
         submission_leave(submission, &submission->queue->client->user->errands, homes_move,
                          homes_move_in);
     }
+}
+
+void homes_note_failure(struct submission *submission) {
+    const struct job *job = &submission->job;
+    bool is_early = job->fault != FAULT_LOOP_CUT && job->fault & FAULT_EARLY;
+    if (!submission_runs_state(submission) || !job->places || job->state != JOB_STARTED || is_early)
+        return;
+    for (struct tenant each = {0}; tenant_next(submission, &each);)
+        each.output->is_carried = !tenant_overwrites(submission, &each);
 }

@@ -12,3 +12,6 @@ void homes_furnish(struct submission *submission);
 
 /* The room that the member has in a new tensor of the submission's. */
 uint64_t homes_room(const struct submission *submission, const struct state_member *member);
+
+/* For any submission that has failed. What it may have overwritten is spoilt as any output is. */
+void homes_note_failure(struct submission *submission);

@@ -141,9 +141,9 @@ bool submission_write_job(struct submission *submission, struct gpufuse_error *e
 /* A copy on the device costs as much as a launch, so there must be few beside those saved. */
 static bool resident_copies_pay(const struct submission *submission) {
     size_t count = 0;
-    const bool *is_in_place = submission->fitting.executable->plan->is_in_place;
+    const enum carriage *carriages = submission->fitting.executable->plan->carriages;
     for (size_t i = 0; i < submission->operands.count; i++)
-        count += !submission->operands.list[i].tensor->is_shared && !is_in_place[i];
+        count += !submission->operands.list[i].tensor->is_shared && !carriages[i];
     return 2 * count <= submission->job.routine->launch_count;
 }
 
@@ -169,7 +169,7 @@ const struct parcel *submission_write_batch_operands(struct submission *submissi
                                       .offset = operand->position - first_element,
                                       .first_element = first_element};
         parcel->element_size = dtype_size(operand->view.dtype);
-        if (submission->fitting.executable->plan->is_in_place[i]) {
+        if (submission->fitting.executable->plan->carriages[i]) {
             if (*home && *home != tensor->memory)
                 return NULL;
             *home = tensor->memory;

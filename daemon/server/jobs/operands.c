@@ -286,8 +286,8 @@ const struct failure *operand_find_failure(const struct operand *input, uint64_t
 void operands_record_outcome(const struct operands *operands, struct failure *failure) {
     for (size_t i = operands->input_count; i < operands->count; i++) {
         const struct operand *output = &operands->list[i];
-        if (!output->tensor || output->is_carried ||
-            (!failure && damage_is_none(&output->tensor->storage->damage)))
+        if (!output->tensor ||
+            (failure ? output->is_carried : damage_is_none(&output->tensor->storage->damage)))
             continue;
         struct damage *damage = &output->tensor->storage->damage;
         struct view view = operand_view_in_storage(output);
