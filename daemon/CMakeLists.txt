@@ -49,6 +49,7 @@ add_library(gpufuse-daemon STATIC
   server/connections/notices.c
   server/jobs/carrying.c
   server/jobs/company.c
+    server/jobs/foresight.c
     server/jobs/homes.c
   server/jobs/job_writing.c
   server/jobs/operands.c

@@ -2,7 +2,10 @@
  *
  * Dimensions of 0 and 1 change what a graph means, so they are constants. Of any other, the plan
  * knows whether it is a multiple of 4 or of 8, since vectors gain much by that. Choices of speed
- * are made for the next power of two, so a class is one doubling wide, and serves a few more. */
+ * are made for the next power of two, so a class is one doubling wide, and serves a few more.
+ *
+ * A state's length takes every value in turn, so its classes are wider, and know of no multiples.
+ */
 #include "daemon/fusion/planner.h"
 #include "daemon/graph/workload/dimensions.h"
 
@@ -16,6 +19,8 @@
 #define WIDEST_GRAIN 8
 #define NARROWEST_GRAIN 4
 #define FARTHEST 16 /* times the estimate: past that, a work-group might have too much to do */
+#define LEAST_LENGTH_ESTIMATE 1024
+#define LENGTH_STEP 4 /* from one class of a state's length to the next */
 
 size_t plan_variable_count(const struct graph *graph) {
     return (graph->input_count + graph->output_count) * VARIABLES_EACH;
@@ -76,6 +81,23 @@ static struct size classify(const struct planner *planner, struct size variable)
     return variable;
 }
 
+static struct size classify_length(const struct planner *planner, size_t input) {
+    const struct binding *binding = &planner->request->inputs[input];
+    int64_t length = binding->shape.dims[binding->row_axis], estimate = LEAST_LENGTH_ESTIMATE;
+    if (length <= 1 || length > MAX_ELEMENTS / FARTHEST)
+        return classify(planner, variable_at(planner, input, binding->row_axis, length));
+    while (estimate < length)
+        estimate *= LENGTH_STEP;
+    struct size variable = algebra_variable(
+        planner->plan->algebra, input * VARIABLES_EACH + binding->row_axis, length, estimate);
+    IS_LESS(1, variable);
+    IS_LESS(FARTHEST * estimate, variable);
+    AT_MOST_AT_HAND(variable, estimate);
+    if (estimate > LEAST_LENGTH_ESTIMATE)
+        AT_MOST_AT_HAND(variable, estimate / LENGTH_STEP);
+    return variable;
+}
+
 static int grain_of(int64_t size) {
     return size % WIDEST_GRAIN == 0      ? WIDEST_GRAIN
            : size % NARROWEST_GRAIN == 0 ? NARROWEST_GRAIN
@@ -114,34 +136,81 @@ static struct shape classify_elements(const struct planner *planner, size_t inpu
     return elements;
 }
 
+/* The dimensions that have been met, by their symbols and in order. */
+struct dimensions {
+    struct map symbols;
+    struct size *lengths, *others;
+    size_t length_count, other_count;
+};
+
+static void **dimension_slot(struct planner *planner, struct dimensions *met, const char *symbol) {
+    return map_slot(planner->arena, &met->symbols, symbol, strlen(symbol));
+}
+
+static void meet_lengths(struct planner *planner, struct dimensions *met) {
+    const struct graph *graph = planner->plan->graph;
+    for (size_t i = 0; i < graph->input_count; i++) {
+        const struct binding *input = &planner->request->inputs[i];
+        void **first = input->grows
+                           ? dimension_slot(planner, met, graph->inputs[i].symbols[input->row_axis])
+                           : NULL;
+        if (!first || *first)
+            continue;
+        struct size length = classify_length(planner, i);
+        *first = arena_copy(planner->arena, &length, sizeof length);
+        if (length.formula && !graph->reproducible)
+            APPEND(planner->arena, met->lengths, met->length_count, length);
+    }
+}
+
+/* One that is the sum of a state's length and another, as a mask's is, is taken to be always so. */
+static void *find_sum(struct planner *planner, const struct dimensions *met, int64_t value) {
+    for (size_t i = 0; i < met->length_count; i++) {
+        for (size_t j = met->other_count; j-- > 0;) {
+            if (value - met->lengths[i].at_hand != met->others[j].at_hand)
+                continue;
+            struct size sum = PLUS(met->lengths[i], met->others[j]);
+            return arena_copy(planner->arena, &sum, sizeof sum);
+        }
+    }
+    return NULL;
+}
+
+static struct size meet_axis(struct planner *planner, struct dimensions *met, size_t input,
+                             int axis) {
+    const struct graph_port *port = &planner->plan->graph->inputs[input];
+    int64_t value = planner->request->inputs[input].shape.dims[axis];
+    if (port->takes_any_shape)
+        return classify(planner, variable_at(planner, input, axis, value));
+    void **known = port->symbols[axis] ? dimension_slot(planner, met, port->symbols[axis]) : NULL;
+    if (known && !*known && !(*known = find_sum(planner, met, value))) {
+        struct size size = classify(planner, variable_at(planner, input, axis, value));
+        APPEND(planner->arena, met->others, met->other_count, size);
+        *known = arena_copy(planner->arena, &size, sizeof size);
+        return size;
+    }
+    struct size size = known ? *(const struct size *)*known : SIZE(value);
+    IS_EQUAL(algebra_variable(planner->plan->algebra, input * VARIABLES_EACH + axis, value,
+                              size_estimate(size)),
+             size);
+    return size;
+}
+
 struct shape *class_enter(struct planner *planner) {
     const struct graph *graph = planner->plan->graph;
     const struct binding *inputs = planner->request->inputs;
     struct shape *shapes = NEW_ARRAY(planner->arena, struct shape, 2 * graph->input_count);
-    struct map symbols = {0};
+    struct dimensions met = {0};
     dimensions_check(planner->arena, graph, inputs);
-    for (size_t i = 0; i < graph->input_count; i++) {
+    for (size_t i = 0; i < graph->input_count; i++)
         shapes[i] = shape_from_public(&inputs[i].shape);
-        if (planner->plan->algebra)
-            shapes[graph->input_count + i] = classify_elements(planner, i);
-        for (int axis = 0; planner->plan->algebra && axis < shapes[i].rank; axis++) {
-            const char *symbol = graph->inputs[i].symbols[axis];
-            struct size variable = variable_at(planner, i, axis, inputs[i].shape.dims[axis]);
-            if (graph->inputs[i].takes_any_shape) {
-                shapes[i].dims[axis] = classify(planner, variable);
-                continue;
-            }
-            void **first =
-                symbol ? map_slot(planner->arena, &symbols, symbol, strlen(symbol)) : NULL;
-            if (first && !*first) {
-                shapes[i].dims[axis] = classify(planner, variable);
-                *first = &shapes[i].dims[axis];
-                continue;
-            }
-            if (first)
-                shapes[i].dims[axis] = *(const struct size *)*first;
-            IS_EQUAL(variable, shapes[i].dims[axis]);
-        }
+    if (!planner->plan->algebra)
+        return shapes;
+    meet_lengths(planner, &met);
+    for (size_t i = 0; i < graph->input_count; i++) {
+        shapes[graph->input_count + i] = classify_elements(planner, i);
+        for (int axis = 0; axis < shapes[i].rank; axis++)
+            shapes[i].dims[axis] = meet_axis(planner, &met, i, axis);
     }
     return shapes;
 }

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import harness
 from networks import generated, llama, runtime_session
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.lengthy, pytest.mark.deadline(1800)]
@@ -43,3 +44,20 @@ def test_grouped_query_attention_with_sequences_of_two_lengths(connection):
     sizes = {"batch": 2, "new": 1, "past": 60, "total": 61}
     kernels = model.explain(sizes, state=state)["kernels"]
     assert sum(kernel["ended"] == "it writes into a state" for kernel in kernels) == 2
+
+
+def test_few_compiles_as_the_past_grows_and_no_token_waits_for_one(start_daemon, tmp_path):
+    """The daemon is given time for its work in the background, which a real model's tokens take."""
+    with start_daemon().connect() as connection:
+        model = connection.load(llama.export(tmp_path, TINY))
+        state = model.state()
+        model.run(llama.inputs([1] * 5), state=state)
+        for length in range(5, 4096):
+            model.run(llama.inputs([length % TINY.words], length), state=state)
+            if length % 16 == 0:
+                harness.wait_until(lambda: not connection.status()["background_tunings"], "plans")
+            if length == 25:
+                before = connection.status()
+        after = connection.status()
+    assert after["foreground_compiles"] == before["foreground_compiles"]
+    assert after["compiles"] - before["compiles"] <= 6

@@ -83,7 +83,7 @@ struct binding {
     bool is_unbound;                   /* an output that will be dense, whatever shape it needs */
 
     /* Of a state's tensors. A dense one lies in memory as if `row_axis` were its first. */
-    bool is_carried;
+    bool is_carried, grows;
     int row_axis;
     size_t carries_on; /* of an output: the input that it will be in the next job */
 };

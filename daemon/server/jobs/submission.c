@@ -4,6 +4,7 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
 #include "daemon/server/jobs/company.h"
+#include "daemon/server/jobs/foresight.h"
 #include "daemon/server/jobs/homes.h"
 #include "daemon/server/jobs/job_writing.h"
 #include "daemon/server/jobs/run.h"
@@ -349,6 +350,7 @@ bool submission_prepare(struct submission *submission) {
                 submission_gather_workspace(submission);
             break;
         case AT_START:
+            foresight_look(submission);
             workspace_keep(queue, &submission->operands);
             if (submission_write_job(submission, error))
                 company_join(submission);

@@ -29,7 +29,7 @@ static void binding_hash(struct hasher *hasher, const struct binding *binding,
         backwards |= (unsigned)(binding->strides[axis] < 0) << axis;
     unsigned char traits[] = {binding->dtype,     binding->shape.rank, binding->strided,
                               binding->unaligned, backwards,           binding->is_carried,
-                              binding->row_axis};
+                              binding->grows,     binding->row_axis};
     hasher_add(hasher, traits, sizeof traits);
     hasher_add(hasher, binding->shape.dims, axes);
     hasher_add(hasher, binding->strides, binding->strided ? axes : 0);

@@ -259,6 +259,7 @@ void state_describe(const struct client_state *state, struct binding *inputs,
         struct binding *input = &inputs[member->input], *output = &outputs[member->output];
         input->is_carried = output->is_carried = true;
         input->row_axis = output->row_axis = member->row_axis;
+        input->grows = member->capacities[member->row_axis] >= 0;
         output->carries_on = member->input;
     }
 }
