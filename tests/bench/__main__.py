@@ -11,6 +11,10 @@ if __name__ == "__main__":
         from traffic.command import main as serve
 
         sys.exit(serve(sys.argv[2:]))
+    if sys.argv[1:2] == ["generation"]:
+        from generation.command import main as generate
+
+        sys.exit(generate(sys.argv[2:]))
     if sys.argv[1:2] == ["jit"]:
         from jitted import main as compare
 

@@ -1,7 +1,7 @@
 """Measures gpufuse beside every peer that is present, checking each result before timing it.
 
 Compiling and tuning come first and in parallel; timings are taken afterwards, on a quiet device.
-The parts `serving` and `jit` run by themselves, and have options of their own.
+The parts `serving`, `generation` and `jit` run by themselves, and have options of their own.
 """
 
 import argparse

@@ -232,7 +232,7 @@ static void topic_take_state(struct topic *topic, const struct client_state *sta
 
 static void inquiry_proceed(struct inquiry *inquiry) {
     struct deferral *deferral = &inquiry->deferral;
-    if (inquiry->state && inquiry->topics && deferral->error.code == GPUFUSE_OK)
+    if (inquiry->state && deferral->error.code == GPUFUSE_OK)
         topic_take_state(inquiry->topics, inquiry->state, &deferral->error);
     if (deferral->error.code != GPUFUSE_OK ||
         (deferral->hooks->work == shapes_work && shapes_recall(inquiry)))
@@ -369,18 +369,16 @@ static bool inquiry_start(struct call *call, const struct deferral_hooks *hooks,
     inquiry->topics = allocate(inquiry->workload->model->graph->stage_count + 1,
                                sizeof *inquiry->topics, &inquiry->deferral.error);
     const msgpack_object *recipe = message_find(call->fields, "with_state");
-    if (recipe && !(inquiry->state =
-                        state_read_fields(inquiry->workload, recipe, &inquiry->deferral.error))) {
-        inquiry_proceed(inquiry);
-        return true;
-    }
-    if (inquiry->topics && has_inputs) {
+    if (recipe)
+        inquiry->state = state_read_fields(inquiry->workload, recipe, &inquiry->deferral.error);
+    if (!inquiry->topics || (recipe && !inquiry->state)) {
+        deferral_end(&inquiry->deferral);
+    } else if (has_inputs) {
         inquiry_bind_inputs(inquiry, call);
-        return true;
-    }
-    if (inquiry->topics)
+    } else {
         inquiry_size_inputs(inquiry, call, &inquiry->deferral.error);
-    inquiry_proceed(inquiry);
+        inquiry_proceed(inquiry);
+    }
     return true;
 }
 

@@ -1,0 +1,1 @@
+"""The benchmark's `generation` part: `python3 tests/bench generation --help`."""
