@@ -15,6 +15,10 @@ WINDOWS = {
         (1, 3, 10, 9),
         {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [0, 1, 0, 1], "ceil_mode": 1},
     ),
+    "axis by axis": (
+        (1, 4, 15, 14),
+        {"kernel_shape": [7, 6], "strides": [2, 1], "pads": [3, 2, 1, 3], "ceil_mode": 1},
+    ),
     "dilated 1-d": ((2, 3, 40), {"kernel_shape": [4], "dilations": [3], "pads": [2, 3]}),
     "same 3-d": (
         (1, 2, 5, 6, 7),

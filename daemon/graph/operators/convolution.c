@@ -31,6 +31,14 @@ static bool is_window(struct tensor filters) {
     return SAME(DIM(filters, 2), 1) && (!SAME(DIM(filters, 0), 1) || SAME(DIM(filters, 1), 1));
 }
 
+/* Whether each line of a window is whole vectors in memory, as in the patches of a picture. */
+static bool has_whole_lines(const struct sliding *sliding, struct tensor x) {
+    int last = sliding->rank - 1;
+    return SAME(x.layout.strides[2 + last], 1) && SAME(sliding->dilations.dims[last], 1) &&
+           SURELY_DIVIDES(4, sliding->taps.dims[last]) &&
+           SURELY_DIVIDES(4, sliding->strides.dims[last]);
+}
+
 /* `filters` is [group, filter, channel, tap...]. */
 static struct tensor convolve(const struct sliding *sliding, struct tensor x,
                               struct tensor filters) {
@@ -42,9 +50,11 @@ static struct tensor convolve(const struct sliding *sliding, struct tensor x,
     struct shape places = shape_join(SHAPE(DIM(x, 0)), sliding->steps);
     struct tensor windows = split_groups(sliding_unfold(sliding, tensor_factor(x), 0), 1, groups);
     struct size m = shape_count(places), k = TIMES(shape_count(sliding->taps), channels);
-    windows = tensor_move_axis(tensor_move_axis(windows, 1, 0), 2, RANK(windows) - 1);
+    int channel_place = has_whole_lines(sliding, x) ? 0 : sliding->rank; /* among the taps */
+    windows =
+        tensor_move_axis(tensor_move_axis(windows, 1, 0), 2, 2 + sliding->rank + channel_place);
     windows = tensor_reshape(windows, SHAPE(groups, m, k));
-    filters = tensor_move_axis(tensor_factor(filters), 2, RANK(filters) - 1);
+    filters = tensor_move_axis(tensor_factor(filters), 2, 2 + channel_place);
     filters = tensor_reshape(tensor_move_axis(filters, 1, RANK(filters) - 1), SHAPE(groups, k, n));
 
     struct tensor y = tensor_contract(windows, filters, true);

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#define LEAST_SEPARATED_TAPS 36
+
 /* With every size under 2^31, no product of two overflows. */
 static struct shape checked(struct builder *builder, const char *name, struct shape list,
                             int least) {
@@ -122,8 +124,36 @@ static int count_looped_axes(const struct sliding *sliding) {
     return sliding->rank - SURELY_AT_MOST(last, MAX_TAPS / 2);
 }
 
+static bool is_worth_separating(const struct sliding *sliding) {
+    int64_t taps = size_estimate(shape_count(sliding->taps));
+    return taps >= LEAST_SEPARATED_TAPS && size_estimate(sliding->taps.dims[0]) < taps &&
+           size_estimate(sliding->taps.dims[0]) > 1 &&
+           (double)size_estimate(shape_count(sliding->steps)) * (double)taps >=
+               8 * (double)size_estimate(shape_count(sliding->lengths));
+}
+
+/* The window stands still along this axis, which has so many elements. */
+static void hold_still(struct sliding *sliding, int axis, struct size length) {
+    sliding->lengths.dims[axis] = sliding->steps.dims[axis] = length;
+    sliding->taps.dims[axis] = sliding->strides.dims[axis] = sliding->dilations.dims[axis] =
+        SIZE(1);
+    sliding->before.dims[axis] = sliding->after.dims[axis] = SIZE(0);
+}
+
+/* A pool over a box is one along its first axis, and then one along the others. */
+static struct tensor reduce_separately(const struct sliding *sliding, struct tensor x,
+                                       enum scalar scalar) {
+    struct sliding first = *sliding, others = *sliding;
+    for (int axis = 1; axis < sliding->rank; axis++)
+        hold_still(&first, axis, sliding->lengths.dims[axis]);
+    hold_still(&others, 0, sliding->steps.dims[0]);
+    return sliding_reduce(&others, sliding_reduce(&first, x, scalar, NULL), scalar, NULL);
+}
+
 struct tensor sliding_reduce(const struct sliding *sliding, struct tensor x, enum scalar scalar,
                              const struct tensor *weights) {
+    if (!weights && is_worth_separating(sliding))
+        return reduce_separately(sliding, x, scalar);
     int rank = RANK(x), looped = count_looped_axes(sliding);
     struct axes order = tensor_leading_order(&x, 1);
     struct axes nesting = axes_in_order(rank + sliding->rank);

@@ -251,10 +251,36 @@ struct schedule map_guess_downwards(const struct subject *subject, int lanes, in
     return map_fits(subject, &downwards) ? downwards : map_guess_flat(subject);
 }
 
+/* Whether the lanes of a vector would each load by themselves. */
+static bool scatters_lanes(const struct node *node, int lanes) {
+    if (node->primitive == NODE_GATHER)
+        return SURELY_AT_MOST(node->gathering->stride, 16); /* it steps over taps alone */
+    if (node->primitive != NODE_VIEW ||
+        size_estimate(node->count) <= size_estimate(node->operands[0]->count))
+        return false;
+    const struct layout *layout = node->layout;
+    for (int axis = 0; axis < layout->shape.rank; axis++)
+        if (SAME(layout->strides[axis], 0) ||
+            (axis < layout->shape.rank - 1 && SAME(layout->strides[axis], 1) &&
+             SURELY_DIVIDES(lanes, layout->shape.dims[axis])))
+            return false;
+    return true;
+}
+
+static bool window_scatters_lanes(const struct group *group) {
+    for (size_t i = 0; group->kind == UNIT_WINDOW && i < group->node_count; i++)
+        if (scatters_lanes(group->nodes[i], 2))
+            return true;
+    return false;
+}
+
 /* A window gains more by sharing its loads than by wide ones, which take many registers. */
 static struct schedule guess_map(const struct subject *subject) {
     struct axis down = subject->group->down;
     struct schedule flat = map_guess_flat(subject);
+    struct schedule single = {.work_group = flat.work_group, .lanes = 1, .repeat = 4};
+    if (window_scatters_lanes(subject->group) && map_fits(subject, &single))
+        return single;
     if (SAME(down.extent, 0))
         return flat;
     struct schedule tiled = guess_tiles(subject, flat);
