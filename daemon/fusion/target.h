@@ -19,8 +19,9 @@ struct target {
     int generation; /* within the family, or 0: NVIDIA's compute capability 9.0 is 90 */
     enum matrix_step matrix;
     bool multiplies_bytes; /* its matrix step takes i8 too, into exact sums of i32 */
-    size_t tile_bytes;     /* local memory that kernels with a matrix step may declare */
-    bool has_copy_engine;  /* beside wgmma: see kernels/targets/tensor_cores/copy_engine.h */
+    bool multiplies_doubles;
+    size_t tile_bytes;    /* local memory that kernels with a matrix step may declare */
+    bool has_copy_engine; /* beside wgmma: see kernels/targets/tensor_cores/copy_engine.h */
     int compute_units;
     int float_lanes;    /* of the processor's own vectors, or 0 */
     int max_work_group; /* work-items along the first dimension */

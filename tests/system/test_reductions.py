@@ -63,11 +63,13 @@ def test_nothing_to_reduce(check):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((6, 300), 1), ((300, 6), 0), ((100_003,), 0)], ids=str
+    ("dtype", "shape", "axis"),
+    [("f16", (2, 8192), 1), ("f16", (2, 8193), 1), ("f32", (300, 6), 0), ("f32", (100_003,), 0)],
+    ids=str,
 )
-def test_ties_go_to_the_first_or_the_last(check, shape, axis):
+def test_ties_go_to_the_first_or_the_last(check, dtype, shape, axis):
     g = Graph()
-    x = g.input("f32", g.generator.integers(0, 4, shape))
+    x = g.input(dtype, g.generator.integers(-2, 2, shape))
     for operator in ("ArgMax", "ArgMin"):
         for last in (0, 1):
             g.op(operator, x, axis=axis, keepdims=0, select_last_index=last)

@@ -30,16 +30,29 @@ void lower_reduce_reals(struct builder *builder) {
             tensor_cast(reduce(builder, tensor_cast(x, GPUFUSE_F32)), tensor_dtype(x));
 }
 
+/* How many of a rank's last bits tell nothing of the element. */
+static int spare_bits(enum gpufuse_dtype dtype) {
+    return dtype == GPUFUSE_F16 ? 13 : dtype == GPUFUSE_BF16 ? 16 : 0;
+}
+
 /* In one pass: the greatest of words that hold an element's rank, and below it its place. */
 static struct tensor find_by_rank(struct tensor x, int axis, bool least, bool last) {
     bool is_real = dtype_is_float(tensor_dtype(x));
     struct tensor ranks = tensor_rank(least && is_real ? APPLY(NEGATE, x) : x); /* NaN stays best */
     struct tensor places = tensor_coordinate(x.node->builder, tensor_shape(x), axis);
     const char *tie = last ? "a" : "not(a)";
+    places = POINTWISE(tie, tensor_cast(places, GPUFUSE_U32));
+    int room = 1 << spare_bits(tensor_dtype(x));
+    if (room > 1 && CAN_ASSUME_AT_MOST(DIM(x, axis), room)) {
+        struct tensor mask = tensor_number(x.node->builder, GPUFUSE_U32, room - 1);
+        struct tensor word =
+            FORMULA(1U << axis, "greatest(or(and(a, not(c)), and(b, c)))", ranks, places, mask);
+        return tensor_cast(APPLY(AND, POINTWISE(tie, word), mask), GPUFUSE_I64);
+    }
     struct tensor word =
         FORMULA(1U << axis, "greatest(or(shift_left(a, 32), b))",
                 tensor_cast(least && !is_real ? APPLY(NOT, ranks) : ranks, GPUFUSE_U64),
-                tensor_cast(POINTWISE(tie, tensor_cast(places, GPUFUSE_U32)), GPUFUSE_U64));
+                tensor_cast(places, GPUFUSE_U64));
     return tensor_cast(POINTWISE(tie, tensor_cast(word, GPUFUSE_U32)), GPUFUSE_I64);
 }
 

@@ -1,6 +1,7 @@
 /* Matrix products. */
 #include "daemon/graph/primitives/attend.h"
 
+#define LONG_SUM (1 << 16)
 #define THIN 16              /* a side this short leaves most of any tile empty */
 #define LEAST_UNTILED 0x1p15 /* products; fewer are done as soon in a kernel that others share */
 #define PACKED_LANES 8
@@ -30,7 +31,9 @@ static bool wastes_tiles(const struct contraction *sizes) {
     double m = (double)size_estimate(sizes->m), n = (double)size_estimate(sizes->n);
     double work = (double)size_estimate(sizes->batch) * m * n * (double)size_estimate(sizes->k);
     bool is_shallow = !sizes->k.formula && SURELY_AT_MOST(sizes->k, THIN);
-    return work >= LEAST_UNTILED && (m * n <= THIN || (is_shallow && MIN(m, n) <= THIN));
+    return work >= LEAST_UNTILED &&
+           (m * n <= (size_estimate(sizes->k) > LONG_SUM ? 4 * THIN : THIN) ||
+            (is_shallow && MIN(m, n) <= THIN));
 }
 
 /* Gives [batch, m, n]. A short sum is a window, and results one below another share their column.

@@ -51,7 +51,12 @@ static const char *pack_pair(struct code *code, enum gpufuse_dtype dtype) {
 
 static void combine_in_warp(struct code *code, enum scalar scalar, struct value accumulator,
                             const char *width) {
-    const char *swapped = PRINT(code, "as_$T(%s(as_uint($a), step))", function_of_swap(code));
+    const char *swap = function_of_swap(code);
+    const char *swapped =
+        dtype_size(accumulator.dtype) <= 4
+            ? PRINT(code, "as_$T(%s(as_uint($a), step))", swap)
+            : PRINT(code, "as_$T((uint2)(%s(as_uint2($a).x, step), %s(as_uint2($a).y, step)))",
+                    swap, swap);
     emit(code,
          "#pragma unroll\n"
          "for (int step = 1; step < 32; step *= 2) {\n"
@@ -63,10 +68,10 @@ static void combine_in_warp(struct code *code, enum scalar scalar, struct value 
 
 /* Each warp combines its own values in registers, and then those of all the team's warps. */
 static bool combine_by_shuffles(struct code *code, enum scalar scalar, struct value accumulator) {
-    if (dtype_size(accumulator.dtype) > 4 || code->schedule.work_group < WARP)
+    if (code->schedule.work_group < WARP)
         return false;
     combine_in_warp(code, scalar, accumulator, "team");
-    if (code->tier == TIER_SPECIALISED && code->schedule.team <= WARP)
+    if (team_is_fixed(code) && code->schedule.team <= WARP)
         return true;
     const char *warps = code_name(code, "warps");
     emit_first(code, "local %s %s[GROUP / 32];", type_name(code, accumulator.dtype, 1), warps);
@@ -97,7 +102,8 @@ static double peak(const struct subject *subject) {
     if (traits_of(subject->group->kind)->factor_count == 0 || !tensor_cores_suit(subject))
         return generation <= 80 ? 128 : 256;
     double halves = generation == 90 ? 8192 : generation == 80 || generation == 100 ? 2048 : 1024;
-    return dtype_is_half(subject->group->anchor->operands[0]->dtype) ? halves : halves / 2;
+    enum gpufuse_dtype dtype = subject->group->anchor->operands[0]->dtype;
+    return dtype_is_half(dtype) ? halves : dtype == GPUFUSE_F64 ? halves / 16 : halves / 2;
 }
 
 static bool claims_any(const struct identity *identity, const struct target *limits) {
@@ -114,6 +120,7 @@ static void choose_matrix_step(struct target *target) {
     target->matrix = sm == 90 ? MATRIX_WGMMA : MATRIX_MMA;
     target->has_copy_engine = sm == 90;
     target->multiplies_bytes = true;
+    target->multiplies_doubles = sm == 80 || sm == 90;
     target->tile_bytes = (sm == 90 ? 227 : sm == 80 ? 163 : 99) << 10;
 }
 

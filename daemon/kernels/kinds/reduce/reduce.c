@@ -113,7 +113,7 @@ static void declare_chunks(struct reduce *reduce, const char *start) {
         bool within = reduce->cached ? SURELY_AT_MOST((i + 1) * schedule->team, team->length)
                                      : SURELY_DIVIDES(stride, team->length);
         struct chunk chunk = {0};
-        if (!within || code->tier == TIER_GENERAL) {
+        if (!within || !team_is_fixed(code)) {
             chunk.inside = value_define(code, GPUFUSE_BOOL, 1, "-(%s < end)", vector);
             vector = PRINT(code, "min((index)%s, length - 1)", vector);
         }

@@ -1,11 +1,13 @@
 /* How the rows of a reduction are shared out: among lanes, teams and parts. */
 #include "daemon/kernels/kinds/reduce/reduce.h"
 
+#include <math.h>
+
 #define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
+#define USUAL_WRITTEN_SIZE 256
 #define MAX_PARTS 2048
 #define MAX_WORK 0x1p26 /* nodes computed by one work-group */
 #define LONG_ROW 64     /* vectors */
-#define LARGE (1 << 20) /* elements */
 
 /* Whether a row is one run in memory, and longer than this. */
 static bool rows_run_past(const struct group *group, int64_t length) {
@@ -53,18 +55,23 @@ static bool reduce_fits(const struct subject *subject, const struct schedule *sc
            schedule->parts <= MAX(most_parts(subject->group), least_parts(subject, schedule));
 }
 
+static bool stores_elements(const struct group *group) {
+    for (size_t i = 0; i < group->sink_count; i++)
+        if (!SAME(group->sinks[i].node->count, group->anchor->count))
+            return true;
+    return false;
+}
+
 struct schedule reduce_split_for(const struct subject *subject, struct schedule schedule,
                                  int64_t work_groups, int least_rounds) {
     struct team team = team_measure(subject->group, &schedule);
     int64_t rounds = size_estimate(team.length) / ((int64_t)schedule.team * schedule.repeat);
     int64_t parts = MIN(MIN(work_groups / size_estimate(team.blocks), rounds / least_rounds),
                         most_parts(subject->group));
+    if (stores_elements(subject->group)) /* every part then reads the results of all */
+        parts = MIN(parts, (int64_t)sqrt((double)size_estimate(team.length) / 8));
     schedule.parts = parts >= 4 || (parts > 1 && rounds > 64) ? (int)parts : 1;
     return schedule;
-}
-
-static bool is_large(const struct subject *subject) {
-    return size_estimate(subject->group->anchor->operands[0]->count) >= LARGE;
 }
 
 /* Each choice here is one more general kernel to build, so a small reduction has few. */
@@ -78,30 +85,40 @@ static int guess_lanes(const struct subject *subject) {
                  team_work_group(subject, lanes, 256) >= 2 * lanes;
     if (peels)
         return lanes;
-    return is_large(subject) ? size_alignment(team_lane_extent(subject->group), lanes) : 1;
+    return rows_are_many(subject->group) ? size_alignment(team_lane_extent(subject->group), lanes)
+                                         : 1;
 }
 
 struct schedule reduce_guess_alone(const struct subject *subject) {
     int lanes = guess_lanes(subject);
-    return (struct schedule){.work_group = team_work_group(subject, lanes, 256),
-                             .lanes = lanes,
-                             .repeat = MIN(lanes > 1 ? 4 : 8, most_repeats(subject->group)),
-                             .team = 1,
-                             .parts = 1};
+    return (struct schedule){
+        .work_group = team_work_group(subject, lanes, 256),
+        .lanes = lanes,
+        .repeat = MAX(MIN(lanes > 1 ? 4 : 8, USUAL_WRITTEN_SIZE / subject->group->size), 1),
+        .team = 1,
+        .parts = 1};
 }
 
+/* A small reduction takes as long as one work-item does, so its teams are wide. */
 static struct schedule guess_reduce(const struct subject *subject) {
     struct schedule schedule = reduce_guess_alone(subject);
     struct team team = team_measure(subject->group, &schedule);
-    int64_t members = power_of_two_from(divide_up(size_estimate(team.length), schedule.repeat));
+    bool is_large = rows_are_many(subject->group);
+    bool has_one_length = team.blocks.formula && !team.length.formula && !team.across;
+    int64_t length = size_estimate(team.length);
+    int64_t members =
+        power_of_two_from(divide_up(length, has_one_length && !is_large ? 1 : schedule.repeat));
     int64_t enough = (int64_t)subject->target->compute_units * 8, neighbours = 1;
-    if (team.across)
+    if (team.across) {
+        bool is_small = size_estimate(team.row_vectors) * length < enough * schedule.work_group * 2;
         neighbours = MIN(power_of_two_from(size_estimate(team.row_vectors)),
-                         size_estimate(team.blocks) >= enough ? 256 : 32);
+                         is_small                               ? 4
+                         : size_estimate(team.blocks) >= enough ? 256
+                                                                : 32);
+    }
     schedule.team = (int)MAX(MIN(members, schedule.work_group / neighbours), 1);
-    if (is_large(subject))
-        schedule.repeat =
-            (int)MIN(divide_up(size_estimate(team.length), schedule.team), schedule.repeat);
+    if (is_large || has_one_length)
+        schedule.repeat = (int)MIN(divide_up(length, schedule.team), schedule.repeat);
     return reduce_split_for(subject, schedule, enough, 2);
 }
 

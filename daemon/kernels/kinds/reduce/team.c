@@ -1,5 +1,8 @@
 #include "daemon/kernels/kinds/reduce/team.h"
 
+#define MANY_ELEMENTS (1 << 20)
+#define SMALL_TEAM 32
+
 static bool goes_across(const struct reduction *reduction) {
     return !SAME(reduction->columns.strides[reduction->columns.shape.rank - 1], 1);
 }
@@ -40,16 +43,28 @@ bool team_fits(const struct subject *subject, const struct schedule *schedule) {
            team_work_group(subject, schedule->lanes, schedule->work_group) == schedule->work_group;
 }
 
+bool rows_are_many(const struct group *group) {
+    return size_estimate(group->anchor->operands[0]->count) >= MANY_ELEMENTS;
+}
+
+bool team_is_fixed(const struct code *code) {
+    return code->tier == TIER_SPECIALISED ||
+           (rows_are_many(code->group) && code->schedule.team <= SMALL_TEAM &&
+            !code->family->lone_teams);
+}
+
 struct team team_declare(struct code *code) {
     const struct schedule *schedule = &code->schedule;
     struct team team = team_measure(code->group, schedule);
-    team.alone =
-        code->family->lone_teams || (code->tier == TIER_SPECIALISED && schedule->team == 1);
+    team.alone = code->family->lone_teams || (team_is_fixed(code) && schedule->team == 1);
     emit_work_item(code);
     if (team.alone) {
         emit(code, "const int team = 1, member = 0, teams = GROUP, place = item;");
     } else {
-        code_declare_size(code, "team_bits", __builtin_ctz(schedule->team));
+        if (team_is_fixed(code))
+            emit(code, "const int team_bits = %d;", __builtin_ctz(schedule->team));
+        else
+            code_declare_size(code, "team_bits", __builtin_ctz(schedule->team));
         emit(code, "const int team = 1 << team_bits, teams = GROUP >> team_bits;");
         emit(code, "const int %s;",
              team.across ? "apart = teams, member = item * team / GROUP, place = item & (teams - 1)"

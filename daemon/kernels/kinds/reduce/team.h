@@ -23,6 +23,11 @@ struct size team_lane_extent(const struct group *group);
 int team_work_group(const struct subject *subject, int lanes, int wanted);
 bool team_fits(const struct subject *subject, const struct schedule *schedule);
 
+/* Whether the work is so large that it pays for kernels that few other sizes will share. */
+bool rows_are_many(const struct group *group);
+/* Whether the team's size is a literal of the kernel. Small teams gain much by that. */
+bool team_is_fixed(const struct code *code);
+
 /* Declares `team`, its size; `member` and `part`; `apart`, the distance between members in the
  * work-group; and `has_row`. A team past the last row repeats that one, and must store nothing. */
 struct team team_declare(struct code *code);
