@@ -25,11 +25,13 @@ add_library(gpufuse-compiler STATIC
   targets/targets.c
   targets/tensor_cores/attention.c
   targets/tensor_cores/copy_engine.c
+  targets/tensor_cores/double_step.c
   targets/tensor_cores/hopper.c
   targets/tensor_cores/matrix_step.c
   targets/tensor_cores/persistent_attention.c
   targets/tensor_cores/persistent_product.c
   targets/tensor_cores/product.c
+  targets/tensor_cores/product_time.c
   targets/tensor_cores/softmax.c
   targets/tensor_cores/tile_copy.c
   writer/access.c

@@ -31,7 +31,7 @@ struct proof {
     struct plan *plan;
     struct place *places;
     enum gpufuse_dtype dtype;       /* of the factors */
-    uint32_t matrices[3][ELEMENTS]; /* the two factors, and the device's product */
+    uint64_t matrices[3][ELEMENTS]; /* the two factors, and the device's product */
 };
 
 /* Any byte; or a whole number from -2 to 2, so that every sum is exact in f16, in any order. */
@@ -174,13 +174,14 @@ static void test_copy_engine(const struct engine *engine, struct target *target)
               error.message);
 }
 
-static void test_bytes(const struct engine *engine, struct target *target) {
+static bool type_passes(const struct engine *engine, const struct target *target, const char *name,
+                        enum gpufuse_dtype dtype) {
     struct gpufuse_error error;
-    target->multiplies_bytes = target_passes(engine, *target, "mma of bytes", GPUFUSE_I8, &error);
-    if (!target->multiplies_bytes)
-        log_write(LOG_WARNING,
-                  "the matrix step failed its self-test on bytes, so it takes none: %s",
+    bool passed = target_passes(engine, *target, name, dtype, &error);
+    if (!passed)
+        log_write(LOG_WARNING, "%s failed its self-test, so it is not used: %s", name,
                   error.message);
+    return passed;
 }
 
 /* Tiles beyond the local memory that the driver reports are a liberty, which it may refuse. */
@@ -213,7 +214,9 @@ void matrix_self_test_run(const struct engine *engine, struct target *target) {
         break;
     }
     if (*best > MATRIX_PORTABLE && target->multiplies_bytes)
-        test_bytes(engine, target);
+        target->multiplies_bytes = type_passes(engine, target, "mma of bytes", GPUFUSE_I8);
+    if (*best > MATRIX_PORTABLE && target->multiplies_doubles)
+        target->multiplies_doubles = type_passes(engine, target, "mma of f64", GPUFUSE_F64);
     if (*best == MATRIX_WGMMA && target->has_copy_engine)
         test_copy_engine(engine, target);
 }

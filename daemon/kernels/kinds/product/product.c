@@ -13,8 +13,11 @@
 #define TILE_LATENCY 1500
 #define LAUNCH_LATENCY 6000
 
-/* The model is rough, so it takes this much of a gain for a first choice to have two kernels. */
-#define SPLIT_CAUTION 5
+/* It takes this much of a gain for a first choice to have two kernels, by a rough model and by a
+ * fitted one; and this much for a class of sizes to have a kernel that few others will share. */
+#define ROUGH_SPLIT_CAUTION 3
+#define SPLIT_CAUTION 1.3
+#define RARE_CAUTION 1.3
 
 struct size product_tile_count(const struct group *group, const struct schedule *schedule) {
     const struct contraction *sizes = group->anchor->contraction;
@@ -66,9 +69,14 @@ struct product product_declare_tile(struct code *code, const char *number, int m
     declare_sibling(code, number, work_groups);
     if (code->group->sibling)
         choose_weights(code);
-    emit(code, "const index high = (m + TILE_M - 1) / TILE_M, wide = (n + TILE_N - 1) / TILE_N;\n"
-               "const index sheet = work / (high * wide), tile = work %% (high * wide);\n"
-               "const index band = tile / (8 * wide), spot = tile %% (8 * wide);\n"
+    emit(code, "const index high = (m + TILE_M - 1) / TILE_M, wide = (n + TILE_N - 1) / TILE_N;");
+    if (sizes->batch_inside) { /* groups of channels share their lines of memory */
+        code_declare_size(code, "sheets", TIMES(sizes->batch, schedule->parts));
+        emit(code, "const index sheet = work %% sheets, tile = work / sheets;");
+    } else {
+        emit(code, "const index sheet = work / (high * wide), tile = work %% (high * wide);");
+    }
+    emit(code, "const index band = tile / (8 * wide), spot = tile %% (8 * wide);\n"
                "const index band_height = min(high - 8 * band, (index)8);\n"
                "const index first_m = (8 * band + spot %% band_height) * TILE_M;\n"
                "const index first_n = spot / band_height * TILE_N;");
@@ -238,16 +246,16 @@ struct estimate {
     double cycles;
 };
 
-/* A rough model, good for a first choice and for the order in which the tuner tries others. A sum
- * that is too long to be accurate counts as slow. */
-static double estimate_cycles(const struct subject *subject, const struct step_speed *speed,
-                              const struct schedule *schedule) {
-    const struct node *anchor = subject->group->anchor;
+static double part_depth(const struct subject *subject, const struct schedule *schedule) {
+    int64_t k = size_estimate(subject->group->anchor->contraction->k);
+    return (double)divide_up(divide_up(k, schedule->tile_k), schedule->parts) * schedule->tile_k;
+}
+
+static double rough_cycles(const struct subject *subject, const struct step_speed *speed,
+                           const struct schedule *schedule) {
     int units = subject->target->compute_units;
     double area = schedule->tile_m * schedule->tile_n;
-    int64_t k = size_estimate(anchor->contraction->k);
-    double depth =
-        (double)divide_up(divide_up(k, schedule->tile_k), schedule->parts) * schedule->tile_k;
+    double depth = part_depth(subject, schedule);
     double per_depth = fmax(area / speed->products_per_cycle,
                             (schedule->tile_m + schedule->tile_n) / speed->elements_per_cycle);
     double waves = ceil((double)size_estimate(product_tile_count(subject->group, schedule)) *
@@ -258,7 +266,29 @@ static double estimate_cycles(const struct subject *subject, const struct step_s
     if (schedule->parts > 1)
         cycles += LAUNCH_LATENCY +
                   (double)size_estimate(sum_count(subject->group)) * schedule->parts / units / 4;
-    return depth > LONGEST_PLAIN_SUM ? cycles * depth / LONGEST_PLAIN_SUM : cycles;
+    return cycles;
+}
+
+/* A sum that is too long to be accurate counts as slow. */
+static double estimate_cycles(const struct subject *subject, const struct repertoire *repertoire,
+                              const struct schedule *schedule) {
+    double cycles = repertoire->cycles ? repertoire->cycles(subject, schedule)
+                                       : rough_cycles(subject, &repertoire->speed, schedule);
+    return cycles * fmax(part_depth(subject, schedule) / LONGEST_PLAIN_SUM, 1);
+}
+
+double product_rarity(const struct subject *subject, bool is_common) {
+    bool varies = subject->group->anchor->count.formula;
+    return !is_common && varies && subject->plan->scope == SCOPE_CLASS ? RARE_CAUTION : 1;
+}
+
+/* How much longer than its estimate a first choice is taken to be. */
+static double caution_for(const struct subject *subject, const struct repertoire *repertoire,
+                          int shape, int parts) {
+    double caution = product_rarity(subject, !repertoire->common || shape < repertoire->common);
+    if (parts == 1 || size_estimate(subject->group->anchor->contraction->k) > LONGEST_PLAIN_SUM)
+        return caution;
+    return caution * (repertoire->cycles ? SPLIT_CAUTION : ROUGH_SPLIT_CAUTION);
 }
 
 static int compare_estimates(const void *left, const void *right) {
@@ -269,7 +299,7 @@ static int compare_estimates(const void *left, const void *right) {
 /* Gives each shape that fits its two best splits, and sorts them all. Returns how many there are.
  */
 static size_t rank_shapes(const struct subject *subject, const struct repertoire *repertoire,
-                          int count, double caution, struct estimate ranked[2 * MAX_SHAPES]) {
+                          int count, bool is_cautious, struct estimate ranked[2 * MAX_SHAPES]) {
     size_t found = 0;
     for (int i = 0; i < count; i++) {
         struct schedule schedule = repertoire->shapes[i];
@@ -282,8 +312,9 @@ static size_t rank_shapes(const struct subject *subject, const struct repertoire
             if (product_fits(subject, repertoire, &schedule))
                 splits[split_count++] = (struct estimate){
                     .schedule = schedule,
-                    .cycles = estimate_cycles(subject, &repertoire->speed, &schedule) *
-                              (schedule.parts > 1 ? caution : 1)};
+                    .cycles =
+                        estimate_cycles(subject, repertoire, &schedule) *
+                        (is_cautious ? caution_for(subject, repertoire, i, schedule.parts) : 1)};
         qsort(splits, split_count, sizeof *splits, compare_estimates);
         for (size_t j = 0; j < MIN(split_count, 2); j++)
             if (splits[j].cycles < 1.5 * splits[0].cycles)
@@ -295,13 +326,9 @@ static size_t rank_shapes(const struct subject *subject, const struct repertoire
 
 struct schedule product_guess(const struct subject *subject, const struct repertoire *repertoire) {
     struct estimate ranked[2 * MAX_SHAPES];
-    double caution = size_estimate(subject->group->anchor->contraction->k) > LONGEST_PLAIN_SUM
-                         ? 1
-                         : SPLIT_CAUTION;
-    if (rank_shapes(subject, repertoire, repertoire->usual, caution, ranked) > 0 ||
-        rank_shapes(subject, repertoire, repertoire->count - repertoire->spare, caution, ranked) >
-            0 ||
-        rank_shapes(subject, repertoire, repertoire->count, caution, ranked) > 0)
+    if (rank_shapes(subject, repertoire, repertoire->usual, true, ranked) > 0 ||
+        rank_shapes(subject, repertoire, repertoire->count - repertoire->spare, true, ranked) > 0 ||
+        rank_shapes(subject, repertoire, repertoire->count, true, ranked) > 0)
         return ranked[0].schedule;
     struct schedule last = repertoire->shapes[repertoire->count - 1];
     last.parts = least_parts(subject, &last);
@@ -311,7 +338,7 @@ struct schedule product_guess(const struct subject *subject, const struct repert
 void product_propose(struct candidates *candidates, const struct repertoire *repertoire) {
     struct estimate ranked[2 * MAX_SHAPES];
     size_t count = rank_shapes(candidates->subject, repertoire,
-                               repertoire->count - repertoire->spare, 1, ranked);
+                               repertoire->count - repertoire->spare, false, ranked);
     for (size_t i = 0; i < count; i++)
         offer(candidates, ranked[i].schedule);
 }

@@ -31,13 +31,15 @@ struct step_speed {
     double elements_per_cycle; /* that it can fetch */
 };
 
-/* Schedules to choose among, without their `parts`. The default is one of the first `usual`.
+/* Schedules to choose among, without their `parts`. The default is one of the first `usual`,
+ * and by preference one of the first `common`, if that is not 0.
  * The last `spare` are only for a device that has no room for any other, and the very last must fit
  * any device that the kind is chosen for. */
 struct repertoire {
     const struct schedule *shapes;
-    int count, usual, spare;
-    struct step_speed speed;
+    int count, common, usual, spare;
+    struct step_speed speed; /* for a rough model of a schedule's time, unless there is this: */
+    double (*cycles)(const struct subject *subject, const struct schedule *schedule);
     /* Whether the device has the local memory and the registers for a shape. */
     bool (*has_room)(const struct subject *subject, const struct schedule *shape);
 };
@@ -46,5 +48,8 @@ struct repertoire {
 bool repertoire_suits(const struct subject *subject, const struct repertoire *repertoire);
 bool product_fits(const struct subject *subject, const struct repertoire *repertoire,
                   const struct schedule *schedule);
+/* How much longer a first choice is taken to be, for the sake of sharing kernels between classes.
+ */
+double product_rarity(const struct subject *subject, bool is_common);
 struct schedule product_guess(const struct subject *subject, const struct repertoire *repertoire);
 void product_propose(struct candidates *candidates, const struct repertoire *repertoire);

@@ -220,7 +220,7 @@ static const char *list_factors(struct code *code, const struct sums *sums,
 static void emit_wgmma_steps(struct code *code, const struct sums *sums,
                              const struct local_tile *left, const struct local_tile *right,
                              int first, int end, bool adds) {
-    const char *top = PRINT(code, "warp / 4 * 64 + band * %d", sums->band_stride);
+    const char *top = PRINT(code, "%s / 64 * 64 + band * %d", sums->top, sums->band_stride);
     const char *a =
         left ? PRINT(code, "\"l\"(%s)", descriptor_text(code, left, top)) : weights_in_registers;
     emit(code, "%s",
@@ -253,6 +253,8 @@ void matrix_step(struct code *code, const struct sums *sums, const struct local_
                  const struct local_tile *right, bool adds) {
     if (uses_wgmma(code->target, code->group))
         step_with_wgmma(code, sums, left, right, adds);
+    else if (right->block.factor.node->dtype == GPUFUSE_F64)
+        double_step(code, sums, left, right);
     else
         step_with_mma(code, sums, left, right, adds);
 }

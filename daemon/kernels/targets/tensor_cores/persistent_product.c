@@ -2,25 +2,31 @@
 
 #include "daemon/kernels/kinds/product/product.h"
 #include "daemon/kernels/targets/tensor_cores/copy_engine.h"
+#include "daemon/kernels/targets/tensor_cores/product_time.h"
 
+#include <math.h>
 #include <string.h>
 
 #define WARPS 8  /* that multiply */
 #define STRIP 64 /* columns that a warp finishes at a time */
 #define STRIP_BYTES (16 * STRIP * (int)sizeof(float))
-#define SIGNAL_BYTES 128
-#define MAX_DEPTH 16384       /* a longer sum is split, for its accuracy */
-#define LEAST_LONE_DEPTH 2048 /* of a tile that pays for its maps with no other to follow */
-#define MAX_WEIGHT 128        /* of the pointwise work, which is unrolled */
+#define SIGNAL_BYTES 256
+#define MAX_DEPTH 16384 /* a longer sum is split, for its accuracy */
+#define PROMISING 1.25  /* times the default's estimate */
+#define MAX_WEIGHT 128  /* of the pointwise work, which is unrolled */
 
-#define TILES(m, n, ring)                                                                          \
+/* If `team` is 2, each warp group takes every other tile, and finishes it while the other
+ * multiplies. */
+#define TILES(m, n, teams, ring)                                                                   \
     {                                                                                              \
-        .work_group = (WARPS + 1) * WARP, .lanes = 8, .team = 1, .parts = 1, .tile_m = (m),        \
+        .work_group = (WARPS + 1) * WARP, .lanes = 8, .team = (teams), .parts = 1, .tile_m = (m),  \
         .tile_n = (n), .tile_k = 64, .stages = (ring)                                              \
     }
 
-static const struct schedule shapes[] = {TILES(128, 256, 4), TILES(256, 128, 4),
-                                         TILES(128, 128, 6)};
+/* Classes of sizes prefer the first. */
+static const struct schedule shapes[] = {
+    TILES(128, 128, 2, 6), TILES(64, 128, 2, 8),  TILES(128, 128, 1, 6), TILES(128, 64, 1, 8),
+    TILES(128, 64, 2, 8),  TILES(128, 256, 1, 4), TILES(256, 128, 1, 4)};
 
 #define SHAPE_COUNT (sizeof shapes / sizeof *shapes)
 
@@ -35,15 +41,20 @@ static struct tile_ring ring_of(const struct group *group, const struct schedule
 static const char next_stage[] = "phase ^= stage == STAGES - 1;\n"
                                  "stage = stage == STAGES - 1 ? 0 : stage + 1;";
 
+/* Tiles of the same two matrices share their maps. */
 static void request_tiles(struct code *code, const struct tile_ring *ring) {
-    engine_describe(code, "number", "drafts", &ring->left, &ring->right);
-    emit(code, "#pragma unroll 1\n"
+    emit(code, "if (described != number - work + sheet) {\n"
+               "described = number - work + sheet;\n"
+               "pair = number;");
+    engine_describe(code, "pair", "drafts", &ring->left, &ring->right);
+    emit(code, "}\n"
+               "#pragma unroll 1\n"
                "for (index at = 0; at < k; at += TILE_K) {\n"
                "signal_await(emptied + stage * 8, phase ^ 1);\n"
                "if (lane == 0) {\n"
                "signal_expect(filled + stage * 8, STAGE_BYTES);");
-    engine_request(code, "number", 0, &ring->left, "filled + stage * 8");
-    engine_request(code, "number", 1, &ring->right, "filled + stage * 8");
+    engine_request(code, "pair", 0, &ring->left, "filled + stage * 8");
+    engine_request(code, "pair", 1, &ring->right, "filled + stage * 8");
     emit(code, "}\ngather_warp();\n%s\n}", next_stage);
 }
 
@@ -64,6 +75,8 @@ static void multiply_tiles(struct code *code, const struct tile_ring *ring,
          "%s\n"
          "} while ((at += TILE_K) < k);",
          next_stage);
+    if (code->schedule.team > 1)
+        emit(code, "if (lane == 0)\n    signal_arrive(batons + (turn + 1) %% 2 * 8);");
     matrix_await(code, sums, 0);
     emit(code, "if (lane == 0)\n    signal_arrive(emptied + last_stage * 8);");
 }
@@ -104,6 +117,25 @@ static void finish_tile(struct code *code, const struct product *product, const 
     emit(code, "}\n}");
 }
 
+/* A signal's phases cannot be told apart from further off, so a warp group looks at the ring only
+ * once the other has handed it the baton. Leaves a scope open, as for the tile's owner. */
+static struct sums await_turn(struct code *code) {
+    const struct schedule *schedule = &code->schedule;
+    emit(code, "} else if (turn %% 2 != warp / 4) {\n"
+               "stage += (k + TILE_K - 1) / TILE_K;\n"
+               "phase ^= stage / STAGES %% 2;\n"
+               "stage %%= STAGES;\n"
+               "} else {\n"
+               "if (turn > 0)\n"
+               "    signal_await(batons + turn %% 2 * 8, (turn - 1) / 2 %% 2);");
+    return (struct sums){.name = "sums",
+                         .bands = schedule->tile_m / 64,
+                         .columns = schedule->tile_n,
+                         .band_stride = 64,
+                         .top = "warp % 4 * 16",
+                         .edge = "0"};
+}
+
 struct outline persistent_product_write(struct code *code) {
     const struct schedule *schedule = &code->schedule;
     struct tile_ring ring = ring_of(code->group, schedule);
@@ -116,16 +148,19 @@ struct outline persistent_product_write(struct code *code) {
                    code->plan->target.compute_units, 1, &outline);
     emit(code,
          "const uint drafts = base + %d, filled = drafts + %d, emptied = filled + STAGES * 8;\n"
+         "const uint batons = emptied + STAGES * 8;\n"
          "if (item < STAGES) {\n"
          "signal_start(filled + item * 8, 1);\n"
          "signal_start(emptied + item * 8, %d);\n"
+         "signal_start(batons + item * 8, 4);\n"
          "}\n"
          "barrier(CLK_LOCAL_MEM_FENCE);\n"
          "uint stage = 0, phase = 0;\n"
+         "index pair, described = -1;\n"
          "#pragma unroll 1\n"
          "for (int turn = 0; turn < turns; turn++) {\n"
          "const index number = TILE_OF(turn);",
-         ring.bytes, DRAFT_BYTES, WARPS);
+         ring.bytes, DRAFT_BYTES, WARPS / schedule->team);
     struct product product = product_declare_tile(code, "number", 1);
     tile_aim(&ring.left, product.left.batch, "first_m", "at");
     tile_aim(&ring.right, product.left.batch, "first_n", "at");
@@ -134,8 +169,11 @@ struct outline persistent_product_write(struct code *code) {
 
     emit(code, "if (warp == %d) {", WARPS);
     request_tiles(code, &ring);
-    emit(code, "} else {");
-    struct sums sums = sums_share(code, "sums", schedule->tile_m, schedule->tile_n, 1);
+    if (schedule->team == 1)
+        emit(code, "} else {");
+    struct sums sums = schedule->team > 1
+                           ? await_turn(code)
+                           : sums_share(code, "sums", schedule->tile_m, schedule->tile_n, 1);
     sums_declare(code, &sums);
     multiply_tiles(code, &ring, &sums);
     finish_tile(code, &product, &sums);
@@ -169,21 +207,26 @@ bool persistent_product_fits(const struct subject *subject, const struct schedul
     return false;
 }
 
+/* A device of one compute unit, which is the self-test's, takes the engine wherever it can. */
 void persistent_product_prefer(const struct subject *subject, struct schedule *schedule) {
-    bool is_deep = size_estimate(subject->group->anchor->contraction->k) >= LEAST_LONE_DEPTH;
+    bool is_lone = subject->plan->target.compute_units == 1;
+    double least = is_lone ? INFINITY : wgmma_product_cycles(subject, schedule);
     for (size_t i = 0; i < SHAPE_COUNT; i++) {
         struct schedule shape = with_repeat(subject, shapes[i]);
-        if (schedule->parts == 1 && schedule->tile_m == shape.tile_m &&
-            schedule->tile_n == shape.tile_n && (is_deep || shape.repeat > 1) &&
-            suits(subject, &shape))
+        double cycles = wgmma_product_cycles(subject, &shape) * product_rarity(subject, i == 0);
+        if (cycles < least && suits(subject, &shape)) {
             *schedule = shape;
+            least = cycles;
+        }
     }
 }
 
 void persistent_product_propose(struct candidates *candidates) {
     const struct subject *subject = candidates->subject;
-    for (size_t i = 0; i < SHAPE_COUNT; i++)
-        if (2 * size_estimate(product_tile_count(subject->group, &shapes[i])) >=
-            subject->target->compute_units)
-            offer(candidates, with_repeat(subject, shapes[i]));
+    for (size_t i = 0; i < SHAPE_COUNT; i++) {
+        struct schedule shape = with_repeat(subject, shapes[i]);
+        if (wgmma_product_cycles(subject, &shape) <
+            PROMISING * wgmma_product_cycles(subject, &candidates->first))
+            offer(candidates, shape);
+    }
 }

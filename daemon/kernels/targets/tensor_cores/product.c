@@ -3,6 +3,7 @@
  * so that the pointwise work reads and writes whole lines. */
 #include "daemon/kernels/kinds/product/product.h"
 #include "daemon/kernels/targets/tensor_cores/persistent_product.h"
+#include "daemon/kernels/targets/tensor_cores/product_time.h"
 #include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 
 #define SUM_PADDING 8
@@ -15,11 +16,14 @@
     }
 
 static const struct schedule wgmma_shapes[] = {
-    TILES(128, 256, 64, 256, 1, 4), TILES(128, 128, 64, 256, 1, 3), TILES(64, 64, 64, 128, 1, 4),
-    TILES(128, 64, 64, 256, 1, 4),  TILES(256, 128, 64, 256, 1, 4), TILES(128, 128, 64, 128, 1, 3),
-    TILES(128, 128, 64, 256, 1, 5), TILES(256, 128, 64, 512, 1, 4), TILES(64, 128, 64, 128, 1, 4),
-    TILES(256, 64, 64, 256, 1, 4),  TILES(128, 64, 64, 128, 1, 3),  TILES(64, 64, 64, 128, 1, 8),
-    TILES(64, 32, 64, 128, 1, 8),   TILES(128, 32, 64, 256, 1, 8),  TILES(64, 64, 64, 128, 1, 2),
+    TILES(64, 32, 64, 128, 1, 8),   TILES(64, 64, 64, 128, 1, 4),   TILES(64, 32, 64, 128, 1, 4),
+    TILES(64, 64, 64, 128, 1, 8),   TILES(64, 128, 64, 128, 1, 4),  TILES(64, 128, 64, 128, 1, 8),
+    TILES(128, 8, 64, 128, 1, 2),   TILES(128, 16, 64, 128, 1, 2),  TILES(128, 32, 64, 128, 1, 2),
+    TILES(128, 32, 64, 256, 1, 8),  TILES(128, 64, 64, 128, 1, 2),  TILES(128, 64, 64, 128, 1, 3),
+    TILES(128, 64, 64, 256, 1, 4),  TILES(128, 64, 64, 256, 1, 8),  TILES(128, 128, 64, 128, 1, 3),
+    TILES(128, 128, 64, 256, 1, 3), TILES(128, 128, 64, 256, 1, 5), TILES(128, 256, 64, 256, 1, 4),
+    TILES(256, 64, 64, 256, 1, 4),  TILES(256, 128, 64, 256, 1, 4), TILES(256, 128, 64, 512, 1, 4),
+    TILES(64, 64, 64, 128, 1, 2),
 };
 
 #define MMA_SHAPES(k)                                                                              \
@@ -31,10 +35,16 @@ static const struct schedule wgmma_shapes[] = {
 static const struct schedule mma_shapes[] = {MMA_SHAPES(64)}, tf32_shapes[] = {MMA_SHAPES(32)},
                              byte_shapes[] = {MMA_SHAPES(128)};
 
+static const struct schedule double_shapes[] = {
+    TILES(128, 128, 16, 256, 2, 4), TILES(128, 64, 16, 256, 2, 4), TILES(64, 64, 16, 128, 2, 4),
+    TILES(128, 64, 16, 128, 2, 3),  TILES(32, 32, 16, 128, 2, 4),
+};
+
 static struct tile_ring ring_of(const struct group *group, const struct schedule *schedule) {
     struct tile_ring ring = {.left = tile_of(group, 0, schedule->tile_m, schedule->tile_k),
                              .right = tile_of(group, 1, schedule->tile_n, schedule->tile_k)};
-    int sum_bytes = schedule->tile_m * (schedule->tile_n + SUM_PADDING) * (int)sizeof(float);
+    int sum_bytes = schedule->tile_m * (schedule->tile_n + SUM_PADDING) *
+                    (int)dtype_size(dtype_computed(group->anchor->dtype));
     ring.stage_bytes = tile_bytes(&ring.left) + tile_bytes(&ring.right);
     ring.bytes = MAX(schedule->stages * ring.stage_bytes, sum_bytes);
     return ring;
@@ -49,9 +59,10 @@ static struct repertoire repertoire_of(const struct subject *subject) {
     if (uses_wgmma(subject->target, subject->group))
         return (struct repertoire){.shapes = wgmma_shapes,
                                    .count = sizeof wgmma_shapes / sizeof *wgmma_shapes,
-                                   .usual = 4,
+                                   .common = 2,
+                                   .usual = sizeof wgmma_shapes / sizeof *wgmma_shapes,
                                    .has_room = has_room,
-                                   .speed = {.products_per_cycle = 2000, .elements_per_cycle = 18}};
+                                   .cycles = wgmma_product_cycles};
     if (dtype_is_half(subject->group->anchor->operands[0]->dtype))
         return (struct repertoire){.shapes = mma_shapes,
                                    .count = count,
@@ -64,6 +75,12 @@ static struct repertoire repertoire_of(const struct subject *subject) {
                                    .usual = 2,
                                    .has_room = has_room,
                                    .speed = {.products_per_cycle = 2000, .elements_per_cycle = 36}};
+    if (subject->group->anchor->dtype == GPUFUSE_F64)
+        return (struct repertoire){.shapes = double_shapes,
+                                   .count = sizeof double_shapes / sizeof *double_shapes,
+                                   .usual = 3,
+                                   .has_room = has_room,
+                                   .speed = {.products_per_cycle = 100, .elements_per_cycle = 3}};
     return (struct repertoire){.shapes = tf32_shapes,
                                .count = count,
                                .usual = 2,

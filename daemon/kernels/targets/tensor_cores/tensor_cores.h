@@ -23,7 +23,7 @@ const char *function_of_swap(struct code *code);
 /* A function (x) that tells the compiler that x is the same throughout the warp. */
 const char *function_of_uniform(struct code *code);
 
-/* Whether the unit's factors are all f16, all bf16, all i8, or f32 that may be rounded to tf32. */
+/* Whether the unit's factors are all f16, bf16, i8 or f64, or f32 that may be rounded to tf32. */
 bool tensor_cores_suit(const struct subject *subject);
 bool uses_wgmma(const struct target *target, const struct group *group);
 
@@ -76,6 +76,9 @@ void sums_declare(struct code *code, const struct sums *sums);
  * it. */
 void matrix_step(struct code *code, const struct sums *sums, const struct local_tile *left,
                  const struct local_tile *right, bool adds);
+/* What that is for f64, in a product. */
+void double_step(struct code *code, const struct sums *sums, const struct local_tile *left,
+                 const struct local_tile *right);
 /* Waits until at most `pending` steps are left. Sums may be read only when none is. */
 void matrix_await(struct code *code, const struct sums *sums, int pending);
 /* Keeps the compiler from moving work on the sums across this place. */

@@ -12,6 +12,7 @@ bool tensor_cores_suit(const struct subject *subject) {
     if (group->kind == UNIT_ATTENTION)
         return dtype_is_half(dtype) && factors[2]->dtype == dtype;
     return dtype_is_half(dtype) || (dtype == GPUFUSE_I8 && subject->target->multiplies_bytes) ||
+           (dtype == GPUFUSE_F64 && subject->target->multiplies_doubles) ||
            (dtype == GPUFUSE_F32 && subject->plan->graph->precision == PRECISION_TF32);
 }
 
@@ -20,10 +21,10 @@ bool uses_wgmma(const struct target *target, const struct group *group) {
     return target->matrix == MATRIX_WGMMA && dtype_is_half(group->anchor->operands[0]->dtype);
 }
 
-/* Only 16-bit elements can be transposed on their way to the tensor cores. */
+/* Only elements of 16 and 64 bits can be transposed on their way to the tensor cores. */
 struct local_tile tile_of(const struct group *group, int which, int outer, int depth) {
     struct factor factor = factor_of(group, which);
-    factor.depth_is_fast |= !dtype_is_half(factor.node->dtype);
+    factor.depth_is_fast |= !dtype_is_half(factor.node->dtype) && factor.node->dtype != GPUFUSE_F64;
     int lanes = factor_lanes(&factor, ACCESS_BYTES / (int)dtype_size(factor.node->dtype));
     return (struct local_tile){
         .block = {.factor = factor, .outer = outer, .depth = depth, .lanes = lanes}};

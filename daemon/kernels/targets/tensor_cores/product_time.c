@@ -1,0 +1,75 @@
+#include "daemon/kernels/targets/tensor_cores/product_time.h"
+
+#include "daemon/kernels/kinds/product/product.h"
+#include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
+
+#include <math.h>
+
+#define LAUNCH 6600
+#define SECOND_LAUNCH 7900
+#define START 1750        /* of a work-group */
+#define ENGINE_START 4300 /* with its maps */
+#define LATENCY 1470      /* of a tile's copy */
+#define LEAST_STEP 280
+#define MEETING 1.15 /* what a step costs more where the work-items copy, and meet */
+#define PRODUCTS_EACH_CYCLE 1700
+#define LINE 2.1        /* to bring a line to local memory */
+#define WINDOW_LINE 0.6 /* for a warp group to find one that lies in a window */
+#define RESULT 70       /* for a work-item to finish one */
+#define RESULT_AT_FULL_RATE 0.2
+
+#define UNIT_BYTES (228 << 10)
+#define UNIT_REGISTERS (64 << 10)
+
+/* What one compute unit has to do. */
+struct load {
+    double tiles, steps, area;
+    double multiplying; /* for one step */
+    bool has_windows;
+};
+
+static double engine_cycles(struct load load, const struct schedule *schedule) {
+    double copying = (schedule->tile_m + schedule->tile_n) * LINE;
+    double sum = load.steps * fmax(load.multiplying, copying), finish = load.area / 256 * RESULT;
+    double turns = fmin(schedule->repeat, load.tiles), alone = sum + schedule->team * finish;
+    double later = schedule->team > 1 ? fmax(sum, alone / 2) : alone;
+    return load.tiles / turns * (ENGINE_START + alone + (turns - 1) * later);
+}
+
+static double residents_of(const struct schedule *schedule, double area) {
+    double ring = schedule->stages * (schedule->tile_m + schedule->tile_n) * LINE_BYTES;
+    double bytes = fmax(ring, 4 * (area + 8 * schedule->tile_m)) + 2048;
+    return fmax(
+        floor(fmin(UNIT_BYTES / bytes, UNIT_REGISTERS / (area + 64 * schedule->work_group))), 1);
+}
+
+/* A work-group that is alone waits for its copies, and several wait for one another. */
+static double ring_cycles(struct load load, const struct schedule *schedule) {
+    double warp_groups = (double)schedule->work_group / WARP_GROUP;
+    double lines = schedule->tile_m * (1 + load.has_windows) + schedule->tile_n;
+    double busy = fmax(load.multiplying, lines * LINE) * MEETING;
+    double own = LEAST_STEP + load.has_windows * schedule->tile_m * WINDOW_LINE / warp_groups +
+                 (schedule->stages == 2) * load.multiplying;
+    double step = fmax(fmax(busy, own), LATENCY / fmax(schedule->stages - 2, 1));
+    double alone = START + load.steps * step + load.area / schedule->work_group * RESULT;
+    double shared = load.steps * busy + load.area * RESULT_AT_FULL_RATE;
+    double rounds = ceil(load.tiles / residents_of(schedule, load.area));
+    return hypot(rounds * alone, (load.tiles - 1) * shared) * (warp_groups > 2 ? 1.15 : 1);
+}
+
+double wgmma_product_cycles(const struct subject *subject, const struct schedule *schedule) {
+    const struct group *group = subject->group;
+    const struct node *left = group->anchor->operands[0];
+    int units = subject->target->compute_units;
+    int64_t steps = divide_up(size_estimate(group->anchor->contraction->k), schedule->tile_k);
+    int64_t tiles = size_estimate(product_tile_count(group, schedule)) * schedule->parts;
+    struct load load = {.tiles = (double)divide_up(tiles, units),
+                        .steps = (double)divide_up(steps, schedule->parts),
+                        .area = schedule->tile_m * schedule->tile_n,
+                        .has_windows = !group_loads(group, left) && left->primitive == NODE_VIEW &&
+                                       left->layout->shape.rank > 3};
+    load.multiplying = load.area * schedule->tile_k / PRODUCTS_EACH_CYCLE;
+    double cycles = LAUNCH + (schedule->repeat ? engine_cycles : ring_cycles)(load, schedule);
+    double parts = (double)size_estimate(group->anchor->count) * schedule->parts;
+    return cycles + (schedule->parts > 1 ? SECOND_LAUNCH + parts / units / 4 : 0);
+}
