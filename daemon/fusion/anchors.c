@@ -8,6 +8,7 @@
 #define MAX_MEMBERS 128
 #define MAX_MEMBER_WEIGHT (MAX_KERNEL_WEIGHT / 4)
 #define LOAD_COST 2
+#define LARGE_WINDOW 20 /* taps */
 #define MAX_COST (1 << 20)
 
 /* An anchor's group has rank 2 for the first, 4 for the second; maps take the ranks between. */
@@ -26,11 +27,15 @@ static void inherit(struct planner *planner, const struct node *node) {
         if (operand->varying == node->varying)
             placement->latest = MAX(placement->latest, source->latest);
         placement->pinned |= source->pinned && !(traits && traits->consumes_pinned);
-        cost += planner_must_load(planner, node, operand) ? LOAD_COST : source->cost;
+        bool is_loaded = planner_must_load(planner, node, operand);
+        cost += is_loaded ? LOAD_COST : source->cost;
+        placement->slides |= source->slides && !is_loaded;
     }
     if (node->primitive == NODE_SEARCH || node->primitive == NODE_STRETCH)
         cost *= SEARCH_TURNS;
     placement->pinned |= node->primitive == NODE_PRODUCTS;
+    placement->slides |= node->primitive == NODE_WINDOW && node->window->taps >= LARGE_WINDOW &&
+                         size_estimate(node->window->slide_extent) > 1 && !node_is_spread(node);
     placement->cost =
         (int)MIN(node->primitive == NODE_WINDOW ? (cost + 1) * node->window->taps : cost, MAX_COST);
 }

@@ -92,6 +92,7 @@ struct placement {
     size_t users;     /* those that have not joined its home */
     size_t latest;    /* the rank of the last anchor that it depends on, in its own stage */
     int cost;         /* of computing one element inline, in additions */
+    bool slides;      /* inline, it has large windows that overlap */
     bool pinned;      /* it depends on NODE_PRODUCTS, so it cannot be stored */
     bool cut;         /* it is stored, to keep its users' kernels within bounds */
     struct bulk bulk; /* of its cone, at most: see bulk.c */

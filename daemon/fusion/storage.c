@@ -251,6 +251,8 @@ static const char *reason_to_store(const struct storage *storage, const struct n
             return "its result depends on constants alone";
         if (!is_free && use->factor)
             return "a matrix product reads its result many times";
+        if (!only_moves(node) && placement->slides && group->kind == UNIT_REDUCE)
+            return "its windows share their loads only in a kernel of their own";
     }
     double trip = node_is_spread(node) ? SPREAD_TRIP_COST : TRIP_COST;
     bool dear = !is_free && placement->cost > CHEAP_COST &&
@@ -412,8 +414,41 @@ static void settle_overwriting(struct storage *storage, const struct node *node)
     settle_member(storage, node);
 }
 
+/* Whether products would read the view's rows in pieces, as they do the joined heads of attention,
+ * and nothing else reads its operand. */
+static bool is_read_in_pieces(const struct storage *storage, const struct node *view) {
+    const struct placement *source = placement_of(storage->planner, view->operands[0]);
+    int last = (int)view->layout->shape.rank - 1;
+    bool is_so = source->users == 1 && SAME(view->layout->strides[last], 1);
+    for (const struct use *use = placement_of(storage->planner, view)->uses; use; use = use->next)
+        is_so = is_so && use->group->kind == UNIT_CONTRACTION &&
+                use->group->anchor->operands[0] == view &&
+                !SURELY_DIVIDES(use->group->anchor->contraction->k, view->layout->shape.dims[last]);
+    return is_so;
+}
+
+/* Such a view is stored in whole rows, by the kernel that makes its operand. */
+static bool settle_as_rows(struct storage *storage, const struct node *node) {
+    struct placement *placement = placement_of(storage->planner, node);
+    if (node->primitive != NODE_VIEW || placement->home || !placement->uses || !node->varying ||
+        placement->output_count > 0 || node->builder->stores_all ||
+        !is_read_in_pieces(storage, node))
+        return false;
+    struct sink sink = {.node = node};
+    struct group *group = placement->home = find_maker(storage, &sink);
+    if (!group)
+        return false;
+    sink.buffer = placement->buffer = planner_add_buffer(storage->planner, BUFFER_AUXILIARY, node);
+    add_sink(storage, group, sink);
+    group->buffers += demand(storage, sink.node, direct_use(storage, group, node->count));
+    load_in_users(storage, node);
+    return true;
+}
+
 static void settle(struct storage *storage, const struct node *node) {
     struct placement *placement = placement_of(storage->planner, node);
+    if (settle_as_rows(storage, node))
+        return;
     if (placement->in_place) {
         (placement->in_place->overwrites ? settle_overwriting : settle_appended)(storage, node);
         return;

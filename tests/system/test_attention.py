@@ -158,6 +158,12 @@ def test_work_groups_that_stay_for_many_tiles(check, dtype, depth):
     g.Attention(q, k, v, None, None, None, g.input("i64", [1030, 50, 830]), is_causal=1)
     g.Attention(*heads(g, dtype, 130, 1100, depth, batch=1), scale=16.0)
     g.Relu(g.Add(g.MatMul(g.random(dtype, 9, 700, 136), g.random(dtype, 9, 136, 1000)), 1))
+    g.Gelu(g.MatMul(g.random(dtype, 3, 1100, 840), g.random(dtype, 3, 840, 2000)))
+    g.Conv(
+        g.Transpose(g.random(dtype, 4, 60, 60, 2048), perm=[0, 3, 1, 2]),
+        g.weights(dtype, 512, 512, 1, 1),
+        group=4,
+    )
     check(g)
 
 
@@ -178,3 +184,15 @@ def test_many_scores_of_wide_heads_stay_on_chip(ctl, tmp_path, target, dtype, wi
     ops = [{"op": "Attention", "in": ["q", "k", "v"], "out": ["y"]}]
     workload = {"version": 1, "inputs": ports, "ops": ops, "outputs": ["y"]}
     assert {kernel["kind"] for kernel in explain(ctl, tmp_path, workload, target)} == {"attention"}
+
+
+def test_attention_joins_its_heads_for_the_product_that_follows(check, ctl, tmp_path):
+    g = Graph()
+    y = g.Attention(*heads(g, "f16", 40, 24, 16, batch=2, count=4, shared=4))
+    rows = g.Reshape(g.Transpose(y, perm=[0, 2, 1, 3]), [2, 40, 64])
+    g.MatMul(rows, g.weights("f16", 64, 48))
+    check(g)
+    plain = Graph()
+    plain.MatMul(plain.random("f16", 2, 40, 64), plain.weights("f16", 64, 48))
+    ours, its = (explain(ctl, tmp_path, x.case().workload, "nvidia-sm90")[-1] for x in (g, plain))
+    assert ours["source"] == its["source"]

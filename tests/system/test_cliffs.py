@@ -7,9 +7,9 @@ from graphs.graph import Graph, pictures, tensor
 from graphs.runner import Checker
 from sweep import cliffs
 from sweep.sketch import GRAPHS, Sketch
+from test_attention import explain
 from test_planning import Workload, chain, sources  # noqa: F401
 
-# A tile has 64 columns and a few filters use few of them.
 # Sorting and transforms do more than constant work for each element, some of it in passes.
 KNOWN = {
     "ordering.top-logits-f32": {"work"},
@@ -22,9 +22,6 @@ KNOWN = {
     "signal.lstm-batched-f16": {"arena"},
     "signal.lstm-batched-f32": {"arena"},
     "signal.fourier-prime-f32": {"arena", "traffic"},
-    "convolution.grouped-first-f16": {"work"},
-    "convolution.grouped-narrow-f16": {"work"},
-    "convolution.to_colours-f16": {"work"},
 }
 
 
@@ -196,3 +193,12 @@ def test_pictures_of_many_sizes_share_the_plan_of_a_resize(connection, scales, d
         np.testing.assert_allclose(model(**g.arrays), g.values[y].data, atol=1e-6)
         plans.append(connection.status()["plans"])
     assert plans[0] >= plans[-1]
+
+
+def test_large_windows_are_not_worked_out_inside_a_norm(ctl, tmp_path):
+    g = Graph()
+    x, restore = pictures(g, "f16", (1, 32, 14, 14), channels_last=True)
+    y = restore(g.Conv(x, g.weights("f16", 32, 1, 7, 7), group=32, pads=[3] * 4))
+    g.LayerNormalization(y, g.weights("f16", 32))
+    kernels = explain(ctl, tmp_path, g.case().workload, "nvidia-sm90")
+    assert [k["kind"] for k in kernels if k["stage"] == "run"] == ["window", "reduce"]

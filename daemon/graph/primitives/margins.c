@@ -8,7 +8,8 @@
 
 #include <math.h>
 
-#define LEAST_KEYS 384 /* fewer are too few blocks to pay for a launch */
+#define LEAST_KEYS 384       /* fewer are too few blocks to pay for a launch */
+#define LEAST_LONE_KEYS 1024 /* under a mask of one row: a lone sequence is seldom padded */
 #define MAX_KEYS (1 << 29)
 
 /* Below f16's lowest number, and below the -1e9 that stands for it in the wider types. */
@@ -107,6 +108,8 @@ struct node *node_margins(const struct veil *veils, int count, struct contractio
     bool selects = only_select(veils, count);
     bool is_per_head = shape_same(tensor_shape(bias), shape) && !SAME(sizes.batch, 1);
     if (RANK(bias) == 0 || !SAME(DIM(bias, last), sizes.k) || (is_per_head && !selects))
+        return NULL;
+    if (SAME(tensor_count(bias), sizes.k) && size_estimate(sizes.k) < LEAST_LONE_KEYS)
         return NULL;
 
     struct tensor hidden = APPLY(EQUAL, bias, tensor_number(builder, GPUFUSE_F32, -INFINITY));
