@@ -33,8 +33,13 @@ def transfer(bench):
 
 
 def start(bench):
+    """The daemon is new, since one that has other clients starts a helper to compile."""
+    with harness.Daemon() as daemon:
+        yield from first_results(daemon)
+
+
+def first_results(daemon):
     """A whole gpufusectl process, from before its fork to after its exit."""
-    daemon = bench.daemon
     command = [harness.program("gpufusectl"), "submit", harness.SUITE / "small_job.json"]
     command += ["--socket", daemon.socket]
     for operand in SMALL_JOB.inputs + SMALL_JOB.constants:
