@@ -1,10 +1,15 @@
-"""Language models pick the tokens that their references do, alone and in a crowd."""
+"""Decoders with states, beside ONNX Runtime. They cost many builds, and run with `./dev models`."""
+
+import sys
 
 import numpy as np
 import pytest
+from huggingface_hub import constants as hub
+from huggingface_hub import hf_hub_download
 
 import harness
 from networks import generated, llama, runtime_session
+from test_models import downloaded
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.lengthy, pytest.mark.deadline(1800)]
 TINY = llama.SIZES["tiny"]
@@ -61,3 +66,24 @@ def test_few_compiles_as_the_past_grows_and_no_token_waits_for_one(start_daemon,
         after = connection.status()
     assert after["foreground_compiles"] == before["foreground_compiles"]
     assert after["compiles"] - before["compiles"] <= 6
+
+
+def test_the_chat_example_remembers_what_was_said(daemon, tmp_path):
+    downloaded(
+        lambda: [hf_hub_download(llama.SMOLLM2, n) for n in ("model.safetensors", "tokenizer.json")]
+    )
+    command = [sys.executable, harness.ROOT / "examples/chat.py"]
+    printed = harness.run(
+        [*command, "--temperature", 0, "--longest", 20],
+        tmp_path,
+        environment={
+            "GPUFUSE_SOCKET": daemon.socket,
+            "PYTHONPATH": harness.ROOT / "client/python",
+            "HF_HUB_CACHE": hub.HF_HUB_CACHE,
+        },
+        input="What is the capital of France?\nIn which country is that city?\n",
+        timeout=1500,
+    ).stdout
+    print(printed)
+    _, first, second, _ = printed.split("> ")
+    assert "Paris" in first and "France" in second
