@@ -98,7 +98,8 @@ static void bind_file(struct session *session, struct named_workload *workload, 
             continue;
         int64_t size = workload->inputs[index].shape.dims[axis];
         const json_t *known = json_object_get(workload->dimensions, symbol);
-        if (json_is_integer(known) && json_integer_value(known) != size)
+        if (options_find(&session->options, OPTION_DIM, symbol) &&
+            json_integer_value(known) != size)
             session_fail(session, "input \"%s\": \"%s\" is %lld elsewhere, but %" PRId64 " in %s",
                          port->name, symbol, json_integer_value(known), size, path);
         json_object_set_new(workload->dimensions, symbol, json_integer(size));

@@ -180,9 +180,10 @@ static struct size meet_axis(struct planner *planner, struct dimensions *met, si
                              int axis) {
     const struct graph_port *port = &planner->plan->graph->inputs[input];
     int64_t value = planner->request->inputs[input].shape.dims[axis];
-    if (port->takes_any_shape)
-        return classify(planner, variable_at(planner, input, axis, value));
     void **known = port->symbols[axis] ? dimension_slot(planner, met, port->symbols[axis]) : NULL;
+    bool disagrees = known && *known && ((const struct size *)*known)->at_hand != value;
+    if (port->takes_any_shape || disagrees)
+        return classify(planner, variable_at(planner, input, axis, value));
     if (known && !*known && !(*known = find_sum(planner, met, value))) {
         struct size size = classify(planner, variable_at(planner, input, axis, value));
         APPEND(planner->arena, met->others, met->other_count, size);

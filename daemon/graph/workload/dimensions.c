@@ -49,7 +49,7 @@ void dimensions_check(struct arena *arena, const struct graph *graph,
         check_declaration(arena, port, &inputs[i]);
         for (int axis = 0; axis < port->shape.rank; axis++) {
             const char *symbol = port->symbols[axis];
-            if (!symbol)
+            if (!symbol || port->may_disagree)
                 continue;
             struct setting setting = {.size = inputs[i].shape.dims[axis], .input = port->name};
             void **slot = map_slot(arena, &settings, symbol, strlen(symbol));

@@ -22,6 +22,7 @@ struct graph_port {
     bool sets_shape;
     bool is_packed;       /* its value has a 4-bit type, and it is the vector of the bytes */
     bool takes_any_shape; /* of a stage: `shape` is unset, and every dimension is free */
+    bool may_disagree;    /* on a symbol's size: only branches read it, so it may be a dummy */
 
     const struct graph_value *value; /* private to the compiler; unset for outputs */
 };

@@ -227,6 +227,21 @@ static void count_readers(struct graph *graph) {
     }
 }
 
+static void find_possible_dummies(struct graph *graph) {
+    bool *is_needed = NEW_ARRAY(graph->arena, bool, graph->input_count);
+    for (size_t i = 0; i < graph->body->operation_count; i++) {
+        const struct operation *operation = graph->body->operations[i];
+        for (size_t j = 0; j < operation_read_count(operation); j++) {
+            const struct graph_value *value = operation_read(operation, j);
+            if (!value || value->origin != VALUE_INPUT)
+                continue;
+            is_needed[value->port] |=
+                operation->rule->control != CONTROL_IF || j < operation->input_count;
+            graph->inputs[value->port].may_disagree = !is_needed[value->port];
+        }
+    }
+}
+
 static void load_settings(struct arena *arena, const msgpack_object *workload,
                           struct graph *graph) {
     const msgpack_object *version = message_find(workload, "version");
@@ -263,6 +278,7 @@ static void load(void *context) {
     load_operations(loader);
     load_outputs(loader);
     count_readers(graph);
+    find_possible_dummies(graph);
 }
 
 struct graph *graph_read(const msgpack_object *workload, const struct operator_table *table,
