@@ -7,6 +7,7 @@ import pytest
 from onnx import numpy_helper, parser
 from safetensors.numpy import load_file
 
+import gpufuse
 import reference
 from networks import runtime_session
 
@@ -99,3 +100,48 @@ def test_a_model_agrees_with_onnx_runtime(connection, ctl, tmp_path, text, opset
         for name, expected in zip(results, session.run(None, inputs), strict=True):
             np.testing.assert_allclose(results[name], expected, 1e-4, 1e-4, strict=True)
             np.testing.assert_allclose(values[name].data, expected, 1e-4, 1e-4)
+
+
+def parsed(text):
+    model = parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> model {text}')
+    return model.SerializeToString()
+
+
+MERGED = """(float[n] x, float[n] past, float[n] gain, bool has_past) => (float[n] y) {
+    y = If (has_past) <
+        then_branch = a () => (float[n] t) { t = Add(x, past) },
+        else_branch = b () => (float[n] t) { t = Mul(x, gain) }>
+}"""
+
+
+def test_an_input_that_only_a_branch_reads_may_be_a_dummy(daemon, connection, tmp_path):
+    model, x = connection.load(parsed(MERGED)), np.float32([1, 2, 3])
+    for dummy in 0, 1, 2, 3:
+        assert model(x, np.ones(dummy, "f4"), x, np.array(False)).tolist() == [1, 4, 9]
+    with pytest.raises(gpufuse.Error, match=r"Add.*\[3\] and \[2\]"):
+        model(x, x[:2], x, np.array(True))
+
+    (tmp_path / "model.onnx").write_bytes(parsed(MERGED))
+    inputs = {"x": x, "past": x[:0], "gain": x, "has_past": False}
+    np.savez(tmp_path / "inputs.npz", **inputs)
+    bindings = [f"-i{name}={tmp_path / 'inputs.npz'}" for name in inputs]
+    [y] = daemon.report("submit", tmp_path / "model.onnx", *bindings)["outputs"]
+    assert y["first_values"] == [1, 4, 9]
+
+
+@pytest.mark.parametrize("overlap", [0, 0.3, 0.9])
+def test_thousands_of_boxes_are_suppressed_as_in_onnx_runtime(connection, overlap):
+    source = parsed("""(float[1, n, 4] boxes, float[1, 2, n] scores, float[1] overlap)
+        => (int64[?, 3] y) <int64[1] most = {100000}> {
+            y = NonMaxSuppression(boxes, scores, most, overlap) }""")
+    generator = np.random.default_rng(0)
+    corners = generator.uniform(0, 500, (1, 3001, 2))
+    boxes = np.concatenate([corners, corners + generator.lognormal(2.5, 1, corners.shape)], 2)
+    boxes[0, :3] = [[-1e30, 0, 1e30, 1], [7, 7, 7, 7], [90, 90, 10, 10]]
+    inputs = {
+        "boxes": boxes.astype("f4"),
+        "scores": generator.permutation(6002).reshape(1, 2, -1).astype("f4"),
+        "overlap": np.float32([overlap]),
+    }
+    [expected] = runtime_session(source).run(None, inputs)
+    np.testing.assert_array_equal(connection.load(source)(**inputs), expected)

@@ -1,7 +1,12 @@
-/* NonMaxSuppression, on the host: each choice depends on those before it, and a box is compared
- * only with the few that were kept. Its arithmetic is f32, so that near cases fall as in ONNX. */
+/* NonMaxSuppression, on the host, since each choice depends on those before it. Its arithmetic is
+ * f32, so that near cases fall as in ONNX.
+ *
+ * A box is compared only with kept ones that lie near it. The contenders are the leaves of a binary
+ * tree, in an order that keeps neighbours together, and each node bounds the kept boxes below it.
+ */
 #include "daemon/graph/operators/lowerings.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -11,14 +16,17 @@ struct box {
 
 struct contender {
     float score;
-    int64_t place;
+    int64_t place, leaf;
+    uint64_t spot; /* of its corner, along a Z-shaped curve */
 };
+
+static const struct box NO_BOX = {{INFINITY, INFINITY}, {-INFINITY, -INFINITY}, 0};
 
 struct suppression {
     struct host_call *call;
     int64_t box_count, most;
     float most_overlap, least_score;
-    struct box *boxes, *kept;
+    struct box *boxes, *tree; /* whose root is 1, and whose node i has children 2i and 2i + 1 */
     struct contender *contenders;
     int64_t (*chosen)[3];
     size_t chosen_count;
@@ -61,24 +69,76 @@ static int compare_contenders(const void *left, const void *right) {
     return (a->place > b->place) - (a->place < b->place);
 }
 
+static int compare_spots(const void *left, const void *right) {
+    const struct contender *a = left, *b = right;
+    return (a->spot > b->spot) - (a->spot < b->spot);
+}
+
+static void box_widen(struct box *bounds, const struct box *box) {
+    for (int axis = 0; axis < 2; axis++) {
+        bounds->low[axis] = fminf(bounds->low[axis], box->low[axis]);
+        bounds->high[axis] = fmaxf(bounds->high[axis], box->high[axis]);
+    }
+}
+
+static uint64_t spot_within(const struct box *bounds, const struct box *box) {
+    uint64_t spot = 0;
+    for (int axis = 0; axis < 2; axis++) {
+        float share =
+            (box->low[axis] - bounds->low[axis]) / (bounds->high[axis] - bounds->low[axis]);
+        uint64_t digits = share > 0 && share < 1 ? (uint64_t)ldexpf(share, FLT_MANT_DIG) : 0;
+        for (int bit = 0; bit < FLT_MANT_DIG; bit++)
+            spot |= (digits >> bit & 1) << (2 * bit + axis);
+    }
+    return spot;
+}
+
+/* The leaves are numbered from `count` on. */
+static void plant_tree(struct suppression *work, int64_t count) {
+    struct contender *contenders = work->contenders;
+    struct box bounds = NO_BOX;
+    for (int64_t i = 0; i < count; i++)
+        box_widen(&bounds, &work->boxes[contenders[i].place]);
+    for (int64_t i = 0; i < count; i++)
+        contenders[i].spot = spot_within(&bounds, &work->boxes[contenders[i].place]);
+    qsort(contenders, (size_t)count, sizeof *contenders, compare_spots);
+    for (int64_t i = 0; i < count; i++) {
+        contenders[i].leaf = count + i;
+        work->tree[i] = work->tree[count + i] = NO_BOX;
+    }
+}
+
+static bool is_suppressed(const struct suppression *work, const struct box *box, int64_t node,
+                          int64_t first_leaf) {
+    const struct box *bounds = &work->tree[node];
+    for (int axis = 0; axis < 2; axis++)
+        if (!(bounds->low[axis] < box->high[axis] && box->low[axis] < bounds->high[axis]))
+            return false;
+    if (node >= first_leaf)
+        return boxes_overlap(box, bounds, work->most_overlap);
+    return is_suppressed(work, box, 2 * node, first_leaf) ||
+           is_suppressed(work, box, 2 * node + 1, first_leaf);
+}
+
 static void choose_in_class(struct suppression *work, int64_t batch, int64_t class) {
     const struct inline_tensor *scores = &work->call->in[1];
     int64_t start = (batch * scores->shape.dims[1] + class) * work->box_count, count = 0, kept = 0;
     for (int64_t place = 0; place < work->box_count; place++) {
         float score = real_at(scores, start + place);
         if (score > work->least_score || (isnan(work->least_score) && !isnan(score)))
-            work->contenders[count++] = (struct contender){score, place};
+            work->contenders[count++] = (struct contender){.score = score, .place = place};
     }
+    plant_tree(work, count);
     qsort(work->contenders, (size_t)count, sizeof *work->contenders, compare_contenders);
     for (int64_t i = 0; i < count && kept < work->most; i++) {
         host_call_check(work->call);
         const struct box *box = &work->boxes[work->contenders[i].place];
-        int64_t rival = 0;
-        while (rival < kept && !boxes_overlap(box, &work->kept[rival], work->most_overlap))
-            rival++;
-        if (rival < kept)
+        if (is_suppressed(work, box, 1, count))
             continue;
-        work->kept[kept++] = *box;
+        kept++;
+        work->tree[work->contenders[i].leaf] = *box;
+        for (int64_t node = work->contenders[i].leaf / 2; node > 0; node /= 2)
+            box_widen(&work->tree[node], box);
         work->chosen =
             arena_grow(work->call->arena, work->chosen, work->chosen_count, sizeof *work->chosen);
         int64_t *row = work->chosen[work->chosen_count++];
@@ -105,7 +165,7 @@ void compute_suppression(struct host_call *call) {
                                .most_overlap = overlap ? real_at(overlap, 0) : 0,
                                .least_score = least ? real_at(least, 0) : NAN,
                                .boxes = NEW_ARRAY(arena, struct box, count),
-                               .kept = NEW_ARRAY(arena, struct box, count),
+                               .tree = NEW_ARRAY(arena, struct box, 2 * count),
                                .contenders = NEW_ARRAY(arena, struct contender, count)};
     for (int64_t batch = 0; count > 0 && batch < boxes->dims[0]; batch++) {
         for (int64_t place = 0; place < count; place++)
