@@ -330,3 +330,16 @@ def test_external_data_comes_only_from_beside_the_model(translate, tmp_path):
     ]:
         (folder / "model.onnx").write_bytes(with_external_data(location, **fields))
         assert text in translate(folder / "model.onnx", status=1)
+
+
+def test_precision_halves_a_table_of_embeddings_and_no_other(connection):
+    random = np.random.default_rng(0)
+    tables = {"words": random.random((4096, 256), "f4"), "pairs": random.random((2**19, 2), "f4")}
+    model = parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        m (int64[3] ids) => (float[3, 256] a, float[3, 2] b) {
+            a = Gather(words, ids)  b = Gather(pairs, ids) }""")
+    model.graph.initializer.extend(numpy_helper.from_array(x, n) for n, x in tables.items())
+    ids = np.array([7, 4095, 0])
+    a, b = connection.load(model, precision="f16")(ids).values()
+    assert_array_equal(a, tables["words"][ids].astype("f2").astype("f4"), strict=True)
+    assert_array_equal(b, tables["pairs"][ids], strict=True)

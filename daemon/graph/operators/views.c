@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+#define LEAST_EMBEDDING 64 /* elements in a row */
+#define LEAST_EMBEDDING_TABLE (1 << 20)
+
 void lower_transpose(struct builder *builder) {
     struct tensor x = builder->in[0];
     struct shape reversed = {.rank = RANK(x)};
@@ -191,9 +194,19 @@ static bool is_one_valid_index(const struct node *indices, struct size length) {
            IS_LESS(literal_size(indices), length);
 }
 
+/* Looking up an embedding is a product with one-hot rows, so its table is kept as a factor is. */
+static struct tensor as_embeddings(struct tensor x) {
+    if (RANK(x) != 2 || x.node->primitive != NODE_CONSTANT || DIM(x, 1).at_hand < LEAST_EMBEDDING ||
+        x.node->weights < LEAST_EMBEDDING_TABLE)
+        return x;
+    struct tensor factor = tensor_factor(x);
+    return factor.node == x.node ? x : tensor_store(factor);
+}
+
 void lower_gather(struct builder *builder) {
     struct tensor x = builder->in[0], indices = builder->in[1];
     int axis = attribute_axis(builder, RANK(x));
+    x = axis == 0 ? as_embeddings(x) : x;
     struct shape flat = tensor_shape(x);
     struct shape shape = shape_join(shape_join(shape_part(flat, 0, axis), tensor_shape(indices)),
                                     shape_part(flat, axis + 1, RANK(x)));
