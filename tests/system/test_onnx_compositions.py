@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose
 from onnx import helper, numpy_helper, parser
@@ -42,11 +43,12 @@ IDS = np.int32([[3, 1, 4, 1, 5], [2, 6, 5, 3, 5]])
 PAST = real(2, 2, 9, 8) * (np.arange(9)[:, None] < np.reshape([2, 5], (2, 1, 1, 1)))
 BLOCKS = {"K": 40, "N": 8, "block_size": 16}
 
-# The operator, its operands, its attributes, and as digits the results to compare.
+# The operator, with a dot if ONNX's domain has it; its operands; its attributes; and as digits the
+# results to compare.
 CASES = [
-    ("QLinearMatMul", [*quantised(5, 16), SMALL, scales(8), np.zeros(8, "i1"), *WIDE], {}),
+    (".QLinearMatMul", [*quantised(5, 16), SMALL, scales(8), np.zeros(8, "i1"), *WIDE], {}),
     (
-        "QLinearConv",
+        ".QLinearConv",
         [
             *quantised(1, 2, 5, 5),
             levels(3, 2, 3, 3),
@@ -157,13 +159,64 @@ CASES = [
         "012",
     ),
 ]
+# These are planned by every run of the tests, but cost too many builds to be computed by each.
+RARER_CASES = [
+    (
+        "MatMulNBits",
+        [real(3, 40), levels(8, 3, 8), scales(8, 3), real(8, 3) + 8],
+        BLOCKS,
+    ),
+    (
+        "MatMulNBits",
+        [real(3, 48), levels(8, 3, 8), scales(24), None, np.arange(48, dtype="i4") % 3],
+        BLOCKS | {"K": 48},
+    ),
+    ("MatMulBnb4", [real(2, 3, 40), levels(160), scales(20)], BLOCKS | {"quant_type": 1}),
+    (
+        "MatMulBnb4",
+        [real(3, 7), levels(25), scales(4)],
+        {"K": 7, "N": 7, "block_size": 16, "quant_type": 0},
+    ),
+    (
+        "QLinearConv",
+        [*quantised(1, 5, 4, 2), *quantised(3, 2, 3, 3), *WIDE],
+        {"channels_last": 1},
+    ),
+    ("NhwcMaxPool", [levels(1, 5, 4, 3)], {"kernel_shape": [3, 2]}),
+    (
+        "QEmbedLayerNormalization",
+        [
+            *(IDS, MASK, levels(7, 16), levels(9, 16), levels(2, 16), levels(16), levels(16), MASK),
+            *(scales() for _ in range(5)),
+            *(levels() for _ in range(5)),
+        ],
+        {},
+        "01",
+    ),
+    ("Trilu", [X, np.int64(1)], {"upper": 0}),
+    ("GridSample", [real(1, 2, 3, 4), real(1, 2, 2, 2)], {"padding_mode": "border"}),
+    (
+        "CausalConvWithState",
+        [X, real(5, 1, 3), real(5), real(2, 5, 2)],
+        {"activation": "silu"},
+        "01",
+    ),
+    (".Affine", [X], {"alpha": 2.0, "beta": 0.5}, "0", 9),
+    (".Scale", [X], {"scale": 2.0}, "0", 9),
+    (".ImageScaler", [real(1, 2, 3, 4)], {"scale": 2.0, "bias": [0.5, -1.0]}, "0", 9),
+    (".ScaledTanh", [X], {"alpha": 2.0, "beta": 0.5}, "0", 9),
+    (".ParametricSoftplus", [X], {"alpha": 2.0, "beta": 0.5}, "0", 9),
+    (".DynamicSlice", [X, np.int64([1]), np.int64([-2]), np.int64([2])], {}, "0", 9),
+    (".Crop", [real(1, 2, 7, 9)], {"border": [1, 2, 3, 0]}, "0", 9),
+    (".Crop", [real(1, 2, 7, 9)], {"border": [1, 2, 0, 0], "scale": [3, 4]}, "0", 9),
+]
 
 
-def model_of(operator, operands, attributes, wanted="0"):
+def model_of(operator, operands, attributes, wanted="0", opset=21):
     """The first operand is an input, and the others are weights."""
     names = ["" if x is None else f"x{i}" for i, x in enumerate(operands)]
     results = [f"y{i}" * (str(i) in wanted) for i in range(int(wanted[-1]) + 1)]
-    domain = "" if operator in ("QLinearMatMul", "QLinearConv") else "com.microsoft"
+    domain, operator = ("", operator[1:]) if operator[0] == "." else ("com.microsoft", operator)
     first, *rest = (numpy_helper.from_array(np.asarray(x), n) for x, n in zip(operands, names) if n)
     graph = helper.make_graph(
         [helper.make_node(operator, names, results, domain=domain, **attributes)],
@@ -175,26 +228,92 @@ def model_of(operator, operands, attributes, wanted="0"):
     if operator == "GatherBlockQuantized":
         graph.initializer.append(first)
         graph.ClearField("input")
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, ir_version=10, opset_imports=opsets).SerializeToString()
 
 
-def compare(connection, model, inputs):
+def compare(connection, model, inputs, tolerance=1e-5):
     model, session = connection.load(model), runtime_session(model)
     inputs = {port.name: np.asarray(inputs[port.name]) for port in model.inputs}
     for actual, expected in zip(model.run(inputs).values(), session.run(None, inputs), strict=True):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        assert_allclose(actual * 1.0, expected, 1e-4, 1 if actual.dtype == "u1" else 1e-5)
+        assert_allclose(actual * 1.0, expected, 1e-4, 1 if actual.dtype == "u1" else tolerance)
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+@pytest.mark.parametrize(
+    "case",
+    CASES + [pytest.param(case, marks=pytest.mark.lengthy) for case in RARER_CASES],
+    ids=lambda case: case[0],
+)
 def test_a_composition_agrees_with_onnx_runtime(connection, case):
     compare(connection, model_of(*case), {"x0": case[1][0]})
 
 
+@pytest.mark.lengthy
+@pytest.mark.parametrize("each", [(2,), (2, 12)])
+def test_a_quantised_lstm_follows_onnx_runtime_but_for_its_rounding(connection, each):
+    weights = levels(2, 16, 12) % 64, levels(2, 3, 12) % 64, real(2, 24)
+    zeros = np.full(each, 30, "u1")
+    operands = X, *weights, *[None] * 4, scales(*each), zeros, scales(*each), zeros + 3
+    attributes = {"hidden_size": 3, "direction": "bidirectional"}
+    model = model_of("DynamicQuantizeLSTM", operands, attributes, "012")
+    compare(connection, model, {"x0": X}, tolerance=0.01)
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(("rows", "counts"), [(3, [2, 1, 1, 1]), (5, [7, 1, 1, 1, 1, 4])])
+def test_a_sliding_cache_drops_what_onnx_runtime_does(connection, rows, counts):
+    """Rows that hold no position may hold anything."""
+    past, total = [np.zeros((1, 2, rows, 16), "f4")] * 2, 0
+    attributes = GROUPS | {"sliding_window_cache": 1, "local_window_size": 3, "do_rotary": 1}
+    rotations = tables(20, 8)
+    for count in counts:
+        x, total = real(1, count, 128), total + count
+        operands = x, None, None, *past, np.int32([total - 1]), np.int32(total), *rotations
+        model = model_of("GroupQueryAttention", operands, attributes, "012")
+        y, *past = connection.load(model)(x).values()
+        expected, *caches = runtime_session(model).run(None, {"x0": x})
+        held = total if total <= rows else rows - (rows - total) % (rows - 2)
+        assert_allclose(y, expected, 1e-4, 1e-5)
+        assert_allclose(np.array(past)[..., :held, :], np.array(caches)[..., :held, :], 1e-4, 1e-5)
+
+
+@pytest.mark.lengthy
+def test_queries_and_keys_may_be_normed(connection):
+    """ONNX Runtime cannot do that on a CPU, so it is given them normed."""
+    q, k, v, gains = real(1, 3, 64), real(1, 3, 32), real(1, 3, 32), real(2, 16)
+    rest = v, None, None, np.int32([2]), np.int32(3), *tables(3, 8)
+    attributes = GROUPS | {"do_rotary": 1}
+    epsilons = {"qk_norm_epsilon": 0.5, "k_norm_epsilon": 0.25}
+
+    def normed(x, gain, epsilon):
+        heads = x.reshape(-1, 16)
+        return (heads / np.sqrt(np.mean(heads**2, 1, keepdims=True) + epsilon) * gain).reshape(
+            x.shape
+        )
+
+    ours = model_of(
+        "GroupQueryAttention", [q, k, *rest, *[None] * 5, *gains], attributes | epsilons, "012"
+    )
+    theirs = model_of(
+        "GroupQueryAttention", [q, normed(k, gains[1], 0.25), *rest], attributes, "012"
+    )
+    expected = runtime_session(theirs).run(None, {"x0": normed(q, gains[0], 0.5)})
+    assert_allclose(connection.load(ours)(q)["y0"], expected[0], 1e-4, 1e-5)
+
+
+def test_packed_embeddings_may_be_a_view_of_other_weights(connection):
+    operands = levels(7, 2, 8), IDS, scales(7, 2)
+    model = onnx.load_from_string(model_of("GatherBlockQuantized", operands, {"block_size": 16}))
+    model.graph.node[0].input[0] = "rows"
+    model.graph.node.insert(0, helper.make_node("Reshape", ["x0", "shape"], ["rows"]))
+    model.graph.initializer.append(numpy_helper.from_array(np.int64([7, 16]), "shape"))
+    compare(connection, model.SerializeToString(), {})
+
+
 def test_every_composition_is_planned(connection):
-    for case in CASES:
+    for case in CASES + RARER_CASES:
         model = connection.load(model_of(*case))
         assert model.output_shapes({port.name: case[1][0] for port in model.inputs})
 

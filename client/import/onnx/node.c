@@ -68,6 +68,17 @@ static bool operator_is_supported(const char *type) {
     return strcmp(type, "Upsample") == 0 || strcmp(type, "Scatter") == 0; /* they are renamed */
 }
 
+/* What is known of some weights holds for their views, as of an embedding tied to a product. */
+static void weights_follow_view(const struct onnx_node *node) {
+    struct translation *translation = node->translation;
+    const char *source = json_string_value(onnx_operand(node, 0));
+    const char *view = json_string_value(json_array_get(node->out, 0));
+    json_t *facts = json_object_get(translation->weights, source);
+    bool is_view = strcmp(node->type, "Reshape") == 0 || strcmp(node->type, "Identity") == 0;
+    if (translation->depth == 0 && is_view && facts && view)
+        translation_set(translation, translation->weights, view, json_incref(facts));
+}
+
 bool onnx_node_translate(struct translation *translation, const Onnx__NodeProto *source) {
     const char *type = text_or_empty(source->op_type);
     const struct composition *composition = onnx_composition_find(source->domain, type);
@@ -93,6 +104,8 @@ bool onnx_node_translate(struct translation *translation, const Onnx__NodeProto 
     node.operation = json_pack("{s:s, s:o, s:o, s:o, s:s*}", "op", type, "in", node.in, "out",
                                node.out, "attrs", node.attributes, "name", name);
     translation->broken |= !node.operation;
+    if (node.operation)
+        weights_follow_view(&node);
     bool done = true, has_subgraphs = onnx_node_has_subgraphs(source);
     for (size_t i = 0; node.operation && done && i < source->n_attribute; i++)
         if (!has_subgraphs || !source->attribute[i]->has_g)
