@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 import threading
+import warnings
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -163,3 +164,17 @@ def ctl():
             return harness.run([harness.program("gpufusectl"), *arguments], directory, **options)
 
         yield run
+
+
+@pytest.fixture
+def inference():
+    """PyTorch with nothing compiled and no gradients. A fallback to it is an error."""
+    import torch
+
+    from gpufuse.torch import FallbackWarning
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    with torch.no_grad(), warnings.catch_warnings(action="error", category=FallbackWarning):
+        yield

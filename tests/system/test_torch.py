@@ -3,7 +3,6 @@
 import gc
 import multiprocessing
 import tomllib
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,16 +18,7 @@ from gpufuse.torch.line import line_to
 from machine import Machine
 from pytorch.stand_ins import recording
 
-pytestmark = pytest.mark.unsanitized
-
-
-@pytest.fixture(autouse=True)
-def inference():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    with torch.no_grad(), warnings.catch_warnings(action="error", category=FallbackWarning):
-        yield
+pytestmark = [pytest.mark.unsanitized, pytest.mark.usefixtures("inference")]
 
 
 @pytest.fixture
@@ -235,16 +225,29 @@ CHANGES = {
 }
 
 
+UNGUARDED = {"guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe}
+
+
+@pytest.mark.parametrize("options", [{}, UNGUARDED], ids=["guarded", "unguarded"])
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_changed_parameter_is_noticed(change, record):
+def test_a_changed_parameter_is_noticed(change, options, record):
     network = layer()
-    ours = compiled(network)
+    ours = compiled(network, **options)
     before = ours(X)
     CHANGES[change](network)
     for _ in range(2):
         assert_close(ours(X), network(X))
     assert not torch.allclose(before, network(X))
     assert len(record.workloads) == 2
+
+
+def test_a_job_sent_with_stale_buffers_may_fail_unheard(record):
+    table = nn.Embedding(5, 4)
+    table.offsets = nn.Buffer(torch.tensor([0, 3]))
+    ours = compiled(lambda indices: table(indices + table.offsets))
+    ours(torch.tensor([1, 1]))
+    table.offsets.zero_()
+    assert_close(ours(torch.tensor([4, 4])), table.weight[[4, 4]])
 
 
 def test_parameters_made_in_inference_mode(record):

@@ -1,27 +1,20 @@
 """Whole networks through torch.compile. Only a GPU has the time to build all of their kernels."""
 
-import warnings
-
 import pytest
 
 torch = pytest.importorskip("torch")
 
 from torch.utils._pytree import tree_leaves
 
-from gpufuse.torch import FallbackWarning, backend
+from gpufuse.torch import backend
 from pytorch.networks import NETWORKS, TEXT, enliven
 from pytorch.stand_ins import recording
 
-pytestmark = [pytest.mark.unsanitized, pytest.mark.deadline(900)]
-
-
-@pytest.fixture(autouse=True)
-def inference():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    with torch.no_grad(), warnings.catch_warnings(action="error", category=FallbackWarning):
-        yield
+pytestmark = [
+    pytest.mark.unsanitized,
+    pytest.mark.deadline(900),
+    pytest.mark.usefixtures("inference"),
+]
 
 
 def assert_agree(actual, expected):

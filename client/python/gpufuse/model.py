@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -156,23 +157,24 @@ class Model:
         *,
         seed: int | None = None,
         state: State | None = None,
+        _wait: Callable[[Job], dict[str, Any]] = methodcaller("wait"),
     ) -> dict[str, Any]:
         """Submits, and waits."""
         if outputs or self._reads_shapes:
-            return self.submit(inputs, outputs, seed=seed, state=state).wait()
+            return _wait(self.submit(inputs, outputs, seed=seed, state=state))
         if state is not None:
             return self._run_with_state(state, inputs, seed)
         operands = self._stage(inputs)
         known = self._shapes.known.get(operands.sizes)
         if known is None and (guessed := self._shapes.guess(operands.sizes)):
             try:
-                return self._start(operands, {}, guessed, seed=seed).wait()
+                return _wait(self._start(operands, {}, guessed, seed=seed))
             except Error as error:
                 if error.code not in _CODES_OF_WRONG_GUESSES:
                     raise
                 if (known := self._ask_shapes(operands)) == guessed:
                     raise
-        return self._start(operands, {}, known or self._ask_shapes(operands), seed=seed).wait()
+        return _wait(self._start(operands, {}, known or self._ask_shapes(operands), seed=seed))
 
     def submit(
         self,

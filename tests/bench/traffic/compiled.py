@@ -13,7 +13,7 @@ TURNS, CALLS = 9, 50
 class Compiled(Client):
     """A CPU-only worker, with a module and weights of its own."""
 
-    def __init__(self, problem, socket):
+    def __init__(self, problem, socket, guards_modules=True):
         import torch
 
         from gpufuse.torch import backend
@@ -34,8 +34,12 @@ class Compiled(Client):
         torch.set_grad_enabled(False)
         torch.compiler.reset()
         self.socket, self.tensor = socket, torch.from_numpy
+        unguarded = {"guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe}
         self.network = torch.compile(
-            problem.network(), backend=timed_backend, dynamic=problem.is_text
+            problem.network(),
+            backend=timed_backend,
+            dynamic=problem.is_text,
+            options=None if guards_modules else unguarded,
         )
         super().__init__(problem)
 
@@ -69,11 +73,14 @@ def device_megabytes(stage):
 
 def overhead(stage, name):
     [problem] = problems = stage.problems([name], 1)
+    figures, notes = {}, []
     with stage.daemon(problems, stage.folder / f"torch-{name}.db", tune="off") as daemon:
-        stage.ours.ask([(become, Compiled, problem, str(daemon.socket))])
-        [(routed, direct)] = stage.ours.ask([(act, "beside_direct")])
-    note = f"{(routed - direct) * 1e6:+,.0f} µs on {direct * 1e6:,.0f}"
-    return {"routed": routed * 1e6, "direct": direct * 1e6, "note": note}
+        for form in "guarded", "unguarded":
+            stage.ours.ask([(become, Compiled, problem, str(daemon.socket), form == "guarded")])
+            [(routed, direct)] = stage.ours.ask([(act, "beside_direct")])
+            figures[form] = {"routed": routed * 1e6, "direct": direct * 1e6}
+            notes.append(f"{form} {(routed - direct) * 1e6:+,.0f} µs on {direct * 1e6:,.0f}")
+    return figures | {"note": "; ".join(notes)}
 
 
 def our_workers(stage):

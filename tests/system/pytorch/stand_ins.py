@@ -1,6 +1,7 @@
 """Connections that keep a record, and that may compute in NumPy what would cost kernels."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -19,10 +20,13 @@ class RecordedModel:
         self.connection, self.model, self.workload = connection, model, workload
         self.constants = {name: array.copy() for name, array in arrays_of(constants).items()}
 
-    def run(self, inputs):
+    def run(self, inputs, _wait=lambda job: job.wait()):
         self.connection.jobs += 1
         if not self.connection.in_numpy:
-            return self.model.run(inputs)
+            return self.model.run(inputs, _wait=_wait)
+        return _wait(SimpleNamespace(wait=lambda: self.evaluate(inputs)))
+
+    def evaluate(self, inputs):
         shapes = self.model.output_shapes(inputs)  # so the daemon has planned it
         try:
             values = reference.evaluate(self.workload, self.constants | arrays_of(inputs))

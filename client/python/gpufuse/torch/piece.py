@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ..connection import Connection
 from ..errors import Error
+from ..job import Job
 from ..model import Model
 from .errors import warn_of_fallback
 from .exchange import to_operand, to_tensor
@@ -60,15 +61,28 @@ class Piece:
         return self._in_pytorch(*arguments[: len(arguments) - len(self._translation.symbols)])
 
     def _run_job(self, line: Line, arguments: Sequence[Any]) -> Any:
+        arrays = self._run_on_trust(line, arguments) or self._run_checked(line, arguments)
+        outputs = self._translation.outputs
+        results = [to_tensor(arrays[name], order) for name, order in outputs.items()]
+        return results if self._translation.gives_tuple else results[0]
+
+    def _run_on_trust(self, line: Line, arguments: Sequence[Any]) -> dict[str, Any]:
+        """Checks the parameters while the device works, and gives nothing if they have changed."""
+        roles = self._roles
+        model = roles.sole_model(line.connection)
+
+        def wait(job: Job) -> dict[str, Any]:
+            return job.wait() if roles.model_for(arguments, line.connection) is model else {}
+
+        return model.run(roles.operands(arguments), _wait=wait) if model else {}
+
+    def _run_checked(self, line: Line, arguments: Sequence[Any]) -> dict[str, Any]:
         roles = self._roles
         model = roles.model_for(arguments, line.connection)
         if model is None:
             with line.lock:
                 roles, model = self._load(line.open(), arguments)
-        inputs = {port.name: to_operand(arguments[at], port) for at, port in roles.inputs}
-        arrays, outputs = model.run(inputs), self._translation.outputs
-        results = [to_tensor(arrays[name], order) for name, order in outputs.items()]
-        return results if self._translation.gives_tuple else results[0]
+        return model.run(roles.operands(arguments))
 
     def _load(self, connection: Connection, arguments: Sequence[Any]) -> tuple[Roles, Model]:
         if model := self._roles.model_for(arguments, connection):  # another thread was first

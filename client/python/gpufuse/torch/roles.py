@@ -9,6 +9,7 @@ from typing import Any
 
 from ..connection import Connection
 from ..model import Model
+from .exchange import to_operand
 from .snapshot import Snapshot, addresses
 from .translation import Port
 
@@ -19,10 +20,17 @@ class Roles:
     def __init__(self, ports: Mapping[int, Port], weights: Set[int]) -> None:
         fixed = [at for at, port in ports.items() if str not in map(type, port.shape)]
         self.constants = [at for at in fixed if at in weights]
-        self.inputs = [(at, port) for at, port in ports.items() if at not in self.constants]
+        self._inputs = [(at, port) for at, port in ports.items() if at not in self.constants]
         self._loaded: dict[tuple[int, ...], tuple[Model, Snapshot]] = {}
         self._latest: Snapshot | None = None
         self._reloads = 0
+
+    def operands(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        return {port.name: to_operand(arguments[at], port) for at, port in self._inputs}
+
+    def sole_model(self, connection: Connection | None) -> Model | None:
+        models = [model for model, _ in list(self._loaded.values())]
+        return models[0] if len(models) == 1 and models[0].connection is connection else None
 
     def model_for(self, arguments: Sequence[Any], connection: Connection | None) -> Model | None:
         weights = [arguments[at] for at in self.constants]
