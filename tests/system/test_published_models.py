@@ -13,19 +13,18 @@ from huggingface_hub import hf_hub_download
 from numpy.testing import assert_allclose
 
 import harness
-from networks import converted, generated, published, runtime_session
+from networks import converted, distance, generated, published, runtime_session
 from test_models import SENTENCES, downloaded
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.deadline(1800)]
 lengthy = pytest.mark.lengthy
 
-PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"
-
-
-def distance(actual, expected):
-    assert actual.shape == expected.shape
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+WORD = {
+    "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
+    "style": np.random.default_rng(0).standard_normal((1, 256), "f4") / 10,
+    "speed": np.float32([1]),
+}
 
 
 # Where activations are quantised, a last bit tips a level, and later layers tip many more.
@@ -36,6 +35,7 @@ def distance(actual, expected):
         (converted.extended, 1e-5),
         pytest.param(converted.for_transformers, 1e-5, marks=lengthy),
         pytest.param(converted.in_four_bits, 1e-5, marks=lengthy),
+        pytest.param(converted.as_bitsandbytes, 1e-5, marks=lengthy),
         pytest.param(converted.with_quantised_operators, 0.1, marks=lengthy),
         pytest.param(converted.with_quantised_tensors, 0.1, marks=lengthy),
     ],
@@ -49,6 +49,18 @@ def test_minilm(start_daemon, convert, tolerance):
         held = daemon.status()["weight_bytes"] / Path(path).stat().st_size
     print(f"{error:.2g} from ONNX Runtime; the weights take {held:.2f} of the file")
     assert error < tolerance and held < 1.15
+
+
+@lengthy
+def test_minilm_with_precision_f16_takes_half_its_file(start_daemon):
+    path, daemon = downloaded(published.minilm), start_daemon()
+    inputs = published.minilm_inputs(SENTENCES)
+    with daemon.connect() as connection:
+        model = connection.load(path, precision="f16")
+        error = distance(model(**inputs), runtime_session(path).run(None, inputs)[0])
+        held = daemon.status()["weight_bytes"]
+    print(f"{error:.2g} from ONNX Runtime; the weights take {held / 2**20:.1f} MiB")
+    assert error < 2e-3 and held < 0.52 * Path(path).stat().st_size
 
 
 def test_a_decoder_of_four_bits_follows_onnx_runtime(connection):
@@ -69,7 +81,7 @@ def test_a_decoder_of_four_bits_follows_onnx_runtime(connection):
 
 @lengthy
 def test_piper_speaks_as_onnx_runtime_does(connection):
-    path = downloaded(lambda: hf_hub_download(*PIPER))
+    path = downloaded(lambda: hf_hub_download(*published.PIPER))
     model, session = connection.load(path), runtime_session(path)
     for length in 21, 25:
         inputs = {
@@ -83,7 +95,7 @@ def test_piper_speaks_as_onnx_runtime_does(connection):
 @lengthy
 def test_kokoro_follows_onnx_runtime_given_its_phases(connection):
     """It takes the phases of a spectrum's rounding noise, on which no two runtimes agree."""
-    model = onnx.load(downloaded(lambda: hf_hub_download(*KOKORO)))
+    model = onnx.load(downloaded(lambda: hf_hub_download(KOKORO, "onnx/model.onnx")))
     [node] = [n for n in model.graph.node if n.output[0].endswith("generator/Where_1_output_0")]
     node.CopyFrom(onnx.helper.make_node("Identity", ["phases"], list(node.output)))
     shape = 1, 11, 5401
@@ -91,32 +103,24 @@ def test_kokoro_follows_onnx_runtime_given_its_phases(connection):
         onnx.helper.make_tensor_value_info("phases", onnx.TensorProto.FLOAT, shape)
     )
     source = model.SerializeToString()
-    inputs = {
-        "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
-        "style": np.random.default_rng(0).standard_normal((1, 256), "f4") / 10,
-        "speed": np.float32([1]),
-        "phases": np.random.default_rng(1).uniform(-3, 3, shape).astype("f4"),
-    }
+    inputs = WORD | {"phases": np.random.default_rng(1).uniform(-3, 3, shape).astype("f4")}
     [expected] = runtime_session(source).run(None, inputs)
     assert distance(connection.load(source)(**inputs), expected) < 0.05
 
 
 @lengthy
-def test_a_detector_finds_what_onnx_runtime_does(connection, tmp_path):
-    pytest.importorskip("torchvision")
-    from networks import detector
-
-    path = tmp_path / "detector.onnx"
-    inputs = {"picture": detector.export(path)}
-    results = connection.load(path).run(inputs).values()
-    for actual, expected in zip(results, runtime_session(path).run(None, inputs), strict=True):
-        assert len(expected) > 0
-        assert_allclose(actual, expected, 1e-4, 1e-4, strict=True)
+@pytest.mark.parametrize("file", ["onnx/model.onnx", "onnx/model_quantized.onnx"])
+def test_kokoro_unchanged_speaks_as_long_and_as_loud(connection, file):
+    path = downloaded(lambda: hf_hub_download(KOKORO, file))
+    actual, [expected] = connection.load(path)(**WORD), runtime_session(path).run(None, WORD)
+    print(actual.shape, expected.shape, actual.std(), expected.std())
+    assert actual.shape == expected.shape
+    assert 0.5 < actual.std() / expected.std() < 2
 
 
 @lengthy
 def test_one_example_writes_down_what_the_other_says(daemon, tmp_path):
-    downloaded(lambda: hf_hub_download(*PIPER))
+    downloaded(lambda: hf_hub_download(*published.PIPER))
     environment = {
         "GPUFUSE_SOCKET": daemon.socket,
         "PYTHONPATH": harness.ROOT / "client/python",

@@ -55,6 +55,15 @@ def in_four_bits(source, target):
     onnx.save(quantiser.model.model, target)
 
 
+@kept
+def as_bitsandbytes(source, target):
+    from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
+
+    quantiser = MatMulBnb4Quantizer(onnx.load(source), MatMulBnb4Quantizer.NF4, block_size=64)
+    quantiser.process()
+    onnx.save(quantiser.model.model, target)
+
+
 def calibrated(source, target, form):
     from onnxruntime import quantization
 

@@ -13,6 +13,7 @@ from . import FOLDER
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
+PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 RESNET = "timm/resnet50.a1_in1k"
 
 
