@@ -19,6 +19,10 @@ if __name__ == "__main__":
         from jitted import main as compare
 
         sys.exit(compare(sys.argv[2:]))
+    if sys.argv[1:2] == ["published"]:
+        from published import main as run_files
+
+        sys.exit(run_files(sys.argv[2:]))
     from command import main
 
     sys.exit(main())

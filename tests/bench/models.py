@@ -24,7 +24,7 @@ sys.path += [str(ROOT / "tests/system"), str(ROOT / "client/python")]
 
 import harness  # noqa: E402
 import model_peers  # noqa: E402
-from networks import describe, run_kernels  # noqa: E402
+from networks import print_kernels, run_kernels  # noqa: E402
 from timing import awaited_time  # noqa: E402
 
 ROWS = [(name, batch) for name in ("resnet50", "minilm") for batch in (1, 32)]
@@ -105,18 +105,12 @@ class Row:
             tunings = self.model.tune(inputs=inputs, level=self.options.tune)
             self.results["us"] = awaited_time(job.run)
             if self.options.kernels:
-                self.print_kernels(tunings, kernels)
+                print_kernels(tunings, kernels)
         self.check(output.numpy())
         if not self.options.quick:
             self.results["peer_cold_s"] = self.warming.result()
             self.results["peers"] = self.peers.submit(model_peers.measure, *self.key).result()
         say(line(self.title, self.results))
-
-    def print_kernels(self, tunings, kernels):
-        units = [kernel for kernel in kernels if "next kernel joins" not in kernel["ended"]]
-        for tuning, kernel in zip(tunings, units):
-            times = "{before_us:6.1f} to {after_us:6.1f} µs".format(**tuning)
-            print(f"{times}  {describe(kernel)}; {tuning['schedule']}")
 
 
 def line(title, results):
