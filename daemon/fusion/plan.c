@@ -85,7 +85,7 @@ struct plan *plan_build(const struct graph *graph, const struct plan_request *re
                     .weights_by_depth = target->matrix != MATRIX_PORTABLE,
                     .packs_channels = target->packs_channels,
                     .loops_can_fail = target->cuts_loops,
-                    .local_bytes = target->local_bytes,
+                    .local_bytes = target_tile_bytes(target),
                     .stores_all = !graph->fuse},
         .max_buffers = (int)MIN(buffers, MAX_BUFFERS),
     };

@@ -30,6 +30,13 @@ struct target {
     uint64_t max_buffer_bytes;
     bool cuts_loops; /* silently, after 65,535 turns of all a work-item's loops together */
     bool has_f64;
-    bool emulates_fma;  /* for f32: it does not report CL_FP_FMA */
+    bool has_long_atomics; /* cl_khr_int64_base_atomics */
+    bool never_starves;    /* a work-group that has started goes on, though others wait for it */
+    bool emulates_fma;     /* for f32: it does not report CL_FP_FMA */
     bool has_subgroups; /* cl_khr_subgroups or cl_intel_subgroups, in the language that is built */
 };
+
+/* More than the driver reports is trusted only once the matrix step has passed its test with it. */
+static inline size_t target_tile_bytes(const struct target *target) {
+    return target->matrix != MATRIX_PORTABLE ? target->tile_bytes : target->local_bytes;
+}

@@ -15,7 +15,16 @@ def error_of(pairs, expected):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "length", "most"), [("f32", 400, 2e-7), ("f32", 30030, 4e-7), ("f64", 97, 2e-15)]
+    ("dtype", "length", "most"),
+    [
+        ("f32", 400, 2e-7),
+        ("f32", 30030, 4e-7),
+        ("f64", 97, 2e-15),
+        *(
+            pytest.param("f32", length, 5e-7, marks=pytest.mark.lengthy)
+            for length in (1, 2, 13, 1024, 1215, 1280, 8192, 9001)
+        ),
+    ],
 )
 def test_any_length_is_accurate(check, dtype, length, most):  # noqa: F811
     g = Graph()

@@ -8,7 +8,8 @@
 
 #include "daemon/graph/primitives/formula.h"
 
-#define MAX_RADIX 13
+#define MAX_RADIX 32
+#define MAX_PASSES 8
 
 /* Of one shape. */
 struct complex_tensor {
@@ -24,7 +25,12 @@ struct tensor tensor_is_real_part(struct builder *builder);
  * result is [rows, kept, 2]. */
 struct tensor tensor_fourier(struct complex_tensor x, struct size kept);
 
-/* The local memory that a kernel needs for so many complex elements: two copies, with gaps. */
-static inline size_t fourier_bytes(int64_t elements, enum gpufuse_dtype dtype) {
-    return (size_t)(elements + elements / 16) * 4 * dtype_size(dtype);
-}
+/* How a kernel transforms a row: there is a pass for each factor, the greatest first. The node's
+ * table has, for each later pass, its roots of unity in the order that they are read. */
+struct factoring {
+    int passes, radices[MAX_PASSES];
+    int gap_after; /* so many elements of a row in local memory, which keeps banks apart */
+    int pitch;     /* of such rows */
+};
+
+struct factoring fourier_factor(int length, enum gpufuse_dtype dtype);
