@@ -1,5 +1,6 @@
 #include "daemon/graph/primitives/order.h"
 
+#define WORD_BITS 32
 #define SIGN_32 "2147483648"
 #define NAN_32 "2143289344"
 
@@ -113,27 +114,47 @@ struct tensor tensor_search(struct tensor ascending, int axis, struct tensor key
     return tensor_of(node_make(builder, draft), tensor_shape(keys));
 }
 
-/* The last running count is left out of the search, which then ends there at the latest. */
-struct tensor compaction_positions(struct tensor running, struct size count) {
-    struct builder *builder = running.node->builder;
-    if (!IS_LESS(1, DIM(running, 0)))
-        return tensor_expand(tensor_number(builder, GPUFUSE_I64, 0), SHAPE(count));
-    struct tensor before = tensor_cast(tensor_coordinate(builder, SHAPE(count), 0), GPUFUSE_I32);
-    running = tensor_slice(running, 0, SIZE(0), MINUS(DIM(running, 0), 1), 1);
-    return tensor_cast(tensor_search(running, 0, POINTWISE("a + 1", before)), GPUFUSE_I64);
+/* The last word is left out of the search, which then ends there at the latest. Within the word,
+ * the place grows for as long as enough bits are set from there on. */
+struct tensor compaction_positions(struct tensor ledger, struct size count) {
+    struct builder *builder = ledger.node->builder;
+    struct tensor number =
+        POINTWISE("a + 1", tensor_cast(tensor_coordinate(builder, SHAPE(count), 0), GPUFUSE_U32));
+    struct tensor place = tensor_expand(tensor_number(builder, GPUFUSE_I32, 0), SHAPE(count));
+    if (IS_LESS(1, DIM(ledger, 0)))
+        place = tensor_search(
+            tensor_slice(high_half(ledger), 0, SIZE(0), MINUS(DIM(ledger, 0), 1), 1), 0, number);
+    struct tensor word = tensor_gather(ledger, 0, place, false);
+    struct tensor later = APPLY(SUBTRACT, high_half(word), number),
+                  bit = tensor_number(builder, GPUFUSE_U32, 0);
+    for (int step = WORD_BITS / 2; step > 0; step /= 2)
+        bit = POINTWISE("n = a + b; where(popcount(shift_right(c, n)) > d, n, a)", bit,
+                        tensor_number(builder, GPUFUSE_U32, step), tensor_cast(word, GPUFUSE_U32),
+                        later);
+    return POINTWISE("a * b + c", tensor_cast(place, GPUFUSE_U32),
+                     tensor_number(builder, GPUFUSE_U32, WORD_BITS), bit);
 }
 
 struct compaction tensor_compact(struct tensor mask) {
     struct builder *builder = mask.node->builder;
-    struct size length = tensor_count(mask);
+    struct size length = tensor_count(mask), words = OVER_UP(length, WORD_BITS);
     builder_require_places(builder, length, "elements to choose among");
-    struct tensor ones = tensor_cast(tensor_reshape(mask, SHAPE(length)), GPUFUSE_I32);
-    struct tensor running = tensor_scan(ones, 0, false, false);
-    struct tensor count = IS_EQUAL(length, 0)
-                              ? tensor_number(builder, GPUFUSE_I32, 0)
-                              : tensor_slice(running, 0, MINUS(length, 1), SIZE(1), 1);
+    if (IS_EQUAL(length, 0))
+        return (struct compaction){
+            .count = tensor_number(builder, GPUFUSE_I64, 0),
+            .ledger = tensor_expand(tensor_number(builder, GPUFUSE_U64, 0), SHAPE(0))};
+    struct shape shape = SHAPE(words, WORD_BITS);
+    struct tensor bits = tensor_pad(tensor_cast(tensor_reshape(mask, SHAPE(length)), GPUFUSE_U32),
+                                    SHAPE(0), SHAPE(MINUS(shape_count(shape), length)),
+                                    PAD_CONSTANT, tensor_number(builder, GPUFUSE_U32, 0));
+    bits = FORMULA(1U << 1, "sum(shift_left(a, b))", tensor_reshape(bits, shape),
+                   tensor_cast(tensor_coordinate(builder, shape, 1), GPUFUSE_U32));
+    bits = tensor_store(tensor_reshape(bits, SHAPE(words)));
+    struct tensor running = tensor_scan(APPLY(COUNT_BITS, bits), 0, false, false);
+    struct tensor ledger = POINTWISE("or(shift_left(a, 32), b)", tensor_cast(running, GPUFUSE_U64),
+                                     tensor_cast(bits, GPUFUSE_U64));
+    struct tensor count = high_half(tensor_slice(ledger, 0, MINUS(words, 1), SIZE(1), 1));
     return (struct compaction){
         .count = tensor_cast(tensor_reshape(count, (struct shape){0}), GPUFUSE_I64),
-        .positions = compaction_positions(running, length),
-        .running = running};
+        .ledger = ledger};
 }

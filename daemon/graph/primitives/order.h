@@ -27,17 +27,15 @@ struct sorted tensor_sort(struct tensor x, int axis, struct size kept, bool desc
  * are as for tensor_gather, and the axis is not empty. */
 struct tensor tensor_search(struct tensor ascending, int axis, struct tensor keys);
 
-/* The true elements of a bool tensor, taken flat in row-major order. Both results are i64. */
+/* The true elements of a bool tensor, taken flat in row-major order. */
 struct compaction {
-    struct tensor count; /* of rank 0 */
-    /* A vector as long as the mask. The first `count` ascend, and the rest are all the mask's last
-     * position, so any may go to an unchecked gather. */
-    struct tensor positions;
-    /* The i32 running count, of which the others come. A later stage that knows the count can keep
-     * just this, and give it to compaction_positions. */
-    struct tensor running;
+    struct tensor count; /* an i64 of rank 0 */
+    /* A u64 for each 32 elements. Its low half has their bits, and its high half counts the true
+     * ones up to their end. A later stage that knows the count needs only this. */
+    struct tensor ledger;
 };
 
 struct compaction tensor_compact(struct tensor mask);
-/* The first `count` positions. Only those that are read are worked out, where they are read. */
-struct tensor compaction_positions(struct tensor running, struct size count);
+/* Where the first `count` are, as u32. Only those that are read are worked out, where they are
+ * read. */
+struct tensor compaction_positions(struct tensor ledger, struct size count);

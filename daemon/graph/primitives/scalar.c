@@ -178,6 +178,8 @@ static uint64_t evaluate_integers(enum scalar scalar, enum gpufuse_dtype dtype, 
         return b < 64 ? a << b : 0;
     case SCALAR_SHIFT_RIGHT:
         return b < 64 ? a >> b : 0;
+    case SCALAR_COUNT_BITS:
+        return (uint64_t)__builtin_popcountll(a);
     case SCALAR_LESS:
         return less;
     case SCALAR_AT_MOST:

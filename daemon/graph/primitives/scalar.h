@@ -25,6 +25,7 @@
     SCALAR(NOT, not, 1, 1, NULL)                                                                   \
     SCALAR(SHIFT_LEFT, shift_left, 2, 2, NULL)                                                     \
     SCALAR(SHIFT_RIGHT, shift_right, 2, 2, NULL)                                                   \
+    SCALAR(COUNT_BITS, popcount, 1, 2, NULL) /* of u32 */                                          \
     SCALAR(WHERE, where, 3, 1, NULL)                                                               \
     SCALAR(RANDOM, random, 3, 60, NULL) /* of a counter, a stream and a seed; never folded */      \
     SCALAR(LESS, less, 2, 1, NULL)                                                                 \

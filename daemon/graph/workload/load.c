@@ -119,7 +119,7 @@ static void block_add(struct loader *loader, struct operation *operation) {
 }
 
 /* How many elements a mask chooses must be read back, so the operation is done in two halves. The
- * first gives that count, and a running count that the second takes in place of the mask. */
+ * first gives that count with the mask's shape, and a ledger that the second takes in its place. */
 static void split_off_count(struct loader *loader, struct operation *operation) {
     struct arena *arena = loader->arena;
     struct operator_rule *rule = arena_copy(arena, operation->rule, sizeof *rule);
@@ -135,7 +135,7 @@ static void split_off_count(struct loader *loader, struct operation *operation) 
                                 .output_count = 2};
     for (size_t i = 0; i < 2; i++) {
         first->outputs[i] =
-            loader_define(loader, NULL, i ? GPUFUSE_I32 : GPUFUSE_I64, VALUE_RESULT);
+            loader_define(loader, NULL, i ? GPUFUSE_U64 : GPUFUSE_I64, VALUE_RESULT);
         first->outputs[i]->producer = first;
     }
     block_add(loader, first);

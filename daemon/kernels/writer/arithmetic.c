@@ -24,6 +24,7 @@ static const struct form forms[SCALAR_COUNT] = {
     [SCALAR_NOT] = {NULL, "~$a"},
     [SCALAR_SHIFT_LEFT] = {NULL, "$b < ($T)(8 * sizeof($T) / vec_step($T)) ? $a << $b : ($T)0"},
     [SCALAR_SHIFT_RIGHT] = {NULL, "$b < ($T)(8 * sizeof($T) / vec_step($T)) ? $a >> $b : ($T)0"},
+    [SCALAR_COUNT_BITS] = {NULL, "popcount($a)"},
     [SCALAR_WHERE] = {"$a ? $b : $c", "$a ? $b : $c"},
     [SCALAR_LESS] = {"$a < $b", "$a < $b"},
     [SCALAR_AT_MOST] = {"$a <= $b", "$a <= $b"},

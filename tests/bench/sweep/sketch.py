@@ -5,7 +5,8 @@ import random
 from dataclasses import dataclass, field
 from functools import partial
 
-BYTES = {"bool": 1, "u8": 1, "i8": 1, "f16": 2, "bf16": 2, "i32": 4, "f32": 4, "i64": 8, "f64": 8}
+BYTES = {"bool": 1, "u8": 1, "i8": 1, "f16": 2, "bf16": 2, "i32": 4, "f32": 4}
+BYTES |= {"i64": 8, "u64": 8, "f64": 8}
 GRAPHS = {}
 
 
