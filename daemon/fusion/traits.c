@@ -6,6 +6,10 @@ static double row_work(const struct node *anchor) {
     return (double)size_estimate(anchor->operands[0]->count);
 }
 
+static double tally_work(const struct node *anchor) {
+    return 64 * row_work(anchor);
+}
+
 /* Of a kind that goes over its rows about once for each doubling of their length. */
 static double pass_work(const struct node *anchor) {
     const struct ordering *ordering = anchor->ordering;
@@ -66,7 +70,7 @@ static const struct traits kinds[] = {
                     .anchored = true,
                     .anchor = NODE_TALLY,
                     .reorders = true,
-                    .work = pass_work},
+                    .work = tally_work},
     [UNIT_FOURIER] = {.name = "fourier",
                       .anchored = true,
                       .anchor = NODE_FOURIER,

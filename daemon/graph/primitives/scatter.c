@@ -5,6 +5,8 @@
 #define BLOCK_BITS 5
 #define BLOCK (1 << BLOCK_BITS) /* two of them are at most MAX_STRETCH */
 #define MAX_SORTED (1 << 30)
+#define MOST_EXACT_BINS (1 << 21) /* each takes about 150 bytes of scratch memory */
+#define FEW_EXACT_BINS 4096
 #define INFINITE_BITS "2139095040"
 
 static struct tensor identity_of(struct tensor like, enum scalar scalar) {
@@ -53,7 +55,7 @@ static struct tensor tally_by_looking(struct tensor places, struct tensor values
                : tensor_window(terms, scalar, 1, -1);
 }
 
-/* Of two vectors of integers. */
+/* Of two vectors. */
 static struct tensor tally(struct tensor places, struct tensor values, struct size bins,
                            enum scalar scalar) {
     struct builder *builder = places.node->builder;
@@ -91,7 +93,7 @@ static struct tensor exponent_of(struct tensor magnitude) {
 }
 
 /* In a sum that has an infinity, the two halves count the positive and the negative ones. */
-static struct tensor add_reals(struct tensor data, struct tensor places, struct tensor terms) {
+static struct tensor add_scaled(struct tensor data, struct tensor places, struct tensor terms) {
     struct builder *builder = data.node->builder;
     struct size bins = tensor_count(data);
     struct tensor one = tensor_size(builder, GPUFUSE_F32,
@@ -111,6 +113,16 @@ static struct tensor add_reals(struct tensor data, struct tensor places, struct 
                   POINTWISE("and(a, 4294967295) > 0", sums), POINTWISE("a > 4294967295", sums));
     return POINTWISE("where(equal(a, 0), b, b + where(a < " INFINITE_BITS ", c, d))", greatest,
                      data, finite, infinite);
+}
+
+/* An exact sum takes one pass over the terms, but many words for each bin. */
+static struct tensor add_reals(struct tensor data, struct tensor places, struct tensor terms) {
+    struct size bins = tensor_count(data);
+    if (size_estimate(bins) >
+        CLAMP(size_estimate(tensor_count(terms)) / 4, FEW_EXACT_BINS, MOST_EXACT_BINS))
+        return add_scaled(data, places, terms);
+    struct tensor sums = tally(places, tensor_cast(terms, GPUFUSE_F32), bins, SCALAR_ADD);
+    return POINTWISE("where(equal(a, 0), b, b + a)", sums, data);
 }
 
 /* A NaN has the highest rank, so the least is found as the greatest of the negatives. */

@@ -4,8 +4,8 @@
  * it fuses with its neighbours, and may write over its input. There are two ways to answer.
  *
  * A *tally* combines integers by atomics, whose order cannot matter. It finds the last update of a
- * row, and takes extremes by rank. It also adds reals, in a fixed point that a first tally fits to
- * the greatest term of each sum.
+ * row, and takes extremes by rank. It also adds reals: exactly, if there are few sums for the
+ * terms, and else in a fixed point that a first tally fits to the greatest term of each sum.
  *
  * For wide rows, products and f64, the updates are sorted by their row instead, and each row
  * combines its stretch of them. Whole blocks within a stretch are combined beforehand, and blocks

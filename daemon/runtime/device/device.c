@@ -81,6 +81,7 @@ static void device_read_target(struct device *device) {
         .max_buffer_bytes = device_number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         .emulates_fma = !(device_number(id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_FMA),
         .has_f64 = device_has_extension(id, "cl_khr_fp64"),
+        .has_long_atomics = device_has_extension(id, "cl_khr_int64_base_atomics"),
         .has_subgroups = subgroups_standard(id) != NULL,
     };
     device->megahertz = (double)device_number(id, CL_DEVICE_MAX_CLOCK_FREQUENCY);
@@ -109,6 +110,8 @@ static bool device_imitate(struct device *device, const char *name, struct gpufu
     AT_MOST(named.matrix, own->matrix);
     named.max_buffer_bytes = own->max_buffer_bytes;
     named.cuts_loops = own->cuts_loops;
+    named.has_long_atomics &= own->has_long_atomics;
+    named.never_starves |= device->is_cpu && !own->cuts_loops;
     named.has_f64 = own->has_f64;
     named.emulates_fma = own->emulates_fma;
     named.has_subgroups = own->has_subgroups;

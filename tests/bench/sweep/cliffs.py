@@ -32,13 +32,18 @@ def find(sketch, target):
     elements = sum(math.prod(port["shape"]) for port in ports)
     size = sum(math.prod(port["shape"]) * BYTES[port["dtype"]] for port in ports)
 
+    units = []  # the first kernel of each, with the work-groups of its widest
     for kernel in kernels:
+        if not kernel["joins_parts"]:
+            units.append(kernel | {"work_groups": 0})
         work_groups = kernel["global_size"] // kernel["local_size"]
+        units[-1]["work_groups"] = max(units[-1]["work_groups"], work_groups)
+    for kernel in units:
+        work_groups = kernel["work_groups"]
         is_long = kernel["bytes_moved"] > BRIEF_BYTES and "Gather" not in str(kernel["ops"])
         is_long |= kernel["operations"] > BRIEF_OPERATIONS
-        if is_long and work_groups < FEW_WORK_GROUPS and not kernel["joins_parts"]:
+        if is_long and work_groups < FEW_WORK_GROUPS:
             found["launch"] = f"a long {kernel['kind']} has {work_groups} work-groups"
-    units = [kernel for kernel in kernels if not kernel["joins_parts"]]
     operations = sum(kernel["operations"] / kernel["tile_use"] for kernel in units)
     on_tensor_cores = any("mma" in kernel["source"] for kernel in kernels)
     allowed = 2.5 * sketch.useful + OPERATIONS_EACH * elements * (4 if on_tensor_cores else 1)
