@@ -15,9 +15,11 @@ add_library(gpufuse-compiler STATIC
   kinds/reduce/team.c
   kinds/scan/scan.c
   kinds/schedule.c
+  kinds/sort/radix.c
   kinds/sort/sort.c
   kinds/tally/tally.c
   kinds/recurrence/recurrence.c
+  kinds/recurrence/relay.c
   targets/cpu.c
   targets/cpu_functions.c
   targets/nvidia.c

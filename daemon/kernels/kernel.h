@@ -34,7 +34,7 @@ struct argument {
     bool in_table;     /* what is passed is a 32-bit integer: the column that has each job's own */
 };
 
-/* Work-groups are independent and find their place from the global id, so a launch can be cut into
+/* No work-group waits for one that has not started, so a launch can be cut into
  * slices at any multiple of `local_size`, with a global offset.
  *
  * A launch has one dimension, unless its unit is batched. Then the second is the job, the first is

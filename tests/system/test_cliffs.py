@@ -10,18 +10,10 @@ from sweep.sketch import GRAPHS, Sketch
 from test_attention import explain
 from test_planning import Workload, chain, sources  # noqa: F401
 
-# Sorting and transforms do more than constant work for each element, some of it in passes.
+# Sorting does more than constant work for each element. A recurrence stores every turn's sums.
 KNOWN = {
     "ordering.top-logits-f32": {"work"},
-    "ordering.sort-one_row-f32": {"kernels"},
-    "ordering.group_sums-few_bins-f32": {"launch", "work"},
-    "ordering.group_sums-few_bins-i32": {"launch"},
-    "ordering.group_sums-many_bins-f32": {"work"},
-    "ordering.non_zero-dense-f32": {"launch"},
-    "ordering.non_zero-sparse-f32": {"launch"},
-    "signal.lstm-batched-f16": {"arena"},
     "signal.lstm-batched-f32": {"arena"},
-    "signal.fourier-prime-f32": {"arena", "traffic"},
 }
 
 

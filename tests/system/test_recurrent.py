@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import gpufuse
 from networks import run_kernels, runtime_session
+from test_scans import gpu_shaped  # noqa: F401
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 BOTH = {"direction": "bidirectional"}
@@ -63,14 +64,34 @@ def sample(time):
     ],
 )
 def test_a_layer_agrees_with_onnx_runtime(connection, operator, units, attributes):
-    source = layer(operator, units, **attributes)
+    assert len(check_layer(connection, layer(operator, units, **attributes))) == 1
+
+
+@pytest.mark.parametrize(
+    ("operator", "units", "attributes"),
+    [
+        ("LSTM", 68, BOTH),
+        pytest.param("GRU", 301, {"direction": "reverse"}, marks=pytest.mark.lengthy),
+        pytest.param("GRU", 130, {"linear_before_reset": 1}, marks=pytest.mark.lengthy),
+        pytest.param("RNN", 600, BOTH | SHAPED, marks=pytest.mark.lengthy),
+    ],
+)
+def test_work_groups_share_the_turns_of_a_wide_layer(gpu_shaped, operator, units, attributes):  # noqa: F811
+    with gpu_shaped.connect() as connection:
+        kernels = check_layer(connection, layer(operator, units, **attributes))
+    if not gpu_shaped.on_gpu or gpu_shaped.status()["matrix"] != "portable":
+        assert kernels[-1]["global_size"] // kernels[-1]["local_size"] > 11
+
+
+def check_layer(connection, source):
+    """Returns the kernels of its recurrence."""
     model, session = connection.load(source), runtime_session(source)
     for inputs in map(sample, (9, 11)):
         for actual, expected in zip(
             model.run(inputs).values(), session.run(None, inputs), strict=True
         ):
             assert_allclose(actual, expected, 1e-4, 1e-5, strict=True)
-    assert [kernel["kind"] for kernel in run_kernels(model, inputs)].count("recurrence") == 1
+    return [kernel for kernel in run_kernels(model, inputs) if kernel["kind"] == "recurrence"]
 
 
 @pytest.mark.parametrize(

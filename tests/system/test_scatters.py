@@ -34,6 +34,7 @@ def group_sums(width=()):
         ("f32", (2, 128256), 1, 50, 1),
         ("f16", (7001, 2), 0, 3000, 1),
         ("i64", (301, 13), 1, 5, 0),
+        pytest.param("f32", (3, 350003), 1, 99999, 1, marks=pytest.mark.lengthy),
     ],
     ids=str,
 )
@@ -52,6 +53,7 @@ def test_ties_keep_their_order_and_nan_is_greatest(check, dtype, shape, axis, k,
     [
         ("i64", (70001,), 40000, "add"),
         ("f32", (100,), 40000, "min"),
+        pytest.param("i32", (900001,), 900001, "max", marks=pytest.mark.lengthy),
         ("f16", (300, 24), 2500, "add"),
         ("i32", (50, 3), 60, "mul"),
         ("f16", (90, 16), 100, "none"),
@@ -71,7 +73,7 @@ def test_many_updates_may_meet(check, dtype, shape, count, reduction):  # noqa: 
 
 def test_sums_of_reals_depend_on_no_order_and_no_other_sum(check):  # noqa: F811
     model, random = check.connection.load(group_sums()), np.random.default_rng(0)
-    for rows, count in (64, 50001), (61, 60003), (9, 7):
+    for rows, count in (64, 50001), (61, 60003), (9, 7), (4500, 9000):
         places = random.integers(0, rows, (count, 1))
         scales = np.logspace(-36, 33, rows)
         terms = (random.random(count) * scales[places[:, 0]]).astype("f4")
@@ -80,6 +82,15 @@ def test_sums_of_reals_depend_on_no_order_and_no_other_sum(check):  # noqa: F811
         y = model(x, places, terms)
         np.testing.assert_allclose(y, np.bincount(places[:, 0], terms, rows), rtol=2e-7)
         assert y.tobytes() == model(x, places[order], terms[order]).tobytes()
+
+
+def test_a_few_sums_of_reals_lose_nothing_to_terms_that_cancel(check):  # noqa: F811
+    model, random = check.connection.load(group_sums()), np.random.default_rng(0)
+    large = (random.choice([-1, 1], 25000) * np.logspace(-30, 33, 25000)).astype("f4")
+    small = np.float32([1e-45, -3e-39, 1e-35, 3.25, -3e38])
+    places = np.r_[np.tile(random.integers(0, 5, 25000), 2), :5]
+    y = model(np.zeros(64, "f4"), places[:, None], np.r_[large, -large, small])
+    assert y[2:5].tolist() == small[2:].tolist() and np.abs(y[:2] - small[:2]).max() < 1e-38
 
 
 @pytest.mark.parametrize("k", [700, None])
@@ -144,7 +155,7 @@ def test_a_scatter_may_decide_a_shape(connection):
 
 
 @pytest.mark.parametrize(
-    ("shape", "k", "kernels"), [([1, 128256], 50, 3), ([4096, 64], 8, 1), ([2**24], 2**24, 14)]
+    ("shape", "k", "kernels"), [([1, 128256], 50, 3), ([4096, 64], 8, 1), ([2**24], 2**24, 12)]
 )
 def test_sorting_takes_few_kernels_and_fuses(ctl, tmp_path, shape, k, kernels):
     path = tmp_path / "top.json"

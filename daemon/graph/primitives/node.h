@@ -33,9 +33,10 @@ enum primitive {
     NODE_WINDOW, /* a short reduction, done by one work-item */
     NODE_REDUCE,
     NODE_SCAN,        /* running sums */
-    NODE_SORT,        /* the least u64 of each row, in order */
-    NODE_TALLY,       /* the integers of operand 1, combined in the bins that operand 0 names */
-    NODE_FOURIER,     /* of rows of real and of imaginary parts, given the roots of unity */
+    NODE_SORT,        /* the least u64 of each row, in order; their low halves ascend as given */
+    NODE_TALLY,       /* operand 1, combined in the bins that operand 0 names; reals only add */
+    NODE_FOURIER,     /* of rows of real and of imaginary parts, given the roots of unity; and
+                         perhaps complex factors for the result */
     NODE_CONTRACTION, /* [batch, m, k] times [batch, k, n] */
     NODE_ATTENTION,   /* queries, keys, values, the scores as a function of NODE_PRODUCTS, and
                          perhaps each query's margins and the scores with no masks (attend.h) */
@@ -95,6 +96,7 @@ struct contraction {
 struct recurrence {
     struct size turns, sets, samples, state;
     struct size depth, width;
+    int64_t gates, parts; /* the width and the state, over the depth */
 };
 
 enum turn_value { TURN_PRODUCTS = 1, TURN_STATE };

@@ -19,6 +19,10 @@ struct tensor tensor_recur(struct tensor weights, struct tensor first, struct te
                                .state = DIM(next, 3),
                                .depth = DIM(weights, 1),
                                .width = DIM(weights, 2)};
+    if (!IS_EQUAL(sizes.depth, 0)) {
+        sizes.gates = size_pin(OVER(sizes.width, sizes.depth));
+        sizes.parts = size_pin(OVER(sizes.state, sizes.depth));
+    }
     struct node draft = {.primitive = NODE_RECURRENCE,
                          .dtype = dtype_widened(tensor_dtype(next)),
                          .count = tensor_count(next),

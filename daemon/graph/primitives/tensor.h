@@ -138,5 +138,6 @@ struct tensor tensor_factor(struct tensor x);
 struct tensor tensor_of_turn(struct builder *builder, enum turn_value which,
                              enum gpufuse_dtype dtype, struct shape shape);
 /* The state after each turn. `weights` is [set, depth, width], and `first` has no axis of turns.
- * `next` may read the two tensors above, within its own turn, set and sample. */
+ * `next` may read the two tensors above, within its own turn, set and sample. Their last axes are
+ * whole multiples of the depth, and it reads only at multiples of that from its own element. */
 struct tensor tensor_recur(struct tensor weights, struct tensor first, struct tensor next);

@@ -14,6 +14,38 @@ static const char exp2_by_ptx[] = //
     "return x;\n"
     "}";
 
+static const char warp_functions[] = //
+    "uint match_byte(uint byte) {\n"
+    "uint peers = ~0u, alike;\n"
+    "#pragma unroll\n"
+    "for (uint bit = 1; bit < 256; bit *= 2) {\n"
+    "asm volatile(\"{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1;\\n\"\n"
+    "    \"@!p not.b32 %0, %0; }\" : \"=r\"(alike) : \"r\"(byte & bit));\n"
+    "peers &= alike;\n"
+    "}\n"
+    "return peers;\n"
+    "}\n\n"
+    "uint shift_in_warp(uint word, int back) {\n"
+    "asm volatile(\"shfl.sync.up.b32 %0, %0, %1, 0, -1;\" : \"+r\"(word) : \"r\"(back));\n"
+    "return word;\n"
+    "}\n\n"
+    "void gather_warp(void) {\n"
+    "asm volatile(\"bar.warp.sync -1;\" ::: \"memory\");\n"
+    "}";
+
+/* A wait that lasts seconds ends the kernel with an error. */
+static const char signal_functions[] = //
+    "void await_count(global uint *signal, uint count) {\n"
+    "for (uint tries = 0, seen = 0; seen < count; tries++) {\n"
+    "asm volatile(\"ld.acquire.gpu.global.u32 %0, [%1];\" : \"=r\"(seen) : \"l\"(signal) : \"memory\");\n"
+    "if (tries == 1 << 25)\n"
+    "    asm volatile(\"trap;\");\n"
+    "}\n"
+    "}\n\n"
+    "void raise_count(global uint *signal) {\n"
+    "asm volatile(\"red.release.gpu.global.add.u32 [%0], 1;\" :: \"l\"(signal) : \"memory\");\n"
+    "}";
+
 static const char *fast_exp2(struct code *code, int lanes) {
     const char *template = exp2_by_ptx;
     if (lanes > 1) {
@@ -121,6 +153,7 @@ static void choose_matrix_step(struct target *target) {
     target->has_copy_engine = sm == 90;
     target->multiplies_bytes = true;
     target->multiplies_doubles = sm == 80 || sm == 90;
+    target->never_starves = true;
     target->tile_bytes = (sm == 90 ? 227 : sm == 80 ? 163 : 99) << 10;
 }
 
@@ -128,7 +161,7 @@ static void choose_matrix_step(struct target *target) {
     {                                                                                              \
         .generation = (sm), .compute_units = (units), .max_work_group = 1024,                      \
         .local_bytes = 48 << 10, .argument_bytes = 4096, .max_buffer_bytes = 20ULL << 30,          \
-        .has_f64 = true                                                                            \
+        .has_f64 = true, .has_long_atomics = true                                                  \
     }
 
 static const struct model_device models[] = {
@@ -151,6 +184,8 @@ const struct family nvidia_family = {
     .extreme = fast_extreme,
     .pack_pair = pack_pair,
     .combine_team = combine_by_shuffles,
+    .warp_functions = warp_functions,
+    .signal_functions = signal_functions,
     .peak = peak,
     .choose_kind = choose_kind,
 };

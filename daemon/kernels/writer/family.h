@@ -60,6 +60,14 @@ struct family {
      * `accumulator`. False, with nothing written, leaves this one to the portable code. */
     bool (*combine_team)(struct code *code, enum scalar scalar, struct value accumulator);
 
+    /* Source, for hardware that runs 32 neighbouring work-items as a warp. `match_byte(byte)` has a
+     * bit for each of them that gives the same, `shift_in_warp(word, back)` is an earlier one's,
+     * and `gather_warp()` is a barrier among them. */
+    const char *warp_functions;
+    /* Source. Once `await_count(signal, count)` has seen so many calls of `raise_count(signal)`,
+     * its work-group may read what theirs wrote before. */
+    const char *signal_functions;
+
     /* The tile copy and the matrix step: a kind of its own in place of the portable one, which it
      * may also return. */
     const struct kind *(*choose_kind)(const struct subject *subject, const struct kind *portable);

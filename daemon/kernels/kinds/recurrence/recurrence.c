@@ -1,9 +1,10 @@
 /* A recurrence: in each turn a state is multiplied by a matrix, and pointwise work on the products
  * gives the next state. Each sample has a work-group, which takes all its turns with no launch
- * between them. `team` work-items share each sum. */
-#include "daemon/kernels/kinds/kind.h"
+ * between them. `team` work-items share each sum. A large matrix goes by relay.h, where it can. */
+#include "daemon/kernels/kinds/recurrence/relay.h"
 
 #define MOST_LOCAL_BYTES (32 << 10)
+#define FEW_WEIGHTS (1 << 14) /* one compute unit reads them sooner than a relay hands over */
 #define MAX_TEAM 16
 
 static struct value read_turn(struct code *code, const struct node *node,
@@ -49,7 +50,8 @@ static void multiply_state(struct code *code) {
 }
 
 static struct outline write_recurrence(struct code *code, int phase) {
-    (void)phase;
+    if (code->schedule.tile_n)
+        return write_relay(code, phase);
     const struct node *anchor = code->group->anchor;
     const struct recurrence *sizes = anchor->recurrence;
     const char *type = type_name(code, anchor->dtype, 1);
@@ -100,12 +102,13 @@ static struct outline write_recurrence(struct code *code, int phase) {
 }
 
 static bool recurrence_fits(const struct subject *subject, const struct schedule *schedule) {
-    (void)subject;
+    if (schedule->tile_n)
+        return relay_fits(subject, schedule);
     return schedule->team > 0 && schedule->team <= MAX_TEAM && schedule->work_group <= 1024;
 }
 
 /* One compute unit reads the whole matrix in each turn, so it needs many loads under way. */
-static struct schedule guess_recurrence(const struct subject *subject) {
+static struct schedule schedule_by_sample(const struct subject *subject) {
     if (subject->family->lone_teams)
         return (struct schedule){.work_group = 1, .lanes = MAX_LANES, .team = 1};
     const struct recurrence *sizes = subject->group->anchor->recurrence;
@@ -116,8 +119,23 @@ static struct schedule guess_recurrence(const struct subject *subject) {
         .work_group = subject_work_group(subject, items), .lanes = 4, .team = (int)team};
 }
 
+static struct schedule guess_recurrence(const struct subject *subject) {
+    const struct recurrence *sizes = subject->group->anchor->recurrence;
+    if (size_estimate(TIMES(sizes->depth, sizes->width)) <= FEW_WEIGHTS)
+        return schedule_by_sample(subject);
+    struct schedule relay = relay_schedule(subject, size_estimate(sizes->samples) > 4 ? 256 : 512);
+    return relay_fits(subject, &relay) ? relay : schedule_by_sample(subject);
+}
+
 static void propose_recurrence(struct candidates *candidates) {
-    struct schedule more = candidates->first, fewer = more;
+    struct schedule more = schedule_by_sample(candidates->subject), fewer = more;
+    for (int items = 128; items <= 512; items *= 2) {
+        struct schedule relay = relay_schedule(candidates->subject, items);
+        offer(candidates, relay);
+        relay.tile_m /= 2;
+        offer(candidates, relay);
+    }
+    offer(candidates, more);
     more.work_group *= 2;
     more.team *= 2;
     fewer.work_group /= 2;

@@ -4,13 +4,16 @@
  * rows share a tile. A long row is left in scratch memory as a run for each tile, and later kernels
  * merge pairs of runs, a tile of the result for each work-group. No run is ever longer than what is
  * kept. If that is little, the runs are sorted again as a shorter row, which takes fewer kernels.
+ * If it is much of a very long row, a GPU goes by radix.h.
  */
-#include "daemon/kernels/kinds/kind.h"
+#include "daemon/kernels/kinds/sort/radix.h"
 
 #define RUN 8
 #define MOST_TILE 2048
 #define BYTES_PER_WORD 18 /* two copies, with their gaps */
-#define FIRST_REGION 16   /* not 0, so that reading either region is the same text */
+#define RADIX_LENGTH (1 << 17)
+#define WAYS 16         /* probes in each round of a search */
+#define FIRST_REGION 16 /* not 0, so that reading either region is the same text */
 
 static const char sort_run[] = //
     "void sort_run(local ulong *words, int first) {\n"
@@ -182,7 +185,30 @@ static struct size write_tile_sort(const struct sort *sort) {
 }
 
 /* `taken` is how many words the first run gives to all before this tile, and to all up to its end.
- */
+ * It is at most `left` more than is known so far. A round's probes wait for memory together. */
+static void search_runs(const struct sort *sort) {
+    struct code *code = sort->code;
+    code_define(code, "WAYS", code->family->lone_teams ? 2 : WAYS);
+    emit_first(code, "local int taken[2], known[2];");
+    emit(code, "for (int end = item; end < 2; end += GROUP)\n"
+               "    taken[end] = max(first + end * count - (a + both - b), (index)0);\n"
+               "for (index left = given; left > 0; left /= WAYS) {\n"
+               "for (int end = item; end < 2; end += GROUP)\n"
+               "    known[end] = taken[end];\n"
+               "barrier(CLK_LOCAL_MEM_FENCE);\n"
+               "for (int probe = item; probe < 2 * (WAYS - 1); probe += GROUP) {\n"
+               "const int end = probe & 1;\n"
+               "const index skip = first + end * count;\n"
+               "const index guess = known[end] + (probe / 2 + 1) * (left / WAYS + 1) - 1;\n"
+               "if (guess < min(skip, b - a)) {");
+    const char *left = load_word(sort, "a + guess");
+    emit(code, "if (%s <= %s)", left, load_word(sort, "b + skip - 1 - guess"));
+    emit(code, "    atomic_max(&taken[end], (int)guess + 1);\n"
+               "}\n}\n"
+               "barrier(CLK_LOCAL_MEM_FENCE);\n"
+               "}");
+}
+
 static struct size write_merge(const struct sort *sort) {
     struct code *code = sort->code;
     const struct pass *pass = &sort->pass;
@@ -191,26 +217,13 @@ static struct size write_merge(const struct sort *sort) {
     code_declare_size(code, "given", OVER(pass->piece, 2));
     code_declare_size(code, "tiles", tiles);
     code_declare_size(code, "pieces", pieces);
-    emit_first(code, "local index taken[2];");
     emit(code, "const index row = group / tiles / pieces, piece = group / tiles %% pieces;\n"
                "const index a = piece * 2 * given, b = min(a + given, length);\n"
                "const index both = min(2 * given, length - a), wanted = min(both, run);\n"
                "const index first = min(group %% tiles * TILE, wanted);\n"
-               "const int count = min(wanted - first, (index)TILE);\n"
-               "for (int end = item; end < 2; end += GROUP) {\n"
-               "const index skip = first + end * count;\n"
-               "index low = max(skip - (a + both - b), (index)0), high = min(skip, b - a);\n"
-               "while (low < high) {\n"
-               "const index guess = (low + high) >> 1;");
-    const char *left = load_word(sort, "a + guess");
-    emit(code, "const bool more = %s <= %s;", left, load_word(sort, "b + skip - 1 - guess"));
-    emit(code, "low = more ? guess + 1 : low;\n"
-               "high = more ? high : guess;\n"
-               "}\n"
-               "taken[end] = low;\n"
-               "}\n"
-               "barrier(CLK_LOCAL_MEM_FENCE);\n"
-               "const int middle = taken[1] - taken[0];\n"
+               "const int count = min(wanted - first, (index)TILE);");
+    search_runs(sort);
+    emit(code, "const int middle = taken[1] - taken[0];\n"
                "const index from_a = a + taken[0], from_b = b + first - taken[1];\n"
                "for (int at = item; at < count; at += GROUP) {");
     emit(code, "words[0][spaced(at)] = %s;",
@@ -227,6 +240,8 @@ static struct size write_merge(const struct sort *sort) {
 }
 
 static struct outline write_sort(struct code *code, int phase) {
+    if (code->schedule.repeat)
+        return write_radix(code, phase);
     struct sort sort = {.code = code, .node = code->group->anchor, .pass = pass_after(code, NULL)};
     sort.region_bytes = TIMES(TIMES(sort.node->ordering->rows, sort.pass.result_length), 8);
     while (sort.pass.number < phase)
@@ -248,6 +263,8 @@ static struct outline write_sort(struct code *code, int phase) {
 }
 
 static bool sort_fits(const struct subject *subject, const struct schedule *schedule) {
+    if (schedule->repeat)
+        return radix_fits(subject, schedule);
     return schedule->lanes == 1 && is_power_of_two(schedule->tile_n) &&
            schedule->tile_n >= 2 * RUN && schedule->tile_n <= MOST_TILE &&
            (size_t)schedule->tile_n * BYTES_PER_WORD <= subject->target->local_bytes;
@@ -258,8 +275,21 @@ static struct schedule schedule_for(const struct subject *subject, int tile) {
     return (struct schedule){.work_group = items, .lanes = 1, .tile_n = tile};
 }
 
+/* Its twelve kernels then take less time than all the merges. */
+static bool suits_radix(const struct subject *subject, int64_t least_length) {
+    const struct ordering *ordering = subject->group->anchor->ordering;
+    int64_t length = size_estimate(ordering->length);
+    return length >= least_length && size_estimate(ordering->kept) > length / 32 &&
+           size_estimate(ordering->rows) * length >= 8 * least_length;
+}
+
 /* Short rows take small tiles, of which there are more to fill the device. */
 static struct schedule guess_sort(const struct subject *subject) {
+    for (int repeat = 16; repeat >= 8 && suits_radix(subject, RADIX_LENGTH); repeat /= 2) {
+        struct schedule radix = radix_schedule(repeat);
+        if (radix_fits(subject, &radix))
+            return radix;
+    }
     int64_t length = size_estimate(subject->group->anchor->ordering->length);
     int tile = length <= MOST_TILE / 4 ? MOST_TILE / 4 : MOST_TILE;
     while ((size_t)tile * BYTES_PER_WORD > subject->target->local_bytes)
@@ -268,6 +298,9 @@ static struct schedule guess_sort(const struct subject *subject) {
 }
 
 static void propose_sort(struct candidates *candidates) {
+    for (int repeat = 16; repeat >= 8 && suits_radix(candidates->subject, RADIX_LENGTH / 8);
+         repeat -= 4)
+        offer(candidates, radix_schedule(repeat));
     for (int tile = MOST_TILE; tile >= MOST_TILE / 8; tile /= 2)
         offer(candidates, schedule_for(candidates->subject, tile));
 }
