@@ -5,7 +5,7 @@
 #include "daemon/graph/operators/lowerings.h"
 #include "daemon/graph/primitives/order.h"
 
-struct choice {
+struct selection {
     struct size count;
     struct shape mask;
 };
@@ -20,27 +20,28 @@ void lower_count(struct builder *builder) {
     builder->out[1] = chosen.ledger;
 }
 
-static struct choice read_choice(struct builder *builder) {
+static struct selection read_selection(struct builder *builder) {
     struct tensor list = value_get(builder, builder->operation->captures[0]);
-    struct choice choice = {.count = operand_size(list, "the count", 0),
-                            .mask.rank = size_pin(tensor_count(list)) - 1};
-    for (int axis = 0; axis < choice.mask.rank; axis++)
-        choice.mask.dims[axis] = operand_size(list, "the mask's shape", 1 + axis);
-    return choice;
+    struct selection selection = {.count = operand_size(list, "the count", 0),
+                                  .mask.rank = size_pin(tensor_count(list)) - 1};
+    for (int axis = 0; axis < selection.mask.rank; axis++)
+        selection.mask.dims[axis] = operand_size(list, "the mask's shape", 1 + axis);
+    return selection;
 }
 
 void lower_nonzero(struct builder *builder) {
-    struct choice choice = read_choice(builder);
-    int rank = (int)choice.mask.rank;
-    if (rank == 0 || IS_EQUAL(choice.count, 0)) {
+    struct selection selection = read_selection(builder);
+    int rank = (int)selection.mask.rank;
+    if (rank == 0 || IS_EQUAL(selection.count, 0)) {
         builder->out[0] =
-            tensor_expand(tensor_number(builder, GPUFUSE_I64, 0), SHAPE(rank, choice.count));
+            tensor_expand(tensor_number(builder, GPUFUSE_I64, 0), SHAPE(rank, selection.count));
         return;
     }
-    struct tensor rows[GPUFUSE_MAX_RANK], rest = compaction_positions(builder->in[0], choice.count);
-    rest = tensor_reshape(rank > 1 ? tensor_store(rest) : rest, SHAPE(1, choice.count));
+    struct tensor rows[GPUFUSE_MAX_RANK],
+        rest = compaction_positions(builder->in[0], selection.count);
+    rest = tensor_reshape(rank > 1 ? tensor_store(rest) : rest, SHAPE(1, selection.count));
     for (int axis = rank - 1; axis > 0; axis--) {
-        struct tensor size = tensor_size(builder, GPUFUSE_U32, choice.mask.dims[axis]);
+        struct tensor size = tensor_size(builder, GPUFUSE_U32, selection.mask.dims[axis]);
         rows[axis] = tensor_cast(POINTWISE("a - a / b * b", rest, size), GPUFUSE_I64);
         rest = APPLY(DIVIDE, rest, size);
     }
@@ -50,8 +51,8 @@ void lower_nonzero(struct builder *builder) {
 
 void lower_compress(struct builder *builder) {
     struct tensor x = builder->in[0];
-    struct choice choice = read_choice(builder);
-    operand_require_rank(tensor_expand(tensor_number(builder, GPUFUSE_BOOL, 0), choice.mask),
+    struct selection selection = read_selection(builder);
+    operand_require_rank(tensor_expand(tensor_number(builder, GPUFUSE_BOOL, 0), selection.mask),
                          "the condition", 1, 1);
     int axis = 0;
     if (attribute_is_given(builder, "axis"))
@@ -59,13 +60,14 @@ void lower_compress(struct builder *builder) {
     else
         x = tensor_reshape(x, SHAPE(tensor_count(x)));
     struct shape shape = tensor_shape(x);
-    shape.dims[axis] = choice.count;
-    if (IS_EQUAL(choice.count, 0) || SAME(shape_count(shape), 0)) {
+    shape.dims[axis] = selection.count;
+    if (IS_EQUAL(selection.count, 0) || SAME(shape_count(shape), 0)) {
         builder->out[0] = tensor_expand(tensor_number(builder, tensor_dtype(x), 0), shape);
         return;
     }
     REQUIRE(builder, !SAME(DIM(x, axis), 0), "the condition chooses from an empty axis");
-    struct tensor positions = compaction_positions(builder->in[1], choice.count);
+    struct tensor positions = compaction_positions(builder->in[1], selection.count);
     positions = tensor_expand(tensor_along(positions, axis, RANK(x)), shape);
-    builder->out[0] = tensor_gather(x, axis, positions, IS_LESS(DIM(x, axis), choice.mask.dims[0]));
+    builder->out[0] =
+        tensor_gather(x, axis, positions, IS_LESS(DIM(x, axis), selection.mask.dims[0]));
 }

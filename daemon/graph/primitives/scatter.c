@@ -118,8 +118,8 @@ static struct tensor add_scaled(struct tensor data, struct tensor places, struct
 /* An exact sum takes one pass over the terms, but many words for each bin. */
 static struct tensor add_reals(struct tensor data, struct tensor places, struct tensor terms) {
     struct size bins = tensor_count(data);
-    if (size_estimate(bins) >
-        CLAMP(size_estimate(tensor_count(terms)) / 4, FEW_EXACT_BINS, MOST_EXACT_BINS))
+    if (size_estimate(bins) > MAX(size_estimate(tensor_count(terms)) / 4, FEW_EXACT_BINS) ||
+        !CAN_ASSUME_AT_MOST(bins, MOST_EXACT_BINS))
         return add_scaled(data, places, terms);
     struct tensor sums = tally(places, tensor_cast(terms, GPUFUSE_F32), bins, SCALAR_ADD);
     return POINTWISE("where(equal(a, 0), b, b + a)", sums, data);

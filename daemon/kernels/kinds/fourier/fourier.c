@@ -30,7 +30,7 @@ struct fourier {
 };
 
 /* From transforms of length `done` to those of `radix` times that. A row has `apart` tasks. */
-struct pass {
+struct radix_pass {
     int done, radix, apart, tasks;
     bool is_first, is_last;
     bool is_in_place; /* each work-item has one task, so it can write where others have read */
@@ -74,12 +74,12 @@ static struct fourier fourier_of(const struct plan *plan, const struct group *gr
     return fourier;
 }
 
-static struct pass pass_of(const struct fourier *fourier, const struct schedule *schedule,
-                           int number) {
-    struct pass pass = {.done = 1,
-                        .radix = fourier->way.radices[number],
-                        .is_first = number == 0,
-                        .is_last = number == fourier->way.passes - 1};
+static struct radix_pass pass_of(const struct fourier *fourier, const struct schedule *schedule,
+                                 int number) {
+    struct radix_pass pass = {.done = 1,
+                              .radix = fourier->way.radices[number],
+                              .is_first = number == 0,
+                              .is_last = number == fourier->way.passes - 1};
     for (int i = 0; i < number; i++)
         pass.done *= fourier->way.radices[i];
     pass.apart = fourier->length / pass.radix;
@@ -155,7 +155,8 @@ static void transform_registers(struct code *code, const struct value *in, int s
     }
 }
 
-static void open_elements(struct code *code, const struct pass *pass, int first, bool unrolls) {
+static void open_elements(struct code *code, const struct radix_pass *pass, int first,
+                          bool unrolls) {
     emit(code, "%sfor (int i = %d; i < %d; i++) {",
          unrolls && !code->family->prefers_loops ? "#pragma unroll\n" : "", first, pass->radix);
 }
@@ -177,7 +178,8 @@ static void multiply_element(struct code *code, const struct node *factors,
     emit(code, "x[i] = %s;\n}", times(code, element, factor.text).text);
 }
 
-static void read_operands(struct code *code, const struct node *node, const struct pass *pass) {
+static void read_operands(struct code *code, const struct node *node,
+                          const struct radix_pass *pass) {
     open_elements(code, pass, 0, is_light(code));
     const struct index *position =
         position_of(code, node->ordering->length, PRINT(code, "j + i * %d", pass->apart));
@@ -186,7 +188,7 @@ static void read_operands(struct code *code, const struct node *node, const stru
          evaluate(code, node->operands[1], position).text);
 }
 
-static void read_tile(struct code *code, const struct node *node, const struct pass *pass,
+static void read_tile(struct code *code, const struct node *node, const struct radix_pass *pass,
                       int side) {
     open_elements(code, pass, 0, true);
     emit(code, "x[i] = tile[%d][own][gapped(j) + i * gapped(%d)];\n}", side, pass->apart);
@@ -196,13 +198,14 @@ static void read_tile(struct code *code, const struct node *node, const struct p
         index_declare(code, "root", node->ordering->length, PRINT(code, "k + i * %d", pass->done)));
 }
 
-static void write_tile(struct code *code, const struct pass *pass, int side) {
+static void write_tile(struct code *code, const struct radix_pass *pass, int side) {
     open_elements(code, pass, 0, true);
     emit(code, "tile[%d][own][gapped((j - k) * %d + k) + i * gapped(%d)] = x[i];\n}", side,
          pass->radix, pass->done);
 }
 
-static void write_results(struct code *code, const struct node *node, const struct pass *pass) {
+static void write_results(struct code *code, const struct node *node,
+                          const struct radix_pass *pass) {
     struct size kept = node->ordering->kept;
     bool keeps_all = SAME(kept, node->ordering->length);
     const char *column = PRINT(code, "j + i * %d", pass->apart);
@@ -235,7 +238,7 @@ static void transform_task(struct code *code, const struct node *node, int radix
 }
 
 /* Returns the copy that then has the rows. Those past the last repeat it. */
-static int write_pass(struct code *code, const struct fourier *fourier, struct pass pass,
+static int write_pass(struct code *code, const struct fourier *fourier, struct radix_pass pass,
                       int side) {
     const struct node *node = fourier->node;
     if (pass.is_in_place)
