@@ -1,6 +1,8 @@
 """Turns the benchmark's JSON into the tables of docs/performance.md and its chart.
 
     python3 tests/bench/report.py RESULTS.json...
+    python3 tests/bench/report.py serving RESULTS.json
+    python3 tests/bench/report.py sweep RESULTS.jsonl
 
 Several files of one device are merged, and a later row replaces an earlier one of its name. Every
 ratio is taken within one row, so it is still from one run.
@@ -13,6 +15,8 @@ import sys
 from pathlib import Path
 
 from peers import TITLES
+from sweep import summary as sweep
+from traffic import report as serving
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 HEADINGS = {
@@ -114,12 +118,17 @@ def markdown(data):
     return "\n\n".join(filter(None, parts))
 
 
-def draw_chart(data, path):
+def save_chart(draw, data, name):
     import matplotlib.pyplot as plt  # only here: measuring does not need it
 
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "gpufuse", "font.size": 9}
+    plt.rcParams |= {"axes.spines.top": False, "axes.spines.right": False}
+    draw(data, plt).savefig(DOCS / name, metadata={"Date": None})
+
+
+def draw_speeds(data, plt):
     rows = [row for row in data["rows"] if speed(row)]
     speeds = [speed(row) for row in rows]
-    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "gpufuse", "font.size": 9}
     figure, axes = plt.subplots(figsize=(7.5, 1 + 0.2 * len(rows)), layout="constrained")
     colours = ["#2a7ab0" if value >= 1 else "#c4553b" for value in speeds]
     bars = axes.barh([row["name"] for row in rows], [v - 1 for v in speeds], left=1, color=colours)
@@ -129,8 +138,7 @@ def draw_chart(data, path):
     axes.set(xlim=(min(*speeds, 1) / 1.4, max(*speeds, 1) * 1.4), ylim=(len(rows), -1))
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.set_xlabel(f"gpufuse's speed against PyTorch on {data['device']}")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, metadata={"Date": None})
+    return figure
 
 
 def merged(paths):
@@ -142,15 +150,34 @@ def merged(paths):
     return data
 
 
-def publish(data, docs):
-    kind, text = "gpu" if data["on_gpu"] else "cpu", markdown(data)
-    if data["on_gpu"] and any(map(speed, data["rows"])):
-        draw_chart(data, docs / "performance.svg")
-        text = f"![Speed against PyTorch, for each workload](performance.svg)\n\n{text}"
-    page = docs / "performance.md"
-    section = re.compile(f"(?<=<!-- {kind} -->\n).*(?=<!-- /{kind} -->)", re.DOTALL)
+def rewrite(name, text):
+    page = DOCS / "performance.md"
+    section = re.compile(f"(?<=<!-- {name} -->\n).*(?=<!-- /{name} -->)", re.DOTALL)
     page.write_text(section.sub(lambda _: f"{text}\n", page.read_text()))
 
 
+def publish_suite(data):
+    kind, text = "gpu" if data["on_gpu"] else "cpu", markdown(data)
+    if data["on_gpu"] and any(map(speed, data["rows"])):
+        save_chart(draw_speeds, data, "performance.svg")
+        text = f"![Speed against PyTorch, for each workload](performance.svg)\n\n{text}"
+    rewrite(kind, text)
+
+
+def publish_serving(data):
+    save_chart(serving.draw, data, "serving.svg")
+    rewrite("serving", table(serving.HEADER, list(serving.table_lines(data))))
+
+
+def publish_sweep(records):
+    rewrite("sweep", "\n\n".join(table(*each) for each in sweep.tables(records)))
+
+
 if __name__ == "__main__":
-    publish(merged(sys.argv[1:]), DOCS)
+    match sys.argv[1:]:
+        case ["serving", path]:
+            publish_serving(json.loads(Path(path).read_text()))
+        case ["sweep", path]:
+            publish_sweep([json.loads(line) for line in Path(path).read_text().splitlines()])
+        case paths:
+            publish_suite(merged(paths))

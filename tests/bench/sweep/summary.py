@@ -4,6 +4,7 @@ from statistics import geometric_mean, median
 
 OURS = ["untuned", "tuned"]
 SLOWEST = 15
+LEAST_SPEED = 0.6  # of a graph that the manual need not name
 
 
 def best_peer(record):
@@ -45,10 +46,40 @@ def means(title, records):
     return f"{title}: {'; '.join(cells) or 'no speeds'}"
 
 
-def text(records):
+def by_family(records):
     families = {}
     for record in records:
         families.setdefault(record["name"].partition(".")[0], []).append(record)
+    return families
+
+
+def tables(records):
+    """Headers and lines: for the families, and then for the networks and the slowest graphs."""
+    timed = [record for record in records if all(speed(record, ours) for ours in OURS)]
+    families = by_family(timed)
+    networks = families.pop("network", [])
+    graphs = [record for record in timed if record not in networks]
+    groups = [*sorted(families.items()), ("**all graphs**", graphs), ("**networks**", networks)]
+    lines = []
+    for name, members in groups:
+        speeds = [[speed(record, ours) for record in members] for ours in reversed(OURS)]
+        cells = [f"{f(each):.2f}×" for each in speeds if each for f in (geometric_mean, min)]
+        lines += [[name, str(len(members)), *cells]] if members else []
+    yield ["family", "rows", "tuned", "least", "untuned", "least"], lines
+
+    slow = [record for record in graphs if speed(record, "tuned") < LEAST_SPEED]
+    lines = []
+    for record in networks + sorted(slow, key=lambda record: speed(record, "tuned")):
+        times, peer = record["times"], best_peer(record)
+        spread = f"{median(times[peer]):,.0f} ({times[peer][0]:,.0f} to {times[peer][-1]:,.0f})"
+        own = [f"{median(times[ours]):,.0f}" for ours in reversed(OURS)]
+        title = f"`{record['name']}` {record['sizes'].split()[0]}"
+        lines.append([title, *own, f"{peer} {spread}", f"{speed(record, 'tuned'):.2f}×"])
+    yield ["row", "tuned, µs", "untuned", "fastest peer", "speed"], lines
+
+
+def text(records):
+    families = by_family(records)
     timed = [record for record in records if speed(record, "untuned")]
     timed.sort(key=lambda record: speed(record, "tuned") or speed(record, "untuned"))
     return "\n".join(
