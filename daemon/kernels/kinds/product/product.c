@@ -279,7 +279,7 @@ static double estimate_cycles(const struct subject *subject, const struct repert
 
 double product_rarity(const struct subject *subject, bool is_common) {
     bool varies = subject->group->anchor->count.formula;
-    return !is_common && varies && subject->plan->scope == SCOPE_CLASS ? RARE_CAUTION : 1;
+    return !is_common && varies ? RARE_CAUTION : 1;
 }
 
 /* How much longer than its estimate a first choice is taken to be. */
