@@ -164,6 +164,38 @@ static void scan_members(struct code *code, struct value total, struct value bef
          shared, total.text, before.text, shared, total.text, shared);
 }
 
+static struct value shift_in_warp(struct code *code, struct value value, const char *back) {
+    return value_define(code, value.dtype, 1, "as_%s(shift_in_warp(as_uint(%s), %s))",
+                        type_name(code, value.dtype, 1), value.text, back);
+}
+
+/* The same for members that are neighbours. Only each warp's total passes through local memory. */
+static void scan_warps(struct code *code, struct value total, struct value before) {
+    const char *shared = team_exchange(code, total);
+    code_add_function(code, code->family->warp_functions);
+    emit(code, "#pragma unroll\nfor (int back = 1; back < 32; back *= 2) {");
+    struct value sum = COMPUTE(code, ADD, shift_in_warp(code, total, "back"), total);
+    emit(code, "if (member %% 32 >= back)\n    %s = %s;\n}", total.text, sum.text);
+    emit(code, "if (member %% 32 > 0)\n    %s = %s;", before.text,
+         shift_in_warp(code, total, "1").text);
+    emit(code,
+         "%s[item] = %s;\n"
+         "barrier(CLK_LOCAL_MEM_FENCE);\n"
+         "%s = %s[item - member + min(team, 32) - 1];\n"
+         "for (int other = 32; other < team; other += 32) {",
+         shared, total.text, total.text, shared);
+    emit(code, "if (other == member / 32 * 32)\n    %s = %s;", before.text,
+         COMPUTE(code, ADD, total, before).text);
+    team_combine_into(code, SCALAR_ADD, total,
+                      PRINT(code, "%s[item - member + other + 31]", shared));
+    emit(code, "}\nbarrier(CLK_LOCAL_MEM_FENCE);");
+}
+
+static bool has_warps(const struct scan *scan) {
+    return scan->code->family->warp_functions && !scan->team.across &&
+           scan->code->schedule.work_group >= 32 && dtype_size(scan->node->dtype) <= 4;
+}
+
 static void store_results(struct scan *scan, const struct index *position, struct value results) {
     supply(scan->code, scan->node, position, results);
     sinks_store(scan->code, scan->node->count, position);
@@ -184,7 +216,7 @@ static struct value write_turn(struct scan *scan, struct walk walk) {
     struct value total = value_variable(code, "total", run, walk.whole.lanes);
     struct value before = value_variable(code, "before", scan->zero, walk.whole.lanes);
     if (!scan->team.alone)
-        scan_members(code, total, before);
+        (has_warps(scan) ? scan_warps : scan_members)(code, total, before);
     before = COMPUTE(code, ADD, walk.current, before);
     for (int i = 0; i < repeat; i++) {
         emit(code, "if (has_row && first + %d < end) {", i);
