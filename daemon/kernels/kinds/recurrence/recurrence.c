@@ -4,7 +4,7 @@
 #include "daemon/kernels/kinds/recurrence/relay.h"
 
 #define MOST_LOCAL_BYTES (32 << 10)
-#define FEW_WEIGHTS (1 << 14) /* one compute unit reads them sooner than a relay hands over */
+#define FEW_WEIGHTS (1 << 13) /* one compute unit reads them sooner than a relay hands over */
 #define MAX_TEAM 16
 
 static struct value read_turn(struct code *code, const struct node *node,

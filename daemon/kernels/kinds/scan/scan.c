@@ -353,11 +353,12 @@ static struct schedule guess_scan(const struct subject *subject) {
         return split_rows(subject, schedule);
     }
     schedule.work_group = subject_work_group(subject, 256);
-    schedule.repeat = MIN(team.across || schedule.lanes == 1 ? 4 : 2, most_repeats(subject->group));
-    int64_t members = power_of_two_from(divide_up(size_estimate(team.length), schedule.repeat)),
-            neighbours = 1;
-    if (team.across) /* wide bands if they fill the device, else the narrowest that read well */
-        neighbours = MIN(power_of_two_from(rows), CLAMP(power_of_two_from(rows / enough), 8, 256));
+    schedule.repeat = MIN(team.across || schedule.lanes == 1 ? 4 : 1, most_repeats(subject->group));
+    int64_t members = power_of_two_from(divide_up(size_estimate(team.length), schedule.repeat));
+    /* Across, wide bands if they fill the device, else the narrowest that read well. */
+    int64_t neighbours =
+        team.across ? MIN(power_of_two_from(rows), CLAMP(power_of_two_from(rows / enough), 8, 256))
+                    : MIN(power_of_two_from(rows / enough / 4), 8);
     schedule.team = (int)CLAMP(schedule.work_group / neighbours, 1, members);
     return split_rows(subject, schedule);
 }

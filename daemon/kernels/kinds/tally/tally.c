@@ -289,11 +289,11 @@ static bool tally_fits(const struct subject *subject, const struct schedule *sch
            schedule->work_group <= 1024 && schedule->parts <= MAX_PARTS;
 }
 
-/* Reals mostly fall in two bands. Long integers mostly come with a scale for each bin. */
+/* Most reals fall in one band. Long integers mostly come with a scale for each bin. */
 static int guess_parts(const struct subject *subject) {
     const struct node *node = subject->group->anchor;
     int64_t bins = size_estimate(node->count);
-    int64_t each = dtype_is_float(node->dtype) ? 16 : dtype_size(node->dtype) == 8 ? 12 : 4;
+    int64_t each = dtype_is_float(node->dtype) ? 8 : dtype_size(node->dtype) == 8 ? 12 : 4;
     int64_t parts = divide_up(bins, subject->target->compute_units * (CACHE_BYTES_EACH / each));
     return parts > 1 && parts <= MAX_PARTS && size_estimate(node->ordering->length) >= bins
                ? (int)parts
