@@ -23,7 +23,8 @@ from sweep.whole import NETWORKS
 
 PEERS = ["eager", "compiled", "autotuned", "xla"]
 ROUND = 40  # seconds, after which a worker takes no more rows until its own have been timed
-MOST_HELD = 2  # rows that a worker keeps on the device
+MOST_HELD = 3  # rows that a worker keeps on the device
+WORKERS_EACH_TUNER = 3  # a daemon tunes one workload at a time
 TIMING = 0.4  # seconds that a row takes to time, roughly
 
 
@@ -103,11 +104,13 @@ class Sweep:
             self.records = [r for r in earlier if r["seed"] == options.seed and r["times"]]
         done = {record["name"] for record in self.records}
         self.waiting = deque(name for name in names if name not in done)
-        self.daemons = {}
-        for contender in ["untuned"] if options.tune == "off" else ["untuned", "tuned"]:
-            self.daemons[contender] = harness.Daemon(device=options.device).start()
-            stack.callback(self.daemons[contender].close, check=False)
-        self.device = self.daemons["untuned"].status()["device"]
+        tuners = 0 if options.tune == "off" else -(-options.workers // WORKERS_EACH_TUNER)
+        self.daemons = [harness.Daemon(device=options.device) for _ in range(1 + tuners)]
+        for daemon in self.daemons:
+            stack.callback(daemon.close, check=False)
+        with ThreadPoolExecutor(len(self.daemons)) as pool:
+            list(pool.map(harness.Daemon.start, self.daemons))
+        self.device = self.daemons[0].status()["device"]
         self.workers = [Worker() for _ in range(options.workers)]
         for worker in self.workers:
             stack.callback(worker.close)
@@ -129,7 +132,10 @@ class Sweep:
 
     def fill(self, worker, end):
         """The last round leaves time for its last rows, or their workers' others would be lost."""
-        sockets = {contender: str(daemon.socket) for contender, daemon in self.daemons.items()}
+        untuned, *tuners = (str(daemon.socket) for daemon in self.daemons)
+        sockets = {"untuned": untuned}
+        if tuners:
+            sockets["tuned"] = tuners[self.workers.index(worker) // WORKERS_EACH_TUNER]
         with suppress(IndexError):
             while len(worker.held) < MOST_HELD and time.monotonic() < end:
                 if worker.held and self.seconds_left() < ROUND:
@@ -146,7 +152,7 @@ class Sweep:
                     worker.held.clear()
 
     def run_round(self):
-        for daemon in self.daemons.values():
+        for daemon in self.daemons:
             if not daemon.running:
                 print(f"a daemon died:\n{daemon.log[-2000:]}")
                 daemon.start()
