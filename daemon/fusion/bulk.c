@@ -8,8 +8,6 @@
  * cones fit. Only the others are walked, and the next sums leave out what that walk has seen. */
 #include "daemon/fusion/planner.h"
 
-#include <stdlib.h>
-
 /* Weights are in additions' worth of a compiler's time, which grows faster than a kernel does. */
 #define TRIGONOMETRY_WEIGHT 32 /* a long reduction of the angle, inlined for each lane */
 #define CHECKED_GATHER_WEIGHT 24
@@ -52,53 +50,59 @@ static bool ends_cone(const struct planner *planner, const struct node *user,
            user->primitive == NODE_WINDOW;
 }
 
-static int compare_later_first(const void *left, const void *right) {
-    size_t a = (*(const struct node *const *)left)->id,
-           b = (*(const struct node *const *)right)->id;
-    return (a < b) - (a > b);
+/* The nodes that a walk has yet to take are bits of `planner->waiting`, by their ids. */
+static bool wait_for(struct planner *planner, size_t id) {
+    uint64_t before = planner->waiting[id / 64];
+    planner->waiting[id / 64] |= UINT64_C(1) << id % 64;
+    return planner->waiting[id / 64] != before;
 }
 
-/* True the first time that a walk meets the node, unless `group` has asked for it already. */
-static bool visit(struct planner *planner, const struct group *group, const struct node *node) {
-    struct placement *placement = placement_of(planner, node);
-    bool unseen = node->primitive != NODE_LITERAL && placement->walk != planner->walk;
-    placement->walk = planner->walk;
-    return unseen && !(group && storage_has_asked(planner, group, node));
+/* The last of them, which is not after `from`. */
+static const struct node *take_last(struct planner *planner, size_t from) {
+    size_t word = from / 64;
+    while (!planner->waiting[word])
+        word--;
+    int bit = 63 - __builtin_clzll(planner->waiting[word]);
+    planner->waiting[word] ^= UINT64_C(1) << bit;
+    return planner->builder.nodes[64 * word + bit];
 }
 
 /* Nodes are inlined from the last to the first, and each may be a buffer until its turn. */
-static int most_buffers(struct planner *planner, const struct group *group, size_t count) {
-    qsort(planner->cone, count, sizeof *planner->cone, compare_later_first);
-    planner->walk++;
-    int buffers = 1, most = 1;
-    for (size_t i = 0; i < count; i++) {
-        buffers--;
-        for (int j = 0; j < planner->cone[i]->operand_count; j++)
-            buffers += visit(planner, group, planner->cone[i]->operands[j]);
-        most = MAX(most, buffers);
-    }
-    return most;
-}
-
 struct bulk bulk_measure(struct planner *planner, const struct group *group,
                          const struct node *top) {
-    if (!planner->cone)
-        planner->cone = NEW_ARRAY(planner->arena, const struct node *, planner->builder.node_count);
-    struct bulk bulk = {0};
-    size_t count = 0;
-    planner->cone[count++] = top;
-    planner->walk++;
-    for (size_t i = 0; i < count; i++) {
-        const struct node *node = planner->cone[i];
-        bulk.size += own_bulk(node).size;
-        bulk.weight += own_bulk(node).weight;
-        for (int j = 0; j < node->operand_count; j++)
-            if (!ends_cone(planner, node, node->operands[j]) &&
-                visit(planner, group, node->operands[j]))
-                planner->cone[count++] = node->operands[j];
+    size_t node_count = planner->builder.node_count;
+    if (!planner->cone) {
+        planner->cone = NEW_ARRAY(planner->arena, const struct node *, node_count);
+        planner->waiting = NEW_ARRAY(planner->arena, uint64_t, node_count / 64 + 1);
     }
-    planner->cone_count = count;
-    bulk.buffers = most_buffers(planner, group, count);
+    struct bulk bulk = {.buffers = 1};
+    const struct node *node = top;
+    planner->cone_count = 0;
+    planner->walk++;
+    for (int buffers = 1, waiting = wait_for(planner, top->id); waiting > 0; waiting--) {
+        node = planner->cone[planner->cone_count++] = take_last(planner, node->id);
+        struct bulk own = own_bulk(node);
+        bulk.size += own.size;
+        bulk.weight += own.weight;
+        buffers--;
+        for (int i = 0; i < node->operand_count; i++) {
+            const struct node *operand = node->operands[i];
+            struct placement *placement = placement_of(planner, operand);
+            if (operand->primitive == NODE_LITERAL ||
+                (group && storage_has_asked(planner, group, operand)))
+                continue;
+            if (placement->walk != planner->walk) {
+                placement->walk = planner->walk;
+                placement->cone_users = 0;
+                buffers++;
+            }
+            if (!ends_cone(planner, node, operand)) {
+                placement->cone_users++;
+                waiting += wait_for(planner, operand->id);
+            }
+        }
+        bulk.buffers = MAX(bulk.buffers, buffers);
+    }
     return bulk;
 }
 
@@ -164,6 +168,40 @@ static double share_of(const struct planner *planner, struct bulk bulk) {
                (double)(bulk.buffers + 1) / planner->max_buffers);
 }
 
+/* Has the node's operands lose a user in the cone that was walked last, or with a `change` of 1 has
+ * them regain it; and so on down from those that had no other. They change `bulk` likewise. */
+static void shed(struct planner *planner, const struct node *node, int change, struct bulk *bulk) {
+    bulk->size += change * own_bulk(node).size;
+    bulk->weight += change * own_bulk(node).weight;
+    for (int i = 0; i < node->operand_count; i++) {
+        const struct node *operand = node->operands[i];
+        if (operand->primitive == NODE_LITERAL || ends_cone(planner, node, operand))
+            continue;
+        int *users = &placement_of(planner, operand)->cone_users;
+        *users += change;
+        if (*users == (change > 0))
+            shed(planner, operand, change, bulk);
+    }
+}
+
+/* The share of a kernel that the cone of `top`, which was walked last, takes without `node`. A cut
+ * adds at most one buffer, so the cone is walked again only where buffers may decide. */
+static double share_without(struct planner *planner, const struct node *top,
+                            const struct node *node) {
+    struct bulk bulk = placement_of(planner, top)->bulk;
+    shed(planner, node, -1, &bulk);
+    struct bulk least = {bulk.size, bulk.weight, 0},
+                most = {bulk.size, bulk.weight, bulk.buffers + 1};
+    shed(planner, node, 1, &bulk);
+    if (share_of(planner, least) == share_of(planner, most))
+        return share_of(planner, most);
+    placement_of(planner, node)->cut = true;
+    double share = share_of(planner, bulk_measure(planner, NULL, top));
+    placement_of(planner, node)->cut = false;
+    bulk_measure(planner, NULL, top);
+    return share;
+}
+
 struct cut {
     const struct node *node;
     double rest; /* the share of a kernel that the cone takes without it */
@@ -180,9 +218,7 @@ static void try_cuts(struct planner *planner, const struct node *top, const stru
         bool broadcasts = node->primitive == NODE_VIEW &&
                           size_estimate(node->count) > size_estimate(node->operands[0]->count);
         if (!broadcasts) {
-            placement_of(planner, node)->cut = true;
-            double rest = share_of(planner, bulk_measure(planner, NULL, top));
-            placement_of(planner, node)->cut = false;
+            double rest = share_without(planner, top, node);
             if (!best->node || rest < best->rest)
                 *best = (struct cut){.node = node, .rest = rest};
         }

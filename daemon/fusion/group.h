@@ -97,6 +97,7 @@ struct placement {
     bool cut;         /* it is stored, to keep its users' kernels within bounds */
     struct bulk bulk; /* of its cone, at most: see bulk.c */
     size_t walk;      /* the last one that met it */
+    int cone_users;   /* in that walk */
     struct use *uses;
     size_t use_count;
     const struct sink *in_place;   /* if it is such an output: how it is to be stored (carried.c) */

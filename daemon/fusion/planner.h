@@ -25,6 +25,7 @@ struct planner {
 
     struct map asked;         /* which groups need which nodes, and by which routes */
     const struct node **cone; /* room for the nodes of a walk */
+    uint64_t *waiting;
     size_t cone_count, walk;
 };
 
