@@ -10,6 +10,7 @@ import numpy as np
 
 import harness
 import service
+from chains import chains
 from measure import Job
 from rows import MEMORY_BOUND, Row
 from timing import batch_time, microseconds
@@ -129,5 +130,5 @@ def planning(bench):
         yield f"planning {title} of 1,000 and 10,000 operators", f"{' and '.join(times)} ms"
 
 
-PARTS = {part.__name__: part for part in (transfer, start, lengths, interference, planning)}
+PARTS = {part.__name__: part for part in (transfer, start, lengths, interference, planning, chains)}
 PARTS |= service.PARTS
