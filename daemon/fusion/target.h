@@ -16,7 +16,8 @@ enum matrix_step {
 struct target {
     const struct family *family; /* kernels/writer/family.h */
     bool packs_channels;         /* as the family says */
-    int generation; /* within the family, or 0: NVIDIA's compute capability 9.0 is 90 */
+    int panel_bytes; /* if not 0, weights are best stored in panels of columns so wide */
+    int generation;  /* within the family, or 0: NVIDIA's compute capability 9.0 is 90 */
     enum matrix_step matrix;
     bool multiplies_bytes; /* its matrix step takes i8 too, into exact sums of i32 */
     bool multiplies_doubles;

@@ -21,7 +21,13 @@ add_library(gpufuse-compiler STATIC
   kinds/recurrence/recurrence.c
   kinds/recurrence/relay.c
   targets/cpu.c
-  targets/cpu_functions.c
+  targets/cpu/attention.c
+    targets/cpu/functions.c
+    targets/cpu/map.c
+    targets/cpu/matrix_step.c
+    targets/cpu/product.c
+    targets/cpu/short_rows.c
+    targets/cpu/table.c
   targets/nvidia.c
   targets/portable.c
   targets/targets.c
@@ -44,5 +50,7 @@ add_library(gpufuse-compiler STATIC
   writer/functions.c
   writer/index.c
   writer/index_text.c
-  writer/value.c)
+  writer/lone_item.c
+    writer/run.c
+    writer/value.c)
 target_link_libraries(gpufuse-compiler PUBLIC gpufuse-fusion)

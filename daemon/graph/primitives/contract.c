@@ -93,8 +93,18 @@ static void align_factors(struct tensor *a, struct tensor *b) {
         *b = tensor_slice(tensor_store(fill_up(*b, 2)), 2, SIZE(0), n, 1);
 }
 
+/* Gives [batch, k, panel, column], where each panel's lines lie together. */
+static struct tensor repack_panels(struct tensor b, int width) {
+    b = tensor_reshape(b, SHAPE(DIM(b, 0), DIM(b, 1), OVER(DIM(b, 2), width), width));
+    return tensor_repack(b, AXES(0, 2, 1, 3));
+}
+
 static struct node *settle_right(struct tensor b) {
     bool by_depth = b.node->builder->weights_by_depth;
+    int width = b.node->builder->panel_bytes / (int)dtype_size(dtype_widened(tensor_dtype(b)));
+    if (width > 0 && node_is_fixed(b.node) && !b.node->unpacking &&
+        dtype_is_float(tensor_dtype(b)) && SURELY_DIVIDES(width, DIM(b, 2)))
+        return tensor_settle(repack_panels(b, width));
     return tensor_settle(b.node->primitive == NODE_STORE && !by_depth
                              ? b
                              : tensor_repack(b, by_depth ? AXES(0, 2, 1) : AXES(0, 1, 2)));

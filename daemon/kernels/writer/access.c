@@ -1,6 +1,7 @@
 #include "daemon/kernels/writer/access.h"
 
 #define FETCHED_BYTES 8
+#define FEW_ELEMENTS 4
 #define LEAST_SERVED 5 /* loads, to pay for three words and the shifts */
 
 const struct index *buffer_place(struct code *code, size_t buffer, const struct index *position) {
@@ -34,6 +35,10 @@ int buffer_access_lanes(struct code *code, size_t buffer, const struct index *pl
 /* The index of the element in a lane. */
 static const char *lane_text(struct code *code, const struct index *place, int lane) {
     const struct index *first = index_first_lane(code, place);
+    struct progression even = index_progression(code, place);
+    if (!first && even.first && code->family->unaligned_vectors) /* which saves taking lanes out */
+        return PRINT(code, "%s + %d * (long)%s", index_text(code, even.first), lane,
+                     index_text(code, index_constant(code, even.step)));
     if (!first)
         return value_part(code, index_value(code, place), lane, 1).text;
     const char *text = index_text(code, first);
@@ -46,6 +51,15 @@ static const char *word_type(struct code *code, enum gpufuse_dtype dtype, int la
     return bytes < 4 ? "ushort" : storage_name(code, GPUFUSE_U32, bytes / 4);
 }
 
+/* A vector in memory, with no alignment. Drivers may take vload and vstore apart by lanes. */
+static const char *loose_vector(struct code *code, struct array array, int lanes, const char *at) {
+    const char *type = storage_name(code, array.dtype, lanes);
+    code_add_function(
+        code,
+        PRINT(code, "typedef struct __attribute__((packed)) { %s lanes; } loose_%s;", type, type));
+    return PRINT(code, "((global loose_%s *)(%s + %s))->lanes", type, array.pointer, at);
+}
+
 static const char *read_bits(struct code *code, struct array array, const struct index *place) {
     int lanes = (int)place->lanes, run = access_lanes(code, array, place);
     const char *parts[MAX_LANES];
@@ -53,7 +67,7 @@ static const char *read_bits(struct code *code, struct array array, const struct
         const char *at = lane_text(code, place, lane);
         parts[lane / run] = run == 1 ? PRINT(code, "%s[%s]", array.pointer, at)
                             : code->family->unaligned_vectors
-                                ? PRINT(code, "vload%d(0, %s + %s)", run, array.pointer, at)
+                                ? loose_vector(code, array, run, at)
                                 : PRINT(code, "as_%s(*(global const %s *)(%s + %s))",
                                         storage_name(code, array.dtype, run),
                                         word_type(code, array.dtype, run), array.pointer, at);
@@ -75,7 +89,7 @@ static void write_bits(struct code *code, struct array array, const struct index
         if (run == 1)
             emit(code, "%s[%s] = %s;", array.pointer, at, part);
         else if (code->family->unaligned_vectors)
-            emit(code, "vstore%d(%s, 0, %s + %s);", run, part, array.pointer, at);
+            emit(code, "%s = %s;", loose_vector(code, array, run, at), part);
         else
             emit(code, "*(global %s *)(%s + %s) = as_%s(%s);", word, array.pointer, at, word, part);
     }
@@ -153,9 +167,33 @@ static const char *byte_from_words(struct code *code, size_t buffer, const struc
     return code_recall(code, details, place);
 }
 
+/* Where lanes cannot load at once, as on a CPU, they choose among so few elements sooner. */
+static struct value choose_among_all(struct code *code, struct array array,
+                                     const struct index *place, int64_t count) {
+    struct value chosen = {0}, at = index_value(code, place);
+    for (int64_t i = 0; i < count; i++) {
+        struct value element =
+            value_decode(code, PRINT(code, "%s[%d]", array.pointer, (int)i), array.dtype, 1);
+        struct value number = value_number(code, at.dtype, (double)i);
+        chosen = chosen.text
+                     ? COMPUTE(code, WHERE, COMPUTE(code, EQUAL, at, number), element, chosen)
+                     : element;
+    }
+    return chosen;
+}
+
+static bool has_few_elements(struct code *code, size_t buffer, const struct index *place) {
+    const struct plan_buffer *details = &code->plan->buffers[buffer];
+    return code->family->unaligned_vectors && place->lanes > FEW_ELEMENTS && !details->layout &&
+           !details->count.formula && details->count.at_hand <= FEW_ELEMENTS &&
+           details->count.at_hand > 0;
+}
+
 struct value buffer_load(struct code *code, size_t buffer, const struct index *position) {
     struct array array = array_of(code, buffer, false);
     const struct index *place = buffer_place(code, buffer, position);
+    if (has_few_elements(code, buffer, place))
+        return choose_among_all(code, array, place, code->plan->buffers[buffer].count.at_hand);
     const char *byte = may_fetch_words(code, buffer) && access_lanes(code, array, place) == 1
                            ? byte_from_words(code, buffer, place)
                            : NULL;

@@ -1,5 +1,7 @@
 #include "daemon/kernels/writer/code.h"
 
+#include "daemon/kernels/writer/lone_item.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -88,28 +90,36 @@ void code_start(struct code *code, const struct unit *unit) {
     code_define(code, "GROUP", code->schedule.work_group);
 }
 
+static const char *kernel_text(struct code *code, const char *name, const char *statements) {
+    return PRINT(code,
+                 "__attribute__((reqd_work_group_size(GROUP, 1, 1)))\n"
+                 "kernel void %s(%s) {\n%s%s%s}\n",
+                 name, text_string(&code->parameters), text_string(&code->locals.declarations),
+                 text_string(&code->prologue), statements);
+}
+
 /* Contraction is off so that a value has the same bits in every kernel that computes it. */
 struct kernel code_finish(struct code *code, const char *name, struct size work_groups) {
     code_bound_size(code, TIMES(work_groups, code->schedule.work_group), 2 * MAX_NARROW_SIZE);
     if (code->is_batched)
         code->arguments[2].value = size_keep(work_groups);
+    const char *statements =
+        PRINT(code, "%s%s", code->is_batched ? leave_if_spare : "", text_string(&code->body));
+    const char *lone = code->family->lone_items && !code->target->cuts_loops
+                           ? lone_item_text(code, name, statements)
+                           : NULL;
     const char *source =
-        PRINT(code,
-              "#pragma OPENCL FP_CONTRACT OFF\n%s%s%s"
-              "typedef %s index;\n\n%s"
-              "__attribute__((reqd_work_group_size(GROUP, 1, 1)))\n"
-              "kernel void %s(%s) {\n%s%s%s}\n",
+        PRINT(code, "#pragma OPENCL FP_CONTRACT OFF\n%s%s%stypedef %s index;\n\n%s%s",
               code->plan->graph->uses_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
               code->target->has_subgroups ? enable_subgroups : "", text_string(&code->definitions),
-              code->wide ? "long" : "int", text_string(&code->functions), name,
-              text_string(&code->parameters), text_string(&code->prologue),
-              code->is_batched ? leave_if_spare : "", text_string(&code->body));
+              code->wide ? "long" : "int", text_string(&code->functions),
+              lone ? lone : kernel_text(code, name, statements));
     return (struct kernel){.name = name,
                            .source = source,
                            .arguments = code->arguments,
                            .argument_count = code->argument_count,
                            .work_groups = size_keep(work_groups),
-                           .local_size = (size_t)code->schedule.work_group};
+                           .local_size = lone ? 1 : (size_t)code->schedule.work_group};
 }
 
 const char *code_fill(struct code *code, const char *template, const char *const *blanks) {
@@ -156,6 +166,14 @@ void emit_first(struct code *code, const char *format, ...) {
     const char *line = arena_print_list(code->arena, format, arguments);
     va_end(arguments);
     text_print(code->arena, &code->prologue, "    %s\n", line);
+}
+
+void code_local(struct code *code, const char *type, const char *name, const char *extents) {
+    text_print(code->arena, &code->locals.declarations,
+               "    local %s %s%s __attribute__((aligned(128)));\n", type, name, extents);
+    text_print(code->arena, &code->locals.parameters, ",\n        local %s (*restrict %s)%s", type,
+               name, strchr(extents, ']') + 1);
+    text_print(code->arena, &code->locals.arguments, ", %s", name);
 }
 
 static void **slot_of_text(struct code *code, const char *text) {

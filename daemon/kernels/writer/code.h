@@ -44,9 +44,15 @@ struct code {
     struct value products;   /* of attention */
     struct value (*read_turn)(struct code *code, const struct node *node,
                               const struct index *position); /* of a recurrence */
+    const struct node *tabled;                               /* it is looked up, and not computed */
+    struct value (*look_up)(struct code *code, const struct node *node,
+                            const struct index *position);
 
     /* Private. */
     struct text definitions, functions, parameters, prologue, body;
+    struct {
+        struct text declarations, parameters, arguments;
+    } locals;
     struct argument *arguments;
     size_t argument_count, byte_load_count;
     int spare_arguments, spare_unknowns, serial;
@@ -69,6 +75,8 @@ const char *code_fill(struct code *code, const char *template, const char *const
 void emit(struct code *code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Adds a line at the top of the body, where local memory must be declared. */
 void emit_first(struct code *code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Declares an array in local memory, aligned for any vector, in a way that suits lone_item.h. */
+void code_local(struct code *code, const char *type, const char *name, const char *extents);
 /* Adds a function before the kernel, unless the same text is there already. */
 void code_add_function(struct code *code, const char *text);
 void code_define(struct code *code, const char *name, int64_t value);

@@ -1,5 +1,7 @@
 #include "daemon/kernels/writer/evaluate.h"
 
+#include "daemon/kernels/writer/functions.h"
+
 static void remember(struct code *code, const void *key, const void *other_key,
                      struct value value) {
     code_remember(code, key, other_key, arena_copy(code->arena, &value, sizeof value));
@@ -166,7 +168,9 @@ static struct value check_index(struct code *code, const struct node *node, stru
     struct value forward = value_cast(code, given, GPUFUSE_U64);
     struct value at = COMPUTE(code, MIN, forward, COMPUTE(code, ADD, forward, length));
     struct value outside = COMPUTE(code, AT_MOST, length, at);
-    emit(code, "if (any(%s))\n    atomic_max(%s, %s);", outside.text, code_fault(code), blame.text);
+    emit(code, "if (%s(%s))\n    atomic_max(%s, %s);",
+         function_of_builtin(code, "any", GPUFUSE_I32, outside.lanes), outside.text,
+         code_fault(code), blame.text);
     return COMPUTE(code, WHERE, outside, zero, at);
 }
 
@@ -299,6 +303,8 @@ static struct value compute(struct code *code, const struct node *node,
     const struct group *group = code->group;
     if (group_loads(group, node))
         return buffer_load(code, group->placements[node->id].buffer, position);
+    if (node == code->tabled)
+        return code->look_up(code, node, position);
     switch (node->primitive) {
     case NODE_LITERAL:
         return literal(code, node, node);

@@ -47,7 +47,13 @@ struct family {
 
     /* Traits of the driver. */
     bool understates_work_groups; /* kernels run with more than CL_KERNEL_WORK_GROUP_SIZE */
+    bool lone_items;              /* kernels are best written as in lone_item.h */
     const struct binary_rewrite *rewrite;
+
+    /* Adds a function in place of one of OpenCL's that the driver does slowly, and returns its
+     * name; or NULL. */
+    const char *(*builtin)(struct code *code, const char *name, enum gpufuse_dtype dtype,
+                           int lanes);
 
     /* Fast functions of f32. Each adds a function to the source, and returns its name. */
     const char *(*function)(struct code *code, enum scalar scalar, int lanes); /* or NULL */

@@ -101,6 +101,13 @@ const char *function_add(struct code *code, const char *name, const char *templa
     return PRINT(code, "%s_%s", name, type_name(code, dtype, lanes));
 }
 
+const char *function_of_builtin(struct code *code, const char *name, enum gpufuse_dtype dtype,
+                                int lanes) {
+    const char *own =
+        code->family->builtin ? code->family->builtin(code, name, dtype, lanes) : NULL;
+    return own ? own : name;
+}
+
 const char *function_of_polynomial_exp(struct code *code, int lanes) {
     return function_add(code, "exp", exp_f32, GPUFUSE_F32, lanes);
 }
@@ -144,7 +151,8 @@ const char *function_of(struct code *code, enum scalar scalar, enum gpufuse_dtyp
     const char *name = scalar_rules[scalar].name;
     const char *template = dtype_is_float(dtype) ? real_template(code, scalar, dtype, lanes)
                                                  : integer_template(code, scalar, dtype, lanes);
-    return template ? function_add(code, name, template, dtype, lanes) : name;
+    return template ? function_add(code, name, template, dtype, lanes)
+                    : function_of_builtin(code, name, dtype, lanes);
 }
 
 /* The first two words of Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). */

@@ -6,6 +6,9 @@
 
 /* The name of the function that does `scalar`: one of ours, or OpenCL's own. */
 const char *function_of(struct code *code, enum scalar scalar, enum gpufuse_dtype dtype, int lanes);
+/* The name of OpenCL's function `name` for such operands, or of the target's substitute. */
+const char *function_of_builtin(struct code *code, const char *name, enum gpufuse_dtype dtype,
+                                int lanes);
 /* 2^x for an f32, good to 2 units in the last place of a normal result. */
 const char *function_of_exp2(struct code *code, int lanes);
 /* e^x for an f32, in plain arithmetic that works on whole vectors. */

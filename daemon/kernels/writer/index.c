@@ -1,5 +1,7 @@
 #include "daemon/kernels/writer/index.h"
 
+#include "daemon/kernels/writer/run.h"
+
 struct size last_below(struct size count) {
     return SAME(count, 0) ? count : MINUS(count, 1);
 }
@@ -28,7 +30,8 @@ static const struct index *intern(struct code *code, const struct index *draft) 
                       sizeof *draft + (size_t)draft->term_count * sizeof(struct term));
 }
 
-static const struct index *index_of_atom(struct code *code, struct atom atom) {
+const struct index *index_of_atom(struct code *code, struct atom atom) {
+    atom.serial = 0;
     void **slot = map_slot(code->arena, &code->atoms, &atom, sizeof atom);
     if (!*slot) {
         atom.serial = code->serial++;
@@ -118,9 +121,14 @@ struct division index_divide(struct code *code, const struct index *a, struct si
     struct division exact = separate(code, a, divisor);
     if (is_below(exact.remainder, divisor))
         return exact;
+    struct division split;
+    if (run_divide(code, exact.remainder, divisor, &split)) {
+        split.quotient = index_scale_add(code, exact.quotient, 1, split.quotient);
+        return split;
+    }
 
     struct size grain = divisor;
-    struct division split = exact;
+    split = exact;
     while (!is_below(split.remainder, grain)) {
         struct size finer = size_common_divisor(grain, largest_factor(split.remainder));
         grain = SAME(finer, grain) || finer.at_hand <= 0 ? SIZE(1) : finer;
@@ -159,6 +167,9 @@ const struct index *index_clamp(struct code *code, const struct index *a, struct
                                 struct size ceiling) {
     if (SURELY_AT_MOST(floor, a->low) && SURELY_AT_MOST(a->high, ceiling))
         return a;
+    const struct index *run = run_clamp(code, a, floor, ceiling);
+    if (run)
+        return run;
     struct atom clamp = {.kind = ATOM_CLAMP,
                          .low = limit(a->low, floor, ceiling, floor),
                          .high = limit(a->high, floor, ceiling, ceiling),
@@ -182,6 +193,11 @@ struct confinement index_confine(struct code *code, const struct index *a, struc
         return whole;
     }
     const struct index *tested = index_offset(code, a, MINUS(0, start));
+    struct confinement run;
+    bool may_leave =
+        !SURELY_AT_MOST(0, tested->low) || !SURELY_AT_MOST(PLUS(tested->high, 1), count);
+    if (may_leave && run_confine(code, tested, count, &run))
+        return run;
     const struct index *limited = index_clamp(code, tested, SIZE(0), MINUS(count, 1));
     return (struct confinement){.result = limited, .tested = tested, .limited = limited};
 }
@@ -198,10 +214,29 @@ const struct index *index_locate(struct code *code, const struct layout *layout,
     return index_scale_add(code, position, axes.strides[0], place);
 }
 
+struct progression index_progression(struct code *code, const struct index *a) {
+    struct progression progression = {.first = a};
+    for (const struct term *term = a->terms; term < a->terms + a->term_count; term++) {
+        const struct atom *atom = term->atom;
+        if (atom->lanes == 1)
+            continue;
+        if (atom->kind != ATOM_LANE && atom->kind != ATOM_RUN)
+            return (struct progression){0};
+        struct atom first = *atom;
+        progression.first = index_scale_add(code, index_of_atom(code, first),
+                                            MINUS(0, term->factor), progression.first);
+        first.lanes = 1;
+        if (atom->kind == ATOM_RUN)
+            progression.first =
+                index_scale_add(code, index_of_atom(code, first), term->factor, progression.first);
+        progression.step = PLUS(progression.step, term->factor);
+    }
+    return progression;
+}
+
 const struct index *index_first_lane(struct code *code, const struct index *a) {
-    const struct index *lanes = index_lanes(code, index_constant(code, 0), (int)a->lanes);
-    const struct index *first = index_scale_add(code, lanes, -1, a);
-    return first->lanes == 1 ? first : NULL;
+    struct progression progression = index_progression(code, a);
+    return a->lanes == 1 || SAME(progression.step, 1) ? progression.first : NULL;
 }
 
 int index_alignment(const struct index *a, int limit) {

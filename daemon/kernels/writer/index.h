@@ -10,14 +10,14 @@
 
 #include "daemon/kernels/writer/code.h"
 
-enum atom_kind { ATOM_VARIABLE, ATOM_LANE, ATOM_QUOTIENT, ATOM_REMAINDER, ATOM_CLAMP };
+enum atom_kind { ATOM_VARIABLE, ATOM_LANE, ATOM_RUN, ATOM_QUOTIENT, ATOM_REMAINDER, ATOM_CLAMP };
 
 struct atom {
     int64_t kind;
     struct size low, high;
     int64_t lanes;
     const char *name;           /* of a variable */
-    const struct index *source; /* of the last three */
+    const struct index *source; /* of the last four; a run's is its start (run.h) */
     struct size divisor, floor, ceiling;
     int64_t serial;
 };
@@ -36,6 +36,7 @@ struct index {
 /* Of a count that is 0, in code that then never runs, this is no bound. */
 struct size last_below(struct size count);
 
+const struct index *index_of_atom(struct code *code, struct atom atom);
 const struct index *index_constant(struct code *code, struct size constant);
 /* A variable of the kernel, with values from 0 to count - 1. */
 const struct index *index_variable(struct code *code, const char *name, struct size count,
@@ -69,6 +70,13 @@ struct confinement index_confine(struct code *code, const struct index *a, struc
 const struct index *index_locate(struct code *code, const struct layout *layout,
                                  const struct index *position);
 
+/* Of lanes that are evenly spaced; else `first` is NULL. */
+struct progression {
+    const struct index *first;
+    struct size step;
+};
+
+struct progression index_progression(struct code *code, const struct index *a);
 /* The index of the first lane if the others follow it one by one; else NULL. */
 const struct index *index_first_lane(struct code *code, const struct index *a);
 /* The greatest power of two, up to `limit`, that always divides it. */

@@ -1,5 +1,6 @@
 /* Writes indices out. A general kernel divides by multiplying with a number that the host supplies.
  */
+#include "daemon/kernels/writer/functions.h"
 #include "daemon/kernels/writer/index.h"
 
 static const char *index_type(struct code *code, int64_t lanes) {
@@ -47,7 +48,8 @@ static const char *quotient_text(struct code *code, const struct atom *atom) {
         return PRINT(code, "as_%s(as_u%s(%s) / (uint)%s)", type, type, source,
                      code_size(code, "size", divisor));
     bool doubles = !SURELY_AT_MOST(2, divisor);
-    return PRINT(code, "as_%s(mul_hi(as_u%s(%s)%s, (u%s)%s)) >> %s", type, type, source,
+    return PRINT(code, "as_%s(%s(as_u%s(%s)%s, (u%s)%s)) >> %s", type,
+                 function_of_builtin(code, "mul_hi", GPUFUSE_U32, (int)atom->lanes), type, source,
                  doubles ? " * 2" : "", type, inverse,
                  code_size(code, "shift", size_apply(bits_of_divisor, divisor, SIZE(!doubles))));
 }
@@ -69,12 +71,19 @@ static const char *clamp_text(struct code *code, const struct atom *atom) {
     return text;
 }
 
+/* With one lane, it is the first. */
+static const char *run_text(struct code *code, const struct atom *atom) {
+    const char *first = PRINT(code, "%s + along", index_text(code, atom->source));
+    return atom->lanes > 1 ? PRINT(code, "%s + %s", first, lanes_text(code, atom->lanes)) : first;
+}
+
 static const char *atom_text(struct code *code, const struct atom *atom) {
     const char *name = atom->kind == ATOM_VARIABLE ? atom->name : code_recall(code, atom, NULL);
     if (name)
         return name;
     name = declare(code, atom->lanes,
                    atom->kind == ATOM_LANE        ? lanes_text(code, atom->lanes)
+                   : atom->kind == ATOM_RUN       ? run_text(code, atom)
                    : atom->kind == ATOM_QUOTIENT  ? quotient_text(code, atom)
                    : atom->kind == ATOM_REMAINDER ? remainder_text(code, atom)
                                                   : clamp_text(code, atom));

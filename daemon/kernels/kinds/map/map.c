@@ -69,8 +69,8 @@ static const struct index *block_start(struct code *code, const struct index *bl
     return index_clamp(code, start, SIZE(0), MINUS(extent, size));
 }
 
-static const struct index *position_at(struct code *code, const struct index *outer,
-                                       const struct index *down, const struct index *across) {
+const struct index *map_position(struct code *code, const struct index *outer,
+                                 const struct index *down, const struct index *across) {
     struct axis axis = code->group->down;
     return index_scale_add(code, index_scale_add(code, outer, axis.extent, down), axis.stride,
                            across);
@@ -88,18 +88,18 @@ static struct size write_downwards(struct code *code, struct size count) {
     const struct index *top = block_start(code, block.remainder, repeat, down.extent);
     const struct index *positions[MAX_REPEAT];
     for (int i = 0; i < repeat; i++)
-        positions[i] = position_at(code, block.quotient, index_offset(code, top, i),
-                                   index_lanes(code, across.remainder, lanes));
+        positions[i] = map_position(code, block.quotient, index_offset(code, top, i),
+                                    index_lanes(code, across.remainder, lanes));
     write_results(code, count, positions, repeat);
     emit(code, "}");
     return items;
 }
 
-static const struct index *follow(struct code *code, const struct route *route,
-                                  const struct index *position) {
+const struct index *map_follow(struct code *code, const struct route *route,
+                               const struct index *position) {
     if (!route->from)
         return position;
-    return index_locate(code, route->node->layout, follow(code, route->from, position));
+    return index_locate(code, route->node->layout, map_follow(code, route->from, position));
 }
 
 /* Of a tile. It is counted in vectors, both ways. */
@@ -120,7 +120,7 @@ static const struct index *open_tile_loop(struct code *code, struct corner corne
         code, index_scale_add(code, spot, 1, downwards ? corner.top : corner.left), lanes);
     const struct index *slow =
         index_scale_add(code, downwards ? corner.left : corner.top, lanes, line);
-    return position_at(code, corner.outer, downwards ? fast : slow, downwards ? slow : fast);
+    return map_position(code, corner.outer, downwards ? fast : slow, downwards ? slow : fast);
 }
 
 static struct size write_tiled(struct code *code, struct size count) {
@@ -145,7 +145,7 @@ static struct size write_tiled(struct code *code, struct size count) {
         struct reach load = group->turned[i];
         emit_first(code, "local %s tile%zu[TILE][TILE + 1];", type_name(code, load.node->dtype, 1),
                    i);
-        struct value value = evaluate(code, load.node, follow(code, load.route, position));
+        struct value value = evaluate(code, load.node, map_follow(code, load.route, position));
         for (int lane = 0; lane < lanes; lane++)
             emit(code, "tile%zu[spot * LANES + %d][line] = %s;", i, lane,
                  value_part(code, value, lane, 1).text);
@@ -155,7 +155,7 @@ static struct size write_tiled(struct code *code, struct size count) {
     position = open_tile_loop(code, corner, false);
     for (size_t i = 0; i < group->turned_count; i++) {
         struct reach load = group->turned[i];
-        const struct index *source = follow(code, load.route, position);
+        const struct index *source = map_follow(code, load.route, position);
         const char *form = source->lanes > 1 ? PRINT(code, "vload%d(spot, tile%zu[line])", lanes, i)
                                              : PRINT(code, "tile%zu[line][spot * LANES]", i);
         supply(code, load.node, source,

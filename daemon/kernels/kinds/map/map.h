@@ -7,3 +7,10 @@
 struct schedule map_guess_flat(const struct subject *subject);
 /* Up to `depth` vectors, one below another; flat if that does not fit. */
 struct schedule map_guess_downwards(const struct subject *subject, int lanes, int depth);
+
+/* The position `down` the group's axis of that name. */
+const struct index *map_position(struct code *code, const struct index *outer,
+                                 const struct index *down, const struct index *across);
+/* Where a route of views leads from a position of the group's. */
+const struct index *map_follow(struct code *code, const struct route *route,
+                               const struct index *position);

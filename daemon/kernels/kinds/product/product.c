@@ -55,13 +55,10 @@ static void choose_weights(struct code *code) {
 }
 
 /* Tiles are taken in bands of eight rows, so that those at work together share their factors. */
-struct product product_declare_tile(struct code *code, const char *number, int most_lanes) {
+struct product product_place_tile(struct code *code, const char *number, int most_lanes) {
     const struct schedule *schedule = &code->schedule;
     const struct node *anchor = code->group->anchor;
     const struct contraction *sizes = anchor->contraction;
-    code_define(code, "TILE_M", schedule->tile_m);
-    code_define(code, "TILE_N", schedule->tile_n);
-    code_define(code, "TILE_K", schedule->tile_k);
     code_declare_size(code, "m", sizes->m);
     code_declare_size(code, "n", sizes->n);
     code_declare_size(code, "k", sizes->k);
@@ -109,6 +106,13 @@ struct product product_declare_tile(struct code *code, const char *number, int m
                             .outline = {.work_groups = work_groups,
                                         .more = schedule->parts > 1,
                                         .scratch_bytes = schedule->parts > 1 ? scratch : SIZE(0)}};
+}
+
+struct product product_declare_tile(struct code *code, const char *number, int most_lanes) {
+    code_define(code, "TILE_M", code->schedule.tile_m);
+    code_define(code, "TILE_N", code->schedule.tile_n);
+    code_define(code, "TILE_K", code->schedule.tile_k);
+    return product_place_tile(code, number, most_lanes);
 }
 
 struct product product_declare(struct code *code, int most_lanes) {

@@ -17,6 +17,9 @@ struct product {
 struct product product_declare(struct code *code, int most_lanes);
 /* The same for any tile, by its number. Only one of the two may be in a kernel, and only once. */
 struct product product_declare_tile(struct code *code, const char *number, int most_lanes);
+/* The same where the caller has declared TILE_M and TILE_N, which make as many tiles as the
+ * schedule's. */
+struct product product_place_tile(struct code *code, const char *number, int most_lanes);
 struct size product_tile_count(const struct group *group, const struct schedule *schedule);
 /* The widest vectors, up to `most`, that can lie along a row of the result. */
 int product_lanes(const struct code *code, int most);

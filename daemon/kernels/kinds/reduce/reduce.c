@@ -13,6 +13,7 @@
 #include "daemon/kernels/kinds/reduce/reduce.h"
 
 #include "daemon/kernels/kinds/reduce/accumulator.h"
+#include "daemon/kernels/writer/functions.h"
 
 #include <math.h>
 
@@ -217,7 +218,10 @@ static bool has_sinks(const struct group *group, struct size count) {
 
 static void store_chunk(struct code *code, struct size count, struct chunk chunk) {
     const char *inside = chunk.inside.text;
-    emit(code, "if (has_row%s) {", inside ? PRINT(code, " && any(%s)", inside) : "");
+    emit(code, "if (has_row%s) {",
+         inside ? PRINT(code, " && %s(%s)",
+                        function_of_builtin(code, "any", GPUFUSE_I32, chunk.inside.lanes), inside)
+                : "");
     sinks_store(code, count, chunk.position);
     emit(code, "}");
 }

@@ -1,0 +1,10 @@
+/* The kinds of kernel that a CPU has in place of the portable ones, where they suit the subject. */
+#pragma once
+
+#include "daemon/kernels/kinds/kind.h"
+
+extern const struct kind cpu_map_kind, cpu_short_rows_kind, cpu_product_kind, cpu_attention_kind;
+
+bool cpu_short_rows_suit(const struct subject *subject);
+bool cpu_product_suits(const struct subject *subject);
+bool cpu_attention_suits(const struct subject *subject);
