@@ -303,6 +303,21 @@ def test_queries_and_keys_may_be_normed(connection):
     assert_allclose(connection.load(ours)(q)["y0"], expected[0], 1e-4, 1e-5)
 
 
+@pytest.mark.lengthy
+@pytest.mark.parametrize(("both_ways", "near"), [(1, 8), (0, 16)])
+def test_t5s_buckets_begin_where_they_should(connection, both_ways, near):
+    """At 32 and 64 the last bit of a logarithm decides. ONNX Runtime has this only for CUDA."""
+    table, length = np.arange(64, dtype="f4").reshape(2, 32), np.int64(150)
+    attributes = {"max_distance": 128, "is_bidirectional": both_ways}
+    model = model_of("RelativePositionBias", [table.reshape(32, 2), length, length], attributes)
+    ahead = np.arange(length) - np.arange(length)[:, None]
+    starts = [*range(1, near), *np.ceil(np.geomspace(near, 128, near + 1)[:-1] - 1e-9)]
+    buckets = np.digitize(abs(ahead) if both_ways else -ahead, starts) + both_ways * 16 * (
+        ahead > 0
+    )
+    assert_allclose(connection.load(model)(table.reshape(32, 2)), table[None, :, buckets])
+
+
 def test_packed_embeddings_may_be_a_view_of_other_weights(connection):
     operands = levels(7, 2, 8), IDS, scales(7, 2)
     model = onnx.load_from_string(model_of("GatherBlockQuantized", operands, {"block_size": 16}))

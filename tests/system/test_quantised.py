@@ -73,10 +73,35 @@ def test_sums_past_what_a_float_holds_are_exact(check, rows, depth, columns):
     check(g)
 
 
-def source_for_nvidia(ctl, tmp_path, workload, rows):
+def lengthy(*values):
+    return pytest.param(*values, marks=pytest.mark.lengthy)
+
+
+@pytest.mark.parametrize(
+    ("picture", "filters", "levels", "attributes"),
+    [
+        ((2, 32, 9, 11), (40, 32, 3, 3), "i8", {"pads": [1, 1, 1, 1]}),
+        lengthy((3, 64, 28, 28), (128, 64, 3, 3), "u8", {"pads": [1] * 4, "strides": [2, 2]}),
+        lengthy((1, 3, 33, 31), (24, 3, 7, 7), "u8", {"auto_pad": "SAME_LOWER", "strides": [2, 3]}),
+        lengthy((2, 96, 7, 7), (200, 96, 1, 1), "i8", {}),
+        lengthy((2, 32, 2, 50), (48, 16, 1, 5), "u8", {"group": 2, "dilations": [1, 3]}),
+        lengthy((1, 24, 9, 9), (48, 1, 3, 3), "u8", {"group": 24, "pads": [1] * 4}),
+    ],
+)
+def test_convolutions_of_bytes_are_exact(check, picture, filters, levels, attributes):
+    g, low = Graph(), -128 if levels == "i8" else 0
+    x = g.input("u8", generator.integers(0, 256, picture))
+    w = g.constant(levels, generator.integers(low, low + 256, filters))
+    zeros = [g.constant("u8", generator.integers(0, 256, filters[0]))] if levels == "u8" else []
+    g.ConvInteger(x, w, g.input("u8", 117), *zeros, **attributes)
+    check(g)
+
+
+def source_for_nvidia(ctl, tmp_path, workload, rows, kernels=1):
     (tmp_path / "w.json").write_text(json.dumps(workload))
     options = "--target", "nvidia-sm90", "--source", "--json", "--dim", f"rows={rows}"
-    [kernel] = json.loads(ctl("explain", tmp_path / "w.json", *options).stdout)["kernels"]
+    *before, kernel = json.loads(ctl("explain", tmp_path / "w.json", *options).stdout)["kernels"]
+    assert len(before) == kernels - 1
     clang = "clang -x cl -cl-std=CL1.2 -Dasm=__asm__ -cl-no-stdinc -include opencl-c.h"
     clang += " -target nvptx64--nvidiacl -march=sm_80 -O1 -S -o - -"
     done = subprocess.run(clang.split(), input=kernel["source"], capture_output=True, text=True)
@@ -94,6 +119,19 @@ def test_bytes_go_to_the_integer_tensor_cores(ctl, tmp_path, depth):
         "outputs": ["MatMulInteger"],
     }
     assert "m16n8k32.row.col.s32.s8.s8.s32" in source_for_nvidia(ctl, tmp_path, workload, 256)
+
+
+@pytest.mark.unsanitized
+def test_so_do_their_convolutions(ctl, tmp_path):
+    workload = {
+        "version": 1,
+        "inputs": [port("x", "u8", "rows", 64, 28, 28)],
+        "constants": [port("w", "i8", 128, 64, 3, 3)],
+        "ops": [op("ConvInteger", "x", "w", pads=[1] * 4)],
+        "outputs": ["ConvInteger"],
+    }
+    ptx = source_for_nvidia(ctl, tmp_path, workload, 8, kernels=4)
+    assert "m16n8k32.row.col.s32.s8.s8.s32" in ptx and "cp.async" in ptx
 
 
 @pytest.mark.unsanitized

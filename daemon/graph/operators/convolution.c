@@ -102,17 +102,39 @@ static void pack_channels(const struct sliding *sliding, struct tensor *x, struc
     *filters = pad_channels(tensor_factor(*filters), channels);
 }
 
-void lower_convolution(struct builder *builder) {
-    struct tensor x = builder->in[0], weights = builder->in[1];
+static struct sliding fit_weights(struct tensor x, struct tensor weights) {
+    struct builder *builder = x.node->builder;
     struct sliding sliding = sliding_fit(x, read_taps(builder, x, weights), false);
     int64_t groups = attribute_integer(builder, "group");
     REQUIRE(builder, IS_EQUAL(DIM(x, 1), TIMES(DIM(weights, 1), groups)),
             "the input %s has %" PRId64 " channels in a group, but the weights %s expect %" PRId64,
             SHAPE_TEXT(x), DIM(x, 1).at_hand / groups, SHAPE_TEXT(weights),
             DIM(weights, 1).at_hand);
-    weights = split_groups(weights, 0, groups);
+    return sliding;
+}
+
+void lower_convolution(struct builder *builder) {
+    struct tensor x = builder->in[0], weights = builder->in[1];
+    struct sliding sliding = fit_weights(x, weights);
+    weights = split_groups(weights, 0, attribute_integer(builder, "group"));
     pack_channels(&sliding, &x, &weights);
     builder->out[0] = add_bias(convolve(&sliding, x, weights), builder->in[2]);
+}
+
+/* A matrix step can pad only with zeros, so the padding is stored, with the channels last. */
+struct tensor convolution_of_bytes(struct tensor x, struct tensor fill, struct tensor weights) {
+    struct sliding sliding = fit_weights(x, weights);
+    x = tensor_pad(x, shape_join(SHAPE(0, 0), sliding.before),
+                   shape_join(SHAPE(0, 0), sliding.after), PAD_CONSTANT, fill);
+    sliding.lengths = shape_part(tensor_shape(x), 2, RANK(x));
+    sliding.before = sliding.after = shape_filled(sliding.rank, 0);
+    weights = split_groups(weights, 0, attribute_integer(x.node->builder, "group"));
+    if (is_window(weights))
+        return convolve(&sliding, tensor_cast(x, GPUFUSE_I32), tensor_cast(weights, GPUFUSE_I32));
+    int last = RANK(x) - 1;
+    if (!SAME(tensor_count(x), 0))
+        x = tensor_move_axis(tensor_store(tensor_move_axis(x, 1, last)), last, 1);
+    return convolve(&sliding, x, weights);
 }
 
 /* Puts stride - 1 zeros after each element, along each spatial axis. */

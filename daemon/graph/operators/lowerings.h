@@ -74,6 +74,8 @@ lowering lower_grid_sample, lower_affine_grid, lower_region_align, lower_deforme
 
 /* convolution.c */
 lowering lower_convolution, lower_transposed_convolution;
+/* The operation's convolution, of i8 padded with `fill`, in exact sums. */
+struct tensor convolution_of_bytes(struct tensor x, struct tensor fill, struct tensor weights);
 
 /* pooling.c and resize.c */
 lowering lower_max_pool, lower_average_pool, lower_global_pool, lower_norm_pool, lower_resize;

@@ -120,21 +120,30 @@ void lower_integer_matmul(struct builder *builder) {
     builder->out[0] = tensor_reshape(y, shape_without(tensor_shape(y), added));
 }
 
+/* Likewise. The input is padded with its zero point, so that every window has all its taps. */
 void lower_integer_convolution(struct builder *builder) {
-    for (int i = 0; i < 2; i++) {
-        struct tensor x = tensor_cast(builder->in[i], GPUFUSE_I32), zero = builder->in[2 + i];
-        operand_require_rank(x, i ? "the tensor of weights" : "the input", 3, GPUFUSE_MAX_RANK);
-        if (zero.node) {
-            zero =
-                i == 0 || IS_EQUAL(tensor_count(zero), 1)
-                    ? operand_scalar(zero, "the zero point")
-                    : tensor_along(operand_vector(zero, "the zero point", DIM(x, 0)), 0, RANK(x));
-            x = APPLY(SUBTRACT, x, tensor_cast(zero, GPUFUSE_I32));
-        }
-        builder->in[i] = x;
-        builder->in[2 + i].node = NULL;
+    struct levels a = centre(builder->in[0], builder->in[2]),
+                  w = centre(builder->in[1], builder->in[3]);
+    struct tensor zero = a.zero.node ? operand_scalar(a.zero, "the zero point")
+                                     : tensor_number(builder, GPUFUSE_I32, 0);
+    struct tensor fill = tensor_cast(zero, GPUFUSE_I8), y = convolution_of_bytes(a.x, fill, w.x);
+    struct tensor weights = tensor_cast(w.x, GPUFUSE_I32);
+    if (w.zero.node) {
+        w.zero = IS_EQUAL(tensor_count(w.zero), 1)
+                     ? tensor_reshape(w.zero, SHAPE(1))
+                     : operand_vector(w.zero, "the zero point", DIM(y, 1));
+        int64_t groups = attribute_integer(builder, "group");
+        struct shape filters = tensor_shape(w.x);
+        filters.dims[0] = SIZE(groups);
+        struct tensor ones = tensor_expand(tensor_number(builder, GPUFUSE_I8, 1), filters);
+        struct tensor sums = convolution_of_bytes(a.x, fill, ones);
+        y = POINTWISE("a - b * c", y, tensor_repeat(sums, 1, OVER(DIM(y, 1), groups)),
+                      tensor_along(w.zero, 1, RANK(y)));
+        weights = APPLY(SUBTRACT, weights, tensor_along(w.zero, 0, RANK(y)));
     }
-    lower_convolution(builder);
+    struct tensor totals = tensor_reduce(weights, SCALAR_ADD, AXES_BETWEEN(1, RANK(y)));
+    builder->out[0] =
+        a.zero.node ? POINTWISE("a - b * c", y, tensor_move_axis(totals, 0, 1), zero) : y;
 }
 
 static int read_bits(struct builder *builder) {
