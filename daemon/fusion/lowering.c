@@ -83,7 +83,8 @@ static struct node **lower(struct planner *planner) {
             result = tensor_move_axis(result, row_axis, 0);
         struct size elements = tensor_count(result);
         if (!SAME(elements, 0))
-            nodes[port] = spread(&planner->builder, tensor_settle(result), elements);
+            nodes[port] =
+                spread(&planner->builder, node_for_device(tensor_settle(result)), elements);
     }
     return nodes;
 }

@@ -80,6 +80,15 @@ def await_builds(daemon):
         time.sleep(1)
 
 
+def speak(model, lengths):
+    """For each sentence, the seconds of sound and the seconds that they took."""
+    times = []
+    for inputs in map(sentence, lengths):
+        start = time.perf_counter()
+        times.append((model(**inputs).size / SAMPLES_A_SECOND, time.perf_counter() - start))
+    return times
+
+
 def speech(daemon, options):
     path = file(options, "piper.onnx")
     lengths = np.random.default_rng(0).permutation(PHONEMES)
@@ -94,18 +103,15 @@ def speech(daemon, options):
             model(**sentence(length))
         await_builds(daemon)
 
-        before, spoken, spent = connection.status(), [], []
-        for inputs in map(sentence, lengths[WARMING_SENTENCES:][: options.sentences]):
-            start = time.perf_counter()
-            spoken.append(model(**inputs).size / SAMPLES_A_SECOND)
-            spent.append(time.perf_counter() - start)
+        before = connection.status()
+        spoken, spent = zip(*speak(model, lengths[WARMING_SENTENCES:][: options.sentences]))
         after = connection.status()
     speeds = np.divide(spoken, spent)
     print(
         f"{len(spent)} new sentences, of {median(spoken):.1f} s in {median(spent) * 1e3:.1f} ms:",
         f"{median(speeds):,.0f}× real time in the median, {sum(spoken) / sum(spent):,.0f}× in all,",
         f"{min(speeds):,.0f}× at worst; error {error:.1e};",
-        {key: after[key] - before[key] for key in ("compiles", "foreground_compiles", "launches")},
+        {key: after[key] - before[key] for key in ("plans", "compiles", "foreground_compiles")},
     )
 
 

@@ -145,3 +145,20 @@ def test_thousands_of_boxes_are_suppressed_as_in_onnx_runtime(connection, overla
     }
     [expected] = runtime_session(source).run(None, inputs)
     np.testing.assert_array_equal(connection.load(source)(**inputs), expected)
+
+
+def test_new_lengths_and_counts_cost_no_plan(start_daemon):
+    """As in a voice: a shape crosses to a later stage, and NonZero divides by a dimension."""
+    source = parsed("""(float[3, n] x) => (float[3, n] y, int64[2, ?] places) {
+        doubled = Add(x, x) places = NonZero(doubled) rows = Transpose(places)
+        chosen = GatherND(doubled, rows) shape = Shape(doubled) zeros = ConstantOfShape(shape)
+        y = ScatterND(zeros, rows, chosen) }""")
+    with start_daemon().connect() as connection:
+        model, plans = connection.load(source), set()
+        for length in 33, 35, 37:
+            x = np.float32(np.arange(3 * length).reshape(3, -1) % 3 == 0)
+            y, places = model(x).values()
+            np.testing.assert_array_equal(y, 2 * x)
+            np.testing.assert_array_equal(places, np.nonzero(x))
+            plans.add(connection.status()["plans"])
+    assert len(plans) == 1

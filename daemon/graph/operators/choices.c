@@ -41,7 +41,8 @@ void lower_nonzero(struct builder *builder) {
         rest = compaction_positions(builder->in[0], selection.count);
     rest = tensor_reshape(rank > 1 ? tensor_store(rest) : rest, SHAPE(1, selection.count));
     for (int axis = rank - 1; axis > 0; axis--) {
-        struct tensor size = tensor_size(builder, GPUFUSE_U32, selection.mask.dims[axis]);
+        struct tensor size =
+            tensor_cast(tensor_size(builder, GPUFUSE_I64, selection.mask.dims[axis]), GPUFUSE_U32);
         rows[axis] = tensor_cast(POINTWISE("a - a / b * b", rest, size), GPUFUSE_I64);
         rest = APPLY(DIVIDE, rest, size);
     }

@@ -4,6 +4,7 @@
 
 #define IDENTITY_BYTES offsetof(struct node, builder)
 #define MAX_UNPACKING 24
+#define MAX_SPELT_ELEMENTS 16
 #define MAX_TABLE_ELEMENTS (1 << 25)
 #define LEAST_SPREAD 32
 #define LEAST_SPREAD_COUNT (1 << 16)
@@ -184,11 +185,35 @@ struct node *node_of_known(struct builder *builder, enum gpufuse_dtype dtype, in
     return intern(builder, &draft);
 }
 
+struct node *node_for_device(struct node *node) {
+    if (node->primitive != NODE_TABLE || !node->sizes || node->count.at_hand > MAX_SPELT_ELEMENTS)
+        return node;
+    struct builder *builder = node->builder;
+    struct node *list = NULL;
+    for (int64_t i = 0; i < node->count.at_hand; i++) {
+        struct known known = node_element(node, SIZE(i));
+        struct node *element = node_of_known(builder, node->dtype, 1, &known, node->secret);
+        struct concatenation lengths = {.left = SIZE(i), .right = SIZE(1)};
+        list = !list ? element
+                     : intern(builder, &(struct node){.primitive = NODE_CONCAT,
+                                                      .dtype = node->dtype,
+                                                      .operand_count = 2,
+                                                      .count = SIZE(i + 1),
+                                                      .operands = {list, element},
+                                                      .concatenation = INTERN(builder, lengths)});
+    }
+    return list;
+}
+
 struct node *node_make(struct builder *builder, struct node draft) {
     if (IS_EQUAL(draft.count, 0))
         return node_literal(builder, draft.dtype, (union element){0}, false);
     while (draft.operand_count < MAX_OPERANDS && draft.operands[draft.operand_count])
         draft.operand_count++;
     struct node *folded = node_fold(builder, &draft);
-    return folded ? folded : intern(builder, &draft);
+    if (folded)
+        return folded;
+    for (int i = 0; i < draft.operand_count; i++)
+        draft.operands[i] = node_for_device(draft.operands[i]);
+    return intern(builder, &draft);
 }

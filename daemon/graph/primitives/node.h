@@ -176,6 +176,9 @@ struct known {
 
 /* The node for what `draft` computes, simplified, or folded if its operands are known. */
 struct node *node_make(struct builder *builder, struct node draft);
+/* A table is uploaded once for its plan, which would pin its formulas. So a short one that has any
+ * becomes a list of literals, which kernels take as arguments. Any other node is returned. */
+struct node *node_for_device(struct node *node);
 struct node *node_literal(struct builder *builder, enum gpufuse_dtype dtype, union element value,
                           bool parameter);
 /* Keeps `elements`. */
