@@ -11,6 +11,7 @@ add_library(gpufuse-fusion STATIC
   overlaps.c
   plan.c
   request.c
+  riders.c
   siblings.c
   storage.c
   traits.c

@@ -45,6 +45,9 @@ static bool is_aligned(const struct group *group, const struct node *node) {
     const struct node *anchor = group->anchor;
     if (node->primitive == NODE_SCALAR || node->primitive == NODE_STORE)
         return true;
+    if (node_is_thin_product(node))
+        return node_is_thin_product(anchor) && !group->twin &&
+               node->contraction == anchor->contraction && node->operands[0] == anchor->operands[0];
     if (!traits_of(group->kind)->shares_rows)
         return false;
     if (node->primitive == NODE_VIEW)
@@ -80,6 +83,8 @@ static void join(struct planner *planner, struct group *group, const struct node
     struct placement *placement = placement_of(planner, node);
     placement->home = group;
     placement->latest = group->rank;
+    if (node != group->anchor && node_is_thin_product(node))
+        group->twin = node;
     group->size++;
     group->weight += bulk_weight(node);
     group->buffers++;
@@ -105,10 +110,12 @@ static const struct node *stem_of(const struct node *node) {
     return node;
 }
 
-/* Reductions of one tensor, such as its sum and its sum of squares, share a pass over it. */
+/* Reductions of one tensor, such as its sum and its sum of squares, share a pass over it. Two thin
+ * products of it share their positions, so that one can gate the other. */
 static struct group *find_sibling(const struct planner *planner, const struct node *node) {
     const struct traits *traits = traits_of_anchor(node);
-    if (!traits || !traits->shares_rows || planner->group_count == 0 || planner->builder.stores_all)
+    bool may_share = (traits && traits->shares_rows) || node_is_thin_product(node);
+    if (!may_share || planner->group_count == 0 || planner->builder.stores_all)
         return NULL;
     struct group *last = planner->groups[planner->group_count - 1];
     bool related = last->anchor->varying == node->varying &&

@@ -104,10 +104,24 @@ void carried_find(struct planner *planner, struct node *const *outputs) {
     planner->max_buffers -= (int)plan->home_count / 2;
 }
 
+static bool overwrites(const struct group *group) {
+    bool does = false;
+    for (size_t i = 0; i < group->sink_count; i++)
+        does |= group->sinks[i].overwrites;
+    return does;
+}
+
+static void mark_early(struct group *group) {
+    for (; group; group = group->sibling) {
+        group->is_early = true;
+        mark_early(group->prologue);
+    }
+}
+
 void carried_mark_early(struct planner *planner) {
     size_t first = 0;
-    while (first < planner->group_count && !planner->groups[first]->sinks->overwrites)
+    while (first < planner->group_count && !overwrites(planner->groups[first]))
         first++;
     for (size_t i = 0; first < planner->group_count && i < first; i++)
-        planner->groups[i]->is_early = true;
+        mark_early(planner->groups[i]);
 }

@@ -144,12 +144,16 @@ static void say_node(struct dump *dump, const struct node *node) {
 }
 
 static void say_group(struct dump *dump, const struct group *group) {
+    if (group->prologue)
+        say_group(dump, group->prologue);
     SAY(dump, "g%zu: %s, %s stage", group->id, traits_of(group->kind)->name,
         group->stage == STAGE_RUN ? "run" : "prepare");
     if (group->anchor)
         SAY(dump, ", anchor %%%zu", group->anchor->id);
     if (group->sibling)
         SAY(dump, ", shares its kernel with g%zu", group->sibling->id);
+    if (group->prologue)
+        SAY(dump, ", begins with g%zu", group->prologue->id);
     SAY(dump, "%s", group->in_place ? ", in place" : "");
     for (size_t i = group->load_count; i-- > 0;)
         SAY(dump, "%s %%%zu", i + 1 == group->load_count ? "\n    loads" : "",

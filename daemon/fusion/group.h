@@ -29,7 +29,7 @@ struct sink {
     const struct node *node;
     size_t buffer;
     const struct layout *scatter; /* from the node's positions to the buffer's; NULL if the same */
-    const struct node *whole;     /* if the node is only the rows that are appended to make it */
+    const struct node *whole;     /* if the node is only appended or reordered to make it */
     /* If the node chooses between what the buffer holds and something new: that choice, and which
      * of its operands is new. Nothing else need be stored. */
     const struct node *choice;
@@ -55,6 +55,8 @@ struct group {
     const struct node *anchor; /* NULL in a map or a window */
     const char *ended;         /* why it grew no further */
     struct group *sibling;     /* a product of the same left factor, done by the same kernel */
+    const struct node *twin;   /* a second thin product, of the anchor's left factor and sizes */
+    struct group *prologue;    /* a small group that each work-group does first: see riders.c */
 
     const struct node **nodes; /* all that it computes, users before their operands */
     struct reach *loads, *windows;
@@ -119,6 +121,13 @@ static inline const struct node *group_weights(const struct group *group) {
 
 static inline int group_sibling_count(const struct group *group) {
     return 1 + (group->sibling ? group_sibling_count(group->sibling) : 0);
+}
+
+static inline bool group_checks_indices(const struct group *group) {
+    for (size_t i = 0; i < group->node_count; i++)
+        if (group->nodes[i]->primitive == NODE_GATHER && group->nodes[i]->gathering->checked)
+            return true;
+    return false;
 }
 
 static inline bool group_owns(const struct group *group, const struct node *node) {

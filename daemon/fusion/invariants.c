@@ -90,6 +90,8 @@ void invariants_of_anchors(const struct planner *planner) {
 /* Whatever a group computes has its operands at hand. `seen_by` is by node id. */
 static void check_closed(const struct planner *planner, const struct group *group,
                          const struct group **seen_by) {
+    if (group->prologue)
+        check_closed(planner, group->prologue, seen_by);
     ENSURE(group->sink_count > 0, "group", group->id);
     for (size_t i = 0; i < group->load_count; i++) {
         ENSURE(group_loads(group, group->loads[i].node), "group", group->id);

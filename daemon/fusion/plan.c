@@ -18,6 +18,7 @@ static const struct planning_pass {
     {.name = "order", .run = groups_order},
     {.name = "overlaps", .run = overlaps_resolve},
     {.name = "siblings", .run = siblings_merge},
+    {.name = "riders", .run = riders_merge},
     {.name = "early", .run = carried_mark_early},
     {.name = "units", .run = units_make, .invariants = invariants_of_units},
     {.name = "lifetimes", .run = lifetimes_pack, .invariants = invariants_of_arena},

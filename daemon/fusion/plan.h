@@ -100,6 +100,7 @@ struct unit {
     struct size bytes_moved;
     double work;        /* arithmetic operations, roughly, in the job that stands for the class */
     struct size volume; /* what its work grows with */
+    bool can_stack;     /* in a batch, one launch would read its weights once for many jobs */
 
     struct group *group; /* private to the compiler */
 };

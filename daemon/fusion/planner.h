@@ -74,6 +74,8 @@ void groups_order(struct planner *planner);
 void overlaps_resolve(struct planner *planner);
 /* Then: lets products of the same left factor share a kernel. */
 void siblings_merge(struct planner *planner);
+/* And small groups ride in the kernels of others. */
+void riders_merge(struct planner *planner);
 /* Then: marks the groups that run before anything is overwritten. */
 void carried_mark_early(struct planner *planner);
 void units_make(struct planner *planner);

@@ -13,12 +13,13 @@ static size_t count_loads(const struct group *group, const struct node *node) {
     return count;
 }
 
-/* The kernel switches between weights by their pointer, and writes its results sooner. */
+/* A kernel of tiles switches between weights by their pointer. Any writes its results sooner. */
 static bool may_have_siblings(const struct planner *planner, const struct group *group) {
     if (!traits_of(group->kind)->has_siblings || group->stage != STAGE_RUN)
         return false;
     const struct node *weights = group_weights(group);
-    bool may = node_is_fixed(weights) && count_loads(group, weights) == 1;
+    bool may = node_is_thin_product(group->anchor) ||
+               (node_is_fixed(weights) && count_loads(group, weights) == 1);
     for (size_t i = 0; i < group->sink_count; i++)
         may &= !planner->plan->buffers[group->sinks[i].buffer].aliased;
     return may;
@@ -34,6 +35,13 @@ static bool is_ready_before(const struct planner *planner, const struct group *g
     return true;
 }
 
+static bool have_like_weights(const struct group *group, const struct group *first) {
+    const struct node *weights = group_weights(first), *own = group_weights(group);
+    return own->dtype == weights->dtype &&
+           (node_is_thin_product(first->anchor) ||
+            (SAME(own->count, weights->count) && count_loads(group, weights) == 0));
+}
+
 static bool can_join(const struct planner *planner, const struct group *group,
                      const struct group *first) {
     int buffers = group->buffers, size = group->size, weight = group->weight;
@@ -42,11 +50,8 @@ static bool can_join(const struct planner *planner, const struct group *group,
         size += other->size;
         weight += other->weight;
     }
-    const struct node *weights = group_weights(first);
     return group_sibling_count(first) < MAX_SIBLINGS && buffers <= planner->max_buffers &&
-           size <= MAX_SIZE && weight <= MAX_KERNEL_WEIGHT &&
-           group_weights(group)->dtype == weights->dtype &&
-           SAME(group_weights(group)->count, weights->count) && count_loads(group, weights) == 0 &&
+           size <= MAX_SIZE && weight <= MAX_KERNEL_WEIGHT && have_like_weights(group, first) &&
            is_ready_before(planner, group, first);
 }
 
@@ -63,6 +68,10 @@ void siblings_merge(struct planner *planner) {
         const struct node *right = group->anchor->operands[1];
         const void *key[] = {group->anchor->operands[0], group->anchor->contraction,
                              right == group_weights(group) ? NULL : right->layout};
+        if (node_is_thin_product(group->anchor)) { /* these may differ in all but their rows */
+            key[1] = INTERN(right->builder, group->anchor->contraction->k);
+            key[2] = NULL;
+        }
         void **first = map_slot(planner->arena, &firsts, key, sizeof key);
         if (!*first || !can_join(planner, group, *first)) {
             *first = group;

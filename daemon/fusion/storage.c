@@ -309,22 +309,34 @@ static void load_in_users(struct storage *storage, const struct node *node) {
 
 /* Pointwise work along a reduction's rows need not be stored for those who pick few elements of it.
  * They can compute those from the rows' results. */
-static bool is_read_sparsely(const struct storage *storage, const struct node *node) {
-    const struct placement *placement = placement_of(storage->planner, node);
+static bool is_read_sparsely(const struct placement *placement, const struct node *node) {
     const struct group *home = placement->home;
-    if (!traits_of(home->kind)->shares_rows || node->primitive != NODE_SCALAR || !node->varying ||
-        SAME(node->count, home->anchor->count) || placement->output_count > 0)
-        return false;
     double evaluations = 0;
-    for (const struct use *use = placement->uses; use; use = use->next) {
-        if (use->group == home)
-            continue;
-        if (use->factor || find_excess(storage, use, bulk_alone(node)))
+    for (const struct use *use = placement->uses; use; use = use->next)
+        evaluations += use->group == home ? 0 : use->evaluations;
+    return traits_of(home->kind)->shares_rows && !SAME(node->count, home->anchor->count) &&
+           evaluations * SPARSE < (double)size_estimate(node->count);
+}
+
+/* So a norm begins, and it needs the operand itself too. */
+static bool widens_or_squares(const struct node *node) {
+    if (node->scalar == SCALAR_KEEP)
+        return dtype_size(node->dtype) > dtype_size(node->operands[0]->dtype);
+    return node->scalar == SCALAR_MULTIPLY && node->operands[0] == node->operands[1] &&
+           dtype_is_float(node->dtype);
+}
+
+/* Whether other kernels had better compute a member from its operands than load it. */
+static bool is_left_to_readers(const struct storage *storage, const struct node *node) {
+    const struct placement *placement = placement_of(storage->planner, node);
+    if (node->primitive != NODE_SCALAR || !node->varying || placement->output_count > 0 ||
+        placement->home->buffers + MAX_OPERANDS >= storage->planner->max_buffers)
+        return false;
+    for (const struct use *use = placement->uses; use; use = use->next)
+        if (use->group != placement->home &&
+            (use->factor || find_excess(storage, use, bulk_alone(node))))
             return false;
-        evaluations += use->evaluations;
-    }
-    return evaluations * SPARSE < (double)size_estimate(node->count) &&
-           home->buffers + MAX_OPERANDS < storage->planner->max_buffers;
+    return widens_or_squares(node) || is_read_sparsely(placement, node);
 }
 
 /* A member that is a view spreads each row's result over the row. Others do that for themselves. */
@@ -335,7 +347,7 @@ static void settle_member(struct storage *storage, const struct node *node) {
     int added = compute(storage, node, &use);
     if (!home->anchor)
         home->buffers += added;
-    if (home->anchor && (node->primitive == NODE_VIEW || is_read_sparsely(storage, node)))
+    if (home->anchor && (node->primitive == NODE_VIEW || is_left_to_readers(storage, node)))
         inline_in_users(storage, node);
     else
         load_in_users(storage, node);
@@ -438,6 +450,7 @@ static bool settle_as_rows(struct storage *storage, const struct node *node) {
     struct group *group = placement->home = find_maker(storage, &sink);
     if (!group)
         return false;
+    sink.whole = node;
     sink.buffer = placement->buffer = planner_add_buffer(storage->planner, BUFFER_AUXILIARY, node);
     add_sink(storage, group, sink);
     group->buffers += demand(storage, sink.node, direct_use(storage, group, node->count));

@@ -23,6 +23,7 @@ struct target {
     bool multiplies_doubles;
     size_t tile_bytes;    /* local memory that kernels with a matrix step may declare */
     bool has_copy_engine; /* beside wgmma: see kernels/targets/tensor_cores/copy_engine.h */
+    bool repeats_writes;  /* work-groups may race to write the same bits, and read them back */
     int compute_units;
     int float_lanes;    /* of the processor's own vectors, or 0 */
     int max_work_group; /* work-items along the first dimension */

@@ -1,4 +1,5 @@
 /* Puts the groups in the order that they run, and makes a unit of each. */
+#include "daemon/fusion/few_rows.h"
 #include "daemon/fusion/planner.h"
 
 #include <stdlib.h>
@@ -55,9 +56,7 @@ static void add_work(struct planner *planner, struct unit *unit, const struct gr
                    (struct unit_access){.buffer = group->sinks[i].buffer, .writes = true},
                    group->sinks[i].node->count);
     planner->plan->may_fault |= group->anchor && planner->plan->target.cuts_loops;
-    for (size_t i = 0; i < group->node_count; i++)
-        planner->plan->may_fault |=
-            group->nodes[i]->primitive == NODE_GATHER && group->nodes[i]->gathering->checked;
+    planner->plan->may_fault |= group_checks_indices(group);
 }
 
 static const char *reason_to_end(const struct planner *planner, const struct group *group) {
@@ -77,7 +76,12 @@ static void add_unit(struct planner *planner, struct group *group) {
         group->ended = reason_to_end(planner, group);
     traversal_choose(planner, group);
 
-    struct unit unit = {.kind = group->kind, .stage = group->stage, .group = group};
+    struct unit unit = {.kind = group->kind,
+                        .stage = group->stage,
+                        .can_stack = group_can_stack(plan, group),
+                        .group = group};
+    if (group->prologue)
+        add_work(planner, &unit, group->prologue);
     for (const struct group *each = group; each; each = each->sibling)
         add_work(planner, &unit, each);
     size_keep(unit.bytes_moved);

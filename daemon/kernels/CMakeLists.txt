@@ -18,6 +18,10 @@ add_library(gpufuse-compiler STATIC
   kinds/sort/radix.c
   kinds/sort/sort.c
   kinds/tally/tally.c
+  kinds/thin/prologue.c
+  kinds/thin/thin.c
+  kinds/thin/thin_portable.c
+  kinds/thin/thin_schedules.c
   kinds/recurrence/recurrence.c
   kinds/recurrence/relay.c
   targets/cpu.c
@@ -29,11 +33,13 @@ add_library(gpufuse-compiler STATIC
     targets/cpu/short_rows.c
     targets/cpu/table.c
   targets/nvidia.c
+  targets/nvidia_attention.c
   targets/portable.c
   targets/targets.c
   targets/tensor_cores/attention.c
   targets/tensor_cores/copy_engine.c
   targets/tensor_cores/double_step.c
+  targets/tensor_cores/halves.c
   targets/tensor_cores/hopper.c
   targets/tensor_cores/matrix_step.c
   targets/tensor_cores/persistent_attention.c
@@ -41,6 +47,7 @@ add_library(gpufuse-compiler STATIC
   targets/tensor_cores/product.c
   targets/tensor_cores/product_time.c
   targets/tensor_cores/softmax.c
+  targets/tensor_cores/thin_product.c
   targets/tensor_cores/tile_copy.c
   writer/access.c
   writer/arithmetic.c

@@ -47,6 +47,8 @@ static void note_nodes(struct credits *credits, const struct group *group) {
     for (size_t i = 0; i < group->node_count; i++)
         if (is_own_work(group, group->nodes[i]))
             credits->has_nodes[group->nodes[i]->origin->index] = true;
+    if (group->prologue)
+        note_nodes(credits, group->prologue);
     if (group->sibling)
         note_nodes(credits, group->sibling);
 }
@@ -63,6 +65,8 @@ static void credit_group(const struct plan *plan, struct credits *credits,
         if (buffer->role == BUFFER_OUTPUT)
             credit_view(credits, plan->graph->results[buffer->port]);
     }
+    if (group->prologue)
+        credit_group(plan, credits, group->prologue);
     if (group->sibling)
         credit_group(plan, credits, group->sibling);
 }
@@ -113,7 +117,7 @@ static double tile_use(const struct unit *unit, const struct schedule *schedule)
         return 1;
     const struct contraction *sizes = unit->group->anchor->contraction;
     const int64_t lengths[] = {sizes->m.at_hand, sizes->n.at_hand, sizes->k.at_hand};
-    const int sides[] = {schedule->tile_m, schedule->tile_n, schedule->tile_k};
+    const int sides[] = {schedule->tile_m, schedule->tile_n, MAX(schedule->tile_k, 1)};
     double share = 1;
     for (int i = 0; i < 3; i++)
         share *= (double)lengths[i] / (double)(divide_up(lengths[i], sides[i]) * sides[i]);

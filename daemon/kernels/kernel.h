@@ -23,6 +23,7 @@ enum argument_kind {
     ARGUMENT_VALUE, /* `value`, as an integer of `size` bytes; of a real, those are its bits */
     ARGUMENT_TABLE, /* a memory object that begins with a row of 64-bit integers for each job */
     ARGUMENT_COLUMN_COUNT, /* of that table: a 32-bit integer */
+    ARGUMENT_JOB_COUNT,    /* its rows: a 32-bit integer */
 };
 
 struct argument {
@@ -46,7 +47,8 @@ struct kernel {
     size_t argument_count;
     struct size work_groups; /* kept; never 0 */
     size_t local_size;
-    int slice_grain; /* work-groups that fill the device for a while, if they are long; else 0 */
+    int stacked_jobs; /* that each place in the second dimension serves; mostly 1 */
+    int slice_grain;  /* work-groups that fill the device for a while, if they are long; else 0 */
 };
 
 /* The kernels of one unit, to be launched in order: one, unless a long axis is split. */

@@ -196,3 +196,33 @@ def test_attention_joins_its_heads_for_the_product_that_follows(check, ctl, tmp_
     plain.MatMul(plain.random("f16", 2, 40, 64), plain.weights("f16", 64, 48))
     ours, its = (explain(ctl, tmp_path, x.case().workload, "nvidia-sm90")[-1] for x in (g, plain))
     assert ours["source"] == its["source"]
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(
+    ("dtype", "batch", "heads", "shared", "queries", "keys", "depth", "width"),
+    [
+        ("f16", 1, 9, 3, 1, 701, 64, 64),
+        ("f16", 40, 8, 2, 1, 77, 128, 128),
+        ("bf16", 1, 2, 2, 3, 9, 80, 24),
+        ("f32", 2, 3, 1, 2, 3000, 64, 64),
+        ("f32", 1, 2, 2, 1, 130, 256, 8),
+        ("f32", 1, 2, 2, 5, 40, 8, 8),
+    ],
+)
+def test_few_queries_of_any_head(check, dtype, batch, heads, shared, queries, keys, depth, width):
+    g = Graph()
+    seen = g.generator.random((batch, 1, queries, keys)) < 0.8
+    seen[0, 0, 0, : keys // 2] = seen[-1, 0, 1:2] = False
+    operands = (heads, queries, depth), (shared, keys, depth), (shared, keys, width)
+    g.Attention(*(g.random(dtype, batch, *shape) for shape in operands), g.input("bool", seen))
+    check(g)
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+def test_a_tiny_map_makes_the_factors_of_few_queries(check, dtype):
+    g = Graph()
+    q, k, v = (g.random(dtype, 1, heads, length, 32) for heads, length in [(6, 1), (2, 9), (2, 9)])
+    g.Attention(g.Tanh(q), g.keep(g.Concat(k, g.Neg(v), axis=2)), g.Concat(v, k, axis=2))
+    check(g)

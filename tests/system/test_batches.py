@@ -118,6 +118,53 @@ def test_jobs_of_all_lengths_take_the_launches_of_one(harbour, options):
     assert port.faults.uploads == uploads + 1
 
 
+class Token:
+    """One row through two products, which tensor cores stack with those of other jobs."""
+
+    TABLE = RANDOM.normal(size=(WORDS, 96)).astype("f2")
+    WEIGHTS = (RANDOM.normal(size=(96, 96)) / 10).astype("f2")
+    WORKLOAD = workload(
+        {"word": ("i64", [1]), "x": ("f16", [1, 96])},
+        ("MatMul", "x", "weights", "h"),
+        ("Gather", "table", "word", "row"),
+        ("Add", "h", "row", "sum"),
+        ("MatMul", "sum", "weights", "y"),
+        constants={"table": ("f16", TABLE.shape), "weights": ("f16", WEIGHTS.shape)},
+    )
+
+    def __init__(self, client, word):
+        self.client, x = client, RANDOM.normal(size=(1, 96)).astype("f2")
+        self.handle = client.load_with(self.WORKLOAD, table=self.TABLE, weights=self.WEIGHTS)
+        (first, self.word), (second, _) = client.shared(np.int64([word])), client.shared(x)
+        self.inputs = [first, second]
+        self.output, self.result = client.shared(np.zeros_like(x))
+        self.expected = (x.astype("f8") @ self.WEIGHTS + self.TABLE[word]) @ self.WEIGHTS
+
+    def submit(self):
+        self.result[:] = 0
+        self.job = self.client.submit(self.handle, self.inputs, [self.output])
+
+    def check(self):
+        self.client.wait(self.job)
+        assert np.allclose(self.result, self.expected, atol=0.01)
+
+
+@pytest.mark.lengthy
+def test_single_rows_keep_their_own_results_and_faults(harbour):
+    port = harbour()
+    jobs = port.warm([Token(port.connect(), word) for word in range(19)])
+    for count in 19, 3:
+        assert port.run(jobs[:count])["batched_jobs"] == count
+    bad = jobs[11]
+    bad.word[0] = WORDS
+    with port.held(jobs):
+        pass
+    with refused("index"):
+        bad.client.wait(bad.job)
+    for job in jobs[:11] + jobs[12:]:
+        job.check()
+
+
 class Draw:
     def __init__(self, client, seed):
         self.client, self.seed, self.first = client, seed, None

@@ -1,5 +1,6 @@
 """Decoders with states, beside ONNX Runtime. They cost many builds, and run with `./dev models`."""
 
+import signal
 import sys
 
 import numpy as np
@@ -32,6 +33,32 @@ def test_a_small_llama_follows_onnx_runtime(connection, tmp_path, dtype, bits, t
         np.testing.assert_allclose(state[name], past, 0, tolerance * np.abs(past).max())
 
 
+@pytest.mark.parametrize("bits", [None, 4])
+def test_states_of_different_lengths_share_launches(start, tmp_path, bits):
+    daemon = start(daemon={"hot_jobs": 2})
+    path = llama.export(tmp_path, TINY, "f2", bits)
+    session, generator = runtime_session(path), np.random.default_rng(0)
+    with daemon.connect() as connection:
+        model = connection.load(path)
+        states = [model.state() for _ in range(3)]
+        for number, state in enumerate(states):
+            for name, past in llama.pasts(TINY, 9 + 20 * number, "f2").items():
+                state[name] = generator.standard_normal(past.shape).astype("f2")
+        for turn in range(8):
+            pasts = [{name: state[name] for name in state} for state in states]
+            inputs = [llama.inputs([7 * i + turn], 9 + 20 * i + turn) for i in range(3)]
+            daemon.process.send_signal(signal.SIGSTOP)
+            jobs = [model.submit(x, state=state) for x, state in zip(inputs, states)]
+            daemon.process.send_signal(signal.SIGCONT)
+            for job, x, past, state in zip(jobs, inputs, pasts, states):
+                logits, *presents = session.run(None, x | past)
+                np.testing.assert_allclose(job.wait()["logits"], logits, 0, 0.04)
+                for name, present in zip(llama.pasts(TINY), presents):
+                    np.testing.assert_allclose(state[name], present, 0, 0.04)
+            harness.wait_until(lambda: not connection.status()["background_tunings"], "plans", 300)
+        assert connection.status()["batched_jobs"] > 0
+
+
 def test_grouped_query_attention_with_sequences_of_two_lengths(connection):
     """The shorter one's new rows go among the old ones."""
     source = generated.decoder()
@@ -48,7 +75,7 @@ def test_grouped_query_attention_with_sequences_of_two_lengths(connection):
         mask = np.hstack([np.ones((2, 1), int), mask])
     sizes = {"batch": 2, "new": 1, "past": 60, "total": 61}
     kernels = model.explain(sizes, state=state)["kernels"]
-    assert sum(kernel["ended"] == "it writes into a state" for kernel in kernels) == 2
+    assert sum(kernel["ended"] == "it writes into a state" for kernel in kernels) == 1
 
 
 def test_few_compiles_as_the_past_grows_and_no_token_waits_for_one(start_daemon, tmp_path):

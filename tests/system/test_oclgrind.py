@@ -136,10 +136,16 @@ def recurrent(g):
     )
 
 
+def thin(g):
+    x = g.RMSNormalization(g.random("f16", 1, 40), g.weights("f16", 40))
+    first, twin, _ = (g.Gemm(x, g.weights("f16", n, 40), transB=1) for n in (17, 17, 19))
+    g.Mul(first, twin)
+
+
 KINDS = {
     "map": [tail, tiled, views],
     "reduce": [rows, long_odd_rows, short_rows, columns, long_row, split_rows, split_columns, scan],
-    "contraction": [matmul, skinny, conv, stem, siblings, quantised],
+    "contraction": [matmul, skinny, conv, stem, siblings, quantised, thin],
     "window": [depthwise, pool, resize],
     "attention": [attention],
     "recurrence": [recurrent],

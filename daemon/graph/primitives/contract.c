@@ -6,6 +6,14 @@
 #define LEAST_UNTILED 0x1p15 /* products; fewer are done as soon in a kernel that others share */
 #define PACKED_LANES 8
 
+/* Of thin products. */
+#define LEAST_DEPTH 32
+#define MOST_DEPTH 32768
+#define MOST_DEPTH_PER_COLUMN 64 /* past that, there are too few work-groups */
+#define FEW_ROWS 16
+#define FEW_QUANTISED_ROWS 64
+#define MANY_WEIGHTS (1 << 20)
+
 struct tensor tensor_factor(struct tensor x) {
     bool lowered = x.node->builder->graph->precision == PRECISION_F16;
     return lowered && tensor_dtype(x) == GPUFUSE_F32 ? tensor_keep(x, GPUFUSE_F16) : x;
@@ -110,6 +118,40 @@ static struct node *settle_right(struct tensor b) {
                              : tensor_repack(b, by_depth ? AXES(0, 2, 1) : AXES(0, 1, 2)));
 }
 
+/* Several rows take tensor cores, and gain on tiles only where the weights are many. */
+static bool has_few_rows(struct tensor a, struct tensor b) {
+    if (SAME(DIM(a, 1), 1))
+        return true;
+    return b.node->builder->weights_by_depth && dtype_is_half(tensor_dtype(a)) &&
+           tensor_dtype(a) == tensor_dtype(b) && b.node->weights >= MANY_WEIGHTS &&
+           size_estimate(DIM(a, 1)) <= (b.node->unpacking ? FEW_QUANTISED_ROWS : FEW_ROWS);
+}
+
+/* The weights of a thin product; no node if it is not one. They are repacked only as tiles would
+ * have them, so that one copy serves any number of rows. */
+static struct tensor thin_weights(struct tensor a, struct tensor b) {
+    const struct builder *builder = b.node->builder;
+    int64_t k = DIM(b, 1).at_hand, n = DIM(b, 2).at_hand;
+    if (!builder->packs_channels || !SAME(DIM(b, 0), 1) || !node_is_fixed(b.node) ||
+        !layout_is_constant(&b.layout) || dtype_widened(tensor_dtype(b)) != GPUFUSE_F32 ||
+        k % PACKED_LANES != 0 || k < LEAST_DEPTH || k > MOST_DEPTH || n < THIN ||
+        k / MOST_DEPTH_PER_COLUMN > n || a.node->primitive == NODE_LITERAL || !has_few_rows(a, b))
+        return (struct tensor){0};
+    if (builder->weights_by_depth)
+        b = tensor_repack(b, AXES(0, 2, 1));
+    return SAME(b.layout.strides[1], 1) ? b : (struct tensor){0};
+}
+
+static struct node *make_product(struct contraction sizes, enum gpufuse_dtype dtype,
+                                 struct node *left, struct node *right) {
+    return node_make(left->builder,
+                     (struct node){.primitive = NODE_CONTRACTION,
+                                   .dtype = dtype,
+                                   .count = TIMES(TIMES(sizes.batch, sizes.m), sizes.n),
+                                   .operands = {left, right},
+                                   .contraction = INTERN(left->builder, sizes)});
+}
+
 static struct tensor contract(struct tensor a, struct tensor b, bool batch_inside) {
     struct builder *builder = a.node->builder;
     struct contraction sizes = {.batch = DIM(a, 0),
@@ -128,6 +170,12 @@ static struct tensor contract(struct tensor a, struct tensor b, bool batch_insid
     struct node *attention = node_attend(a, b, sizes);
     if (attention)
         return tensor_of(attention, shape);
+    struct tensor weights = thin_weights(a, b);
+    if (weights.node) {
+        struct node *left = tensor_settle(a);
+        sizes.thin = true;
+        return tensor_of(make_product(sizes, dtype, left, tensor_settle(weights)), shape);
+    }
     if (SAME(sizes.m, 1) || SAME(sizes.n, 1)) {
         struct tensor result = contract_vector(widened(a), widened(b));
         return batch_inside ? tensor_move_axis(result, 0, 1) : result;
@@ -140,13 +188,8 @@ static struct tensor contract(struct tensor a, struct tensor b, bool batch_insid
         tensor_dtype(a) == tensor_dtype(b) && !b.node->unpacking)
         align_factors(&a, &b);
     sizes.k = DIM(a, 2);
-    struct node draft = {.primitive = NODE_CONTRACTION,
-                         .dtype = dtype,
-                         .count = shape_count(shape),
-                         .operands = {tensor_settle(a)},
-                         .contraction = INTERN(builder, sizes)};
-    draft.operands[1] = settle_right(b);
-    return tensor_of(node_make(builder, draft), shape);
+    struct node *left = tensor_settle(a);
+    return tensor_of(make_product(sizes, dtype, left, settle_right(b)), shape);
 }
 
 struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_inside) {

@@ -10,6 +10,8 @@
 
 #define LEAST_KEYS 384       /* fewer are too few blocks to pay for a launch */
 #define LEAST_LONE_KEYS 1024 /* under a mask of one row: a lone sequence is seldom padded */
+#define FEW_QUERIES 8
+#define LEAST_KEYS_OF_FEW 2048 /* their kernel takes hundreds of keys at once */
 #define MAX_KEYS (1 << 29)
 
 /* Below f16's lowest number, and below the -1e9 that stands for it in the wider types. */
@@ -99,7 +101,8 @@ static bool only_select(const struct veil *veils, int count) {
 
 struct node *node_margins(const struct veil *veils, int count, struct contraction sizes,
                           enum gpufuse_dtype dtype) {
-    if (count == 0 || size_estimate(sizes.k) < LEAST_KEYS || !CAN_ASSUME_AT_MOST(sizes.k, MAX_KEYS))
+    int least = size_estimate(sizes.m) <= FEW_QUERIES ? LEAST_KEYS_OF_FEW : LEAST_KEYS;
+    if (count == 0 || size_estimate(sizes.k) < least || !CAN_ASSUME_AT_MOST(sizes.k, MAX_KEYS))
         return NULL;
     struct builder *builder = veils->node->builder;
     struct shape shape = shape_for_masks(veils, count, sizes);

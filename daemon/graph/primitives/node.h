@@ -90,6 +90,7 @@ struct contraction {
     int64_t batch_inside; /* the result is [m, batch, n] in place of [batch, m, n] */
     struct size depth;    /* of attention: the length of a query; k is the number of keys */
     int64_t guarded;      /* of attention: weights that would be NaN are 0 */
+    int64_t thin;         /* few rows times weights that lie by depth: reading those is the work */
 };
 
 /* In each turn, the first `depth` elements of each sample's state multiply its set's matrix. */
@@ -204,6 +205,9 @@ static inline bool node_is_bytes(const struct node *node) {
 }
 /* A state's tensor, padded or not. */
 bool node_is_carried(const struct node *node);
+static inline bool node_is_thin_product(const struct node *node) {
+    return node && node->primitive == NODE_CONTRACTION && node->contraction->thin;
+}
 /* It can be computed once, in the prepare stage. */
 bool node_is_fixed(const struct node *node);
 

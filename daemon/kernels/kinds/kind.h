@@ -44,8 +44,8 @@ struct kind {
 };
 
 /* The portable kinds. A target may have others. */
-extern const struct kind map_kind, reduce_kind, scan_kind, product_kind, attention_kind, sort_kind,
-    tally_kind, fourier_kind, recurrence_kind;
+extern const struct kind map_kind, reduce_kind, scan_kind, product_kind, thin_kind, attention_kind,
+    sort_kind, tally_kind, fourier_kind, recurrence_kind;
 
 struct subject subject_of(const struct plan *plan, const struct unit *unit);
 const struct kind *kind_of(const struct subject *subject);

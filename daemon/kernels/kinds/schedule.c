@@ -33,7 +33,7 @@ static const struct kind *portable_kind_of(const struct group *group) {
     case UNIT_RECURRENCE:
         return &recurrence_kind;
     case UNIT_CONTRACTION:
-        return &product_kind;
+        return node_is_thin_product(group->anchor) ? &thin_kind : &product_kind;
     case UNIT_ATTENTION:
         return &attention_kind;
     default:

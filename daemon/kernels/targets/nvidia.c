@@ -1,6 +1,7 @@
 /* NVIDIA's GPUs under its own driver, whose OpenCL C takes inline PTX. That reaches fast functions,
  * shuffles within a warp, and the kinds in tensor_cores/. */
 #include "daemon/kernels/kinds/reduce/team.h"
+#include "daemon/kernels/targets/nvidia_attention.h"
 #include "daemon/kernels/targets/targets.h"
 #include "daemon/kernels/targets/tensor_cores/hopper.h"
 #include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
@@ -81,6 +82,17 @@ static const char *pack_pair(struct code *code, enum gpufuse_dtype dtype) {
     return PRINT(code, "pack_%s", name);
 }
 
+static const char *load_once(struct code *code) {
+    code_add_function(code,
+                      "uint4 load_once(global const void *from) {\n"
+                      "uint a, b, c, d;\n"
+                      "asm volatile(\"ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];\"\n"
+                      "             : \"=r\"(a), \"=r\"(b), \"=r\"(c), \"=r\"(d) : \"l\"(from));\n"
+                      "return (uint4)(a, b, c, d);\n"
+                      "}");
+    return "load_once";
+}
+
 static void combine_in_warp(struct code *code, enum scalar scalar, struct value accumulator,
                             const char *width) {
     const char *swap = function_of_swap(code);
@@ -122,6 +134,10 @@ static bool combine_by_shuffles(struct code *code, enum scalar scalar, struct va
 static const struct kind *choose_kind(const struct subject *subject, const struct kind *portable) {
     if (portable == &product_kind && tensor_cores_take_product(subject))
         return &tensor_core_product_kind;
+    if (portable == &thin_kind && tensor_cores_take_thin_product(subject))
+        return &tensor_core_thin_kind;
+    if (portable == &attention_kind && warps_take_attention(subject))
+        return &warp_attention_kind;
     if (portable == &attention_kind && tensor_cores_take_attention(subject))
         return &tensor_core_attention_kind;
     return portable;
@@ -154,6 +170,7 @@ static void choose_matrix_step(struct target *target) {
     target->multiplies_bytes = true;
     target->multiplies_doubles = sm == 80 || sm == 90;
     target->never_starves = true;
+    target->repeats_writes = true;
     target->tile_bytes = (sm == 90 ? 227 : sm == 80 ? 163 : 99) << 10;
 }
 
@@ -183,6 +200,7 @@ const struct family nvidia_family = {
     .exp2 = fast_exp2,
     .extreme = fast_extreme,
     .pack_pair = pack_pair,
+    .load_once = load_once,
     .combine_team = combine_by_shuffles,
     .warp_functions = warp_functions,
     .signal_functions = signal_functions,

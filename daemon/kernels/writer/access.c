@@ -60,18 +60,25 @@ static const char *loose_vector(struct code *code, struct array array, int lanes
     return PRINT(code, "((global loose_%s *)(%s + %s))->lanes", type, array.pointer, at);
 }
 
+static const char *read_run(struct code *code, struct array array, const char *at, int run) {
+    const char *type = storage_name(code, array.dtype, run);
+    if (run == 1)
+        return PRINT(code, "%s[%s]", array.pointer, at);
+    if (code->family->unaligned_vectors)
+        return loose_vector(code, array, run, at);
+    if (code->reads_once && code->family->load_once &&
+        run * dtype_size(array.dtype) == ACCESS_BYTES)
+        return PRINT(code, "as_%s(%s(%s + %s))", type, code->family->load_once(code), array.pointer,
+                     at);
+    return PRINT(code, "as_%s(*(global const %s *)(%s + %s))", type,
+                 word_type(code, array.dtype, run), array.pointer, at);
+}
+
 static const char *read_bits(struct code *code, struct array array, const struct index *place) {
     int lanes = (int)place->lanes, run = access_lanes(code, array, place);
     const char *parts[MAX_LANES];
-    for (int lane = 0; lane < lanes; lane += run) {
-        const char *at = lane_text(code, place, lane);
-        parts[lane / run] = run == 1 ? PRINT(code, "%s[%s]", array.pointer, at)
-                            : code->family->unaligned_vectors
-                                ? loose_vector(code, array, run, at)
-                                : PRINT(code, "as_%s(*(global const %s *)(%s + %s))",
-                                        storage_name(code, array.dtype, run),
-                                        word_type(code, array.dtype, run), array.pointer, at);
-    }
+    for (int lane = 0; lane < lanes; lane += run)
+        parts[lane / run] = read_run(code, array, lane_text(code, place, lane), run);
     return vector_text(code, storage_name(code, array.dtype, lanes), parts, lanes / run);
 }
 

@@ -54,8 +54,13 @@ static void add_job_argument(struct code *code, const char *type, struct argumen
         add_argument(code, PRINT(code, "const %s ", type), argument);
         return;
     }
-    emit_first(code, "const %s %s = *(global const %s *)(job_row + %s_column);", type,
-               argument.name, type, argument.name);
+    const char *name = argument.name;
+    if (code->stacked_jobs)
+        emit_first(code, "#define %s (*(global const %s *)(job_row + %s_column))", name, type,
+                   name);
+    else
+        emit_first(code, "const %s %s = *(global const %s *)(job_row + %s_column);", type, name,
+                   type, name);
     argument.name = PRINT(code, "%s_column", argument.name);
     argument.in_table = true;
     add_argument(code, "const int ", argument);
@@ -72,6 +77,17 @@ static void start_batched(struct code *code) {
     emit_first(code, "global const long *job_row = job_table + get_global_id(1) * job_columns;");
     add_job_argument(code, "ulong",
                      (struct argument){.kind = ARGUMENT_VALUE, .name = "job_work_groups"});
+}
+
+void code_stack_jobs(struct code *code, int count) {
+    code->stacked_jobs = count;
+    code->spare_arguments--;
+    add_argument(code, "const int ", (struct argument){.kind = ARGUMENT_JOB_COUNT, .name = "jobs"});
+}
+
+void code_turn_to_job(struct code *code, const char *job) {
+    emit(code, "const int job = %s;\nglobal const long *job_row = job_table + job * job_columns;",
+         job);
 }
 
 /* No kernel may rely on the single rounding of fma, which costs up to 30 times as much where it is
@@ -119,6 +135,7 @@ struct kernel code_finish(struct code *code, const char *name, struct size work_
                            .arguments = code->arguments,
                            .argument_count = code->argument_count,
                            .work_groups = size_keep(work_groups),
+                           .stacked_jobs = MAX(code->stacked_jobs, 1),
                            .local_size = lone ? 1 : (size_t)code->schedule.work_group};
 }
 
@@ -296,26 +313,38 @@ void(code_declare_size)(struct code *code, const char *name, struct size size) {
 const char *(code_size)(struct code *code, const char *stem, struct size size) {
     code_bound_size(code, size, INT32_MAX);
     code_bound_size(code, MINUS(0, size), INT32_MAX);
+    if (code->spells_constants && !size.formula)
+        return PRINT(code, "%" PRId64 "%s", size.at_hand, code->wide ? "L" : "");
     const char *name = code_argument(code, "index", stem, size, index_bytes(code));
     return name ? name : size_in_place(code, size);
 }
 
 /* A table can hold no pointer, so every job's home is an argument. */
 static const char *code_home(struct code *code) {
+    const char *home = code->stacked_jobs ? "home_of(job)" : "home_of((int)get_global_id(1))";
     void **added = slot_of_text(code, "the home");
     if (*added)
-        return "home";
+        return home;
     *added = code;
-    emit_first(code, "global uchar *home = home0;");
+    emit_first(code, "#define home_of(job) ( \\");
     for (size_t job = 0; job < code->plan->home_count; job++) {
         add_argument(code, "global uchar *",
                      (struct argument){.kind = ARGUMENT_BUFFER,
                                        .name = PRINT(code, "home%zu", job),
                                        .buffer = code->plan->buffer_count + job});
         if (job > 0)
-            emit_first(code, "home = get_global_id(1) == %zu ? home%zu : home;", job, job);
+            emit_first(code, "    job == %zu ? home%zu : \\", job, job);
     }
-    return "home";
+    emit_first(code, "    home0)");
+    return home;
+}
+
+/* A pointer, moved on by its offset. */
+static const char *shifted(struct code *code, const char *pointer) {
+    if (code->stacked_jobs)
+        return PRINT(code, "(%s + %s_offset)", pointer, pointer);
+    emit_first(code, "%s += %s_offset;", pointer, pointer);
+    return pointer;
 }
 
 const char *code_buffer(struct code *code, size_t buffer, bool writes) {
@@ -326,8 +355,11 @@ const char *code_buffer(struct code *code, size_t buffer, bool writes) {
     const char *name = code_name(code, writes ? "out" : "in");
     const char *type =
         PRINT(code, "global %s%s *", writes ? "" : "const ", storage_name(code, details->dtype, 1));
-    const char *qualifier = details->aliased && code->group->in_place ? "" : "restrict ";
-    if (code->is_batched && details->carriage)
+    const char *qualifier =
+        (details->aliased && code->group->in_place) || code->rereads ? "" : "restrict ";
+    if (code->stacked_jobs && details->carriage)
+        emit_first(code, "#define %s ((%s)%s)", name, type, code_home(code));
+    else if (code->is_batched && details->carriage)
         emit_first(code, "%s%s%s = (%s)%s;", type, qualifier, name, type, code_home(code));
     else
         add_argument(code, PRINT(code, "%s%s", type, qualifier),
@@ -339,41 +371,36 @@ const char *code_buffer(struct code *code, size_t buffer, bool writes) {
         add_job_argument(code, "long", offset);
     else
         add_argument(code, "const long ", offset);
-    emit_first(code, "%s += %s_offset;", name, name);
-    return *known = (void *)name;
+    return *known = (void *)shifted(code, name);
 }
 
 void code_redirect(struct code *code, size_t buffer, const char *pointer) {
     *code_slot(code, &code->plan->buffers[buffer]) = (void *)pointer;
 }
 
-/* False if it is there already. */
-static bool add_once(struct code *code, enum argument_kind kind, const char *type,
-                     const char *name) {
-    void **added = slot_of_text(code, type);
-    if (*added)
-        return false;
-    *added = code;
+/* A pointer that the kernel has once. It has no offset if that is of the same kind. */
+static const char *pointer_once(struct code *code, const char *type, const char *name,
+                                enum argument_kind kind, enum argument_kind offset) {
+    void **known = slot_of_text(code, type);
+    if (*known)
+        return *known;
     add_argument(code, type, (struct argument){.kind = kind, .name = name});
-    return true;
-}
-
-static void add_offset(struct code *code, enum argument_kind kind, const char *pointer) {
-    const char *name = PRINT(code, "%s_offset", pointer);
-    add_job_argument(code, "long", (struct argument){.kind = kind, .name = name});
-    emit_first(code, "%s += %s;", pointer, name);
+    if (offset != kind) {
+        add_job_argument(code, "long",
+                         (struct argument){.kind = offset, .name = PRINT(code, "%s_offset", name)});
+        name = shifted(code, name);
+    }
+    return *known = (void *)name;
 }
 
 const char *code_scratch(struct code *code) {
-    if (add_once(code, ARGUMENT_SCRATCH, "global uchar *", "scratch") && code->is_batched)
-        add_offset(code, ARGUMENT_SCRATCH_OFFSET, "scratch");
-    return "scratch";
+    return pointer_once(code, "global uchar *", "scratch", ARGUMENT_SCRATCH,
+                        code->is_batched ? ARGUMENT_SCRATCH_OFFSET : ARGUMENT_SCRATCH);
 }
 
 const char *code_fault(struct code *code) {
-    if (add_once(code, ARGUMENT_FAULT, "volatile global uint *", "fault"))
-        add_offset(code, ARGUMENT_FAULT_OFFSET, "fault");
-    return "fault";
+    return pointer_once(code, "volatile global uint *", "fault", ARGUMENT_FAULT,
+                        ARGUMENT_FAULT_OFFSET);
 }
 
 const char *code_seed(struct code *code) {

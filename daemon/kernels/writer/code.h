@@ -36,10 +36,14 @@ struct code {
     bool wide, overflowed; /* indices have 64 bits; they have 32, and need more */
 
     bool is_batched;
+    int stacked_jobs; /* 0, but after code_stack_jobs */
 
     struct census *census;
+    bool rereads; /* what goes to the buffers that are now named is read back after a barrier */
+    bool spells_constants; /* sizes that no job changes are literals even in a general kernel */
 
     /* What the kind of kernel tells evaluate.c. */
+    bool reads_once;         /* what is being loaded will not be needed again */
     const struct index *row; /* of the reduction, at the position being written */
     struct value products;   /* of attention */
     struct value (*read_turn)(struct code *code, const struct node *node,
@@ -62,6 +66,11 @@ struct code {
 
 void code_start(struct code *code, const struct unit *unit);
 struct kernel code_finish(struct code *code, const char *name, struct size work_groups);
+
+/* Has each work-group of a batch serve so many of its `jobs`. It must come before any other call.
+ * Pointers and numbers are then those of the job that the current scope has turned to. */
+void code_stack_jobs(struct code *code, int count);
+void code_turn_to_job(struct code *code, const char *job);
 
 #define PRINT(code, ...) arena_print((code)->arena, __VA_ARGS__)
 

@@ -366,6 +366,14 @@ struct value evaluate(struct code *code, const struct node *node, const struct i
     return *(const struct value *)code_recall(code, placement, position);
 }
 
+struct value evaluate_streaming(struct code *code, const struct node *node,
+                                const struct index *position) {
+    code->reads_once = true;
+    struct value value = evaluate(code, node, position);
+    code->reads_once = false;
+    return value;
+}
+
 /* A cast to a half type is left to the store, which rounds the same way. */
 static struct value compute_sink(struct code *code, const struct node *node,
                                  const struct index *position) {

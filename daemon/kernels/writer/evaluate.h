@@ -5,6 +5,9 @@
 #include "daemon/kernels/writer/access.h"
 
 struct value evaluate(struct code *code, const struct node *node, const struct index *position);
+/* The same, where no work-item nearby will load the same again. */
+struct value evaluate_streaming(struct code *code, const struct node *node,
+                                const struct index *position);
 /* Says what a node is at a position, for the rest of the current scope. */
 void supply(struct code *code, const struct node *node, const struct index *position,
             struct value value);

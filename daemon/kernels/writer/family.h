@@ -61,6 +61,8 @@ struct family {
     const char *(*extreme)(struct code *code, enum scalar scalar); /* MIN or MAX, of two scalars */
     /* From two scalars to the uint that holds both as a half type. */
     const char *(*pack_pair)(struct code *code, enum gpufuse_dtype dtype);
+    /* From a pointer to the uint4 there, which is not kept in the nearest cache. */
+    const char *(*load_once)(struct code *code);
 
     /* The team reduction, for members that are neighbours: leaves the result in each one's
      * `accumulator`. False, with nothing written, leaves this one to the portable code. */

@@ -42,8 +42,10 @@ static const char *quotient_text(struct code *code, const struct atom *atom) {
         return PRINT(code, "%s / %s", source, code_size(code, "size", divisor));
 
     const char *inverse =
-        code_argument(code, "uint", "inverse", size_apply(inverse_of_divisor, divisor, SIZE(0)),
-                      sizeof(uint32_t));
+        code->spells_constants && !divisor.formula
+            ? NULL
+            : code_argument(code, "uint", "inverse",
+                            size_apply(inverse_of_divisor, divisor, SIZE(0)), sizeof(uint32_t));
     if (!inverse)
         return PRINT(code, "as_%s(as_u%s(%s) / (uint)%s)", type, type, source,
                      code_size(code, "size", divisor));

@@ -45,6 +45,7 @@ struct launcher *launcher_start(struct programs *programs, const struct plan *pl
             .work_groups = kernel->work_groups,
             .local_size = kernel->local_size,
             .slice_grain = kernel->slice_grain,
+            .stacked_jobs = kernel->stacked_jobs,
             .pace = 1,
         };
         if (!launcher->launches[i].program) {
@@ -67,6 +68,7 @@ static struct slot slot_of(const struct argument *argument, cl_uint number) {
         [ARGUMENT_VALUE] = {.source = SLOT_FIGURE},
         [ARGUMENT_TABLE] = {.source = SLOT_MEMORY, .place = PLACE_TABLE},
         [ARGUMENT_COLUMN_COUNT] = {.source = SLOT_COLUMN_COUNT},
+        [ARGUMENT_JOB_COUNT] = {.source = SLOT_JOB_COUNT},
     };
     struct slot slot = by_kind[argument->kind];
     slot.argument = number;
@@ -74,7 +76,7 @@ static struct slot slot_of(const struct argument *argument, cl_uint number) {
     slot.figure = argument->value;
     slot.last = NEVER_SET;
     slot.in_table = argument->in_table;
-    slot.bytes = slot.in_table || slot.source == SLOT_COLUMN_COUNT ? sizeof(int32_t)
+    slot.bytes = slot.in_table || slot.source >= SLOT_COLUMN_COUNT ? sizeof(int32_t)
                  : slot.source == SLOT_FIGURE                      ? argument->size
                                                                    : sizeof(int64_t);
     return slot;
@@ -224,10 +226,12 @@ static uint64_t slot_value(const struct slot *slot, const struct place *places,
 }
 
 cl_int launch_set_arguments(struct launch *launch, const struct place *places,
-                            const int64_t *figures) {
+                            const int64_t *figures, size_t jobs) {
     for (struct slot *slot = launch->slots; slot < launch->slots + launch->slot_count; slot++) {
         bool names_column = slot->in_table || slot->source == SLOT_COLUMN_COUNT;
-        uint64_t wanted = names_column ? slot->column : slot_value(slot, places, figures);
+        uint64_t wanted = names_column                     ? slot->column
+                          : slot->source == SLOT_JOB_COUNT ? jobs
+                                                           : slot_value(slot, places, figures);
         if (slot->last == wanted && wanted != NEVER_SET)
             continue;
         cl_mem handle =

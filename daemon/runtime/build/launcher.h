@@ -21,7 +21,7 @@ enum { PLACE_SCRATCH, PLACE_FAULT, PLACE_TABLE, PLACE_SEED, PLACE_BUFFERS };
 /* An argument that may differ between jobs. */
 struct slot {
     cl_uint argument;
-    enum { SLOT_MEMORY, SLOT_OFFSET, SLOT_FIGURE, SLOT_COLUMN_COUNT } source;
+    enum { SLOT_MEMORY, SLOT_OFFSET, SLOT_FIGURE, SLOT_COLUMN_COUNT, SLOT_JOB_COUNT } source;
     size_t place;
     struct size figure;
     size_t bytes;  /* of a number */
@@ -36,7 +36,7 @@ struct launch {
     const struct unit *unit;
     struct size work_groups;
     size_t local_size;
-    int slice_grain;
+    int slice_grain, stacked_jobs;
     struct slot *slots;
     size_t slot_count;
 
@@ -97,7 +97,7 @@ double launch_guess(const struct launch *launch, const struct device *device,
 
 /* For the device thread. */
 cl_int launch_set_arguments(struct launch *launch, const struct place *places,
-                            const int64_t *figures);
+                            const int64_t *figures, size_t jobs);
 
 struct routine {
     atomic_size_t references;

@@ -7,8 +7,9 @@
 #define BRIEF_BYTES (128 * KIB) /* of a brief job's parcels */
 #define MOST_HOLD_BYTES (512 * MIB)
 #define BRIEF_BATCH_TIME (1 * MILLISECOND) /* for which the device thread may wait */
+#define STACKED_GAIN 32 /* a row that is stacked on another's takes so many times less */
 
-/* A batch takes no more jobs once it would last so long. */
+/* A batch takes no more jobs once it would last so long, and twice as long as its first. */
 static int64_t batch_time(const struct device *device) {
     return device_uses_host_cores(device) ? 400 * MILLISECOND : 2 * MILLISECOND;
 }
@@ -18,7 +19,8 @@ bool job_is_worth_batching(const struct job *job, const struct device *device) {
     double work = 0,
            most_each = device_uses_host_cores(device) ? 5 * MILLISECOND : 25 * MICROSECOND;
     for (size_t i = 0; i < routine->launch_count; i++)
-        work += launch_guess(routine->launches[i], device, job->figures) - COMMAND_OVERHEAD;
+        work += (launch_guess(routine->launches[i], device, job->figures) - COMMAND_OVERHEAD) /
+                (routine->launches[i]->unit->can_stack ? STACKED_GAIN : 1);
     return work < most_each * (double)routine->launch_count && work < (double)batch_time(device);
 }
 
@@ -197,6 +199,8 @@ static int64_t batch_share_launches(struct batch *batch, const struct batch_form
         const struct launch *launch = form->routine->launches[i];
         double work = launch_guess(launch, device, form->figures) - COMMAND_OVERHEAD;
         uint64_t work_groups = (uint64_t)size_in(launch->work_groups, form->figures);
+        if (batch->count % launch->stacked_jobs != 0)
+            work /= STACKED_GAIN;
         if (batch->count == 0)
             *shared = (struct shared_launch){.guess = COMMAND_OVERHEAD};
         shared->work_groups = MAX(shared->work_groups, work_groups);
@@ -214,7 +218,8 @@ typedef bool batch_taker(struct batch *batch, struct job *job, bool is_first);
 
 static bool batch_take_sharer(struct batch *batch, struct job *job, bool is_first) {
     size_t homes = batch->count > 0 ? batch->jobs[0]->batched.plan->home_count : 0;
-    if (batch->estimate >= batch_time(batch->batches->context->device) ||
+    int64_t first = batch->count > 0 ? batch->estimates[0] : 0;
+    if (batch->estimate >= MAX(batch_time(batch->batches->context->device), 2 * first) ||
         (homes > 0 && batch->count == homes) ||
         (!is_first && !(job->is_independent && job_is_fresh(job) &&
                         jobs_can_share_launches(batch->jobs[0], job))))

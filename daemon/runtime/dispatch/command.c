@@ -186,9 +186,10 @@ static cl_int launch_enqueue(cl_command_queue queue, const struct command *comma
                              const struct place *places, uint64_t done, uint64_t groups,
                              cl_event *event) {
     struct launch *launch = command->launch;
-    cl_int status = launch_set_arguments(launch, places, command->figures);
+    cl_int status = launch_set_arguments(launch, places, command->figures, command->rows);
     size_t local[] = {launch->local_size, 1};
-    size_t offset[] = {done * local[0], 0}, size[] = {groups * local[0], command->rows};
+    size_t offset[] = {done * local[0], 0},
+           size[] = {groups * local[0], divide_up(command->rows, launch->stacked_jobs)};
     if (status != CL_SUCCESS)
         return status;
     return clEnqueueNDRangeKernel(queue, launch->kernel, command->shared ? 2 : 1,

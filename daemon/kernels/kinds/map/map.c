@@ -9,6 +9,7 @@
 #define MAX_REPEAT 16
 #define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
 #define TILE 32
+#define RUN_GRAIN 32 /* work-items that take a branch together */
 
 static bool is_first_of_its_count(const struct group *group, size_t sink) {
     for (size_t i = 0; i < sink; i++)
@@ -215,15 +216,36 @@ static bool map_fits(const struct subject *subject, const struct schedule *sched
 }
 
 /* Lanes that straddle the seam of a concatenation would each need both of its sides. */
-static int guess_lanes(const struct subject *subject) {
-    int lanes = subject_lanes(subject);
-    for (size_t i = 0; i < subject->group->node_count; i++) {
-        const struct node *node = subject->group->nodes[i];
+static int lanes_within_seams(const struct group *group, int lanes) {
+    for (size_t i = 0; i < group->node_count; i++) {
+        const struct node *node = group->nodes[i];
         if (node->primitive == NODE_CONCAT)
             lanes = size_alignment(node->concatenation->left,
                                    size_alignment(node->concatenation->right, lanes));
     }
     return lanes;
+}
+
+/* Each run starts with the work-item after those of the last. */
+void map_write_whole(struct code *code, const struct group *map) {
+    const struct group *host = code->group;
+    int64_t busy = 0;
+    code->group = map;
+    for (size_t i = 0; i < map->sink_count; i++) {
+        if (!is_first_of_its_count(map, i))
+            continue;
+        struct size count = map->sinks[i].node->count;
+        int lanes = size_alignment(count, lanes_within_seams(map, code->schedule.lanes));
+        struct size vectors = OVER(count, lanes);
+        emit(code, "for (index id = (item + %d) %% GROUP; id < %s; id += GROUP) {",
+             code->schedule.work_group - (int)(busy % code->schedule.work_group),
+             code_size(code, "items", vectors));
+        sinks_store(code, count, index_lanes(code, index_variable(code, "id", vectors, 1), lanes));
+        emit(code, "}");
+        busy += divide_up(size_estimate(vectors), RUN_GRAIN) * RUN_GRAIN;
+    }
+    emit(code, "barrier(CLK_GLOBAL_MEM_FENCE);");
+    code->group = host;
 }
 
 /* Large tiles move longer lines, if there are enough of them to fill the device. */
@@ -239,8 +261,9 @@ static struct schedule guess_tiles(const struct subject *subject, struct schedul
 }
 
 struct schedule map_guess_flat(const struct subject *subject) {
-    return (struct schedule){
-        .work_group = subject_work_group(subject, 256), .lanes = guess_lanes(subject), .repeat = 1};
+    return (struct schedule){.work_group = subject_work_group(subject, 256),
+                             .lanes = lanes_within_seams(subject->group, subject_lanes(subject)),
+                             .repeat = 1};
 }
 
 struct schedule map_guess_downwards(const struct subject *subject, int lanes, int depth) {

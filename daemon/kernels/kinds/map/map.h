@@ -14,3 +14,7 @@ const struct index *map_position(struct code *code, const struct index *outer,
 /* Where a route of views leads from a position of the group's. */
 const struct index *map_follow(struct code *code, const struct route *route,
                                const struct index *position);
+
+/* Has each work-group of another kind of kernel do all of a map, and wait for its own results.
+ * Its sinks must have been named, as what the kernel `rereads`. */
+void map_write_whole(struct code *code, const struct group *map);

@@ -42,8 +42,7 @@ void sums_declare(struct code *code, const struct sums *sums) {
          sums->name, sums->bands, sums->columns / 8);
 }
 
-static const char *operand_type(const struct local_tile *tile) {
-    enum gpufuse_dtype dtype = tile->block.factor.node->dtype;
+static const char *operand_type(enum gpufuse_dtype dtype) {
     return dtype == GPUFUSE_F32 ? "tf32" : dtype == GPUFUSE_I8 ? "s8" : dtype_name(dtype);
 }
 
@@ -83,6 +82,16 @@ static const char multiply[] = //
     "    : \"+${r}\"(sums[0]), \"+${r}\"(sums[1]), \"+${r}\"(sums[2]), \"+${r}\"(sums[3])\n"
     "    : \"r\"(a.x), \"r\"(a.y), \"r\"(a.z), \"r\"(a.w), \"r\"(b.x), \"r\"(b.y));\n"
     "}";
+
+void function_of_multiply(struct code *code, enum gpufuse_dtype dtype) {
+    bool is_whole = dtype == GPUFUSE_I8;
+    code_add_function(code, FILL(code, multiply,                                        //
+                                 "sum", is_whole ? "int" : "float",                     //
+                                 "sum_type", is_whole ? "s32" : "f32",                  //
+                                 "r", is_whole ? "r" : "f",                             //
+                                 "depth", NUMBER(code, STEP_BYTES / dtype_size(dtype)), //
+                                 "type", operand_type(dtype)));
+}
 
 static const char mma_steps[] = //
     "#pragma unroll\n"
@@ -126,13 +135,7 @@ static void step_with_mma(struct code *code, const struct sums *sums, const stru
     if (!adds)
         emit(code, "#pragma unroll\nfor (int i = 0; i < %d; i++)\n    ((float *)%s)[i] = 0;",
              sums->bands * sums->columns / 2, sums->name);
-    bool is_whole = right->block.factor.node->dtype == GPUFUSE_I8;
-    code_add_function(code, FILL(code, multiply,                                                //
-                                 "sum", is_whole ? "int" : "float",                             //
-                                 "sum_type", is_whole ? "s32" : "f32",                          //
-                                 "r", is_whole ? "r" : "f",                                     //
-                                 "depth", NUMBER(code, right->block.depth / step_count(right)), //
-                                 "type", operand_type(right)));
+    function_of_multiply(code, right->block.factor.node->dtype);
     const char *top = PRINT(code, "%s + band * %d", sums->top, sums->band_stride);
     const char *a = left ? fragment_text(code, left, top) : "weights[band][step]";
     const char *b = fragment_text(code, right, PRINT(code, "%s + pair * 16", sums->edge));
@@ -229,7 +232,7 @@ static void emit_wgmma_steps(struct code *code, const struct sums *sums,
               "end", NUMBER(code, end * sums->bands),                   //
               "bands", NUMBER(code, sums->bands),                       //
               "columns", NUMBER(code, sums->columns),                   //
-              "type", operand_type(right),                              //
+              "type", operand_type(right->block.factor.node->dtype),    //
               "sum_operands", list_sums(code, sums, false),             //
               "factor_operands", list_factors(code, sums, left, right), //
               "sums", list_sums(code, sums, true),                      //

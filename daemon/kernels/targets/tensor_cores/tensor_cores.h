@@ -12,16 +12,21 @@
 #define WARP_GROUP 128
 #define LINE_BYTES 128
 
-extern const struct kind tensor_core_product_kind, tensor_core_attention_kind;
+extern const struct kind tensor_core_product_kind, tensor_core_thin_kind,
+    tensor_core_attention_kind;
 
 /* Whether the factors suit that kind, and the device has room for its smallest tiles. */
 bool tensor_cores_take_product(const struct subject *subject);
+bool tensor_cores_take_thin_product(const struct subject *subject);
 bool tensor_cores_take_attention(const struct subject *subject);
 
 /* A function (x, bit) that gives the x of the work-item whose number differs by that bit. */
 const char *function_of_swap(struct code *code);
 /* A function (x) that tells the compiler that x is the same throughout the warp. */
 const char *function_of_uniform(struct code *code);
+
+/* Adds multiply(sums, a, b), which is one mma.sync. */
+void function_of_multiply(struct code *code, enum gpufuse_dtype dtype);
 
 /* Whether the unit's factors are all f16, bf16, i8 or f64, or f32 that may be rounded to tf32. */
 bool tensor_cores_suit(const struct subject *subject);

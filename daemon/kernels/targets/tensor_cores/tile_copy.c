@@ -1,4 +1,5 @@
 /* The tile copy: cp.async where a factor lies in memory as it is, else through registers. */
+#include "daemon/kernels/targets/tensor_cores/halves.h"
 #include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
 
 #define TILE_ALIGNMENT 1024
@@ -97,7 +98,14 @@ static void copy_vector(struct code *code, const struct local_tile *tile) {
          tile->offset, by_depth ? "outer" : "depth", fast, size,
          by_depth ? block->outer : block->depth, fast, size);
     struct fetch fetch = block_fetch(code, block);
-    if (!copy_directly(code, block, fetch)) {
+    const struct node *node = block->factor.node;
+    if (block->lanes == HALVES_EACH && halves_are_codes(code, node, fetch.position)) {
+        halves_add_type(code);
+        emit(code, "halves codes;");
+        halves_fetch(code, "codes", node, fetch.position, false);
+        emit(code, "*(local uint4 *)(tiles + to) = %s;",
+             halves_part(code, "codes", node, fetch.position, 0, fetch.inside).text);
+    } else if (!copy_directly(code, block, fetch)) {
         const char *bits = value_encode(code, block_value(code, block, fetch), dtype);
         const char *word = size * block->lanes == 1 ? "uchar"
                            : size * block->lanes == 2
