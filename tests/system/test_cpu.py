@@ -93,3 +93,18 @@ def test_panels_of_queries_and_blocks_of_keys_may_be_ragged(cpu):
     q, k, v = (g.random("f32", 1, 2, *shape) for shape in [(83, 21), (131, 21), (131, 11)])
     g.Attention(q, k, v, g.random("f32", 83, 131))
     cpu(g, "query_block")
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_powers_are_within_a_few_units_of_the_last_place(cpu, dtype):
+    g, random = Graph(), np.random.default_rng(0)
+    edges = [0.0, -0.0, 1, -1, -2, 3, 0.5, 9, 1e-42, 1e-310, 3e38, np.inf, -np.inf, np.nan]
+    bases, exponents = (side.ravel() for side in np.meshgrid(edges, edges))
+    x = g.input(dtype, np.append(bases, np.exp(random.normal(0, 2, 9000) ** 3 / 9)))
+    y = g.input(dtype, np.append(exponents, random.uniform(-8.5, 8.5, 9000)))
+    power = g.Pow(x, y)
+    actual = cpu(g, "mend_pow")[power]
+    with np.errstate(all="ignore"):
+        expected = (g.arrays[x].astype(np.longdouble) ** g.arrays[y]).astype(actual.dtype)
+    limits = np.finfo(actual.dtype)
+    np.testing.assert_allclose(actual, expected, rtol=5 * limits.eps, atol=limits.smallest_normal)

@@ -79,7 +79,8 @@ static const char *call_each_lane(struct code *code, const char *function,
 static const char *guarded_text(struct code *code, enum scalar scalar, const struct value *given,
                                 int lanes) {
     const char *name = scalar_rules[scalar].name;
-    if ((scalar == SCALAR_POWER || scalar == SCALAR_REMAINDER) && given->dtype == GPUFUSE_F64)
+    if ((scalar == SCALAR_POWER || scalar == SCALAR_REMAINDER) && given->dtype == GPUFUSE_F64 &&
+        function_of(code, scalar, GPUFUSE_F64, lanes) == name)
         return call_each_lane(code, name, given, 2, lanes);
     if ((scalar != SCALAR_SIN && scalar != SCALAR_COS && scalar != SCALAR_TAN) || lanes == 1 ||
         given->dtype == GPUFUSE_F64 || function_of(code, scalar, GPUFUSE_F32, lanes) != name)

@@ -1,7 +1,8 @@
-/* Functions of f32 on whole vectors, which a CPU's driver tends to compute lane by lane.
+/* Functions on whole vectors, which a CPU's driver tends to compute lane by lane.
  *
- * Each is a near-minimax polynomial for the usual arguments, and leaves a lane with any other to
- * the driver. No lane's result depends on its neighbours. docs/performance.md states the errors. */
+ * One of f32 is a near-minimax polynomial for the usual arguments, and leaves a lane with any other
+ * to the driver. No lane's result depends on its neighbours. docs/performance.md states the errors.
+ */
 #include "daemon/kernels/targets/cpu/functions.h"
 
 #include "daemon/kernels/writer/functions.h"
@@ -28,20 +29,11 @@ static const char *any_lane(struct code *code, int lanes) {
     return PRINT(code, "%sreturn x1 < 0;\n}", text_string(&text));
 }
 
-const char *cpu_builtin(struct code *code, const char *name, enum gpufuse_dtype dtype, int lanes) {
-    const char *shift = dtype == GPUFUSE_F64 ? "0x1p52" : "0x1p23f";
-    const char *template = strcmp(name, "any") == 0      ? any_lane(code, lanes)
-                           : strcmp(name, "mul_hi") == 0 ? high_product
-                           : strcmp(name, "rint") == 0   ? FILL(code, nearest_whole, "shift", shift)
-                                                         : NULL;
-    return template ? function_add(code, name, template, dtype, lanes) : NULL;
-}
-
 /* A lane is rare if its sign is set. */
 static const char mend[] = //
-    "__attribute__((noinline)) $T mend_${name}_$T($T result, int$N rare, $T x, $T y) {\n"
-    "union { $T vector; float lanes[vec_step($T)]; } out = {result}, a = {x}, b = {y};\n"
-    "union { int$N vector; int lanes[vec_step($T)]; } asked = {rare};\n"
+    "__attribute__((noinline)) $T mend_${name}_$T($T result, ${whole}$N rare, $T x, $T y) {\n"
+    "union { $T vector; ${real} lanes[vec_step($T)]; } out = {result}, a = {x}, b = {y};\n"
+    "union { ${whole}$N vector; ${whole} lanes[vec_step($T)]; } asked = {rare};\n"
     "for (int i = 0; i < vec_step($T); i++)\n"
     "    if (asked.lanes[i] < 0)\n"
     "        out.lanes[i] = ${name}(a.lanes[i]${second});\n"
@@ -100,21 +92,79 @@ static const char wave[] = //
     "return any_int$N(rare) ? mend_${name}_$T(result, rare, x, x) : result;\n"
     "}";
 
+static const char tangent[] = //
+    "$T tan_$T($T x) {\n"
+    "return sin_$T(x) / cos_$T(x);\n"
+    "}";
+
+/* The same way as for f32, but over the driver's logarithm and exponential of small numbers. */
+static const char wide_power[] = //
+    "$T pow_$T($T x, $T y) {\n"
+    "const $U moved = as_$U(x) - 0x3fe6a09e667f3bcdUL;\n"
+    "const $T e = convert_$T(as_int$N(convert_uint$N(moved >> 32)) >> 20);\n"
+    "const $T l = log(as_$T((moved & 0xfffffffffffffUL) + 0x3fe6a09e667f3bcdUL));\n"
+    "const $T high = y * e, t = y * l;\n"
+    "const $T shifted = fma(t, ($T)M_LOG2E, high) + 0x1.8p52, n = shifted - 0x1.8p52;\n"
+    "const $T low = fma(fma(y, e, -high), ($T)M_LN2, fma(y, l, -t));\n"
+    "const $T r = fma(high - n, ($T)M_LN2, t) + fma(high - n, ($T)2.3190468138462996e-17, low);\n"
+    "const $T result = x == 0.0 ? ($T)0.0 : as_$T(as_$U(exp(r)) + (as_$U(shifted) << 52));\n"
+    "const long$N rare = ((x >= DBL_MIN && x <= DBL_MAX && fabs(n) <= 1021.0) ||\n"
+    "    (as_$U(x) == 0 && y > 0.0)) && fabs(y) <= 8.0 ? (long$N)0 : (long$N)-1;\n"
+    "return any_int$N(convert_int$N(rare)) ? mend_pow_$T(result, rare, x, y) : result;\n"
+    "}";
+
+static const char *any_of(struct code *code, int lanes) {
+    return function_add(code, "any", any_lane(code, lanes), GPUFUSE_I32, lanes);
+}
+
+/* Adds a function that leaves its rare lanes to the driver. */
+static const char *add_mended(struct code *code, const char *name, const char *template,
+                              enum gpufuse_dtype dtype, int lanes) {
+    any_of(code, lanes);
+    function_add(code, name,
+                 FILL(code, mend, "name", name, "real", type_name(code, dtype, 1), "whole",
+                      dtype == GPUFUSE_F64 ? "long" : "int", "second",
+                      strcmp(name, "pow") == 0 ? ", b.lanes[i]" : ""),
+                 dtype, lanes);
+    return function_add(code, name, template, dtype, lanes);
+}
+
+const char *cpu_builtin(struct code *code, const char *name, enum gpufuse_dtype dtype, int lanes) {
+    const char *shift = dtype == GPUFUSE_F64 ? "0x1p52" : "0x1p23f";
+    if (strcmp(name, "any") == 0)
+        return any_of(code, lanes);
+    if (strcmp(name, "mul_hi") == 0)
+        return function_add(code, name, high_product, dtype, lanes);
+    if (strcmp(name, "rint") == 0)
+        return function_add(code, name, FILL(code, nearest_whole, "shift", shift), dtype, lanes);
+    if (strcmp(name, "pow") == 0 && dtype == GPUFUSE_F64 && !code->target->emulates_fma)
+        return add_mended(code, name, wide_power, dtype, lanes);
+    return NULL;
+}
+
 const char *cpu_function(struct code *code, enum scalar scalar, int lanes) {
+    const char *name = scalar_rules[scalar].name;
+    bool is_sine = scalar == SCALAR_SIN;
     if (scalar == SCALAR_EXP)
         return function_of_polynomial_exp(code, lanes);
-    bool is_sine = scalar == SCALAR_SIN;
-    const char *name = scalar_rules[scalar].name, *template = scalar == SCALAR_LOG     ? logarithm
-                                                              : scalar == SCALAR_POWER ? power
-                                                              : is_sine || scalar == SCALAR_COS
-                                                                  ? wave
-                                                                  : NULL;
-    if (!template || code->target->emulates_fma)
+    if (code->target->emulates_fma)
         return NULL;
-    cpu_builtin(code, "any", GPUFUSE_I32, lanes);
-    const char *second = scalar == SCALAR_POWER ? ", b.lanes[i]" : "";
-    function_add(code, name, FILL(code, mend, "name", name, "second", second), GPUFUSE_F32, lanes);
-    template = FILL(code, template, "name", name, "lead", is_sine ? "0.0f" : "0.5f", "sign",
-                    is_sine ? "0x80000000u" : "0u");
-    return function_add(code, name, template, GPUFUSE_F32, lanes);
+    switch (scalar) {
+    case SCALAR_LOG:
+        return add_mended(code, name, logarithm, GPUFUSE_F32, lanes);
+    case SCALAR_POWER:
+        return add_mended(code, name, power, GPUFUSE_F32, lanes);
+    case SCALAR_SIN:
+    case SCALAR_COS:
+        return add_mended(code, name,
+                          FILL(code, wave, "name", name, "lead", is_sine ? "0.0f" : "0.5f", "sign",
+                               is_sine ? "0x80000000u" : "0u"),
+                          GPUFUSE_F32, lanes);
+    case SCALAR_TAN:
+        cpu_function(code, SCALAR_SIN, lanes);
+        cpu_function(code, SCALAR_COS, lanes);
+        return function_add(code, name, tangent, GPUFUSE_F32, lanes);
+    default:
+        return NULL;
+    }
 }

@@ -49,7 +49,8 @@ static size_t find_buffer(const struct group *group, const struct factor_block *
 
 static bool needs_no_widening(const struct code *code, const struct factor_block *block) {
     size_t buffer = find_buffer(code->group, block);
-    return buffer != NO_BUFFER && code->plan->buffers[buffer].dtype == code->group->anchor->dtype;
+    return buffer != NO_BUFFER &&
+           code->plan->buffers[buffer].dtype == dtype_computed(code->group->anchor->dtype);
 }
 
 /* Of an element of such a factor. */
