@@ -164,12 +164,14 @@ bool carrying_check(struct submission *submission) {
 
 bool carrying_claim(struct submission *submission) {
     const struct client_state *state = submission->carrying.state;
+    if (submission->kind == SUBMISSION_SCRIPT && !carrying_check(submission))
+        return false;
     for (size_t i = 0; state && i < state->count; i++) {
         struct operand *output = member_output(submission, &state->members[i]);
         if (output)
             output->origin = TENSOR_BOUND;
     }
-    return carrying_check(submission);
+    return true;
 }
 
 void carrying_conclude(struct submission *submission, struct failure *failure) {

@@ -31,7 +31,7 @@ bool carrying_must_wait(const struct submission *submission);
 void carrying_prepare(struct submission *submission);
 /* Whether the state can take the outputs, once they have been made. If not, the job has failed. */
 bool carrying_check(struct submission *submission);
-/* The same when the job has run. It also keeps those outputs out of the reply. */
+/* When the job has run: checks those of a script, and keeps them out of the reply. */
 bool carrying_claim(struct submission *submission);
 /* Gives the state its outputs, or else the failure. */
 void carrying_conclude(struct submission *submission, struct failure *failure);

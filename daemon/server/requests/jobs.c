@@ -22,13 +22,15 @@ static void submission_bind(struct submission *submission, size_t index,
         error_prefix(error, "%s \"%s\"", role, name);
 }
 
-static bool state_has_operand(const struct submission *submission, size_t index) {
-    const struct client_state *state = submission->carrying.state;
-    for (size_t i = 0; state && i < state->count; i++)
-        if (index == state->members[i].input ||
-            index == submission->operands.input_count + state->members[i].output)
-            return true;
-    return false;
+/* Lists of the wrong length are refused later. */
+static void operands_mark_carried(struct operands *operands, const struct client_state *state) {
+    for (const struct state_member *each = state->members; each < state->members + state->count;
+         each++) {
+        if (each->input < operands->input_count)
+            operands->list[each->input].is_carried = true;
+        if (operands->input_count + each->output < operands->count)
+            operands->list[operands->input_count + each->output].is_carried = true;
+    }
 }
 
 static void submission_take_state(struct submission *submission, const struct call *call) {
@@ -41,6 +43,8 @@ static void submission_take_state(struct submission *submission, const struct ca
     submission->carrying = (struct carrying){.state = state, .use = STATE_RUN};
     if (state->workload != submission->workload)
         error_set(error, GPUFUSE_ERROR_INVALID, "the state was made for another workload");
+    else
+        operands_mark_carried(&submission->operands, state);
 }
 
 static void submission_bind_list(struct submission *submission, size_t first,
@@ -56,7 +60,7 @@ static void submission_bind_list(struct submission *submission, size_t first,
         if (is_nil && first + i >= submission->operands.input_count)
             submission->operands.list[first + i].origin = TENSOR_MADE_RESIDENT;
         else if (submission->job.error.code != GPUFUSE_OK ||
-                 !state_has_operand(submission, first + i))
+                 !submission->operands.list[first + i].is_carried)
             submission_bind(submission, first + i, &list.ptr[i], role, name);
         else if (!is_nil)
             error_set(&submission->job.error, GPUFUSE_ERROR_INVALID,
