@@ -10,6 +10,7 @@
 
 #define LAUNCH_TIME (6 * MICROSECOND) /* of the device thread */
 #define LONGEST_PATIENCE (300 * MICROSECOND)
+#define STATE_PATIENCE_FACTOR 3
 
 bool batches_open(struct batches *batches, const struct device_queue *queue,
                   struct fair_shares *shares, struct gpufuse_error *error) {
@@ -166,7 +167,9 @@ static int64_t batch_share_of(const struct batch *batch, size_t job, int64_t ela
     return (int64_t)((double)elapsed * (double)batch->estimates[job] / (double)batch->estimate);
 }
 
-/* They are awaited for no longer than it takes to make the launches once more. */
+/* They are awaited for no longer than it takes to make the launches once more. Those with states
+ * have a token to choose first, and one that is left behind stays so at every turn: the wait is
+ * longer, and those that are waiting already do not count towards it. */
 static void batch_note_regulars(const struct batch *batch) {
     struct batches *batches = batch->batches;
     const struct routine *routine = batch->carrier.routine;
@@ -179,6 +182,10 @@ static void batch_note_regulars(const struct batch *batch) {
     for (struct regulars *each = oldest; each < batches->regulars + MAX_BATCHES; each++)
         oldest = each->awaited_until < oldest->awaited_until ? each : oldest;
     int64_t patience = MIN((int64_t)routine->launch_count * LAUNCH_TIME, LONGEST_PATIENCE);
+    if (batch->jobs[0]->batched.home) {
+        patience = STATE_PATIENCE_FACTOR * patience;
+        count += batch->followers;
+    }
     *oldest = (struct regulars){
         .routine = routine, .count = count, .awaited_until = clock_now() + patience};
 }

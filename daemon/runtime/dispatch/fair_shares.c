@@ -54,7 +54,7 @@ void stream_settle(struct stream *stream) {
     }
 }
 
-static bool stream_precedes(const struct stream *a, const struct stream *b) {
+bool stream_precedes(const struct stream *a, const struct stream *b) {
     if ((a->kind == STREAM_BACKGROUND) != (b->kind == STREAM_BACKGROUND))
         return b->kind == STREAM_BACKGROUND;
     if (a->share != b->share)

@@ -9,6 +9,7 @@
 
 #define MAX_QUEUES 4
 #define ROUND_PACKETS 8 /* enqueued between one flush and the next, at most */
+#define MANY_COMMANDS 32
 
 #define WINDOW (1 * MILLISECOND)    /* of work in flight, beyond two packets */
 #define SHORT_JOB (4 * MILLISECOND) /* worth polling for */
@@ -123,11 +124,24 @@ static struct device_queue *scheduler_queue_for(struct scheduler *scheduler,
     return best;
 }
 
-static bool scheduler_has_room(const struct scheduler *scheduler, const struct stream *stream,
+/* A long job's kernels fill the device, and each of another's many launches would wait for one. */
+static bool scheduler_keeps_back(struct scheduler *scheduler, const struct stream *stream) {
+    if (stream->next->command == 0 || stream->next->is_short)
+        return false;
+    for (size_t i = 0; i < scheduler->queue_count; i++) {
+        const struct packet *packet = device_queue_oldest(&scheduler->queues[i]);
+        if (packet && packet->job->is_short && job_command_count(packet->job) >= MANY_COMMANDS &&
+            stream_precedes(packet->job->stream, stream))
+            return true;
+    }
+    return false;
+}
+
+static bool scheduler_has_room(struct scheduler *scheduler, const struct stream *stream,
                                const struct device_queue *queue, int64_t now) {
     if (stream->kind == STREAM_BACKGROUND)
         return scheduler->packet_count == 0 && now >= scheduler->last_foreground + QUIET;
-    return device_queue_accepts(queue, stream->next) &&
+    return device_queue_accepts(queue, stream->next) && !scheduler_keeps_back(scheduler, stream) &&
            (queue->count == 0 || scheduler->packet_count < 2 || scheduler->in_flight < WINDOW);
 }
 
