@@ -58,6 +58,7 @@ def test_any_history_of_jobs_failures_copies_and_cuts(model, seed):
         assert state[PAST].tobytes() == TABLE[:, held].tobytes()
 
 
+@pytest.mark.lengthy
 def test_kept_replaced_and_appended_tensors_in_one_state(connection):
     ports = {"x": [2, 3], "all": [2, "n"], "window": [2, "m"], "same": [2, "k"]}
     model = connection.load(
@@ -81,6 +82,7 @@ def test_kept_replaced_and_appended_tensors_in_one_state(connection):
     np.testing.assert_array_equal(state["same"], same)
 
 
+@pytest.mark.lengthy
 def test_a_cut_across_two_dimensions_that_grow(connection):
     ports = {"past": ["n", "m"], "x": [1, "m"]}
     model = connection.load(concatenating(ports, ("Concat", "past", "x", "present"), axis=0))

@@ -98,7 +98,6 @@ def test_a_published_encoder_and_decoder(start_daemon, tmp_path, make):
         encoded = [encode(source.numpy()) for source in sources]
     talkers = [partial(generate, daemon, decoder, prompt, given=given) for given in encoded]
     expected = [cached.greedy(network, prompt, COUNT, source) for source in sources]
-    print(expected)
     check_alone_and_in_a_crowd(daemon, decoder, talkers, expected)
 
 

@@ -6,10 +6,11 @@ All rows are made ready at once, and then timed in turn.
 
 import argparse
 import json
+import signal
 import tempfile
 import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
@@ -36,7 +37,7 @@ def parse_options(words):
     add("--tune", default="off", choices=["off", "rapid", "normal"])
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a [daemon] setting")
     add("--profile", action="store_true", help="print all figures, and the daemon's counts")
-    add("--patience", type=float, default=120, help="seconds, after which a process has hung")
+    add("--patience", type=float, default=300, help="seconds, within which a row must be ready")
     add("--device", help="the daemon's device selector")
     add("--json", type=Path, help="save the results here")
     return parser.parse_args(words)
@@ -49,10 +50,15 @@ class Side:
         self.options, self.past, self.clients = options, options.past, options.clients
         self.sizes = llama.SIZES[options.sizes or model]
         self.crowd, self.count = Crowd(options.patience), count
+        self.ready_by = time.monotonic() + options.patience
         stack.callback(self.crowd.close)
         self.ask(int, count=count)
 
+    def patience(self):
+        return self.ready_by - time.monotonic() if self.ready_by else self.options.patience
+
     def ask(self, *order, count=1):
+        self.crowd.patience = self.patience()
         return self.crowd.ask([order] * count)
 
     def settle(self, traffic):
@@ -82,30 +88,34 @@ class Peer(Side):
         self.ask(become_peer, export.result(), self.sizes, capacity, compiled)
 
 
-class Ours(Side):
-    """It has a daemon of its own, with an empty cache."""
+class Server:
+    """A daemon with an empty cache, and one model published."""
 
-    def start(self, settings, export):
-        options = self.options
+    def __init__(self, options, settings, export):
         self.daemon = harness.Daemon("--config", settings, tune=options.tune, device=options.device)
-        self.daemon.start()
-        path = export.result()
+        self.connection = self.daemon.start().connect()
+        self.connection.load(path := export.result()).publish("model")
         self.file_bytes = sum(file.stat().st_size for file in path.parent.iterdir())
-        self.itemsize = int(options.dtype[1:]) // 8
-        talker = talkers.become, talkers.Ours, self.daemon.socket
-        self.ask(*talker, path, self.sizes, options.dtype)
-        self.ask(talkers.publish, "model")
-        self.ask(*talker, "@model", self.sizes, options.dtype, count=self.count)
+
+
+class Ours(Side):
+    def start(self, server):
+        self.server = server.result(self.patience())
+        self.itemsize = int(self.options.dtype[1:]) // 8
+        talker = talkers.Ours, self.server.daemon.socket, "@model", self.sizes, self.options.dtype
+        self.ask(talkers.become, *talker, count=self.count)
 
     def status(self):
-        return self.daemon.status()
+        return self.server.connection.status()
 
     def settle(self, traffic):
         """Until the traffic needs nothing more built."""
         for _ in range(5):
             before = self.status()["compiles"]
             traffic()
-            harness.wait_until(lambda: not self.status()["background_tunings"], "the plans")
+            harness.wait_until(
+                lambda: not self.status()["background_tunings"], "plans", self.patience()
+            )
             if self.status()["compiles"] == before:
                 break
 
@@ -147,7 +157,9 @@ class Run:
             yield
         except Exception as error:
             traceback.print_exc(limit=-2)
-            self.results["failures"].append(f"{name}, {side}: {str(error)[-200:]}")
+            self.results["failures"].append(
+                f"{name}, {side}: {type(error).__name__} {str(error)[-200:]}"
+            )
             (self.ours if side == "ours" else self.peers).pop(name)
         if self.options.json:
             self.options.json.write_text(json.dumps(self.results, indent=1))
@@ -164,17 +176,23 @@ class Run:
         with self.attempt(name, kind):
             side.start(*arguments)
             self.logits[name, kind] = self.rows[name].warm(side)
+            side.ready_by = None
             self.say(f"{name}, {kind}: ready")
 
     def prepare(self):
-        with ThreadPoolExecutor(3 * len(ROWS)) as pool:
-            models = {row.model for row in self.rows.values()}
-            exports = {model: pool.submit(self.export, model) for model in models}
-            for name, row in self.rows.items():
-                export = exports[row.model]
-                pool.submit(self.warm, name, "ours", self.ours[name], self.settings, export)
-                if name in self.peers:
+        pool, servers, warmings = ThreadPoolExecutor(4 * len(ROWS)), {}, []
+        models = {row.model for row in self.rows.values()}
+        exports = {model: pool.submit(self.export, model) for model in models}
+        for name, row in self.rows.items():
+            export, key = exports[row.model], (row.model, row.starts_cold)
+            if key not in servers:
+                servers[key] = pool.submit(Server, self.options, self.settings, export)
+            warmings.append(pool.submit(self.warm, name, "ours", self.ours[name], servers[key]))
+            if name in self.peers:
+                warmings.append(
                     pool.submit(self.warm, name, "peer", self.peers[name], name, export)
+                )
+        wait(warmings)
 
     def measure(self, name):
         row, sides = self.rows[name], self.results["rows"][name]
@@ -208,6 +226,7 @@ def main(words):
     harness.use_build()
     with ExitStack() as stack:
         run = Run(stack, parse_options(words))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its processes end too
         run.prepare()
         for name in run.rows:
             run.measure(name)

@@ -58,7 +58,7 @@ def alone(side):
 def alone_with_memory(side):
     figures, sizes = alone(side), side.sizes
     state = 2 * sizes.layers * 2 * side.past * sizes.shared_heads * sizes.depth * side.itemsize
-    share = (side.status()["device_bytes"] - state) / side.file_bytes
+    share = (side.status()["device_bytes"] - state) / side.server.file_bytes
     return figures | {"note": f"{share:.2f}× the file, plus the state"}
 
 
@@ -135,6 +135,7 @@ class Row:
     ours: Callable
     peer: Callable | None = None
     has_reference: bool = False  # the peer is run for its logits, if for nothing else
+    starts_cold: bool = False  # it shares no daemon with the model's other rows
     clients: int | None = 1  # None: as many as the options say
 
 
@@ -145,6 +146,6 @@ ROWS = {
     "crowd": Row("1b", "9×", lambda side: warm_tokens(side, side.clients), together, clients=None),
     "prompt": Row("1b", "1×", warm_prompt, prompt, prompt, True),
     "neighbours": Row("1b", "3×", warm_neighbours, neighbours, clients=5),
-    "compiles": Row("135m", "6, none awaited", warm_start, compiles),
+    "compiles": Row("135m", "6, none awaited", warm_start, compiles, starts_cold=True),
     "sampled": Row("135m", "", warm_sampling, alone),
 }

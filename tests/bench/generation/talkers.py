@@ -52,10 +52,6 @@ def become(kind, *arguments):
     own["talker"] = kind(*arguments)
 
 
-def publish(name):
-    own["talker"].model.publish(name)
-
-
 def start_sampling():
     own["talker"].start_sampling()
 
