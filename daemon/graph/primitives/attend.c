@@ -224,6 +224,13 @@ static bool is_faster_stored(const struct score_search *search) {
            size_estimate(search->product->count) <= MAX_STORED_SCORES;
 }
 
+/* Such keys are all in use, unlike those of a cache of fixed size, so masks hide few. */
+static bool grows_with_state(const struct node *node) {
+    while (node->primitive == NODE_VIEW)
+        node = node->operands[0];
+    return node->primitive == NODE_CONCAT && node_is_carried(node->operands[0]);
+}
+
 struct node *node_attend(struct tensor weights, struct tensor values, struct contraction sizes) {
     struct builder *builder = weights.node->builder;
     if (!weights.node->anchored || builder->stores_all || sizes.batch_inside ||
@@ -244,7 +251,8 @@ struct node *node_attend(struct tensor weights, struct tensor values, struct con
                          .dtype = GPUFUSE_F32,
                          .count = TIMES(TIMES(sizes.batch, sizes.m), sizes.n),
                          .operands = {search.queries, search.keys, tensor_settle(values), rebuilt}};
-    draft.operands[4] = node_margins(veils.list, veils.count, sizes, search.queries->dtype);
+    if (size_estimate(sizes.m) >= FEW_QUERIES || !grows_with_state(draft.operands[2]))
+        draft.operands[4] = node_margins(veils.list, veils.count, sizes, search.queries->dtype);
     draft.operands[5] = draft.operands[4] ? unveiled : NULL;
     sizes.guarded = guarded != NULL;
     join_heads(&draft, &sizes);
