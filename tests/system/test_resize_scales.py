@@ -6,7 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx import parser
 
 from graphs.graph import Graph, tensor
 from reference.resize import NEAREST, coordinates
@@ -63,3 +64,22 @@ def test_a_region_is_read_likewise(connection):
 
 def test_a_scale_that_changes_no_size_changes_nothing(connection):
     assert resized(connection, [(5, None, 1.1, {"mode": "linear"})]).tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(("scale", "lengths"), [(300, [33, 35]), (1 / 300, [9001, 9299, 9301])])
+def test_a_vocoders_scales_cost_no_plan_for_a_length(start_daemon, mode, scale, lengths):
+    source = parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        m (float[2, n] x) => (float[2, ?] y) <float[2] scales = {{1, {scale:.10f}}}> {{
+            y = Resize <mode = "{mode}"> (x, "", scales) }}""").SerializeToString()
+    with start_daemon().connect() as connection:
+        model = connection.load(source)
+        for length in lengths:
+            x = np.float32(np.arange(2 * length).reshape(2, -1) % 7)
+            exact = Fraction(scale).limit_denominator(300)
+            places = coordinates("half_pixel", length, exact, math.floor(length * exact), 0, 1)
+            places = [NEAREST["round_prefer_floor"](p) if mode == "nearest" else p for p in places]
+            expected = [np.interp(np.float64(places), np.arange(length), row) for row in x]
+            assert_allclose(model(x), expected, 1e-6, 1e-6)
+        assert connection.status()["plans"] == 1

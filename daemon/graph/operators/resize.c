@@ -10,7 +10,7 @@
 
 /* Axes share one window while it has at most so many taps; past that they take a pass each. */
 #define MAX_JOINT_TAPS 16
-#define MAX_REGULAR_TERM 32
+#define MAX_REGULAR_TERM 512 /* as a vocoder's samples for each frame */
 
 /* The choices, as operators.def lists them. */
 enum transformation { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, CROP, TENSORFLOW };
@@ -147,6 +147,12 @@ static void read_crop(struct builder *builder, struct axes listed, struct resizi
     }
 }
 
+/* Whether a length times the scale, in f32, never falls short of a whole number that it should be. */
+static bool gives_exact_sizes(double above, int64_t below) {
+    double scale = above / (double)below;
+    return (float)scale == scale || (above == 1 && (float)scale > scale);
+}
+
 /* Whether the axis has a scale that is the same for all jobs, and gives exact sizes in f32. The
  * fraction is then left in its lowest terms. */
 static bool make_regular(struct builder *builder, struct resizing *axis, struct size length) {
@@ -158,10 +164,10 @@ static bool make_regular(struct builder *builder, struct resizing *axis, struct 
         axis->transformation == SYMMETRIC || axis->transformation == ALIGN_CORNERS ||
         axis->transformation == CROP)
         return false;
-    for (int64_t below = 1; below <= MAX_REGULAR_TERM; below *= 2) {
+    for (int64_t below = 1; below <= MAX_REGULAR_TERM; below++) {
         double above = axis->numerator * (double)below / axis->denominator;
         if (above != floor(above) || above < 1 || above > MAX_REGULAR_TERM ||
-            above == (double)below)
+            above == (double)below || !gives_exact_sizes(above, below))
             continue;
         struct size stretched = TIMES(length, (int64_t)above), size = OVER(stretched, below);
         bool has_size = SAME(axis->asked, 0) || SAME(TIMES(axis->asked, below), stretched);
