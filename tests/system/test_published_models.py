@@ -27,7 +27,8 @@ WORD = {
 }
 
 
-# Where activations are quantised, a last bit tips a level, and later layers tip many more.
+# Where activations are quantised, a last bit tips a level, and later layers tip many more. That
+# may befall any one sentence, so the middle one counts.
 @pytest.mark.parametrize(
     ("convert", "tolerance"),
     [
@@ -44,11 +45,11 @@ def test_minilm(start_daemon, convert, tolerance):
     path, daemon = downloaded(convert), start_daemon()
     inputs = published.minilm_inputs(SENTENCES)
     with daemon.connect() as connection:
-        model = connection.load(path)
-        error = distance(model(**inputs), runtime_session(path).run(None, inputs)[0])
+        model, [expected] = connection.load(path), runtime_session(path).run(None, inputs)
+        _, error, worst = sorted(map(distance, model(**inputs), expected))
         held = daemon.status()["weight_bytes"] / Path(path).stat().st_size
     print(f"{error:.2g} from ONNX Runtime; the weights take {held:.2f} of the file")
-    assert error < tolerance and held < 1.15
+    assert error < tolerance and worst < 10 * tolerance and held < 1.15
 
 
 @lengthy
@@ -109,13 +110,17 @@ def test_kokoro_follows_onnx_runtime_given_its_phases(connection):
 
 
 @lengthy
-@pytest.mark.parametrize("file", ["onnx/model.onnx", "onnx/model_quantized.onnx"])
-def test_kokoro_unchanged_speaks_as_long_and_as_loud(connection, file):
-    path = downloaded(lambda: hf_hub_download(KOKORO, file))
-    actual, [expected] = connection.load(path)(**WORD), runtime_session(path).run(None, WORD)
-    print(actual.shape, expected.shape, actual.std(), expected.std())
-    assert actual.shape == expected.shape
-    assert 0.5 < actual.std() / expected.std() < 2
+@pytest.mark.parametrize(("file", "tolerance"), [("model", 1e-4), ("model_quantized", 0.05)])
+def test_kokoro_follows_onnx_runtime_up_to_its_vocoder(connection, file, tolerance):
+    model = onnx.load(downloaded(lambda: hf_hub_download(KOKORO, f"onnx/{file}.onnx")))
+    readers = "generator/f0_upsamp/Resize", "generator/LeakyRelu"
+    names = [node.input[0] for node in model.graph.node if node.name.endswith(readers)]
+    model.graph.ClearField("output")
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    source = model.SerializeToString()
+    results = connection.load(source).run(WORD).values()
+    pitch, frames = map(distance, results, runtime_session(source).run(None, WORD))
+    assert pitch < tolerance and frames < tolerance
 
 
 @lengthy

@@ -147,7 +147,8 @@ static void read_crop(struct builder *builder, struct axes listed, struct resizi
     }
 }
 
-/* Whether a length times the scale, in f32, never falls short of a whole number that it should be. */
+/* Whether a length times the scale, in f32, never falls short of a whole number that it should be.
+ */
 static bool gives_exact_sizes(double above, int64_t below) {
     double scale = above / (double)below;
     return (float)scale == scale || (above == 1 && (float)scale > scale);

@@ -11,6 +11,7 @@ FOLDER = harness.ROOT / "build/models"
 def runtime_session(path):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or AVX2 saturates
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
