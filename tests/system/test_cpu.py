@@ -1,4 +1,4 @@
-"""What a CPU's own kernels do apart: runs, tables, squares, short rows and panels."""
+"""What a CPU's own kernels do apart: runs, tables, squares, short rows, panels and powers."""
 
 import numpy as np
 import pytest
@@ -108,3 +108,11 @@ def test_powers_are_within_a_few_units_of_the_last_place(cpu, dtype):
         expected = (g.arrays[x].astype(np.longdouble) ** g.arrays[y]).astype(actual.dtype)
     limits = np.finfo(actual.dtype)
     np.testing.assert_allclose(actual, expected, rtol=5 * limits.eps, atol=limits.smallest_normal)
+
+
+@pytest.mark.parametrize("dtype", ["i32", lengthy("f32")])
+def test_a_long_tally_counts_each_lane_once(cpu, dtype):
+    g = Graph()
+    bins = g.input("i64", g.generator.integers(-50, 50, 32771))
+    g.ScatterElements(g.random(dtype, 50), bins, g.random(dtype, 32771), reduction="add")
+    cpu(g, "operand1.lanes")

@@ -109,9 +109,8 @@ void code_start(struct code *code, const struct unit *unit) {
 static const char *kernel_text(struct code *code, const char *name, const char *statements) {
     return PRINT(code,
                  "__attribute__((reqd_work_group_size(GROUP, 1, 1)))\n"
-                 "kernel void %s(%s) {\n%s%s%s}\n",
-                 name, text_string(&code->parameters), text_string(&code->locals.declarations),
-                 text_string(&code->prologue), statements);
+                 "kernel void %s(%s) {\n%s%s}\n",
+                 name, text_string(&code->parameters), text_string(&code->prologue), statements);
 }
 
 /* Contraction is off so that a value has the same bits in every kernel that computes it. */
@@ -183,14 +182,6 @@ void emit_first(struct code *code, const char *format, ...) {
     const char *line = arena_print_list(code->arena, format, arguments);
     va_end(arguments);
     text_print(code->arena, &code->prologue, "    %s\n", line);
-}
-
-void code_local(struct code *code, const char *type, const char *name, const char *extents) {
-    text_print(code->arena, &code->locals.declarations,
-               "    local %s %s%s __attribute__((aligned(128)));\n", type, name, extents);
-    text_print(code->arena, &code->locals.parameters, ",\n        local %s (*restrict %s)%s", type,
-               name, strchr(extents, ']') + 1);
-    text_print(code->arena, &code->locals.arguments, ", %s", name);
 }
 
 static void **slot_of_text(struct code *code, const char *text) {

@@ -54,9 +54,6 @@ struct code {
 
     /* Private. */
     struct text definitions, functions, parameters, prologue, body;
-    struct {
-        struct text declarations, parameters, arguments;
-    } locals;
     struct argument *arguments;
     size_t argument_count, byte_load_count;
     int spare_arguments, spare_unknowns, serial;
@@ -84,8 +81,6 @@ const char *code_fill(struct code *code, const char *template, const char *const
 void emit(struct code *code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Adds a line at the top of the body, where local memory must be declared. */
 void emit_first(struct code *code, const char *format, ...) __attribute__((format(printf, 2, 3)));
-/* Declares an array in local memory, aligned for any vector, in a way that suits lone_item.h. */
-void code_local(struct code *code, const char *type, const char *name, const char *extents);
 /* Adds a function before the kernel, unless the same text is there already. */
 void code_add_function(struct code *code, const char *text);
 void code_define(struct code *code, const char *name, int64_t value);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define LOCAL "    local "
+
 static const char frame[] = //
     "__attribute__((noinline))\n"
     "void work(${parameters},\n"
@@ -39,12 +41,52 @@ static const char *translate(struct code *code, const char *text) {
     return text;
 }
 
+/* Only a kernel may declare local memory, so it passes its arrays on. */
+struct locals {
+    struct text declarations, parameters, arguments;
+};
+
+/* Takes a line such as "local float a[2][3], b[4];". False if it declares anything but arrays. */
+static bool pass_arrays(struct code *code, const char *line, struct locals *locals) {
+    const char *type = line + strlen(LOCAL), *next = strchr(type, ' ');
+    int type_length = (int)(next - type);
+    text_print(code->arena, &locals->declarations, "%s\n", line);
+    for (; next; next = strstr(next, "], ") ? strstr(next, "], ") + 2 : NULL) {
+        const char *name = next + 1;
+        int length = (int)strcspn(name, "[ ,;");
+        if (name[length] != '[')
+            return false;
+        const char *inner = strchr(name, ']') + 1, *end = inner;
+        while (*end == '[')
+            end = strchr(end, ']') + 1;
+        text_print(code->arena, &locals->parameters, ",\n        local %.*s (*restrict %.*s)%.*s",
+                   type_length, type, length, name, (int)(end - inner), inner);
+        text_print(code->arena, &locals->arguments, ", %.*s", length, name);
+    }
+    return true;
+}
+
+/* Returns the rest of the prologue; NULL if its local memory cannot be passed on. */
+static const char *take_locals(struct code *code, const char *prologue, struct locals *locals) {
+    struct text rest = {0};
+    for (const char *end; (end = strchr(prologue, '\n')); prologue = end + 1) {
+        const char *line = PRINT(code, "%.*s", (int)(end - prologue), prologue);
+        if (strncmp(line, LOCAL, strlen(LOCAL)) != 0)
+            text_print(code->arena, &rest, "%s\n", line);
+        else if (!pass_arrays(code, line, locals))
+            return NULL;
+    }
+    return text_string(&rest);
+}
+
 const char *lone_item_text(struct code *code, const char *name, const char *statements) {
     if (code->schedule.work_group > 1 && strstr(statements, "barrier("))
         return NULL;
-    const char *prologue = translate(code, text_string(&code->prologue));
+    struct locals locals = {0};
+    const char *prologue =
+        take_locals(code, translate(code, text_string(&code->prologue)), &locals);
     statements = translate(code, statements);
-    if (strstr(prologue, "local ") || strstr(statements, "get_") || strstr(statements, "barrier("))
+    if (!prologue || strstr(statements, "get_") || strstr(statements, "barrier("))
         return NULL;
     struct text arguments = {0};
     for (size_t i = 0; i < code->argument_count; i++)
@@ -52,7 +94,6 @@ const char *lone_item_text(struct code *code, const char *name, const char *stat
                    i % 6 == 5 ? "\n         " : " ");
     return FILL(code, frame, "name", name, "parameters", text_string(&code->parameters),
                 "arguments", text_string(&arguments), "prologue", prologue, "statements",
-                statements, "locals", text_string(&code->locals.declarations), "local_parameters",
-                text_string(&code->locals.parameters), "local_arguments",
-                text_string(&code->locals.arguments));
+                statements, "locals", text_string(&locals.declarations), "local_parameters",
+                text_string(&locals.parameters), "local_arguments", text_string(&locals.arguments));
 }

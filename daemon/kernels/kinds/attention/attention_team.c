@@ -117,7 +117,7 @@ struct outline attention_team_write(struct code *code) {
     code_define(code, "TURNS", size_pin(OVER_UP(vectors, items)));
     code_declare_size(code, "width_vectors", vectors);
     emit_first(code, "typedef %s real;", type_name(code, GPUFUSE_F32, lanes));
-    code_local(code, "float", "block", "[KEYS][QUERIES]");
+    emit_first(code, "local float block[KEYS][QUERIES];");
     emit(code, "real sums[TURNS][QUERIES] = {{(real)0}};\n"
                "float tops[QUERIES], totals[QUERIES] = {0};\n" EACH_QUERY "\n"
                "tops[i] = -INFINITY;\n"

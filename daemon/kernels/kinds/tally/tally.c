@@ -118,26 +118,54 @@ static struct size count_blocks(const struct code *code) {
                    (int64_t)code->schedule.work_group * code->schedule.repeat);
 }
 
+/* Opens a loop over a vector's lanes, and gives the texts of one's bin and value. The last vector
+ * overlaps its neighbour, and leaves out the lanes that they share. */
+static void open_lanes(struct code *code, const struct node *node, const char *texts[2]) {
+    int lanes = code->schedule.lanes;
+    code_rely_on(code, lanes, node->ordering->length);
+    const struct index *first =
+        index_declare(code, "first", MINUS(node->ordering->length, lanes - 1),
+                      PRINT(code, "min(at, length - %d)", lanes));
+    const struct index *at =
+        index_scale_add(code, first, 1, index_lanes(code, index_constant(code, 0), lanes));
+    for (int i = 0; i < 2; i++) {
+        struct value value = value_spread(code, evaluate(code, node->operands[i], at), lanes);
+        emit(code, "const union { %s vector; %s lanes[%d]; } operand%d = {%s};",
+             type_name(code, value.dtype, lanes), type_name(code, value.dtype, 1), lanes, i,
+             value.text);
+        texts[i] = PRINT(code, "operand%d.lanes[lane]", i);
+    }
+    emit(code, "for (int lane = at - %s; lane < %d; lane++) {", index_text(code, first), lanes);
+}
+
+static void close_values(struct code *code) {
+    emit(code, code->schedule.lanes > 1 ? "}\n}" : "}");
+}
+
 /* Opens a loop over the work-group's share, in which `value` is to go to the word at `place`. */
 static void open_values(const struct tally *tally) {
     struct code *code = tally->code;
     const struct node *node = tally->node;
     code_declare_size(code, "length", node->ordering->length);
     code_declare_size(code, "share", (int64_t)code->schedule.work_group * code->schedule.repeat);
-    int parts = MAX(code->schedule.parts, 1);
+    int parts = MAX(code->schedule.parts, 1), lanes = code->schedule.lanes;
     if (parts > 1) {
         code_declare_size(code, "blocks", count_blocks(code));
         code_declare_size(code, "range", OVER_UP(node->count, parts));
     }
     emit(code,
          "const index block = %s, end = min((block + 1) * share, length);\n"
-         "for (index at = block * share + item; at < end; at += GROUP) {",
-         parts > 1 ? "group % blocks, least = group / blocks * range" : "group");
+         "for (index at = block * share + item; at < end; at += %s) {",
+         parts > 1 ? "group % blocks, least = group / blocks * range" : "group",
+         lanes > 1 ? NUMBER(code, lanes) : "GROUP");
     const struct index *at = index_variable(code, "at", node->ordering->length, 1);
-    const char *place = evaluate(code, node->operands[0], at).text;
+    const char *texts[2] = {0};
+    if (lanes > 1)
+        open_lanes(code, node, texts);
+    const char *place = lanes > 1 ? texts[0] : evaluate(code, node->operands[0], at).text;
     if (parts > 1)
         emit(code, "if (%s < least || %s >= least + range)\n    continue;", place, place);
-    const char *value = evaluate(code, node->operands[1], at).text;
+    const char *value = lanes > 1 ? texts[1] : evaluate(code, node->operands[1], at).text;
     if (dtype_is_float(node->dtype)) {
         code_add_function(code, split_real);
         place = PRINT(code, "%s + band_of(%s) * bins", place, value);
@@ -182,7 +210,8 @@ static void fill_own_bins(const struct tally *tally, bool is_alone) {
         pair[1].text = "value";
         emit(code, "own[place] = %s;", value_apply(code, tally->node->scalar, pair).text);
     }
-    emit(code, "}\nbarrier(CLK_LOCAL_MEM_FENCE);");
+    close_values(code);
+    emit(code, "barrier(CLK_LOCAL_MEM_FENCE);");
     if (is_alone) {
         emit(code, "for (index bin = item; bin < bins; bin += GROUP) {");
         finish_bin(tally, "own");
@@ -225,7 +254,7 @@ static void fill_through_slots(const struct tally *tally) {
 static void fill_directly(const struct tally *tally) {
     open_values(tally);
     put_shared(tally, "place", "value");
-    emit(tally->code, "}");
+    close_values(tally->code);
 }
 
 static struct size sweep_bins(const struct tally *tally, bool clears) {
@@ -283,10 +312,18 @@ static struct outline write_tally(struct code *code, int phase) {
     return outline;
 }
 
+/* A work-item that is alone works out many values in vectors, and then puts them one by one. */
+static int lone_lanes(const struct subject *subject) {
+    bool is_long = size_estimate(subject->group->anchor->ordering->length) > MAX_REPEAT;
+    return subject->family->lone_teams && is_long ? subject_lanes(subject) : 1;
+}
+
 static bool tally_fits(const struct subject *subject, const struct schedule *schedule) {
-    (void)subject;
-    return schedule->lanes == 1 && schedule->repeat > 0 && schedule->repeat <= MAX_REPEAT &&
-           schedule->work_group <= 1024 && schedule->parts <= MAX_PARTS;
+    bool has_lanes = schedule->work_group == 1 && schedule->lanes == lone_lanes(subject) &&
+                     schedule->repeat % schedule->lanes == 0;
+    return (schedule->lanes == 1 || has_lanes) && schedule->repeat > 0 &&
+           schedule->repeat <= MAX_REPEAT && schedule->work_group <= 1024 &&
+           schedule->parts <= MAX_PARTS;
 }
 
 /* Most reals fall in one band. Long integers mostly come with a scale for each bin. */
@@ -304,7 +341,8 @@ static int guess_parts(const struct subject *subject) {
 static struct schedule guess_tally(const struct subject *subject) {
     const struct node *node = subject->group->anchor;
     if (subject->family->lone_teams)
-        return (struct schedule){.work_group = 1, .lanes = 1, .repeat = MAX_REPEAT};
+        return (struct schedule){
+            .work_group = 1, .lanes = lone_lanes(subject), .repeat = MAX_REPEAT};
     int items = subject_work_group(subject, 256);
     int64_t even = size_estimate(node->ordering->length) / items /
                    (8 * (int64_t)subject->target->compute_units);

@@ -154,13 +154,13 @@ static struct outline write_attention(struct code *code, int phase) {
     code_declare_size(code, "query_depth", attention.sizes->depth);
     code_declare_size(code, "value_rows", TIMES(OVER_UP(attention.sizes->n, ROWS), ROWS));
     code_add_function(code, PRINT(code, "typedef %s real;", type_name(code, GPUFUSE_F32, lanes)));
-    code_local(code, "float", "query_block", "[QUERIES / PANEL][DEPTH][PANEL]");
-    code_local(code, "float", "key_block", "[KEY_ROWS][DEPTH]");
-    code_local(code, "float", "value_block", "[KEYS][WIDTH]");
-    code_local(code, "real", "scores", "[KEY_ROWS][2]");
-    code_local(code, "real", "sums", "[QUERIES / PANEL][WIDTH][2]");
-    code_local(code, "real", "tops", "[QUERIES / PANEL][2]");
-    code_local(code, "real", "weights", "[QUERIES / PANEL][2]");
+    cpu_declare_array(code, "float", "query_block", "[QUERIES / PANEL][DEPTH][PANEL]");
+    cpu_declare_array(code, "float", "key_block", "[KEY_ROWS][DEPTH]");
+    cpu_declare_array(code, "float", "value_block", "[KEYS][WIDTH]");
+    cpu_declare_array(code, "real", "scores", "[KEY_ROWS][2]");
+    cpu_declare_array(code, "real", "sums", "[QUERIES / PANEL][WIDTH][2]");
+    cpu_declare_array(code, "real", "tops", "[QUERIES / PANEL][2]");
+    cpu_declare_array(code, "real", "weights", "[QUERIES / PANEL][2]");
 
     emit(
         code,

@@ -75,8 +75,8 @@ static struct size write_square(struct code *code, struct size count) {
     for (size_t i = 0; i < group->turned_count; i++) {
         struct reach load = group->turned[i];
         struct value value = evaluate(code, load.node, map_follow(code, load.route, position));
-        code_local(code, type_name(code, load.node->dtype, 1), PRINT(code, "square%zu", i),
-                   "[SIDE][SIDE + LANES]");
+        cpu_declare_array(code, type_name(code, load.node->dtype, 1), PRINT(code, "square%zu", i),
+                          "[SIDE][SIDE + LANES]");
         emit(code, "vstore%d(%s, 0, &square%zu[line][spot]);", lanes,
              value_spread(code, value, lanes).text, i);
     }

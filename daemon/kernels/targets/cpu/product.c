@@ -110,7 +110,7 @@ struct sweep {
 };
 
 static void pack_left(struct code *code, const struct sweep *sweep) {
-    code_local(
+    cpu_declare_array(
         code, sweep->type, "left",
         PRINT(code, "[%d][TILE_K + %d]", find_capacity(code->target, code->group)->rows, GAP));
     block_pack(code, (struct packing){.factor = sweep->product.left.factor,
@@ -193,7 +193,7 @@ static void sweep_stored(struct code *code, struct sweep sweep) {
 static void sweep_strips(struct code *code, struct sweep sweep) {
     const struct factor_block *right = &sweep.product.right;
     code_define(code, "STRIP", find_capacity(code->target, code->group)->strip);
-    code_local(code, sweep.type, "right", "[STRIP / PANEL][TILE_K][PANEL]");
+    cpu_declare_array(code, sweep.type, "right", "[STRIP / PANEL][TILE_K][PANEL]");
     emit(code, "for (int strip = 0; strip < columns; strip += STRIP) {\n"
                "const int strip_width = min(columns - strip, STRIP);");
     block_pack(code,
@@ -260,8 +260,8 @@ static struct outline write_product(struct code *code, int phase) {
     struct sweep sweep = {
         .product = product_place_tile(code, "group", LANES), .type = type, .panel = panel};
     sweep.packs_left = !lies_ready(code, &sweep.product.left, 1);
-    code_local(code, type, "sums",
-               PRINT(code, "[%d / PANEL][%d][PANEL]", capacity->columns, capacity->rows));
+    cpu_declare_array(code, type, "sums",
+                      PRINT(code, "[%d / PANEL][%d][PANEL]", capacity->columns, capacity->rows));
     emit(code,
          "const int rows = min((m - first_m + %d) / %d * %d, TILE_M);\n"
          "const int columns = min((n - first_n + PANEL - 1) / PANEL * PANEL, TILE_N);\n"
