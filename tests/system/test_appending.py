@@ -1,5 +1,7 @@
 """States that grow in place: whatever is done to them, they hold what copies would."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -149,6 +151,31 @@ def test_a_turn_takes_one_request_once_shapes_are_known(model, monkeypatch):
     monkeypatch.delattr(gpufuse.Tensor, "_start_download")
     total = model.run(rows(1), state=state)["y"]
     np.testing.assert_array_equal(total[:, 0], TABLE[:, :2].sum(1))
+
+
+@pytest.mark.parametrize("count", ["allocation", "call"])
+def test_a_move_that_fails_anywhere_leaves_the_state_as_it_was(start, count):
+    """A copy's first job moves it."""
+    daemon, faults = start.faulty()
+    with daemon.connect() as connection:
+        model = connection.load(decoder())
+        state, y = model.state(), {"y": connection.resident((2, 1, 4))}
+        for row in range(3):
+            model.run(rows(row), y, state=state)
+        state.copy()[PAST]
+        for n in itertools.count(1):
+            copy, held = state.copy(), [0, 1, 2, 3]
+            setattr(faults, f"failing_{count}", target := getattr(faults, f"{count}s") + n)
+            try:
+                model.run(rows(3), y, state=copy)
+            except gpufuse.Error:
+                held.pop()
+            setattr(faults, f"failing_{count}", 0)
+            is_past_the_end = getattr(faults, f"{count}s") < target
+            np.testing.assert_array_equal(copy[PAST], TABLE[:, held])
+            if is_past_the_end:
+                break
+        assert n > 3
 
 
 class Talker(Stream):
