@@ -119,7 +119,11 @@ static struct schedule guess_reduce(const struct subject *subject) {
     schedule.team = (int)MAX(MIN(members, schedule.work_group / neighbours), 1);
     if (is_large || has_one_length)
         schedule.repeat = (int)MIN(divide_up(length, schedule.team), schedule.repeat);
-    return reduce_split_for(subject, schedule, enough, 2);
+    schedule = reduce_split_for(subject, schedule, enough, 2);
+    bool is_lone = SAME(team.row_vectors, 1) && !team.across && schedule.parts == 1;
+    if (is_lone && length >= 4 * (int64_t)schedule.team * schedule.repeat)
+        schedule.work_group = schedule.team = team_work_group(subject, schedule.lanes, 1024);
+    return schedule;
 }
 
 /* With a team of this size: the row in registers if it fits there, else in a loop. */
