@@ -98,7 +98,8 @@ def test_eight_processes_hold_one_copy_of_minilm(start_daemon, minilm):
     one, eight = held
     size = Path(minilm).stat().st_size
     assert eight["clients"] == 9
-    assert size / 2 < one["weight_bytes"] == eight["weight_bytes"] < 2 * size
+    assert one["weight_fills"] == eight["weight_fills"]
+    assert size / 2 < eight["weight_bytes"] <= one["weight_bytes"] < 2 * size  # originals leave
     assert eight["device_bytes"] < one["device_bytes"] + size / 2
 
 

@@ -196,6 +196,11 @@ RARER_CASES = [
     ("Trilu", [X, np.int64(1)], {"upper": 0}),
     ("GridSample", [real(1, 2, 3, 4), real(1, 2, 2, 2)], {"padding_mode": "border"}),
     (
+        "GridSample",
+        [real(1, 2, 3, 4), real(1, 4, 4, 2)],
+        {"padding_mode": "border", "mode": "cubic"},
+    ),
+    (
         "CausalConvWithState",
         [X, real(5, 1, 3), real(5), real(2, 5, 2)],
         {"activation": "silu"},

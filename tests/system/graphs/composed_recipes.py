@@ -56,6 +56,8 @@ def rotary(g, real, n):
 
 def grid_sample(g, real, n):
     options = g.options(mode=["cubic"], padding_mode=["border", "reflection"], align_corners=[1])
+    if options.get("mode") == "cubic" and options.get("padding_mode") == "border":
+        del options["mode"]  # there ONNX's evaluator departs from ONNX Runtime and PyTorch
     g.GridSample(real(n, 2, 4, 5), real(n, 3, 2, 2), **options)
 
 
