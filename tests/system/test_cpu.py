@@ -103,7 +103,7 @@ def test_powers_are_within_a_few_units_of_the_last_place(cpu, dtype):
     x = g.input(dtype, np.append(bases, np.exp(random.normal(0, 2, 9000) ** 3 / 9)))
     y = g.input(dtype, np.append(exponents, random.uniform(-8.5, 8.5, 9000)))
     power = g.Pow(x, y)
-    actual = cpu(g, "mend_pow")[power]
+    actual = cpu(g, "pow")[power]
     with np.errstate(all="ignore"):
         expected = (g.arrays[x].astype(np.longdouble) ** g.arrays[y]).astype(actual.dtype)
     limits = np.finfo(actual.dtype)
