@@ -5,8 +5,10 @@
 
 #include <inttypes.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #define SMALLEST_BYTES 256
+#define HUGE_PAGE_BYTES (2 << 20)
 #define CLASS_BITS 4 /* 16 classes in each power of two, so at most a sixteenth is wasted */
 #define CLASS_COUNT (64 << CLASS_BITS)
 
@@ -184,14 +186,39 @@ static bool allocator_reserve(struct allocator *allocator, uint64_t bytes) {
     }
 }
 
+static void CL_CALLBACK free_pages(cl_mem buffer, void *pages) {
+    (void)buffer;
+    free(pages);
+}
+
+/* A large buffer of a CPU lies in huge pages, where the system has them. In small ones, a kernel
+ * that crosses many rows can take twice as long. NULL leaves the buffer to the driver. */
+static cl_mem create_in_huge_pages(const struct device *device, uint64_t bytes) {
+    void *pages;
+    if (!device->shares_memory || bytes < 2 * HUGE_PAGE_BYTES ||
+        posix_memalign(&pages, HUGE_PAGE_BYTES, bytes) != 0)
+        return NULL;
+    madvise(pages, bytes, MADV_HUGEPAGE);
+    cl_mem buffer = clCreateBuffer(device->context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, bytes,
+                                   pages, NULL);
+    if (buffer && clSetMemObjectDestructorCallback(buffer, free_pages, pages) == CL_SUCCESS)
+        return buffer;
+    if (buffer)
+        clReleaseMemObject(buffer);
+    free(pages);
+    return NULL;
+}
+
 static struct memory *memory_create(struct allocator *allocator, void *host, uint64_t bytes,
                                     struct gpufuse_error *error) {
     struct memory *memory = allocate(1, sizeof *memory, error);
     if (!memory)
         return NULL;
-    cl_int status;
+    cl_int status = CL_SUCCESS;
     cl_mem_flags flags = CL_MEM_READ_WRITE | (host ? CL_MEM_USE_HOST_PTR : 0);
-    memory->handle = clCreateBuffer(allocator->device->context, flags, bytes, host, &status);
+    memory->handle = host ? NULL : create_in_huge_pages(allocator->device, bytes);
+    if (!memory->handle)
+        memory->handle = clCreateBuffer(allocator->device->context, flags, bytes, host, &status);
     if (!driver_check(status, "allocating device memory", error)) {
         free(memory);
         return NULL;
