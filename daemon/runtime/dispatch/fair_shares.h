@@ -12,8 +12,8 @@ struct fair_shares {
 
 void fair_shares_add(struct fair_shares *shares, struct job *job);
 
-/* Whether it has more to enqueue, and need not wait for a batch. */
 bool stream_precedes(const struct stream *a, const struct stream *b);
+/* Whether it has more to enqueue, and need not wait for a batch. */
 bool stream_is_ready(const struct stream *stream);
 
 typedef bool stream_filter(const struct stream *stream, void *context);

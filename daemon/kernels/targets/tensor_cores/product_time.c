@@ -12,6 +12,7 @@
 #define LATENCY 1470      /* of a tile's copy */
 #define LEAST_STEP 280
 #define MEETING 1.15 /* what a step costs more where the work-items copy, and meet */
+#define CROWDING 1.5 /* of over two warp groups, or of large tiles of windows */
 #define PRODUCTS_EACH_CYCLE 1700
 #define LINE 2.1        /* to bring a line to local memory */
 #define WINDOW_LINE 0.6 /* for a warp group to find one that lies in a window */
@@ -54,7 +55,8 @@ static double ring_cycles(struct load load, const struct schedule *schedule) {
     double alone = START + load.steps * step + load.area / schedule->work_group * RESULT;
     double shared = load.steps * busy + load.area * RESULT_AT_FULL_RATE;
     double rounds = ceil(load.tiles / residents_of(schedule, load.area));
-    return hypot(rounds * alone, (load.tiles - 1) * shared) * (warp_groups > 2 ? 1.15 : 1);
+    bool is_crowded = warp_groups > 2 || (load.has_windows && load.area > 64 * 128);
+    return hypot(rounds * alone, (load.tiles - 1) * shared) * (is_crowded ? CROWDING : 1);
 }
 
 double wgmma_product_cycles(const struct subject *subject, const struct schedule *schedule) {
@@ -66,8 +68,10 @@ double wgmma_product_cycles(const struct subject *subject, const struct schedule
     struct load load = {.tiles = (double)divide_up(tiles, units),
                         .steps = (double)divide_up(steps, schedule->parts),
                         .area = schedule->tile_m * schedule->tile_n,
-                        .has_windows = !group_loads(group, left) && left->primitive == NODE_VIEW &&
-                                       left->layout->shape.rank > 3};
+                        .has_windows =
+                            !group_loads(group, left) && left->primitive == NODE_VIEW &&
+                            (left->layout->shape.rank > 3 ||
+                             size_estimate(left->count) > size_estimate(left->operands[0]->count))};
     load.multiplying = load.area * schedule->tile_k / PRODUCTS_EACH_CYCLE;
     double cycles = LAUNCH + (schedule->repeat ? engine_cycles : ring_cycles)(load, schedule);
     double parts = (double)size_estimate(group->anchor->count) * schedule->parts;
