@@ -65,6 +65,3 @@ bool attention_wants_team(const struct subject *subject);
 struct schedule attention_team_guess(const struct subject *subject, int work_group);
 bool attention_team_fits(const struct subject *subject, const struct schedule *schedule);
 struct outline attention_team_write(struct code *code);
-
-/* A portable schedule. Where work-items have queries of their own, they have `lanes` each. */
-struct schedule attention_guess(const struct subject *subject, int work_group, int lanes);
