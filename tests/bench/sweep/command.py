@@ -138,7 +138,7 @@ class Sweep:
             sockets["tuned"] = tuners[self.workers.index(worker) // WORKERS_EACH_TUNER]
         with suppress(IndexError):
             while len(worker.held) < MOST_HELD and time.monotonic() < end:
-                if worker.held and self.seconds_left() < ROUND:
+                if self.seconds_left() < (ROUND if worker.held else ROUND / 4):
                     return
                 name = self.waiting.popleft()
                 try:
@@ -146,7 +146,10 @@ class Sweep:
                     worker.ask(seconds, "prepare", name, self.options, sockets)
                     worker.held.append(name)
                 except RuntimeError as failure:
-                    self.note_failure(name, failure)
+                    if self.seconds_left() > ROUND / 4:
+                        self.note_failure(name, failure)
+                    else:  # the run's end has cut it off
+                        self.waiting.append(name)
                 if not worker.process:
                     self.waiting.extend(worker.held)
                     worker.held.clear()
