@@ -92,7 +92,7 @@ def test_a_documented_example_runs(daemon, desk, language, code):
     elif language == "python":
         commands = [shlex.join([sys.executable, "-c", code])]
     else:
-        if "pip install" in code:  # the README's first commands run on a bare checkout
+        if "--background" in code:  # the README's commands run on a bare checkout
             (desk / "photo.png").unlink()
         commands = re.findall(r"^(?:build/bin/)?gpufusectl .*", code.replace("\\\n", ""), re.M)
     environment = {

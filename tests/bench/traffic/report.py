@@ -34,7 +34,7 @@ HEADER += ["jobs in a batch"]
 
 def draw(data, plt):
     rows = races(data)
-    figure, axes = plt.subplots(figsize=(7.5, 0.9 + 0.42 * len(rows)), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7.5, 1.1 + 0.42 * len(rows)), layout="constrained")
     for side, (label, colour) in enumerate([("gpufuse", "#2a7ab0"), ("PyTorch under MPS", "#aaa")]):
         places = [i + 0.38 * side - 0.19 for i in range(len(rows))]
         shares = [sides[side]["rate"] / sides[1]["rate"] for sides in rows.values()]
@@ -42,8 +42,8 @@ def draw(data, plt):
         axes.bar_label(bars, [f"{sides[side]['rate']:,.0f}" for sides in rows.values()], padding=3)
     axes.set_yticks(range(len(rows)), [TITLES[name] for name in rows])
     axes.invert_yaxis()
-    axes.margins(x=0.1)
+    axes.margins(x=0.12)
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.set_xlabel(f"requests a second on an {data['device']}, relative to the peer")
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return figure
