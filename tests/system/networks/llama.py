@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  (safetensors then reads bf16)
+import ml_dtypes
 import numpy as np
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
