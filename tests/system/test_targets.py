@@ -190,6 +190,14 @@ def test_bytes_that_lie_together_are_cut_from_words(start, dtype):
         check(g)
 
 
+def test_conditions_outlast_a_barrier(start):
+    g = Graph()
+    filled = g.Fill(g.random("u8", 13, 17, 2, 4), 100, starts=[0, 6, 0, 0], ends=[13, 10, 2, 4])
+    g.Sub(filled, g.ReduceMin(filled, [-2, 1]))
+    with Checker(start("--target", "portable")) as check:
+        check(g)
+
+
 def test_only_the_list_of_targets_names_them():
     for path in (ROOT / "daemon").rglob("*.[ch]"):
         if "kernels/targets" not in path.as_posix():

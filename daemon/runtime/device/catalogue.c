@@ -136,7 +136,7 @@ static json_t *entry_describe(const struct entry *entry, size_t index, bool is_d
 
 bool catalogue_print(FILE *file) {
     struct catalogue catalogue;
-    struct pocl *pocl = pocl_prepare(NULL);
+    struct pocl *pocl = pocl_prepare(false, NULL);
     catalogue_read(&catalogue);
     pocl_free(pocl);
     const struct entry *chosen = catalogue_default(&catalogue);

@@ -173,7 +173,9 @@ static void CL_CALLBACK driver_speaks(const char *message, const void *detail, s
 
 bool device_open(struct device *device, const char *selector, const char *target,
                  struct gpufuse_error *error) {
-    if (!(device->pocl = pocl_prepare(error)) ||
+    struct target named;
+    bool has_teams = target && target_named(target, &named, NULL) && !named.family->lone_teams;
+    if (!(device->pocl = pocl_prepare(has_teams, error)) ||
         !catalogue_select(selector, &device->platform, &device->id, error))
         return false;
     device_describe(device);

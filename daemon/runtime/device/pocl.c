@@ -136,7 +136,7 @@ static void pocl_choose_folder(struct pocl *pocl) {
         stpcpy(pocl->folder, usual);
 }
 
-struct pocl *pocl_prepare(struct gpufuse_error *error) {
+struct pocl *pocl_prepare(bool has_teams, struct gpufuse_error *error) {
     struct pocl *pocl = allocate(1, sizeof *pocl, error);
     if (!pocl)
         return NULL;
@@ -147,6 +147,10 @@ struct pocl *pocl_prepare(struct gpufuse_error *error) {
     /* Left alone, PoCL compiles each kernel a second time at its first launch, holding up every
      * client's jobs while it does. This way a binary holds all of the machine code. */
     setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
+    /* PoCL 3.1's vectoriser packs a work-item's conditions into the bits of one byte, and after a
+     * barrier may read them back as a byte each. */
+    if (has_teams)
+        setenv("POCL_WORK_GROUP_METHOD", "loops", 0);
     return pocl;
 }
 

@@ -15,8 +15,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Sets PoCL's variables, so it must come before the first call of OpenCL. */
-struct pocl *pocl_prepare(struct gpufuse_error *error);
+/* Sets PoCL's variables, so it must come before the first call of OpenCL. `has_teams` says that
+ * work-items will meet at barriers, which they do not in a CPU's own kernels. */
+struct pocl *pocl_prepare(bool has_teams, struct gpufuse_error *error);
 void pocl_free(struct pocl *pocl);
 
 /* Whether there is room for another program. One that no job needs leaves half of the mappings. */
