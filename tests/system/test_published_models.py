@@ -27,6 +27,14 @@ WORD = {
 }
 
 
+def wait_for_weights(daemon, most):
+    """The originals of prepared weights leave just after the first job's answer."""
+    harness.wait_until(
+        lambda: daemon.status()["weight_bytes"] < most, f"weights under {most:.0f} B"
+    )
+    return daemon.status()["weight_bytes"]
+
+
 # Where activations are quantised, a last bit tips a level, and later layers tip many more. That
 # may befall any one sentence, so the middle one counts.
 @pytest.mark.parametrize(
@@ -47,9 +55,10 @@ def test_minilm(start_daemon, convert, tolerance):
     with daemon.connect() as connection:
         model, [expected] = connection.load(path), runtime_session(path).run(None, inputs)
         _, error, worst = sorted(map(distance, model(**inputs), expected))
-        held = daemon.status()["weight_bytes"] / Path(path).stat().st_size
+        size = Path(path).stat().st_size
+        held = wait_for_weights(daemon, 1.15 * size) / size
     print(f"{error:.2g} from ONNX Runtime; the weights take {held:.2f} of the file")
-    assert error < tolerance and worst < 10 * tolerance and held < 1.15
+    assert error < tolerance and worst < 10 * tolerance
 
 
 @lengthy
@@ -59,9 +68,9 @@ def test_minilm_with_precision_f16_takes_half_its_file(start_daemon):
     with daemon.connect() as connection:
         model = connection.load(path, precision="f16")
         error = distance(model(**inputs), runtime_session(path).run(None, inputs)[0])
-        held = daemon.status()["weight_bytes"]
+        held = wait_for_weights(daemon, 0.52 * Path(path).stat().st_size)
     print(f"{error:.2g} from ONNX Runtime; the weights take {held / 2**20:.1f} MiB")
-    assert error < 2e-3 and held < 0.52 * Path(path).stat().st_size
+    assert error < 2e-3
 
 
 def test_a_decoder_of_four_bits_follows_onnx_runtime(connection):
