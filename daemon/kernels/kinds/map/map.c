@@ -70,6 +70,17 @@ static const struct index *block_start(struct code *code, const struct index *bl
     return index_clamp(code, start, SIZE(0), MINUS(extent, size));
 }
 
+struct map_tile map_locate_tile(struct code *code, const char *name, struct size elements) {
+    struct axis down = code->group->down;
+    int side = code->schedule.tile_m;
+    struct size wide = OVER_UP(down.stride, side), high = OVER_UP(down.extent, side);
+    struct size sheets = OVER(elements, TIMES(down.extent, down.stride));
+    struct size count = TIMES(sheets, TIMES(wide, high));
+    struct division column = index_divide(code, index_variable(code, name, count, 1), wide);
+    struct division row = index_divide(code, column.quotient, high);
+    return (struct map_tile){row.quotient, row.remainder, column.remainder, count};
+}
+
 const struct index *map_position(struct code *code, const struct index *outer,
                                  const struct index *down, const struct index *across) {
     struct axis axis = code->group->down;
@@ -127,19 +138,14 @@ static const struct index *open_tile_loop(struct code *code, struct corner corne
 static struct size write_tiled(struct code *code, struct size count) {
     const struct group *group = code->group;
     int lanes = code->schedule.lanes, side = code->schedule.tile_m;
-    struct size wide = OVER_UP(group->down.stride, side), high = OVER_UP(group->down.extent, side);
-    struct size sheets = OVER(count, TIMES(group->down.extent, group->down.stride));
-    struct size work_groups = TIMES(sheets, TIMES(wide, high));
     code_define(code, "LANES", lanes);
     code_define(code, "TILE", side);
     emit_work_item(code);
-    struct division column =
-        index_divide(code, index_variable(code, "group", work_groups, 1), wide);
-    struct division row = index_divide(code, column.quotient, high);
+    struct map_tile tile = map_locate_tile(code, "group", count);
     struct corner corner = {
-        .outer = row.quotient,
-        .top = block_start(code, row.remainder, side / lanes, OVER(group->down.extent, lanes)),
-        .left = block_start(code, column.remainder, side / lanes, OVER(group->down.stride, lanes))};
+        .outer = tile.sheet,
+        .top = block_start(code, tile.row, side / lanes, OVER(group->down.extent, lanes)),
+        .left = block_start(code, tile.column, side / lanes, OVER(group->down.stride, lanes))};
 
     const struct index *position = open_tile_loop(code, corner, true);
     for (size_t i = 0; i < group->turned_count; i++) {
@@ -164,7 +170,7 @@ static struct size write_tiled(struct code *code, struct size count) {
     }
     sinks_store(code, count, position);
     emit(code, "}");
-    return work_groups;
+    return tile.count;
 }
 
 static bool goes_down(const struct group *group, const struct schedule *schedule) {

@@ -8,6 +8,14 @@ struct schedule map_guess_flat(const struct subject *subject);
 /* Up to `depth` vectors, one below another; flat if that does not fit. */
 struct schedule map_guess_downwards(const struct subject *subject, int lanes, int depth);
 
+/* One of `count` squares of `tile_m` that cover the group's axis `down` and what lies across it. */
+struct map_tile {
+    const struct index *sheet, *row, *column;
+    struct size count;
+};
+
+/* The one whose number is in the kernel's variable of that name, of a map of so many elements. */
+struct map_tile map_locate_tile(struct code *code, const char *name, struct size elements);
 /* The position `down` the group's axis of that name. */
 const struct index *map_position(struct code *code, const struct index *outer,
                                  const struct index *down, const struct index *across);

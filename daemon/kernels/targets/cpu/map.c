@@ -59,19 +59,15 @@ static const struct index *open_square(struct code *code, const struct index *ou
 static struct size write_square(struct code *code, struct size count) {
     const struct group *group = code->group;
     int lanes = code->schedule.lanes, side = code->schedule.tile_m;
-    struct size wide = OVER_UP(group->down.stride, side), high = OVER_UP(group->down.extent, side);
-    struct size sheets = OVER(count, TIMES(group->down.extent, group->down.stride));
-    struct size work_groups = TIMES(sheets, TIMES(wide, high));
     code_define(code, "SIDE", side);
     code_define(code, "LANES", lanes);
     emit(code, "const index id = get_global_id(0);");
-    struct division column = index_divide(code, index_variable(code, "id", work_groups, 1), wide);
-    struct division row = index_divide(code, column.quotient, high);
+    struct map_tile tile = map_locate_tile(code, "id", count);
     struct edge edges[2];
-    edges[0] = declare_edge(code, "height", row.remainder, group->down.extent);
-    edges[1] = declare_edge(code, "width", column.remainder, group->down.stride);
+    edges[0] = declare_edge(code, "height", tile.row, group->down.extent);
+    edges[1] = declare_edge(code, "width", tile.column, group->down.stride);
 
-    const struct index *position = open_square(code, row.quotient, edges, true);
+    const struct index *position = open_square(code, tile.sheet, edges, true);
     for (size_t i = 0; i < group->turned_count; i++) {
         struct reach load = group->turned[i];
         struct value value = evaluate(code, load.node, map_follow(code, load.route, position));
@@ -82,7 +78,7 @@ static struct size write_square(struct code *code, struct size count) {
     }
     emit(code, "}\n}");
 
-    position = open_square(code, row.quotient, edges, false);
+    position = open_square(code, tile.sheet, edges, false);
     for (size_t i = 0; i < group->turned_count; i++) {
         struct reach load = group->turned[i];
         const struct index *source = map_follow(code, load.route, position);
@@ -96,7 +92,7 @@ static struct size write_square(struct code *code, struct size count) {
     }
     sinks_store(code, count, position);
     emit(code, "}\n}");
-    return work_groups;
+    return tile.count;
 }
 
 static struct outline write_map(struct code *code, int phase) {
