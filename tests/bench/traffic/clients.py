@@ -2,8 +2,10 @@
 
 import functools
 import json
+import os
 import subprocess
 import time
+from contextlib import closing
 from statistics import median
 
 import numpy as np
@@ -66,8 +68,8 @@ class Client:
 
 
 class Ours(Client):
-    def __init__(self, problem, socket):
-        self.connection = gpufuse.connect(socket)
+    def __init__(self, problem, socket, label=None):
+        self.connection = gpufuse.connect(socket, label=label)
         self.model = self.connection.load(f"@{problem.name}")
         super().__init__(problem)
 
@@ -105,38 +107,58 @@ class Ours(Client):
         self.model.publish(f"built for {batches}", ranges)
 
 
-class Routes:
-    """One model called directly and through ONNX Runtime, by turns."""
+def by_turns(calls, requests, seconds):
+    """In µs, the median time of the direct call, and of what the other takes beyond it."""
+    turns, end = [], time.monotonic() + seconds
+    while len(turns) < 2 * len(requests) or time.monotonic() < end:
+        for request in requests:
+            times = {}
+            for call in calls[:: 1 if len(turns) // len(requests) % 2 else -1]:
+                start = time.perf_counter()
+                call(request)
+                times[call] = (time.perf_counter() - start) * 1e6
+            turns.append([times[call] for call in calls])
+    return {"direct": np.median(turns, 0)[0], "more": np.median(np.diff(turns))}
 
+
+class Route(Client):
+    """A way in through a framework."""
+
+    def beside_direct(self, seconds):
+        """A route's graph is not the file's, so `device` is the part of `more` that jobs took."""
+        with closing(Ours(self.problem, self.socket, "direct")) as direct:
+            calls = [direct.call, self.call]
+            some = self.requests[:: -max(len(self.requests) // 4, 1)][:4]
+            by_turns(calls, some, seconds / 4)
+            before = usage(direct.connection)
+            figures = by_turns(calls, some, seconds)
+            (jobs, time_direct), (own_jobs, time_own) = usage(direct.connection) - before
+        assert own_jobs == jobs, f"{jobs} calls were {own_jobs} jobs"
+        return figures | {"device": (time_own - time_direct) / jobs}
+
+
+def usage(connection):
+    """The jobs and device time of this process's direct connection, and of its others."""
+    sums = np.zeros((2, 2), int)
+    for each in connection.status()["connections"]:
+        if each["pid"] == os.getpid():
+            sums[int(each["label"] != "direct")] += each["jobs"], each["device_us"]
+    return sums
+
+
+class Session(Route):
     def __init__(self, problem, socket):
         from gpufuse.onnxruntime import InferenceSession
 
-        self.direct = Ours(problem, socket)
+        self.socket = socket
         self.session = InferenceSession(problem.path.read_text(), socket=socket)
+        super().__init__(problem)
 
-    def compare(self, seconds):
-        """The median times of both, and of their difference for one request."""
-        direct, problem, turns = self.direct, self.direct.problem, []
-        calls = [direct.call, lambda request: self.session.run(["result"], request)[0]]
-        indices = direct.indices[:: -max(len(direct.indices) // 4, 1)]
-        jobs = direct.connection.status()["jobs"]
-        for index in indices:
-            problem.check(index, calls[1](direct.requests[index]))
-        assert direct.connection.status()["jobs"] - jobs == len(indices), "not one job a call"
-        end = time.monotonic() + seconds
-        while time.monotonic() < end:
-            for index in indices:
-                times = {}
-                for call in calls[:: 1 if len(turns) // len(indices) % 2 else -1]:
-                    start = time.perf_counter()
-                    call(direct.requests[index])
-                    times[call] = time.perf_counter() - start
-                turns.append([times[call] for call in calls])
-        return [*np.median(turns, 0), np.median(np.diff(turns))]
+    def call(self, request):
+        return self.session.run(["result"], request)[0]
 
     def close(self):
         del self.session
-        self.direct.close()
 
 
 class Neighbour:
@@ -237,12 +259,28 @@ def stream_of(device):
 
 
 @functools.cache
-def replays(problem, device, batch):
-    """By length, or under None for a picture."""
+def resident(problem, device):
+    """The network, after a call that loads the libraries. No row has that call's batch, so cuDNN
+    has yet to choose the kernels that are timed."""
     import torch
 
     stream_of(device)
     network = problem.network().to(device, memory_format=torch.channels_last)
+    given = [torch.from_numpy(x.repeat(2, 0)).to(device) for x in requests(problem)[0].values()]
+    network(*given).cpu()
+    return network
+
+
+def get_ready(device, problems):
+    stream_of(device)
+    for problem in problems:
+        resident(problem, device)
+
+
+@functools.cache
+def replays(problem, device, batch):
+    """By length, or under None for a picture."""
+    network = resident(problem, device)
     if not problem.is_text:
         return {None: Replay(network, requests(problem)[0].values(), device)}
     lengths = range(BUCKET, problem.tokens + BUCKET, BUCKET)

@@ -7,14 +7,17 @@ import subprocess
 import tempfile
 import time
 import traceback
+import weakref
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 def obey(pipe, environment):
     os.setpgid(0, 0)  # so that what it starts ends with it
+    for inherited in Crowd.pipes:  # or it would not notice the end of its parent
+        inherited.close()
     os.environ.update(environment)
-    with suppress(EOFError):
+    with suppress(EOFError, ConnectionError):
         while order := pipe.recv():
             function, *arguments = order
             try:
@@ -27,41 +30,49 @@ class Crowd:
     """Members are forked, so they need not import PyTorch again; the parent must therefore never
     start CUDA. They keep their state between orders. After a failure there are new ones."""
 
+    pipes = weakref.WeakSet()
+
     def __init__(self, patience, environment=None):
         self.patience, self.environment = patience, environment or {}
-        self.members, self.busy = [], 0
+        self.members, self.busy = [], []
 
-    def tell(self, orders):
-        """An order is a function and its arguments; the nth member gets the nth."""
+    def grow(self, count):
+        """Only while the parent has one thread."""
         context = multiprocessing.get_context("fork")
-        while len(self.members) < len(orders):
+        while len(self.members) < count:
             ours, theirs = context.Pipe()
+            Crowd.pipes.add(ours)
             process = context.Process(target=obey, args=(theirs, self.environment), daemon=True)
             process.start()
             theirs.close()
             self.members.append((process, ours))
-        for (_, pipe), order in zip(self.members, orders):
-            pipe.send(order)
-        self.busy = len(orders)
 
-    def hear(self):
-        deadline, answers = time.monotonic() + self.patience, []
+    def tell(self, orders, first=0):
+        """An order is a function and its arguments. Members get one each, from the `first` on."""
+        self.grow(first + len(orders))
+        self.busy = [pipe for _, pipe in self.members[first:][: len(orders)]]
+        for pipe, order in zip(self.busy, orders):
+            pipe.send(order)
+
+    def hear(self, patience=None):
+        patience = patience or self.patience
+        deadline, answers = time.monotonic() + patience, []
         try:
-            for _, pipe in self.members[: self.busy]:
+            for pipe in self.busy:
                 if not pipe.poll(max(deadline - time.monotonic(), 0)):
-                    raise TimeoutError(f"a process has not answered in {self.patience:.0f} s")
+                    raise TimeoutError(f"a process has not answered in {patience:.0f} s")
                 answers.append(pipe.recv())
         except BaseException:
             self.close()
             raise
-        self.busy = 0
+        self.busy = []
         if failure := next((failure for _, failure in answers if failure), None):
             self.close()
             raise RuntimeError(failure)
         return [answer for answer, _ in answers]
 
-    def ask(self, orders):
-        self.tell(orders)
+    def ask(self, orders, first=0):
+        self.tell(orders, first)
         return self.hear()
 
     def close(self):
@@ -75,7 +86,7 @@ class Crowd:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
             pipe.close()
-        self.members, self.busy = [], 0
+        self.members, self.busy = [], []
 
 
 def mps_control(environment, *arguments, command=""):

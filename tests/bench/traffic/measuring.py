@@ -39,11 +39,11 @@ def traffic_figures(crowd, problems, seconds):
     return figures
 
 
-def settle(stage, daemon, count):
+def settle(crowd, daemon, count):
     """Sends traffic until it needs nothing more built."""
-    deadline, before = time.monotonic() + stage.options.patience / 2, None
+    deadline, before = time.monotonic() + crowd.patience / 2, daemon.status()["compiles"]
     while time.monotonic() < deadline:
-        spell(stage.ours, count, 0.3)
+        spell(crowd, count, 0.3)
         status = daemon.status()
         if status["compiles"] == before and not status["background_tunings"]:
             break

@@ -1,6 +1,7 @@
 """The models' files, the requests that clients send, and the right answers to those."""
 
 import functools
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +58,7 @@ class Problem:
         """By PyTorch on the CPU, in f32, from the same rounded weights and inputs."""
         import torch
 
+        torch.set_num_threads(min(4, os.cpu_count()))
         network, answers = self.network().float(), []
         for request in requests(self):
             given = [torch.from_numpy(x) for x in request.values()]

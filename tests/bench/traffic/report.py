@@ -4,6 +4,7 @@ TITLES = {
     "resnet50-12": "ResNet-50, 12 processes",
     "four": "four models, 3 processes each",
     "minilm-12": "MiniLM, 12 processes",
+    "torch-12": "the same, through torch.compile",
     "minilm-64": "MiniLM, 64 processes\n(peer: one, handed batches of 32)",
     "minilm-1": "MiniLM, 1 process",
     "small": "a 16 KiB job, up to 32 processes",
@@ -26,6 +27,13 @@ def table_lines(data):
             ]
         batch = sides[0].get("profile", {}).get("batch_size")
         yield [*cells, f"{sides[0]['rate'] / sides[1]['rate']:.2f}×", str(batch or "")]
+
+
+def note_lines(data):
+    for name, row in data["rows"].items():
+        if note := row["ours"].get("note"):
+            peers = row.get("peer", {}).get("note")
+            yield [f"`{name}`", f"{note}. PyTorch: {peers}" if peers else note]
 
 
 HEADER = ["row", "gpufuse, a second", "ms", "PyTorch under MPS, a second", "ms", "speed"]
