@@ -200,11 +200,10 @@ def overheads(daemon):
     ]
 
 
-def report(times, rows):
+def report(times):
     peers, ratios = list(times)[1:], {side: [] for side in times}
-    print("| program | gpufuse |", *(f"{peer} |" for peer in peers))
-    print("|---" * (len(times) + 1) + "|")
-    for name in rows:
+    lines = [f"| program | {' | '.join(times)} |", "|---" + "|--:" * len(times) + "|"]
+    for name in times["gpufuse"]:
         cells = []
         for side in times:
             taken, base = times[side][name], times["gpufuse"][name]
@@ -212,10 +211,13 @@ def report(times, rows):
             if side in peers and not isinstance(taken, str) and not isinstance(base, str):
                 ratios[side].append(taken / base)
                 cells[-1] += f", {taken / base:.2f}×"
-        print(f"| {name} |", " | ".join(cells), "|")
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+    lines.append("")
     for peer in filter(ratios.get, peers):
         mean = math.prod(ratios[peer]) ** (1 / len(ratios[peer]))
-        print(f"{mean:.2f}× {peer}, over {len(ratios[peer])} programs (target {TARGETS[peer]})")
+        count = len(ratios[peer])
+        lines.append(f"- {mean:.2f}× {peer}, over {count} programs (target {TARGETS[peer]})")
+    return "\n".join(lines)
 
 
 def main(words):
@@ -236,7 +238,7 @@ def main(words):
             print(f"the overheads failed: {error!r}")
         print(*results["figures"], sep="\n", flush=True)
         times = results["times"] = time_sides(["gpufuse", *peers.split(",")], options)
-        report(times, options.rows)
+        print(report(times))
         failures = [
             f"{n}, {s}: {t}" for s in times for n, t in times[s].items() if isinstance(t, str)
         ]

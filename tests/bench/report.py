@@ -1,7 +1,8 @@
 """Turns the benchmark's JSON into the tables of docs/performance.md and its chart.
 
     python3 tests/bench/report.py RESULTS.json...
-    python3 tests/bench/report.py serving RESULTS.json
+    python3 tests/bench/report.py serving|generation RESULTS.json...
+    python3 tests/bench/report.py models|jit RESULTS.json
     python3 tests/bench/report.py sweep RESULTS.jsonl
 
 Several files of one device are merged, and a later row replaces an earlier one of its name. Every
@@ -14,11 +15,14 @@ import statistics
 import sys
 from pathlib import Path
 
-from peers import TITLES
-from sweep import summary as sweep
-from traffic import report as serving
+ROOT = Path(__file__).resolve().parents[2]
+sys.path += [str(ROOT / "tests/system"), str(ROOT / "client/python")]
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
+from peers import TITLES  # noqa: E402
+from sweep import summary as sweep  # noqa: E402
+from traffic import report as serving  # noqa: E402
+
+DOCS = ROOT / "docs"
 HEADINGS = {
     "fill": "Fill",
     "memory": "Memory-bound",
@@ -66,10 +70,10 @@ def row_line(data, row):
     return "\n          ".join([line, *row["schedules"]])
 
 
-def table(header, lines):
+def table(header, lines, alignment="--:"):
     used = [column for column in zip(header, *lines) if any(column[1:])]
     header, *lines = zip(*used)
-    rule = ["---", *["--:"] * (len(header) - 1)]
+    rule = ["---", *[alignment] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *lines])
 
 
@@ -141,10 +145,25 @@ def draw_speeds(data, plt):
     return figure
 
 
-def merged(paths):
-    runs = [json.loads(Path(path).read_text()) for path in paths]
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def runs_of(paths):
+    runs = list(map(read, paths))
     assert len({run["device"] for run in runs}) == 1, "the results are of different devices"
-    data = {key: value for run in runs for key, value in run.items()}
+    return runs, {key: value for run in runs for key, value in run.items()}
+
+
+def merged_by_name(paths):
+    """A row that failed, or was not reached, has no figures of ours."""
+    runs, data = runs_of(paths)
+    rows = {name: row for run in runs for name, row in run["rows"].items() if "ours" in row}
+    return data | {"rows": rows}
+
+
+def merged(paths):
+    runs, data = runs_of(paths)
     data["rows"] = list({row["name"]: row for run in runs for row in run["rows"]}.values())
     data["figures"] = list({name: text for run in runs for name, text in run["figures"]}.items())
     return data
@@ -167,6 +186,27 @@ def publish_suite(data):
 def publish_serving(data):
     save_chart(serving.draw, data, "serving.svg")
     rewrite("serving", table(serving.HEADER, list(serving.table_lines(data))))
+    rewrite("serving notes", table(["row", "measured"], list(serving.note_lines(data)), "---"))
+
+
+def publish_generation(data):
+    from generation.command import line
+
+    header = "| row | gpufuse | torch.compile | speed | target |\n|---|---|---|--:|---|"
+    rewrite("generation", "\n".join([header, *(line(*row) for row in data["rows"].items())]))
+
+
+def publish_models(rows):
+    from models import HEADER, line
+
+    rewrite("models", "\n".join([HEADER, *(line(*row) for row in rows.items())]))
+
+
+def publish_jit(data):
+    from jitted import report
+
+    figures = "".join(f"\n- {figure}" for figure in data["figures"])
+    rewrite("jit", f"{report(data['times'])}{figures}")
 
 
 def publish_sweep(records):
@@ -175,8 +215,14 @@ def publish_sweep(records):
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["serving", path]:
-            publish_serving(json.loads(Path(path).read_text()))
+        case ["serving", *paths]:
+            publish_serving(merged_by_name(paths))
+        case ["generation", *paths]:
+            publish_generation(merged_by_name(paths))
+        case ["models", path]:
+            publish_models(read(path))
+        case ["jit", path]:
+            publish_jit(read(path))
         case ["sweep", path]:
             publish_sweep([json.loads(line) for line in Path(path).read_text().splitlines()])
         case paths:
