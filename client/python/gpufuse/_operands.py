@@ -46,9 +46,10 @@ class Operands:
         sizes: Shape = ()
         values: list[Any] = []
         size = 0
+        shares_nothing = not link._shared
         for port in ports:
             value = given[port.name]
-            is_plain = type(value) is np.ndarray and value.base is None
+            is_plain = type(value) is np.ndarray and (value.base is None or shares_nothing)
             if not is_plain or writers.flights or writers.failures:
                 value = self._readable(value, port.dtype)
             if type(value) is not Tensor:

@@ -22,7 +22,10 @@ class _Offer:
 def to_operand(value: Any, port: Port) -> Any:
     if isinstance(value, int):
         return np.empty((value, 0), np.int64) if port.shape else np.array(value, np.int64)
-    return _Offer((value.permute(port.order) if port.order else value).resolve_neg())
+    if port.order:
+        value = value.permute(port.order)
+    offer = _Offer(value.resolve_neg() if value.is_neg() else value)
+    return offer if port.dtype == "bf16" else np.from_dlpack(offer)
 
 
 def to_tensor(array: Any, order: list[int] | None) -> Any:
