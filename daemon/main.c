@@ -13,6 +13,7 @@
 
 #include <getopt.h>
 #include <limits.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -187,11 +188,21 @@ static void raise_descriptor_limit(void) {
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
+/* Once a large block has been freed, glibc takes those of its size from each thread's heap, and
+ * the heaps seldom shrink. Weights that come and go would then hold many times their bytes. */
+static void keep_large_blocks_out_of_heaps(void) {
+#ifdef M_MMAP_THRESHOLD
+    mallopt(M_MMAP_THRESHOLD, 2 << 20); /* above the blocks of the compiler's arenas */
+    mallopt(M_TRIM_THRESHOLD, 4 << 20);
+#endif
+}
+
 static bool run(struct arguments *arguments, struct gpufuse_error *error) {
     if (arguments->assists)
         return compile_helper_serve(arguments->server.runtime.device,
                                     arguments->server.runtime.target, error);
     raise_descriptor_limit();
+    keep_large_blocks_out_of_heaps();
     return arguments_complete(arguments, error) &&
            (!arguments->in_background || arguments_enter_background(&arguments->server, error)) &&
            server_run(&arguments->server, error);
