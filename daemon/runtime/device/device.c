@@ -96,10 +96,9 @@ static void device_read_target(struct device *device) {
 
 #define AT_MOST(limit, other) ((limit) = (other) < (limit) ? (other) : (limit))
 
-static bool device_imitate(struct device *device, const char *name, struct gpufuse_error *error) {
-    struct target named, *own = &device->target;
-    if (!target_named(name, &named, error))
-        return false;
+static bool device_imitate(struct device *device, const char *name, struct target named,
+                           struct gpufuse_error *error) {
+    struct target *own = &device->target;
     if (named.generation > (named.family == own->family ? own->generation : 0))
         return error_set(error, GPUFUSE_ERROR_UNSUPPORTED, "%s cannot run kernels for %s",
                          device->name, name);
@@ -174,13 +173,15 @@ static void CL_CALLBACK driver_speaks(const char *message, const void *detail, s
 bool device_open(struct device *device, const char *selector, const char *target,
                  struct gpufuse_error *error) {
     struct target named;
-    bool has_teams = target && target_named(target, &named, NULL) && !named.family->lone_teams;
+    if (target && !target_named(target, &named, error))
+        return false;
+    bool has_teams = target && !named.family->lone_teams;
     if (!(device->pocl = pocl_prepare(has_teams, error)) ||
         !catalogue_select(selector, &device->platform, &device->id, error))
         return false;
     device_describe(device);
     device_read_target(device);
-    if (target && !device_imitate(device, target, error))
+    if (target && !device_imitate(device, target, named, error))
         return false;
     device->target.has_subgroups &= !device->target.family->lone_teams;
     device_choose_options(device);

@@ -114,8 +114,6 @@ static void carrying_describe(struct submission *submission) {
         state_describe(carrying->state, inputs, outputs);
     else
         (carrying->use == STATE_READ ? inputs : outputs)->row_axis = carrying->member->row_axis;
-    for (size_t i = 0; i < operands->count; i++)
-        operands->list[i].is_carried = operands->bindings[i].is_carried;
 }
 
 /* A barrier may be about to fill the state, as the copy of another. */
