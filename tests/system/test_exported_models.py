@@ -4,6 +4,7 @@ them. They cost gigabytes and many builds, and run only with `./dev models`."""
 import numpy as np
 import pytest
 
+from gpufuse.onnxruntime import InferenceSession
 from networks import distance, runtime_session, tooled
 from networks.llama import SMOLLM2
 
@@ -11,9 +12,17 @@ pytestmark = [pytest.mark.unsanitized, pytest.mark.lengthy, pytest.mark.deadline
 
 
 @pytest.fixture
-def twins(daemon, connection, tmp_path):
+def twins(daemon, connection, plugin, tmp_path):
     """Opens a file in gpufuse and in ONNX Runtime. A call runs both, and gives the runtime's
-    results once ours agree. The first call also goes through gpufusectl, and so the C library."""
+    results once ours agree. The first call also goes through gpufusectl, and so the C library,
+    and through the execution provider."""
+
+    def through_provider(path, names, inputs):
+        session, before = InferenceSession(path, socket=daemon.socket), daemon.status()["jobs"]
+        results = session.run(names, inputs)
+        assert daemon.status()["jobs"] > before
+        print(f"{path.name}: {daemon.status()['jobs'] - before} jobs under ONNX Runtime")
+        return dict(zip(names, results))
 
     def through_ctl(path, inputs):
         for name, array in inputs.items():
@@ -32,7 +41,8 @@ def twins(daemon, connection, tmp_path):
             names = [port.name for port in self.model.outputs]
             expected = dict(zip(names, self.session.run(names, inputs)))
             routes = [self.model.run(inputs)]
-            routes += [through_ctl(self.path, inputs)] if self.is_new else []
+            if self.is_new:
+                routes += through_ctl(self.path, inputs), through_provider(self.path, names, inputs)
             worst = max(distance(ours[name], expected[name]) for ours in routes for name in names)
             print(f"{self.path.name}: {worst:.1e} from ONNX Runtime")
             assert worst < self.tolerance

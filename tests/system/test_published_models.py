@@ -13,6 +13,7 @@ from huggingface_hub import hf_hub_download
 from numpy.testing import assert_allclose
 
 import harness
+from gpufuse.onnxruntime import InferenceSession
 from networks import converted, distance, generated, published, runtime_session
 from test_models import SENTENCES, downloaded
 
@@ -59,6 +60,25 @@ def test_minilm(start_daemon, convert, tolerance):
         held = wait_for_weights(daemon, 1.15 * size) / size
     print(f"{error:.2g} from ONNX Runtime; the weights take {held:.2f} of the file")
     assert error < tolerance and worst < 10 * tolerance
+
+
+@lengthy
+@pytest.mark.usefixtures("plugin")
+@pytest.mark.parametrize(
+    ("convert", "tolerance"),
+    [
+        (converted.dynamically_quantised, 0.1),
+        (converted.for_transformers, 1e-5),
+        (converted.in_four_bits, 1e-5),
+        (converted.with_quantised_tensors, 0.1),
+    ],
+)
+def test_minilm_is_one_job_under_onnx_runtime(daemon, convert, tolerance):
+    path, inputs = downloaded(convert), published.minilm_inputs(SENTENCES)
+    session, before = InferenceSession(path, socket=daemon.socket), daemon.status()["jobs"]
+    [ours], [expected] = session.run(None, inputs), runtime_session(path).run(None, inputs)
+    assert sorted(map(distance, ours, expected))[1] < tolerance
+    assert daemon.status()["jobs"] == before + 1
 
 
 @lengthy

@@ -1,4 +1,5 @@
-"""Whole networks through torch.compile. Only a GPU has the time to build all of their kernels."""
+"""Whole networks through torch.compile. On a CPU, the reference stands in for the daemon's kernels
+unless the run is `--lengthy`."""
 
 import pytest
 
@@ -17,6 +18,11 @@ pytestmark = [
 ]
 
 
+@pytest.fixture
+def in_numpy(daemon, pytestconfig):
+    return not (daemon.on_gpu or pytestconfig.getoption("--lengthy"))
+
+
 def assert_agree(actual, expected):
     pairs = list(zip(tree_leaves(actual), tree_leaves(expected), strict=True))
     assert pairs
@@ -26,11 +32,11 @@ def assert_agree(actual, expected):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_network_is_one_job_and_agrees_with_eager(name, daemon):
+def test_a_network_is_one_job_and_agrees_with_eager(name, daemon, in_numpy):
     pytest.importorskip(name.split("-")[0])
     network, arguments, keywords = NETWORKS[name]()
     compiled = torch.compile(enliven(network), backend=backend)
-    with recording(daemon, in_numpy=not daemon.on_gpu) as record:
+    with recording(daemon, in_numpy) as record:
         assert_agree(compiled(*arguments, **keywords), network(*arguments, **keywords))
     assert record.jobs == 1
 
@@ -48,7 +54,7 @@ def test_one_workload_serves_every_batch_and_length(daemon):
     assert (len(record.workloads), record.jobs) == (1, 3)
 
 
-def test_sentence_transformers_encode(daemon, tmp_path):
+def test_sentence_transformers_encode(daemon, in_numpy, tmp_path):
     library = pytest.importorskip("sentence_transformers")
     import transformers
 
@@ -60,6 +66,6 @@ def test_sentence_transformers_encode(daemon, tmp_path):
     batches = [["one device", "one shared device for all"], ["for all", "all", "one for all"]]
     expected = [model.encode(batch, convert_to_tensor=True) for batch in batches]
     model.compile(backend=backend)
-    with recording(daemon, in_numpy=not daemon.on_gpu) as record:
+    with recording(daemon, in_numpy) as record:
         assert_agree([model.encode(batch, convert_to_tensor=True) for batch in batches], expected)
     assert record.jobs >= len(batches)
