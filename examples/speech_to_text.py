@@ -94,7 +94,7 @@ def main() -> None:
     vocabulary = json.loads(Path(hf_hub_download(REPOSITORY, "vocab.json")).read_bytes())
     letters = {number: letter for letter, number in vocabulary.items() if len(letter) == 1}
 
-    choices = gpufuse.connect().load(network(weights), weights)(sound[None, None])
+    choices = gpufuse.connect(start=True).load(network(weights), weights)(sound[None, None])
     text = "".join(letters.get(choice, "") for choice, _ in itertools.groupby(choices.flat))
     options.words.write_text(text.replace("|", " ").strip().lower() + "\n")
 

@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("speech", help="the WAV file to write")
     options = parser.parse_args()
     voice = json.loads(Path(hf_hub_download(REPOSITORY, f"{VOICE}.json")).read_bytes())
-    model = gpufuse.connect().load(hf_hub_download(REPOSITORY, VOICE))
+    model = gpufuse.connect(start=True).load(hf_hub_download(REPOSITORY, VOICE))
     scales = [voice["inference"][key] for key in ("noise_scale", "length_scale", "noise_w")]
     numbers = voice["phoneme_id_map"]
 
