@@ -17,7 +17,7 @@ struct activation {
 };
 
 static const struct activation activations[] = {
-    {"Sigmoid", "1 / (1 + exp(-a))", 0, {0}},
+    {"Sigmoid", "quotient(1, 1 + exp(-a))", 0, {0}},
     {"Tanh", "tanh(a)", 0, {0}},
     {"Relu", "max(a, 0)", 0, {0}},
     {"Softsign", "a / (1 + abs(a))", 0, {0}},

@@ -136,7 +136,7 @@ void lower_causal_convolution(struct builder *builder) {
     if (bias.node)
         y = APPLY(ADD, y, tensor_along(operand_vector(bias, "the bias", DIM(x, 1)), 1, 3));
     builder->out[0] =
-        attribute_integer(builder, "activation") ? POINTWISE("a / (1 + exp(-a))", y) : y;
+        attribute_integer(builder, "activation") ? POINTWISE("quotient(a, 1 + exp(-a))", y) : y;
     builder->out[1] = tensor_slice(x, 2, length, history, 1);
 }
 

@@ -98,6 +98,7 @@ static union element evaluate_reals(enum scalar scalar, double a, double b) {
     case SCALAR_MULTIPLY:
         return real(a * b);
     case SCALAR_DIVIDE:
+    case SCALAR_QUOTIENT:
         return real(a / b);
     case SCALAR_REMAINDER:
         return real(fmod(a, b));

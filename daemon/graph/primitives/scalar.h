@@ -13,7 +13,8 @@
     SCALAR(SUBTRACT, subtract, 2, 1, NULL)                                                         \
     SCALAR(MULTIPLY, multiply, 2, 1, NULL)                                                         \
     SCALAR(DIVIDE, divide, 2, 6, NULL)                                                             \
-    SCALAR(REMAINDER, fmod, 2, 20, NULL) /* has the sign of the dividend */                        \
+    SCALAR(QUOTIENT, quotient, 2, 4, NULL) /* of reals, within 2 units in the last place */        \
+    SCALAR(REMAINDER, fmod, 2, 20, NULL)   /* has the sign of the dividend */                      \
     SCALAR(POWER, pow, 2, 40, NULL)                                                                \
     SCALAR(MIN, min, 2, 1, NULL)                                                                   \
     SCALAR(MAX, max, 2, 1, NULL)                                                                   \

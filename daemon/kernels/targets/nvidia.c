@@ -15,6 +15,13 @@ static const char exp2_by_ptx[] = //
     "return x;\n"
     "}";
 
+/* Correct rounding has a branch, which keeps the lanes from overlapping. */
+static const char quotient_by_ptx[] = //
+    "float quotient_float(float a, float b) {\n"
+    "asm(\"div.full.f32 %0, %0, %1;\" : \"+f\"(a) : \"f\"(b));\n"
+    "return a;\n"
+    "}";
+
 static const char warp_functions[] = //
     "uint match_byte(uint byte) {\n"
     "uint peers = ~0u, alike;\n"
@@ -55,6 +62,19 @@ static const char *fast_exp2(struct code *code, int lanes) {
             PRINT(code, "$T exp2_$T($T x) {\nreturn ($T)(%s(x.lo), %s(x.hi));\n}", half, half);
     }
     return function_add(code, "exp2", template, GPUFUSE_F32, lanes);
+}
+
+static const char *fast_function(struct code *code, enum scalar scalar, int lanes) {
+    if (scalar != SCALAR_QUOTIENT)
+        return NULL;
+    const char *template = quotient_by_ptx;
+    if (lanes > 1) {
+        const char *half = fast_function(code, scalar, lanes / 2);
+        template = PRINT(
+            code, "$T quotient_$T($T a, $T b) {\nreturn ($T)(%s(a.lo, b.lo), %s(a.hi, b.hi));\n}",
+            half, half);
+    }
+    return function_add(code, "quotient", template, GPUFUSE_F32, lanes);
 }
 
 static const char *fast_extreme(struct code *code, enum scalar scalar) {
@@ -197,6 +217,7 @@ const struct family nvidia_family = {
     .models = models,
     .understates_work_groups = true,
     .rewrite = &hopper_rewrite,
+    .function = fast_function,
     .exp2 = fast_exp2,
     .extreme = fast_extreme,
     .pack_pair = pack_pair,

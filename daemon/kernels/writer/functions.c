@@ -67,7 +67,12 @@ static const char tanh_f32[] = //
     "p = fma(p, s, ($T)-0.0537397005f);\n"
     "p = fma(p, s, ($T)0.133314416f);\n"
     "p = fma(p, s, ($T)-0.333332807f);\n"
-    "return copysign(s >= 0.390625f ? (1.0f - e) / (1.0f + e) : fma(p * s, x, x), x);\n"
+    "return copysign(s >= 0.390625f ? quotient_$T(1.0f - e, 1.0f + e) : fma(p * s, x, x), x);\n"
+    "}";
+
+static const char quotient_exact[] = //
+    "$T quotient_$T($T a, $T b) {\n"
+    "return a / b;\n"
     "}";
 
 static const char divide_unsigned[] = //
@@ -130,8 +135,12 @@ static const char *integer_template(struct code *code, enum scalar scalar, enum 
 
 static const char *real_template(struct code *code, enum scalar scalar, enum gpufuse_dtype dtype,
                                  int lanes) {
+    if (scalar == SCALAR_QUOTIENT)
+        return quotient_exact;
     if (dtype == GPUFUSE_F64)
         return scalar == SCALAR_NORMAL_CDF ? normal_cdf_f64 : NULL;
+    if (scalar == SCALAR_TANH)
+        function_of(code, SCALAR_QUOTIENT, dtype, lanes);
     const char *template = scalar == SCALAR_NORMAL_CDF ? normal_cdf_f32
                            : scalar == SCALAR_ERF      ? erf_f32
                            : scalar == SCALAR_TANH     ? tanh_f32
