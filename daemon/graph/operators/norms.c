@@ -5,6 +5,7 @@
 #define VARIANCE "d = a - mean(a); mean(d * d)"
 #define INVERSE_DEVIATION "d = a - mean(a); 1 / sqrt(mean(d * d) + epsilon)"
 #define STANDARDISED "d = a - mean(a); d * (1 / sqrt(mean(d * d) + epsilon))"
+#define MANY_ELEMENTS (1 << 18) /* enough to pay for two more launches */
 
 /* Scales and biases may be broadcast to `x`, but never the other way. */
 static struct tensor fitted(struct tensor parameter, struct tensor x) {
@@ -34,12 +35,44 @@ void lower_rms_norm(struct builder *builder) {
     builder->out[0] = APPLY(MULTIPLY, x, fitted(scale, x));
 }
 
-static void normalise_groups(struct builder *builder, struct size groups) {
-    struct tensor x = builder->in[0];
+/* As [sample, group, channel, place], if its channels lie last, even where an exporter has joined
+ * those two last axes. Otherwise it has no node. */
+static struct tensor with_channels_last(struct tensor x, struct size groups) {
+    struct size samples = DIM(x, 0);
+    if (x.node->primitive == NODE_VIEW && layout_is_identity(&x.layout, x.node->count))
+        x = (struct tensor){x.node->operands[0], *x.node->layout};
+    struct layout layout = layout_collapse(&x.layout);
+    int last = (int)layout.shape.rank - 1;
+    if (last < 1 || !SAME(layout.strides[last - 1], 1) ||
+        !SURELY_DIVIDES(groups, layout.shape.dims[last - 1]) ||
+        !SAME(shape_count(shape_part(layout.shape, 0, last - 1)), samples))
+        return (struct tensor){0};
+    struct size channels = OVER(layout.shape.dims[last - 1], groups);
+    return tensor_reshape(x, SHAPE(samples, groups, channels, layout.shape.dims[last]));
+}
+
+/* A group would be read in short pieces, so its moments are made from those of its channels. */
+static struct tensor standardise_by_channels(struct tensor x) {
+    struct tensor means = tensor_mean(x, 1U << 3), variances = FORMULA(1U << 3, VARIANCE, x);
+    struct tensor mean = tensor_mean(means, 1U << 2);
+    struct tensor inverse =
+        FORMULA(1U << 2, "d = a - c; 1 / sqrt(mean(b + d * d) + epsilon)", means, variances, mean);
+    return POINTWISE("(a - b) * c", x, mean, inverse);
+}
+
+static struct tensor standardise_groups(struct tensor x, struct size groups) {
+    struct tensor pixels = size_estimate(tensor_count(x)) >= MANY_ELEMENTS
+                               ? with_channels_last(x, groups)
+                               : (struct tensor){0};
+    if (pixels.node && !SAME(DIM(pixels, 2), 1))
+        return standardise_by_channels(pixels);
     struct shape grouped = shape_insert(tensor_shape(x), 1, groups);
     grouped.dims[2] = OVER(grouped.dims[2], groups);
-    struct tensor y =
-        FORMULA(AXES_BETWEEN(2, grouped.rank), STANDARDISED, tensor_reshape(x, grouped));
+    return FORMULA(AXES_BETWEEN(2, grouped.rank), STANDARDISED, tensor_reshape(x, grouped));
+}
+
+static void normalise_groups(struct builder *builder, struct size groups) {
+    struct tensor x = builder->in[0], y = standardise_groups(x, groups);
     struct tensor scale = per_channel(builder->in[1], "the scale", x);
     struct tensor bias = per_channel(builder->in[2], "the bias", x);
     builder->out[0] = POINTWISE("a * b + c", tensor_reshape(y, tensor_shape(x)), scale, bias);
