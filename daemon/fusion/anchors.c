@@ -110,6 +110,18 @@ static const struct node *stem_of(const struct node *node) {
     return node;
 }
 
+/* The same for the second operand, if there is one. */
+static const struct node *other_stem_of(const struct node *node) {
+    bool has_two = node->primitive == NODE_SCALAR && node->operand_count == 2;
+    return stem_of(has_two && SAME(node->operands[1]->count, node->count) ? node->operands[1]
+                                                                          : node);
+}
+
+static bool have_one_stem(const struct node *a, const struct node *b) {
+    return stem_of(a) == stem_of(b) || other_stem_of(a) == stem_of(b) ||
+           stem_of(a) == other_stem_of(b);
+}
+
 /* Reductions of one tensor, such as its sum and its sum of squares, share a pass over it. Two thin
  * products of it share their positions, so that one can gate the other. */
 static struct group *find_sibling(const struct planner *planner, const struct node *node) {
@@ -119,7 +131,7 @@ static struct group *find_sibling(const struct planner *planner, const struct no
         return NULL;
     struct group *last = planner->groups[planner->group_count - 1];
     bool related = last->anchor->varying == node->varying &&
-                   stem_of(last->anchor->operands[0]) == stem_of(node->operands[0]);
+                   have_one_stem(last->anchor->operands[0], node->operands[0]);
     return related && !find_obstacle(planner, last, node) ? last : NULL;
 }
 
