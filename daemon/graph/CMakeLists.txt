@@ -27,6 +27,7 @@ add_library(gpufuse-graph STATIC
   operators/table.c
   operators/unique.c
   operators/views.c
+  operators/winograd.c
   primitives/attend.c
   primitives/compute.c
   primitives/contract.c

@@ -39,6 +39,7 @@ add_library(gpufuse-compiler STATIC
   targets/tensor_cores/attention.c
   targets/tensor_cores/copy_engine.c
   targets/tensor_cores/double_step.c
+  targets/tensor_cores/engine_windows.c
   targets/tensor_cores/halves.c
   targets/tensor_cores/hopper.c
   targets/tensor_cores/matrix_step.c

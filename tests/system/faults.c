@@ -27,8 +27,8 @@ struct controls {
     _Atomic int64_t leaked_mappings; /* by the next launch */
     _Atomic int64_t idle_builds;     /* kernels that are compiled now do nothing */
     _Atomic int64_t other_driver, nvidia_sm, old_subgroups;
-    _Atomic int64_t local_bytes, no_fma; /* what the device reports */
-    _Atomic int64_t largest_tiles;       /* in bytes; a kernel for tensor cores with more fails */
+    _Atomic int64_t local_bytes, no_fma, compute_units; /* what the device reports */
+    _Atomic int64_t largest_tiles; /* in bytes; a kernel for tensor cores with more fails */
 };
 
 static struct controls *controls;
@@ -306,6 +306,8 @@ WRAP(cl_int, clGetDeviceInfo, cl_device_id device, cl_device_info what, QUERY) {
         stpcpy(value, "another");
     if (what == CL_DEVICE_LOCAL_MEM_SIZE && controls->local_bytes)
         *(cl_ulong *)value = (cl_ulong)controls->local_bytes;
+    if (what == CL_DEVICE_MAX_COMPUTE_UNITS && controls->compute_units)
+        *(cl_uint *)value = (cl_uint)controls->compute_units;
     if (what == CL_DEVICE_SINGLE_FP_CONFIG && controls->no_fma)
         *(cl_device_fp_config *)value &= ~(cl_device_fp_config)CL_FP_FMA;
     if (controls->old_subgroups)

@@ -168,7 +168,7 @@ class Faults(ctypes.Structure):
             "hang_in_compile",
             *("largest_group", "leaked_mappings", "idle_builds", "other_driver", "nvidia_sm"),
             "old_subgroups",
-            *("local_bytes", "no_fma", "largest_tiles"),
+            *("local_bytes", "no_fma", "compute_units", "largest_tiles"),
         )
     ]
 

@@ -11,10 +11,26 @@ from test_attention import explain
 from test_planning import Workload, chain, sources  # noqa: F401
 
 # Sorting does more than constant work for each element. A recurrence stores every turn's sums.
+# Winograd's method trades traffic for products. The last rows of a folded sum count as all of them.
+# Tiles are at least 32 wide for the copy engine, which bounds their time.
 KNOWN = {
+    "convolution.to_colours-f16": {"work"},
+    "convolution.plain-first-f32": {"arena", "traffic"},
+    "convolution.plain-last-f32": {"arena", "traffic"},
+    "product.gram-few-f16": {"launch"},
+    "product.gram-few-f32": {"launch"},
     "ordering.top-logits-f32": {"work"},
     "signal.lstm-batched-f32": {"arena"},
 }
+
+
+@pytest.fixture
+def as_on_a_gpu(daemon, check, start):
+    if daemon.status()["matrix"] != "portable":
+        yield check
+    else:
+        with Checker(start("--target", "portable")) as portable:
+            yield portable
 
 
 @pytest.mark.parametrize("family", sorted({name.partition(".")[0] for name in GRAPHS}))
@@ -194,3 +210,47 @@ def test_large_windows_are_not_worked_out_inside_a_norm(ctl, tmp_path):
     g.LayerNormalization(y, g.weights("f16", 32))
     kernels = explain(ctl, tmp_path, g.case().workload, "nvidia-sm90")
     assert [k["kind"] for k in kernels if k["stage"] == "run"] == ["window", "reduce"]
+
+
+def test_short_rows_of_a_long_sum_lie_side_by_side(as_on_a_gpu):
+    g = Graph()
+    g.MatMul(g.Transpose(g.random("f16", 70_003, 6)), g.random("f16", 70_003, 5))
+    assert "contraction" in as_on_a_gpu.kinds(g.case())
+    as_on_a_gpu(g)
+
+
+@pytest.mark.parametrize(("space", "taps", "stride"), [((61,), (37,), 2), ((5, 8), (2, 3), 1)])
+def test_results_in_a_row_share_their_taps(as_on_a_gpu, space, taps, stride):
+    g = Graph()
+    x = g.random("f32", 2, 3, *space)
+    g.arrays[x].flat[40] = np.inf
+    window = {"pads": [1] * 2 * len(taps), "strides": [stride] * len(taps)}
+    g.Conv(x, g.weights("f32", 3, 1, *taps), group=3, **window)
+    as_on_a_gpu(g)
+
+
+@pytest.mark.parametrize("is_spelt_out", [False, True])
+def test_a_group_norm_reads_channels_that_lie_last_in_whole_lines(check, is_spelt_out):
+    g = Graph()
+    x, restore = pictures(g, "f32", (2, 24, 75, 73), True)
+    x = g.Add(x, g.input("f32", np.arange(100, 124).reshape(24, 1, 1)))
+    if is_spelt_out:
+        y = g.InstanceNormalization(g.Reshape(x, [0, 4, -1]), *(g.weights("f32", 4) for _ in "ab"))
+        restore(g.Reshape(y, [2, 24, 75, 73]))
+    else:
+        restore(g.GroupNormalization(x, *(g.weights("f32", 24) for _ in "ab"), num_groups=4))
+    assert check.kinds(g.case()).count("reduce") >= 2
+    check(g)
+
+
+def test_a_cosine_takes_one_pass(ctl, tmp_path):
+    workload = Sketch("reduction.cosine-f32", seed=0).workload()
+    assert len(explain(ctl, tmp_path, workload, "nvidia-sm90")) == 1
+
+
+def test_rows_are_multiplied_in_the_order_that_they_lie_in(check):
+    g = Graph()
+    x = g.Transpose(g.random("f32", 9, 5, 40), perm=[1, 0, 2])
+    y = g.Add(g.MatMul(x, g.weights("f32", 40, 40)), x)
+    g.LayerNormalization(y, g.weights("f32", 40))
+    check(g)

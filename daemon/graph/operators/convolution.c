@@ -2,7 +2,7 @@
  * times the filters. Its result thus has channels last in memory, and is handed on as a transposed
  * view. Where each filter reads one channel there is no product worth tiling, only a window. */
 #include "daemon/graph/operators/lowerings.h"
-#include "daemon/graph/operators/sliding.h"
+#include "daemon/graph/operators/winograd.h"
 
 #define MANY_FILTERS 256
 
@@ -39,6 +39,32 @@ static bool has_whole_lines(const struct sliding *sliding, struct tensor x) {
            SURELY_DIVIDES(4, sliding->strides.dims[last]);
 }
 
+/* NULL unless the input has its channels last, and its windows are more than its own rows. */
+static const struct unfolding *describe_windows(const struct sliding *sliding, struct tensor x,
+                                                struct size channels) {
+    struct layout pixels = tensor_move_axis(x, 1, RANK(x) - 1).layout;
+    struct shape ones = shape_filled(sliding->rank, 1);
+    bool is_pointwise = shape_same(sliding->taps, ones) && shape_same(sliding->strides, ones) &&
+                        shape_same(sliding->steps, sliding->lengths);
+    struct size count = TIMES(DIM(x, 0), shape_count(sliding->lengths));
+    if (is_pointwise || has_whole_lines(sliding, x) || SAME(tensor_count(x), 0) ||
+        !layout_reshape(&pixels, SHAPE(count, DIM(x, 1))) || !SAME(pixels.strides[1], 1) ||
+        !SURELY_AT_MOST(DIM(x, 1), pixels.strides[0]))
+        return NULL;
+    struct unfolding windows = {.source = x.node,
+                                .offset = pixels.offset,
+                                .pitch = pixels.strides[0],
+                                .samples = DIM(x, 0),
+                                .channels = channels,
+                                .lengths = sliding->lengths,
+                                .taps = sliding->taps,
+                                .strides = sliding->strides,
+                                .dilations = sliding->dilations,
+                                .before = sliding->before,
+                                .steps = sliding->steps};
+    return INTERN(x.node->builder, windows);
+}
+
 /* `filters` is [group, filter, channel, tap...]. */
 static struct tensor convolve(const struct sliding *sliding, struct tensor x,
                               struct tensor filters) {
@@ -57,7 +83,8 @@ static struct tensor convolve(const struct sliding *sliding, struct tensor x,
     filters = tensor_move_axis(tensor_factor(filters), 2, 2 + channel_place);
     filters = tensor_reshape(tensor_move_axis(filters, 1, RANK(filters) - 1), SHAPE(groups, k, n));
 
-    struct tensor y = tensor_contract(windows, filters, true);
+    struct tensor y = tensor_contract_windows(
+        windows, filters, describe_windows(sliding, tensor_factor(x), channels));
     y = tensor_reshape(y, shape_join(places, SHAPE(TIMES(groups, n))));
     return tensor_move_axis(y, RANK(y) - 1, 1);
 }
@@ -118,7 +145,9 @@ void lower_convolution(struct builder *builder) {
     struct sliding sliding = fit_weights(x, weights);
     weights = split_groups(weights, 0, attribute_integer(builder, "group"));
     pack_channels(&sliding, &x, &weights);
-    builder->out[0] = add_bias(convolve(&sliding, x, weights), builder->in[2]);
+    struct tensor y = winograd_pays(&sliding, x, weights) ? winograd_convolve(&sliding, x, weights)
+                                                          : convolve(&sliding, x, weights);
+    builder->out[0] = add_bias(y, builder->in[2]);
 }
 
 /* A matrix step can pad only with zeros, so the padding is stored, with the channels last. */

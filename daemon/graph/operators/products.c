@@ -3,6 +3,13 @@
 
 #include <math.h>
 
+/* Rows that all meet the same weights can be taken in the order that they have in memory. */
+static struct axes order_of_rows(struct tensor a, struct tensor b) {
+    struct axes order = tensor_leading_order(&a, 1);
+    bool is_free = node_is_fixed(b.node) && RANK(b) == 2 && order.axis[RANK(a) - 1] == RANK(a) - 1;
+    return is_free ? order : axes_in_order(RANK(a));
+}
+
 struct tensor product_multiply_wide(struct tensor a, struct tensor b) {
     struct builder *builder = a.node->builder;
     struct size m = DIM(a, RANK(a) - 2), k = DIM(a, RANK(a) - 1), n = DIM(b, RANK(b) - 1);
@@ -21,9 +28,11 @@ struct tensor product_multiply_wide(struct tensor a, struct tensor b) {
     } else {
         b = tensor_expand(b, shape_join(batch, SHAPE(k, n)));
     }
-    a = tensor_reshape(a, SHAPE(count, rows, k));
+    struct axes order = order_of_rows(a, b);
+    a = tensor_reshape(tensor_permute(a, order), SHAPE(count, rows, k));
     b = tensor_reshape(b, SHAPE(count, k, n));
-    return tensor_reshape(tensor_contract(a, b, false), shape_join(batch, SHAPE(m, n)));
+    struct shape shape = shape_pick(shape_join(batch, SHAPE(m, n)), order);
+    return tensor_unpermute(tensor_reshape(tensor_contract(a, b), shape), order);
 }
 
 struct tensor product_multiply(struct tensor a, struct tensor b) {

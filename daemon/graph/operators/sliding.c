@@ -4,6 +4,8 @@
 #include <string.h>
 
 #define LEAST_SEPARATED_TAPS 36
+#define BLOCK_TAPS 16
+#define RUN_LANES 8
 
 /* With every size under 2^31, no product of two overflows. */
 static struct shape checked(struct builder *builder, const char *name, struct shape list,
@@ -150,35 +152,106 @@ static struct tensor reduce_separately(const struct sliding *sliding, struct ten
     return sliding_reduce(&others, sliding_reduce(&first, x, scalar, NULL), scalar, NULL);
 }
 
+/* Terms to combine: [result..., tap...], with the results in the order that they have in memory. */
+struct terms {
+    struct tensor elements, weights; /* the latter may have no node */
+    enum scalar scalar;
+    int rank, slide;
+    bool runs; /* results along the last axis share their taps */
+};
+
+/* The first `looped` axes of taps are a loop, and the others a window. */
+static struct tensor combine_terms(struct terms terms, int looped) {
+    struct axes nesting = axes_in_order(RANK(terms.elements));
+    for (int i = 0; i < looped + terms.rank; i++)
+        nesting.axis[i] = i < looped ? terms.rank + i : i - looped;
+    struct tensor x = tensor_permute(terms.elements, nesting);
+    x = tensor_of(tensor_settle(x), tensor_shape(x));
+    if (terms.weights.node)
+        x = APPLY(MULTIPLY, x, tensor_permute(terms.weights, nesting));
+    x = (terms.runs ? tensor_running_window : tensor_window)(
+        x, terms.scalar, RANK(x) - terms.rank - looped, looped ? -1 : terms.slide);
+    return tensor_reshape(tensor_reduce(x, terms.scalar, AXES_BETWEEN(0, looped)),
+                          shape_part(tensor_shape(x), looped, RANK(x)));
+}
+
+/* Along the last axis: so many blocks from `first` on, which are an axis of their own. */
+static struct tensor take_blocks(struct tensor x, int64_t first, int64_t blocks, int64_t length) {
+    int last = RANK(x) - 1;
+    if (!x.node)
+        return x;
+    x = tensor_slice(x, last, SIZE(first), SIZE(blocks * length), 1);
+    return tensor_reshape(x,
+                          shape_join(shape_part(tensor_shape(x), 0, last), SHAPE(blocks, length)));
+}
+
+static struct tensor combine_blocks(struct terms terms, int64_t first, int64_t blocks,
+                                    int64_t length) {
+    terms.elements = take_blocks(terms.elements, first, blocks, length);
+    terms.weights = take_blocks(terms.weights, first, blocks, length);
+    return combine_terms(terms, RANK(terms.elements) - terms.rank - 1);
+}
+
+/* A line of taps that is too long to unroll is a loop over blocks, and a shorter one at its end. */
+static struct tensor combine_long_lines(struct terms terms, int64_t taps) {
+    int64_t rest = taps % BLOCK_TAPS;
+    struct tensor y = combine_blocks(terms, 0, taps / BLOCK_TAPS, BLOCK_TAPS);
+    if (rest == 0)
+        return y;
+    return tensor_apply(terms.scalar,
+                        (struct tensor[]){y, combine_blocks(terms, taps - rest, 1, rest)});
+}
+
+/* `windows` has the shape of the terms, with the input's order of axes. */
+static struct tensor spread_weights(struct tensor weights, struct tensor windows, int rank,
+                                    bool channels_last) {
+    struct shape taps = shape_part(tensor_shape(windows), rank, RANK(windows));
+    weights = tensor_reshape(weights, SHAPE(DIM(windows, 1), shape_count(taps)));
+    if (channels_last)
+        weights = tensor_repack(weights, AXES(1, 0));
+    struct shape shape = shape_join(shape_filled(rank, 1), taps);
+    shape.dims[1] = DIM(windows, 1);
+    return tensor_reshape(weights, shape);
+}
+
+/* Rows of whole vectors share their loads, which with many taps is worth a copy of the result. */
+static struct tensor reduce_whole_runs(struct sliding sliding, struct tensor x, enum scalar scalar,
+                                       const struct tensor *weights) {
+    struct size *steps = &sliding.steps.dims[sliding.rank - 1], wanted = *steps;
+    *steps = TIMES(OVER_UP(wanted, RUN_LANES), RUN_LANES);
+    struct tensor y = tensor_store(sliding_reduce(&sliding, x, scalar, weights));
+    return tensor_slice(y, RANK(y) - 1, SIZE(0), wanted, 1);
+}
+
 struct tensor sliding_reduce(const struct sliding *sliding, struct tensor x, enum scalar scalar,
                              const struct tensor *weights) {
     if (!weights && is_worth_separating(sliding))
         return reduce_separately(sliding, x, scalar);
-    int rank = RANK(x), looped = count_looped_axes(sliding);
+    int rank = RANK(x), last = sliding->rank - 1;
     struct axes order = tensor_leading_order(&x, 1);
-    struct axes nesting = axes_in_order(rank + sliding->rank);
-    for (int i = 0; i < looped; i++)
-        nesting.axis[i] = rank + i;
-    memcpy(nesting.axis + looped, order.axis, (size_t)rank * sizeof *order.axis);
-    struct tensor windows = sliding_unfold(sliding, x, scalar == SCALAR_MAX ? -INFINITY : 0);
-    windows = tensor_permute(windows, nesting);
-    windows = tensor_of(tensor_settle(windows), tensor_shape(windows));
+    struct size line = sliding->taps.dims[last];
+    bool runs = x.node->builder->packs_channels && order.axis[rank - 1] == rank - 1 &&
+                !line.formula && SAME(sliding->dilations.dims[last], 1) &&
+                !SURELY_AT_MOST(line, sliding->strides.dims[last]) &&
+                size_estimate(sliding->steps.dims[last]) >= RUN_LANES;
+    if (runs && line.at_hand >= BLOCK_TAPS / 2 && !SURELY_DIVIDES(4, sliding->steps.dims[last]))
+        return reduce_whole_runs(*sliding, x, scalar, weights);
 
-    if (weights) {
-        struct tensor filters =
-            tensor_reshape(*weights, SHAPE(DIM(x, 1), shape_count(sliding->taps)));
-        if (order.axis[rank - 1] == 1)
-            filters = tensor_repack(filters, AXES(1, 0)); /* channels last, as in x */
-        struct shape shape = shape_join(shape_filled(rank, 1), sliding->taps);
-        shape.dims[1] = DIM(x, 1);
-        filters = tensor_permute(tensor_reshape(filters, shape), nesting);
-        windows = APPLY(MULTIPLY, windows, filters);
-    }
-    int slide = looped ? -1 : find_slide(sliding, order);
-    struct tensor y = tensor_window(windows, scalar, sliding->rank - looped, slide);
-    y = tensor_reshape(tensor_reduce(y, scalar, AXES_BETWEEN(0, looped)),
-                       shape_part(tensor_shape(y), looped, RANK(y)));
-    return tensor_unpermute(y, order);
+    struct axes nesting = axes_in_order(rank + sliding->rank);
+    memcpy(nesting.axis, order.axis, (size_t)rank * sizeof *order.axis);
+    struct tensor windows = sliding_unfold(sliding, x, scalar == SCALAR_MAX ? -INFINITY : 0);
+    struct terms terms = {.elements = tensor_permute(windows, nesting),
+                          .scalar = scalar,
+                          .rank = rank,
+                          .slide = find_slide(sliding, order),
+                          .runs = runs};
+    if (weights)
+        terms.weights = tensor_permute(
+            spread_weights(*weights, windows, rank, order.axis[rank - 1] == 1), nesting);
+    int looped = count_looped_axes(sliding);
+    bool is_long = terms.runs && looped == sliding->rank;
+    return tensor_unpermute(
+        is_long ? combine_long_lines(terms, line.at_hand) : combine_terms(terms, looped), order);
 }
 
 struct tensor sliding_along(struct tensor x, int axis, struct size count, int64_t taps,

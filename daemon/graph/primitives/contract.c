@@ -5,6 +5,7 @@
 #define THIN 16              /* a side this short leaves most of any tile empty */
 #define LEAST_UNTILED 0x1p15 /* products; fewer are done as soon in a kernel that others share */
 #define PACKED_LANES 8
+#define CACHE_LINE 64 /* elements */
 
 /* Of thin products. */
 #define LEAST_DEPTH 32
@@ -66,10 +67,11 @@ static bool pays_to_align(struct size length, struct size other) {
            size_estimate(other) >= (2 * lanes < PACKED_LANES ? 128 : 2048);
 }
 
+/* Long lines are filled up to the cache's, or each fetch would straddle two. */
 static struct tensor fill_up(struct tensor x, int axis) {
+    int unit = size_estimate(DIM(x, axis)) >= 16 * CACHE_LINE ? CACHE_LINE : PACKED_LANES;
     struct shape none = shape_filled(RANK(x), 0), after = none;
-    after.dims[axis] =
-        MINUS(TIMES(OVER_UP(DIM(x, axis), PACKED_LANES), PACKED_LANES), DIM(x, axis));
+    after.dims[axis] = MINUS(TIMES(OVER_UP(DIM(x, axis), unit), unit), DIM(x, axis));
     return tensor_pad(x, none, after, PAD_CONSTANT,
                       tensor_number(x.node->builder, tensor_dtype(x), 0));
 }
@@ -152,7 +154,46 @@ static struct node *make_product(struct contraction sizes, enum gpufuse_dtype dt
                                    .contraction = INTERN(left->builder, sizes)});
 }
 
-static struct tensor contract(struct tensor a, struct tensor b, bool batch_inside) {
+static bool is_dense(struct tensor x) {
+    struct layout layout = layout_collapse(&x.layout);
+    return layout.shape.rank == 1 && SAME(layout.strides[0], 1);
+}
+
+/* How many short rows of a long sum's factors to lay side by side, so that they fill a tile with
+ * whole vectors. 0 if that is not the case. */
+static int count_folds(struct tensor a, struct tensor b) {
+    struct size m = DIM(a, 1), n = DIM(b, 2);
+    int side = dtype_is_half(tensor_dtype(a)) ? 64 : 32, lanes = side / 8;
+    if (!a.node->builder->packs_channels || dtype_widened(tensor_dtype(a)) != GPUFUSE_F32 ||
+        m.formula || n.formula || size_estimate(DIM(a, 2)) <= LONG_SUM || !SAME(DIM(a, 0), 1) ||
+        !is_dense(tensor_move_axis(a, 1, 2)) || !is_dense(b))
+        return 0;
+    int64_t least = lanes / MIN(size_alignment(m, lanes), size_alignment(n, lanes));
+    int64_t longer = MAX(m.at_hand, n.at_hand), folds = MAX(side / longer / least, 1) * least;
+    return folds > 1 && folds * longer <= 2 * (int64_t)side ? (int)folds : 0;
+}
+
+/* Such factors' product has the parts of the sum as blocks along its diagonal. */
+static struct tensor contract_folded(struct tensor a, struct tensor b, int folds) {
+    struct size m = DIM(a, 1), n = DIM(b, 2), k = OVER(DIM(a, 2), folds);
+    struct size whole = TIMES(k, folds), rest = MINUS(DIM(a, 2), whole);
+    struct tensor left = tensor_move_axis(tensor_slice(a, 2, SIZE(0), whole, 1), 1, 2);
+    left = tensor_move_axis(tensor_reshape(left, SHAPE(1, k, TIMES(folds, m))), 1, 2);
+    struct tensor right =
+        tensor_reshape(tensor_slice(b, 1, SIZE(0), whole, 1), SHAPE(1, k, TIMES(folds, n)));
+    struct tensor blocks = tensor_reshape(tensor_contract(left, right), SHAPE(folds, m, folds, n));
+    blocks.layout.strides[0] = PLUS(blocks.layout.strides[0], blocks.layout.strides[2]);
+    blocks = tensor_move_axis(tensor_slice(blocks, 2, SIZE(0), SIZE(1), 1), 0, 3);
+    struct tensor sums = tensor_reshape(tensor_window(blocks, SCALAR_ADD, 1, -1), SHAPE(1, m, n));
+    if (IS_EQUAL(rest, 0))
+        return sums;
+    return APPLY(
+        ADD, sums,
+        contract_directly(tensor_slice(a, 2, whole, rest, 1), tensor_slice(b, 1, whole, rest, 1)));
+}
+
+static struct tensor contract(struct tensor a, struct tensor b, bool batch_inside,
+                              const struct unfolding *windows) {
     struct builder *builder = a.node->builder;
     struct contraction sizes = {.batch = DIM(a, 0),
                                 .m = DIM(a, 1),
@@ -180,6 +221,9 @@ static struct tensor contract(struct tensor a, struct tensor b, bool batch_insid
         struct tensor result = contract_vector(widened(a), widened(b));
         return batch_inside ? tensor_move_axis(result, 0, 1) : result;
     }
+    int folds = count_folds(a, b);
+    if (folds)
+        return tensor_reshape(contract_folded(a, b, folds), shape);
     if (wastes_tiles(&sizes)) {
         struct tensor result = contract_directly(widened(a), widened(b));
         return batch_inside ? tensor_move_axis(result, 0, 1) : result;
@@ -188,13 +232,18 @@ static struct tensor contract(struct tensor a, struct tensor b, bool batch_insid
         tensor_dtype(a) == tensor_dtype(b) && !b.node->unpacking)
         align_factors(&a, &b);
     sizes.k = DIM(a, 2);
+    sizes.windows = windows;
     struct node *left = tensor_settle(a);
     return tensor_of(make_product(sizes, dtype, left, settle_right(b)), shape);
 }
 
-struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_inside) {
-    struct tensor result = contract(a, b, batch_inside);
-    if (!batch_inside)
-        attend_note_product(result, a, b);
+struct tensor tensor_contract(struct tensor a, struct tensor b) {
+    struct tensor result = contract(a, b, false, NULL);
+    attend_note_product(result, a, b);
     return result;
+}
+
+struct tensor tensor_contract_windows(struct tensor a, struct tensor b,
+                                      const struct unfolding *windows) {
+    return contract(a, b, true, windows);
 }

@@ -39,7 +39,7 @@ static struct tensor narrow_product(struct node *product, struct layout rows) {
     struct tensor a = {product->operands[0], rows};
     struct tensor b = factor_as(product->operands[1], SHAPE(1, sizes->k, sizes->n));
     a = tensor_reshape(a, SHAPE(1, m, sizes->k));
-    return tensor_reshape(tensor_contract(a, tensor_slice(b, 2, first, columns, 1), false), shape);
+    return tensor_reshape(tensor_contract(a, tensor_slice(b, 2, first, columns, 1)), shape);
 }
 
 /* It has no node if `node` is no pointwise work on the product. */

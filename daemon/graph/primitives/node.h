@@ -70,6 +70,7 @@ struct window {
     int64_t taps; /* each result comes of so many consecutive elements of the operand */
     /* The axis along which neighbouring results share taps; its extent is 1 if there is none. */
     struct size slide_stride, slide_extent;
+    struct size run; /* so many results in a row share taps with their neighbours; or 1 */
 };
 
 /* Element `column` of row `row` is at the sum of their positions in these layouts. */
@@ -85,12 +86,22 @@ struct ordering {
     struct size rows, length, kept;
 };
 
+/* A left factor that is a convolution's windows: [group, (sample, step...), (tap..., channel)].
+ * Their source has a pixel every `pitch` elements from `offset` on, with the channels of each group
+ * side by side. The factor says the same; this form is for hardware that can fetch windows. */
+struct unfolding {
+    const struct node *source;
+    struct size offset, pitch, samples, channels;
+    struct shape lengths, taps, strides, dilations, before, steps;
+};
+
 struct contraction {
     struct size batch, m, n, k;
     int64_t batch_inside; /* the result is [m, batch, n] in place of [batch, m, n] */
     struct size depth;    /* of attention: the length of a query; k is the number of keys */
     int64_t guarded;      /* of attention: weights that would be NaN are 0 */
     int64_t thin;         /* few rows times weights that lie by depth: reading those is the work */
+    const struct unfolding *windows; /* or NULL */
 };
 
 /* In each turn, the first `depth` elements of each sample's state multiply its set's matrix. */

@@ -120,7 +120,8 @@ struct node *node_softmax_log(struct node *sums) {
     return tensor_settle(POINTWISE("log1p(a + (b - 1))", rest, ones));
 }
 
-struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, int slide) {
+static struct tensor make_window(struct tensor x, enum scalar scalar, int tap_axes, int slide,
+                                 struct size run) {
     struct builder *builder = x.node->builder;
     int rank = RANK(x) - tap_axes;
     struct shape shape = shape_part(tensor_shape(x), 0, rank);
@@ -129,7 +130,8 @@ struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, i
     if (taps.formula || taps.at_hand <= 1 || taps.at_hand > MAX_TAPS)
         return tensor_reshape(tensor_reduce(x, scalar, AXES_BETWEEN(rank, RANK(x))), shape);
 
-    struct window window = {.taps = taps.at_hand, .slide_stride = SIZE(1), .slide_extent = SIZE(1)};
+    struct window window = {
+        .taps = taps.at_hand, .slide_stride = SIZE(1), .slide_extent = SIZE(1), .run = run};
     if (slide >= 0) {
         window.slide_stride = shape_count(shape_part(shape, slide + 1, rank));
         window.slide_extent = shape.dims[slide];
@@ -141,4 +143,12 @@ struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, i
                          .operands = {x.node},
                          .window = INTERN(builder, window)};
     return tensor_of(node_make(builder, draft), shape);
+}
+
+struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, int slide) {
+    return make_window(x, scalar, tap_axes, slide, SIZE(1));
+}
+
+struct tensor tensor_running_window(struct tensor x, enum scalar scalar, int tap_axes, int slide) {
+    return make_window(x, scalar, tap_axes, slide, DIM(x, RANK(x) - tap_axes - 1));
 }

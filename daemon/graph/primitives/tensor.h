@@ -120,12 +120,16 @@ struct node *node_softmax_log(struct node *sums);
 #define MAX_TAPS 64
 /* Reduces away the last `tap_axes` axes. Results next to each other along `slide` share taps. */
 struct tensor tensor_window(struct tensor x, enum scalar scalar, int tap_axes, int slide);
+/* The same, where those along the last axis of the result do too. */
+struct tensor tensor_running_window(struct tensor x, enum scalar scalar, int tap_axes, int slide);
 
 /* Contracting (contract.c) */
 
-/* [batch, m, k] times [batch, k, n]. The result is [batch, m, n], or [m, batch, n] if asked. That
- * of i8 is i32. */
-struct tensor tensor_contract(struct tensor a, struct tensor b, bool batch_inside);
+/* [batch, m, k] times [batch, k, n]. The result is [batch, m, n]; that of i8 is i32. */
+struct tensor tensor_contract(struct tensor a, struct tensor b);
+/* The same for a convolution, whose result is [m, batch, n]. `windows` may describe `a`. */
+struct tensor tensor_contract_windows(struct tensor a, struct tensor b,
+                                      const struct unfolding *windows);
 /* The same elements. If they are a slice of what `product` gave, only they are computed (narrow.c).
  */
 struct tensor tensor_narrow(struct tensor x, const struct operation *product);

@@ -2,6 +2,9 @@
 
 #include "daemon/kernels/writer/functions.h"
 
+static struct value compute_once(struct code *code, const struct node *node,
+                                 const struct index *position);
+
 static void remember(struct code *code, const void *key, const void *other_key,
                      struct value value) {
     code_remember(code, key, other_key, arena_copy(code->arena, &value, sizeof value));
@@ -287,9 +290,25 @@ struct value accumulate(struct code *code, enum scalar scalar, struct value accu
     return value_multiply_add(code, a, operand(code, node, 1, position), accumulator);
 }
 
+/* Vectors of neighbouring taps would overlap, and could not load at once. One lane at a time, each
+ * element is loaded once for all of them. */
+static struct value compute_by_lanes(struct code *code, const struct node *node,
+                                     const struct index *start, int lanes) {
+    const char *parts[MAX_LANES];
+    for (int lane = 0; lane < lanes; lane++)
+        parts[lane] = compute_once(code, node, index_offset(code, start, lane)).text;
+    return value_define(code, node->dtype, lanes, "%s",
+                        vector_text(code, type_name(code, node->dtype, lanes), parts, lanes));
+}
+
 static struct value compute_window(struct code *code, const struct node *node,
                                    const struct index *position) {
     int64_t taps = node->window->taps;
+    int lanes = (int)position->lanes;
+    const struct index *start = index_first_lane(code, position);
+    if (lanes > 1 && start && !code->family->unaligned_vectors &&
+        SURELY_DIVIDES(lanes, node->window->run) && index_alignment(start, lanes) == lanes)
+        return compute_by_lanes(code, node, start, lanes);
     const struct index *first = index_scale_add(code, position, taps, index_constant(code, 0));
     struct value accumulator = operand(code, node, 0, first);
     for (int64_t tap = 1; tap < taps; tap++)

@@ -4,14 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define USUAL_PARTS 256 /* at most, unless MAX_WORK calls for more */
-#define MAX_WORK 0x1p31 /* products in one work-group */
+#define USUAL_PARTS 1024 /* at most, unless MAX_WORK calls for more */
+#define MAX_WORK 0x1p31  /* products in one work-group */
 #define LONGEST_PLAIN_SUM 16384
 #define MAX_SHAPES 32
+#define PARTS_IN_FLIGHT 16 /* loads of the kernel that adds many parts */
 
-/* In cycles: to fill and drain a tile's pipeline, and to launch a second kernel. */
+/* In cycles: to fill and drain a tile's pipeline, to launch a second kernel, and to load. */
 #define TILE_LATENCY 1500
 #define LAUNCH_LATENCY 6000
+#define LOAD_LATENCY 1000
+#define RESIDENT_ITEMS 512 /* of a compute unit */
 
 /* It takes this much of a gain for a first choice to have two kernels, by a rough model and by a
  * fitted one; and this much for a class of sizes to have a kernel that few others will share. */
@@ -19,10 +22,15 @@
 #define SPLIT_CAUTION 1.3
 #define RARE_CAUTION 1.3
 
-struct size product_tile_count(const struct group *group, const struct schedule *schedule) {
+struct size product_tiles_over(const struct group *group, const struct schedule *schedule,
+                               struct size rows) {
     const struct contraction *sizes = group->anchor->contraction;
     return TIMES(TIMES(group_sibling_count(group), sizes->batch),
-                 TIMES(OVER_UP(sizes->m, schedule->tile_m), OVER_UP(sizes->n, schedule->tile_n)));
+                 TIMES(OVER_UP(rows, schedule->tile_m), OVER_UP(sizes->n, schedule->tile_n)));
+}
+
+struct size product_tile_count(const struct group *group, const struct schedule *schedule) {
+    return product_tiles_over(group, schedule, group->anchor->contraction->m);
 }
 
 static struct size sum_count(const struct group *group) {
@@ -55,18 +63,21 @@ static void choose_weights(struct code *code) {
 }
 
 /* Tiles are taken in bands of eight rows, so that those at work together share their factors. */
-struct product product_place_tile(struct code *code, const char *number, int most_lanes) {
+struct product product_place_tile(struct code *code, const char *number, struct size rows,
+                                  int most_lanes) {
     const struct schedule *schedule = &code->schedule;
     const struct node *anchor = code->group->anchor;
     const struct contraction *sizes = anchor->contraction;
     code_declare_size(code, "m", sizes->m);
     code_declare_size(code, "n", sizes->n);
     code_declare_size(code, "k", sizes->k);
-    struct size work_groups = TIMES(product_tile_count(code->group, schedule), schedule->parts);
+    struct size work_groups =
+        TIMES(product_tiles_over(code->group, schedule, rows), schedule->parts);
     declare_sibling(code, number, work_groups);
     if (code->group->sibling)
         choose_weights(code);
-    emit(code, "const index high = (m + TILE_M - 1) / TILE_M, wide = (n + TILE_N - 1) / TILE_N;");
+    emit(code, "const index high = (%s + TILE_M - 1) / TILE_M, wide = (n + TILE_N - 1) / TILE_N;",
+         SAME(rows, sizes->m) ? "m" : code_size(code, "rows", rows));
     if (sizes->batch_inside) { /* groups of channels share their lines of memory */
         code_declare_size(code, "sheets", TIMES(sizes->batch, schedule->parts));
         emit(code, "const index sheet = work %% sheets, tile = work / sheets;");
@@ -108,16 +119,32 @@ struct product product_place_tile(struct code *code, const char *number, int mos
                                         .scratch_bytes = schedule->parts > 1 ? scratch : SIZE(0)}};
 }
 
-struct product product_declare_tile(struct code *code, const char *number, int most_lanes) {
+struct product product_declare_tile(struct code *code, const char *number, struct size rows,
+                                    int most_lanes) {
     code_define(code, "TILE_M", code->schedule.tile_m);
     code_define(code, "TILE_N", code->schedule.tile_n);
     code_define(code, "TILE_K", code->schedule.tile_k);
-    return product_place_tile(code, number, most_lanes);
+    return product_place_tile(code, number, rows, most_lanes);
 }
 
 struct product product_declare(struct code *code, int most_lanes) {
     emit_work_item(code);
-    return product_declare_tile(code, "group", most_lanes);
+    return product_declare_tile(code, "group", code->group->anchor->contraction->m, most_lanes);
+}
+
+static bool is_strided(const struct layout *layout) {
+    struct layout own = layout ? layout_collapse(layout) : (struct layout){0};
+    return own.shape.rank > 1 && !SAME(own.strides[own.shape.rank - 1], 1);
+}
+
+bool product_is_turned(const struct code *code) {
+    bool is_turned = true;
+    for (size_t i = 0; i < code->group->sink_count; i++) {
+        const struct sink *sink = &code->group->sinks[i];
+        is_turned &=
+            is_strided(sink->scatter) != is_strided(code->plan->buffers[sink->buffer].layout);
+    }
+    return is_turned && !code->group->sibling;
 }
 
 int product_lanes(const struct code *code, int most) {
@@ -194,7 +221,8 @@ struct outline product_add_parts(struct code *code) {
     emit(code, "const index id = min(work * GROUP + item, vectors - 1);");
     const struct index *position = index_lanes(code, index_variable(code, "id", vectors, 1), lanes);
     struct value sum = value_variable(code, "sum", value_number(code, anchor->dtype, 0), lanes);
-    emit(code, "#pragma unroll 4\nfor (index part = 0; part < parts; part++) {");
+    emit(code, "#pragma unroll %d\nfor (index part = 0; part < parts; part++) {",
+         code->schedule.parts < 2 * PARTS_IN_FLIGHT ? 4 : PARTS_IN_FLIGHT);
     struct value more = scratch_load(code, SIZE(0), anchor->dtype, part_position(code, position));
     value_assign(code, sum, COMPUTE(code, ADD, sum, more));
     emit(code, "}");
@@ -265,6 +293,9 @@ static double rough_cycles(const struct subject *subject, const struct step_spee
     double waves = ceil((double)size_estimate(product_tile_count(subject->group, schedule)) *
                         schedule->parts / units);
     double cycles = waves * (depth * per_depth + area / 8) + sqrt(waves) * TILE_LATENCY;
+    if (speed->awaits_loads)
+        cycles += ceil(waves * schedule->work_group / RESIDENT_ITEMS) * depth / schedule->tile_k *
+                  LOAD_LATENCY;
     if (schedule->parts > 1 && waves > 4 * schedule->parts)
         cycles *= 1.25; /* a full device gains less from a split than whole waves suggest */
     if (schedule->parts > 1)
@@ -278,6 +309,7 @@ static double estimate_cycles(const struct subject *subject, const struct repert
                               const struct schedule *schedule) {
     double cycles = repertoire->cycles ? repertoire->cycles(subject, schedule)
                                        : rough_cycles(subject, &repertoire->speed, schedule);
+    cycles += floor((double)schedule->parts / PARTS_IN_FLIGHT) * LOAD_LATENCY;
     return cycles * fmax(part_depth(subject, schedule) / LONGEST_PLAIN_SUM, 1);
 }
 
@@ -292,6 +324,8 @@ static double caution_for(const struct subject *subject, const struct repertoire
     double caution = product_rarity(subject, !repertoire->common || shape < repertoire->common);
     if (parts == 1 || size_estimate(subject->group->anchor->contraction->k) > LONGEST_PLAIN_SUM)
         return caution;
+    if (repertoire->speed.awaits_loads)
+        return caution * SPLIT_CAUTION * product_rarity(subject, false);
     return caution * (repertoire->cycles ? SPLIT_CAUTION : ROUGH_SPLIT_CAUTION);
 }
 
@@ -307,7 +341,7 @@ static size_t rank_shapes(const struct subject *subject, const struct repertoire
     size_t found = 0;
     for (int i = 0; i < count; i++) {
         struct schedule schedule = repertoire->shapes[i];
-        struct estimate splits[16];
+        struct estimate splits[20];
         size_t split_count = 0;
         int least = least_parts(subject, &schedule);
         for (schedule.parts = least; schedule.parts <= MAX(USUAL_PARTS, least);

@@ -15,12 +15,19 @@ struct product {
 /* Declares the tile's corner, `first_m` and `first_n`; its range of depth, `begin` and `end`; and
  * the result's sizes `m` and `n`. */
 struct product product_declare(struct code *code, int most_lanes);
-/* The same for any tile, by its number. Only one of the two may be in a kernel, and only once. */
-struct product product_declare_tile(struct code *code, const char *number, int most_lanes);
+/* The same for any tile, by its number. Only one of the two may be in a kernel, and only once. The
+ * tiles cover so many `rows`: m, unless the caller maps them to the result's. */
+struct product product_declare_tile(struct code *code, const char *number, struct size rows,
+                                    int most_lanes);
 /* The same where the caller has declared TILE_M and TILE_N, which make as many tiles as the
  * schedule's. */
-struct product product_place_tile(struct code *code, const char *number, int most_lanes);
+struct product product_place_tile(struct code *code, const char *number, struct size rows,
+                                  int most_lanes);
 struct size product_tile_count(const struct group *group, const struct schedule *schedule);
+struct size product_tiles_over(const struct group *group, const struct schedule *schedule,
+                               struct size rows);
+/* Whether the result's columns lie along memory, so that neighbours had best finish those. */
+bool product_is_turned(const struct code *code);
 /* The widest vectors, up to `most`, that can lie along a row of the result. */
 int product_lanes(const struct code *code, int most);
 /* Finishes a vector of sums at a place in the tile, unless that is outside the result. */
@@ -32,6 +39,7 @@ struct outline product_add_parts(struct code *code);
 struct step_speed {
     double products_per_cycle;
     double elements_per_cycle; /* that it can fetch */
+    bool awaits_loads;         /* each step does, unless other work-groups fill the time */
 };
 
 /* Schedules to choose among, without their `parts`. The default is one of the first `usual`,

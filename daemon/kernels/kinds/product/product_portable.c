@@ -33,7 +33,7 @@ static const struct repertoire repertoire = {
     .usual = 3,
     .spare = 5,
     .has_room = has_room,
-    .speed = {.products_per_cycle = 100, .elements_per_cycle = 1.5}};
+    .speed = {.products_per_cycle = 100, .elements_per_cycle = 1.5, .awaits_loads = true}};
 
 static void fetch_block(struct code *code, const struct factor_block *block, const char *name) {
     block_open(code, block, "unroll");

@@ -258,7 +258,9 @@ static struct outline write_product(struct code *code, int phase) {
     code_declare_size(code, "TILE_N", code->schedule.tile_n);
     emit_work_item(code);
     struct sweep sweep = {
-        .product = product_place_tile(code, "group", LANES), .type = type, .panel = panel};
+        .product = product_place_tile(code, "group", code->group->anchor->contraction->m, LANES),
+        .type = type,
+        .panel = panel};
     sweep.packs_left = !lies_ready(code, &sweep.product.left, 1);
     cpu_declare_array(code, type, "sums",
                       PRINT(code, "[%d / PANEL][%d][PANEL]", capacity->columns, capacity->rows));

@@ -3,9 +3,6 @@
 #include "daemon/kernels/targets/tensor_cores/hopper.h"
 
 #define MAP_BYTES 128
-#define ELEMENT_BYTES 2
-#define VECTOR (ACCESS_BYTES / ELEMENT_BYTES)
-#define PANEL (LINE_BYTES / ELEMENT_BYTES)
 #define MAX_EXTENT (1 << 30)
 #define MAX_WORK 0x1p30 /* products in one work-group */
 #define SLICE_TURNS 4   /* tiles for each work-group's place on the device, in the least slice */
@@ -39,29 +36,12 @@ static const char signal_functions[] = //
     " [%0], " rest ";\\n\"\n"
 
 /* The empty round of bulk copies waits for the fence before it, which ptxas does not see to. */
-static const char describe_matrix[] = //
-    "void describe_matrix(ulong map, uint draft, uint lane, global const ushort *first,\n"
-    "                     uint across, uint lines, ulong pitch, uint tile_lines) {\n"
+static const char map_functions[] = //
+    "void start_map(uint draft, uint lane) {\n"
     "asm volatile(\"st.shared.u32 [%0], 0;\" :: \"r\"(draft + 4 * lane) : \"memory\");\n"
     "gather_warp();\n"
-    "if (lane == 0) {\n"
-    "asm volatile(\n"                    //
-    SET("global_address", "b64", "%1")   //
-    SET("rank", "b32", "1")              //
-    SET("box_dim", "b32", "0, 64")       //
-    SET("box_dim", "b32", "1, %5")       //
-    SET("global_dim", "b32", "0, %2")    //
-    SET("global_dim", "b32", "1, %3")    //
-    SET("global_stride", "b64", "0, %4") //
-    SET("element_stride", "b32", "0, 1") //
-    SET("element_stride", "b32", "1, 1") //
-    SET("elemtype", "b32", "6")          //
-    SET("interleave_layout", "b32", "0") //
-    SET("swizzle_mode", "b32", "3")      //
-    SET("fill_mode", "b32", "0")         //
-    "    :: \"r\"(draft), \"l\"(first), \"r\"(across), \"r\"(lines), \"l\"(2 * pitch),\n"
-    "       \"r\"(tile_lines) : \"memory\");\n"
-    "}\n"
+    "}\n\n"
+    "void finish_map(ulong map, uint draft) {\n"
     "gather_warp();\n"
     "asm volatile(\"" HOPPER_MARKER "tensormap.cp_fenceproxy.global.shared::cta\"\n"
     "    \".tensormap::generic.release.gpu.sync.aligned [%0], [%1], 128;\\n\"\n"
@@ -74,11 +54,39 @@ static const char describe_matrix[] = //
     "    :: \"l\"(pair), \"l\"(pair + 128) : \"memory\");\n"
     "}";
 
-static const char request_panel[] = //
-    "void request_panel(uint to, ulong map, int across, int line, uint signal) {\n"
-    "asm volatile(\"cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes\"\n"
-    "    \" [%0], [%1, {%2, %3}], [%4];\"\n"
-    "    :: \"r\"(to), \"l\"(map), \"r\"(across), \"r\"(line), \"r\"(signal) : \"memory\");\n"
+static const char set_array[] = //
+    "void set_array(uint draft, global const ushort *first, uint last_axis) {\n"
+    "asm volatile(\n"                    //
+    SET("global_address", "b64", "%1")   //
+    SET("rank", "b32", "%2")             //
+    SET("elemtype", "b32", "6")          //
+    SET("interleave_layout", "b32", "0") //
+    SET("swizzle_mode", "b32", "3")      //
+    SET("fill_mode", "b32", "0")         //
+    "    :: \"r\"(draft), \"l\"(first), \"r\"(last_axis) : \"memory\");\n"
+    "}";
+
+static const char set_axis[] = //
+    "void set_axis_${axis}(uint draft, uint extent, uint side, uint step) {\n"
+    "asm volatile(\n"                           //
+    SET("global_dim", "b32", "${axis}, %1")     //
+    SET("box_dim", "b32", "${axis}, %2")        //
+    SET("element_stride", "b32", "${axis}, %3") //
+    "    :: \"r\"(draft), \"r\"(extent), \"r\"(side * step), \"r\"(step) : \"memory\");\n"
+    "}";
+
+static const char set_stride[] = //
+    "void set_stride_${axis}(uint draft, ulong stride) {\n"
+    "asm volatile(\n"                           //
+    SET("global_stride", "b64", "${field}, %1") //
+    "    :: \"r\"(draft), \"l\"(2 * stride) : \"memory\");\n"
+    "}";
+
+static const char request_box[] = //
+    "void request_${rank}d(uint to, ulong map, uint signal${parameters}) {\n"
+    "asm volatile(\"cp.async.bulk.tensor.${rank}d.shared::cluster.global\"\n"
+    "    \".mbarrier::complete_tx::bytes [%0], [%1, {${corner}}], [%2];\"\n"
+    "    :: \"r\"(to), \"l\"(map), \"r\"(signal)${operands} : \"memory\");\n"
     "}";
 
 /* One of a factor's matrices, as it lies in memory. */
@@ -146,8 +154,8 @@ void engine_declare(struct code *code, struct size tiles, int at_once, int bunch
                     struct outline *outline) {
     int repeat = code->schedule.repeat;
     code_add_function(code, signal_functions);
-    code_add_function(code, describe_matrix);
-    code_add_function(code, request_panel);
+    code_add_function(code, map_functions);
+    code_add_function(code, set_array);
     code_define(code, "AT_ONCE", at_once);
     code_define(code, "BUNCH", bunch);
     code_declare_size(code, "repeat", repeat);
@@ -177,8 +185,7 @@ static int lines_of_tile(const struct local_tile *tile) {
     return tile->block.factor.depth_is_fast ? tile->block.outer : tile->block.depth;
 }
 
-static void describe(struct code *code, const char *pair, const char *drafts, int which,
-                     const struct local_tile *tile) {
+struct array engine_array(struct code *code, const struct local_tile *tile) {
     const struct factor *factor = &tile->block.factor;
     const struct index *zero = index_constant(code, 0);
     struct lines lines;
@@ -191,19 +198,67 @@ static void describe(struct code *code, const char *pair, const char *drafts, in
     code_rely_on(code, lines.pitch, MAX_EXTENT);
     code_rely_on(code, lines.count, MAX_EXTENT);
     const char *buffer = code_buffer(code, corner.buffer, false);
-    const char *first = index_text(code, corner.place);
-    const char *length = code_size(code, "size", lines.length);
-    const char *count = code_size(code, "size", lines.count);
-    emit(code, "describe_matrix(%s, %s + %d, lane, %s + %s, %s, %s, %s, %d);",
-         map_text(code, pair, which), drafts, which * MAP_BYTES, buffer, first, length, count,
-         code_size(code, "stride", lines.pitch), lines_of_tile(tile));
+    return (struct array){.first = PRINT(code, "%s + %s", buffer, index_text(code, corner.place)),
+                          .rank = 2,
+                          .axes = {{.extent = lines.length, .side = PANEL, .step = 1},
+                                   {.extent = lines.count,
+                                    .stride = lines.pitch,
+                                    .side = lines_of_tile(tile),
+                                    .step = 1}}};
+}
+
+/* A matrix's boxes follow from its kernel's tiles. Those of other arrays are arguments. */
+static void describe_axis(struct code *code, const char *draft, const struct array *array, int i) {
+    const struct array_axis *axis = &array->axes[i];
+    bool is_fixed = i == 0 || array->rank <= 2;
+    const char *extent = code_size(code, "size", axis->extent);
+    const char *side = is_fixed ? NUMBER(code, axis->side) : code_size(code, "side", axis->side);
+    const char *step = is_fixed ? NUMBER(code, axis->step) : code_size(code, "step", axis->step);
+    code_add_function(code, FILL(code, set_axis, "axis", NUMBER(code, i)));
+    emit(code, "set_axis_%d(%s, %s, %s, %s);", i, draft, extent, side, step);
+    if (i == 0)
+        return;
+    code_add_function(
+        code, FILL(code, set_stride, "axis", NUMBER(code, i), "field", NUMBER(code, i - 1)));
+    emit(code, "set_stride_%d(%s, %s);", i, draft, code_size(code, "stride", axis->stride));
+}
+
+void engine_describe_arrays(struct code *code, const char *pair, const char *drafts,
+                            const struct array *first, const struct array *second) {
+    for (int which = 0; which < 2; which++) {
+        const struct array *array = which ? second : first;
+        const char *draft = PRINT(code, "%s + %d", drafts, which * MAP_BYTES);
+        emit(code, "start_map(%s, lane);\nif (lane == 0) {\nset_array(%s, %s, %d);", draft, draft,
+             array->first, array->rank - 1);
+        for (int i = 0; i < array->rank; i++)
+            describe_axis(code, draft, array, i);
+        emit(code, "}\nfinish_map(%s, %s);", map_text(code, pair, which), draft);
+    }
+    emit(code, "adopt_maps(%s);", map_text(code, pair, 0));
 }
 
 void engine_describe(struct code *code, const char *pair, const char *drafts,
                      const struct local_tile *first, const struct local_tile *second) {
-    describe(code, pair, drafts, 0, first);
-    describe(code, pair, drafts, 1, second);
-    emit(code, "adopt_maps(%s);", map_text(code, pair, 0));
+    struct array left = engine_array(code, first), right = engine_array(code, second);
+    engine_describe_arrays(code, pair, drafts, &left, &right);
+}
+
+void engine_request_box(struct code *code, const char *pair, int which, const char *to, int rank,
+                        const char *const *corner, const char *signal) {
+    const char *parameters = "", *list = "", *operands = "", *arguments = "";
+    for (int i = 0; i < rank; i++) {
+        parameters = PRINT(code, "%s, int at_%d", parameters, i);
+        list = PRINT(code, "%s%s%%%d", list, i ? ", " : "", 3 + i);
+        operands = PRINT(code, "%s, \"r\"(at_%d)", operands, i);
+        arguments = PRINT(code, "%s, %s", arguments, corner[i]);
+    }
+    code_add_function(code, FILL(code, request_box,          //
+                                 "rank", NUMBER(code, rank), //
+                                 "parameters", parameters,   //
+                                 "corner", list,             //
+                                 "operands", operands));
+    emit(code, "request_%dd(base + %s, %s, %s%s);", rank, to, map_text(code, pair, which), signal,
+         arguments);
 }
 
 void engine_request(struct code *code, const char *pair, int which, const struct local_tile *tile,
@@ -211,9 +266,13 @@ void engine_request(struct code *code, const char *pair, int which, const struct
     const struct factor_block *block = &tile->block;
     bool by_depth = block->factor.depth_is_fast;
     int panel_bytes = lines_of_tile(tile) * LINE_BYTES;
-    for (int panel = 0; panel < tile_bytes(tile) / panel_bytes; panel++)
-        emit(code, "request_panel(base + %s + %d, %s, %s + %d, %s, %s);", tile->offset,
-             panel * panel_bytes, map_text(code, pair, which),
-             by_depth ? block->first_depth : block->first_outer, panel * PANEL,
-             by_depth ? block->first_outer : block->first_depth, signal);
+    for (int panel = 0; panel < tile_bytes(tile) / panel_bytes; panel++) {
+        const char *corner[] = {PRINT(code, "%s + %d",
+                                      by_depth ? block->first_depth : block->first_outer,
+                                      panel * PANEL),
+                                by_depth ? block->first_outer : block->first_depth};
+        engine_request_box(code, pair, which,
+                           PRINT(code, "%s + %d", tile->offset, panel * panel_bytes), 2, corner,
+                           signal);
+    }
 }

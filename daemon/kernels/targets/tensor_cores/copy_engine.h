@@ -10,6 +10,21 @@
 
 #define DRAFT_BYTES 256 /* of local memory, in which a warp puts a pair of maps together */
 #define MAX_REPEAT 16
+#define MAX_ARRAY_RANK 5
+#define ELEMENT_BYTES 2
+#define VECTOR (ACCESS_BYTES / ELEMENT_BYTES)
+#define PANEL (LINE_BYTES / ELEMENT_BYTES)
+
+/* What a map says. The first axis is dense. A request brings a box, which has `side` elements along
+ * each axis, `step` apart. */
+struct array {
+    const char *first; /* a pointer */
+    int rank;
+    struct array_axis {
+        struct size extent, stride;
+        int side, step;
+    } axes[MAX_ARRAY_RANK];
+};
 
 /* Whether the device has the engine, and the tile's factor is aligned lines in memory. */
 bool engine_takes(const struct subject *subject, const struct local_tile *tile);
@@ -35,3 +50,10 @@ void engine_describe(struct code *code, const char *pair, const char *drafts,
 /* For one work-item: asks for a tile of the first or second matrix of that pair. */
 void engine_request(struct code *code, const char *pair, int which, const struct local_tile *tile,
                     const char *signal);
+
+/* The same two for any arrays. A matrix's has two axes. `to` counts bytes from `base`. */
+struct array engine_array(struct code *code, const struct local_tile *tile);
+void engine_describe_arrays(struct code *code, const char *pair, const char *drafts,
+                            const struct array *first, const struct array *second);
+void engine_request_box(struct code *code, const char *pair, int which, const char *to, int rank,
+                        const char *const *corner, const char *signal);

@@ -154,10 +154,13 @@ static void finish_tile(struct code *code, const struct product *product, const 
          "barrier(CLK_LOCAL_MEM_FENCE);",
          type, type, type, sums->top, sums->edge, sums->bands * sums->columns / 4,
          sums->columns / 4, sums->columns / 8, type, sums->band_stride, type);
-    emit(code, "#pragma unroll 4\n"
-               "for (int pass = 0; pass < TILE_M * TILE_N / LANES / GROUP; pass++) {\n"
-               "const uint slot = (pass * GROUP + item) * LANES;\n"
-               "const int down = slot / TILE_N, across = slot %% TILE_N;");
+    emit(code,
+         "#pragma unroll 4\n"
+         "for (int pass = 0; pass < TILE_M * TILE_N / LANES / GROUP; pass++) {\n"
+         "const uint slot = pass * GROUP + item;\n"
+         "const int %s;",
+         product_is_turned(code) ? "down = slot % TILE_M, across = slot / TILE_M * LANES"
+                                 : "down = slot * LANES / TILE_N, across = slot * LANES % TILE_N");
     struct value result =
         value_define(code, dtype, lanes, "*(local %s *)(results + down * PITCH + across)",
                      type_name(code, dtype, lanes));

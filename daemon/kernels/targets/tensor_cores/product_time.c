@@ -1,7 +1,7 @@
 #include "daemon/kernels/targets/tensor_cores/product_time.h"
 
 #include "daemon/kernels/kinds/product/product.h"
-#include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
+#include "daemon/kernels/targets/tensor_cores/engine_windows.h"
 
 #include <math.h>
 
@@ -16,6 +16,9 @@
 #define PRODUCTS_EACH_CYCLE 1700
 #define LINE 2.1        /* to bring a line to local memory */
 #define WINDOW_LINE 0.6 /* for a warp group to find one that lies in a window */
+#define BOX_LINE 3.7    /* for the engine to bring one of those, which other units do not want */
+#define EMPTY_LINE 12   /* for it to make one of zeros */
+#define RAGGED 1.35     /* what its steps cost more, where the channels leave lines part empty */
 #define RESULT 70       /* for a work-item to finish one */
 #define RESULT_AT_FULL_RATE 0.2
 
@@ -29,9 +32,19 @@ struct load {
     bool has_windows;
 };
 
-static double engine_cycles(struct load load, const struct schedule *schedule) {
-    double copying = (schedule->tile_m + schedule->tile_n) * LINE;
-    double sum = load.steps * fmax(load.multiplying, copying), finish = load.area / 256 * RESULT;
+static double engine_step(const struct contraction *sizes, struct load load,
+                          const struct schedule *schedule) {
+    if (!sizes->windows)
+        return fmax(load.multiplying, (schedule->tile_m + schedule->tile_n) * LINE);
+    double n = (double)size_estimate(sizes->n), filled = n / ceil(n / schedule->tile_n);
+    double copying =
+        schedule->tile_m * BOX_LINE + filled * LINE + (schedule->tile_n - filled) * EMPTY_LINE;
+    return fmax(load.multiplying, copying) *
+           (SURELY_DIVIDES(PANEL, sizes->windows->channels) ? 1 : RAGGED);
+}
+
+static double engine_cycles(struct load load, double step, const struct schedule *schedule) {
+    double sum = load.steps * step, finish = load.area / 256 * RESULT;
     double turns = fmin(schedule->repeat, load.tiles), alone = sum + schedule->team * finish;
     double later = schedule->team > 1 ? fmax(sum, alone / 2) : alone;
     return load.tiles / turns * (ENGINE_START + alone + (turns - 1) * later);
@@ -63,8 +76,11 @@ double wgmma_product_cycles(const struct subject *subject, const struct schedule
     const struct group *group = subject->group;
     const struct node *left = group->anchor->operands[0];
     int units = subject->target->compute_units;
-    int64_t steps = divide_up(size_estimate(group->anchor->contraction->k), schedule->tile_k);
-    int64_t tiles = size_estimate(product_tile_count(group, schedule)) * schedule->parts;
+    struct size rows =
+        schedule->repeat ? engine_rows(group, schedule) : group->anchor->contraction->m;
+    struct size depth = schedule->repeat ? engine_depth(group) : group->anchor->contraction->k;
+    int64_t steps = divide_up(size_estimate(depth), schedule->tile_k);
+    int64_t tiles = size_estimate(product_tiles_over(group, schedule, rows)) * schedule->parts;
     struct load load = {.tiles = (double)divide_up(tiles, units),
                         .steps = (double)divide_up(steps, schedule->parts),
                         .area = schedule->tile_m * schedule->tile_n,
@@ -73,7 +89,11 @@ double wgmma_product_cycles(const struct subject *subject, const struct schedule
                             (left->layout->shape.rank > 3 ||
                              size_estimate(left->count) > size_estimate(left->operands[0]->count))};
     load.multiplying = load.area * schedule->tile_k / PRODUCTS_EACH_CYCLE;
-    double cycles = LAUNCH + (schedule->repeat ? engine_cycles : ring_cycles)(load, schedule);
+    double cycles =
+        LAUNCH + (schedule->repeat
+                      ? engine_cycles(load, engine_step(group->anchor->contraction, load, schedule),
+                                      schedule)
+                      : ring_cycles(load, schedule));
     double parts = (double)size_estimate(group->anchor->count) * schedule->parts;
     return cycles + (schedule->parts > 1 ? SECOND_LAUNCH + parts / units / 4 : 0);
 }
