@@ -1,7 +1,7 @@
 """Measures the sweep beside PyTorch and XLA, checking each result against f64 before timing it.
 
-It goes in rounds. Workers compile and tune rows side by side; then those rows are timed one at a
-time, on a quiet device. Rows are shuffled by the seed, so a run that is cut short is a fair sample.
+Workers compile and tune rows side by side, each with a daemon of its own. While one times its row,
+the others are stopped. Rows are shuffled by the seed, so a run that is cut short is a fair sample.
 """
 
 import argparse
@@ -9,10 +9,13 @@ import json
 import multiprocessing
 import os
 import random
+import signal
+import tempfile
+import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -22,10 +25,6 @@ from sweep.sketch import GRAPHS
 from sweep.whole import NETWORKS
 
 PEERS = ["eager", "compiled", "autotuned", "xla"]
-ROUND = 40  # seconds, after which a worker takes no more rows until its own have been timed
-MOST_HELD = 3  # rows that a worker keeps on the device
-WORKERS_EACH_TUNER = 3  # a daemon tunes one workload at a time
-TIMING = 0.4  # seconds that a row takes to time, roughly
 
 
 def parse_options():
@@ -41,8 +40,8 @@ def parse_options():
     add("--peers", default=",".join(PEERS), help="default %(default)s; or none")
     add("--tune", default="normal", choices=["off", "rapid", "normal", "exhaustive"])
     add("--seconds", type=float, default=1e6, help="end by then, with what has been measured")
-    add("--patience", type=float, default=300, help="seconds that one row may take to prepare")
-    add("--workers", type=int, default=max(len(os.sched_getaffinity(0)) - 4, 1))
+    add("--patience", type=float, default=300, help="seconds to prepare a row, or to tune it")
+    add("--workers", type=int, default=len(os.sched_getaffinity(0)))
     add("--shrink", type=int, default=1, help="divide the sizes by this, for a CPU")
     add("--device", help="the daemon's device selector")
     add("--results", type=Path, help="add a line for each row here, and skip those that it has")
@@ -55,7 +54,10 @@ def parse_options():
     return options
 
 
-def serve(pipe):
+def serve(pipe, folder):
+    os.setsid()
+    tempfile.tempdir = folder
+    pipe.send(None)
     from sweep import worker
 
     while True:
@@ -67,108 +69,108 @@ def serve(pipe):
 
 
 class Worker:
-    """Its process starts when it is needed, and again after one that hung or died."""
+    """A process and its daemon. They start when needed, and again after a failure."""
 
-    def __init__(self):
-        self.process, self.held = None, []
+    def __init__(self, folder):
+        self.process, self.folder = None, folder
+
+    def start(self):
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        process = context.Process(target=serve, args=[theirs, self.folder])
+        process.start()
+        theirs.close()
+        self.pipe.recv()
+        self.process = process
 
     def ask(self, seconds, *request):
+        failure = "its worker died, or ran out of time"
         if not self.process:
-            context = multiprocessing.get_context("spawn")
-            self.pipe, theirs = context.Pipe()
-            self.process = context.Process(target=serve, args=[theirs])
-            self.process.start()
-            theirs.close()
+            self.start()
         with suppress(EOFError, OSError):
             self.pipe.send(request)
             if self.pipe.poll(max(seconds, 0)):
                 result, failure = self.pipe.recv()
-                if failure:
-                    raise RuntimeError(failure)
-                return result
+                if not failure:
+                    return result
         self.close()
-        raise RuntimeError("its worker died, or ran out of time")
+        raise RuntimeError(failure)
+
+    def signal(self, number):
+        with suppress(ProcessLookupError):
+            if process := self.process:
+                os.killpg(process.pid, number)
 
     def close(self):
-        if self.process:
-            self.process.kill()
-            self.process.join()
-        self.process = None
+        self.signal(signal.SIGKILL)
+        process, self.process = self.process, None
+        if process:
+            process.join()
 
 
 class Sweep:
-    def __init__(self, options, names, stack):
+    def __init__(self, options, names, folder):
         self.options, self.start, self.records = options, time.monotonic(), []
         if options.results and options.results.exists():
             earlier = map(json.loads, options.results.read_text().splitlines())
             self.records = [r for r in earlier if r["seed"] == options.seed and r["times"]]
         done = {record["name"] for record in self.records}
         self.waiting = deque(name for name in names if name not in done)
-        tuners = 0 if options.tune == "off" else -(-options.workers // WORKERS_EACH_TUNER)
-        self.daemons = [harness.Daemon(device=options.device) for _ in range(1 + tuners)]
-        for daemon in self.daemons:
-            stack.callback(daemon.close, check=False)
-        with ThreadPoolExecutor(len(self.daemons)) as pool:
-            list(pool.map(harness.Daemon.start, self.daemons))
-        self.device = self.daemons[0].status()["device"]
-        self.workers = [Worker() for _ in range(options.workers)]
-        for worker in self.workers:
-            stack.callback(worker.close)
+        self.workers = [Worker(folder) for _ in range(options.workers)]
+        self.floor, self.is_over = threading.RLock(), False
 
     def seconds_left(self):
-        """Less those that timing the prepared rows will take."""
-        timing = TIMING * sum(len(worker.held) + 1 for worker in self.workers)
-        return self.options.seconds - (time.monotonic() - self.start) - timing
+        return 0 if self.is_over else self.options.seconds - (time.monotonic() - self.start)
 
     def note(self, record):
-        self.records.append(record | {"seed": self.options.seed, "device": self.device})
-        print(f"[{time.monotonic() - self.start:3.0f} s] {summary.line(record)}", flush=True)
-        if self.options.results:
-            with self.options.results.open("a") as file:
-                print(json.dumps(self.records[-1]), file=file)
+        with self.floor:
+            self.records.append(record | {"seed": self.options.seed})
+            print(f"[{time.monotonic() - self.start:3.0f} s] {summary.line(record)}", flush=True)
+            if self.options.results:
+                with self.options.results.open("a") as file:
+                    print(json.dumps(self.records[-1]), file=file)
 
-    def note_failure(self, name, failure):
-        self.note({"name": name, "times": {}, "errors": {}, "failures": [str(failure)]})
+    def measure_alone(self, worker):
+        others = [other for other in self.workers if other is not worker]
+        with self.floor:
+            try:
+                for other in others:
+                    other.signal(signal.SIGSTOP)
+                return worker.ask(self.options.patience, "measure")
+            finally:
+                for other in others:
+                    other.signal(signal.SIGCONT)
 
-    def fill(self, worker, end):
-        """The last round leaves time for its last rows, or their workers' others would be lost."""
-        untuned, *tuners = (str(daemon.socket) for daemon in self.daemons)
-        sockets = {"untuned": untuned}
-        if tuners:
-            sockets["tuned"] = tuners[self.workers.index(worker) // WORKERS_EACH_TUNER]
+    def take_row(self, worker, name):
+        """A row whose tuning the end of the run cuts off keeps its other times."""
+        record = {"name": name, "times": {}, "errors": {}, "failures": []}
+        steps = [("prepare", name, self.options), ("tune",)]
+        try:
+            for step in steps[: 1 if self.options.tune == "off" else 2]:
+                worker.ask(min(self.options.patience, self.seconds_left()), *step)
+                record = self.measure_alone(worker)
+        except RuntimeError as failure:
+            if self.seconds_left() > 0:
+                record["failures"].append(str(failure))
+        if record["times"] or record["failures"]:
+            self.note(record)
+        else:
+            self.waiting.append(name)
+
+    def employ(self, worker):
         with suppress(IndexError):
-            while len(worker.held) < MOST_HELD and time.monotonic() < end:
-                if self.seconds_left() < (ROUND if worker.held else ROUND / 4):
-                    return
-                name = self.waiting.popleft()
-                try:
-                    seconds = min(self.options.patience, self.seconds_left())
-                    worker.ask(seconds, "prepare", name, self.options, sockets)
-                    worker.held.append(name)
-                except RuntimeError as failure:
-                    if self.seconds_left() > ROUND / 4:
-                        self.note_failure(name, failure)
-                    else:  # the run's end has cut it off
-                        self.waiting.append(name)
-                if not worker.process:
-                    self.waiting.extend(worker.held)
-                    worker.held.clear()
+            while self.seconds_left() > 0:
+                self.take_row(worker, self.waiting.popleft())
+        worker.close()
 
-    def run_round(self):
-        for daemon in self.daemons:
-            if not daemon.running:
-                print(f"a daemon died:\n{daemon.log[-2000:]}")
-                daemon.start()
-        end = time.monotonic() + ROUND
+    def run(self):
         with ThreadPoolExecutor(len(self.workers)) as pool:
-            list(pool.map(lambda worker: self.fill(worker, end), self.workers))
-        for worker in self.workers:
-            while worker.held:
-                name = worker.held.pop()
-                try:
-                    self.note(worker.ask(self.options.patience, "measure", name))
-                except RuntimeError as failure:
-                    self.note_failure(name, failure)
+            try:
+                list(pool.map(self.employ, self.workers))
+            finally:
+                self.is_over = True
+                for worker in self.workers:
+                    worker.signal(signal.SIGKILL)
 
 
 def main():
@@ -180,10 +182,10 @@ def main():
     names = names[: options.sample]
     if options.plans:
         return cliffs.report(sorted(set(names) & set(GRAPHS)), options.seed, options.plans)
-    with ExitStack() as stack:
-        sweep = Sweep(options, names, stack)
-        while sweep.waiting and sweep.seconds_left() > ROUND / 4:
-            sweep.run_round()
-    print("", sweep.device, summary.text(sweep.records), sep="\n")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its processes end too
+    with tempfile.TemporaryDirectory() as folder:
+        sweep = Sweep(options, names, folder)
+        sweep.run()
+    print("", summary.text(sweep.records), sep="\n")
     print(f"{len(sweep.waiting)} rows were not reached")
     return int(any(record["failures"] for record in sweep.records))

@@ -53,37 +53,49 @@ def by_family(records):
     return families
 
 
+def best_speed(record):
+    return speed(record, "tuned") or speed(record, "untuned")
+
+
+def mean_cells(records, ours):
+    speeds = list(filter(None, (speed(record, ours) for record in records)))
+    return [
+        str(len(speeds)),
+        *(f"{f(speeds):.2f}×" if speeds else "" for f in (geometric_mean, min)),
+    ]
+
+
 def tables(records):
     """Headers and lines: for the families, and then for the networks and the slowest graphs."""
-    timed = [record for record in records if all(speed(record, ours) for ours in OURS)]
+    timed = [record for record in records if speed(record, "untuned")]
     families = by_family(timed)
     networks = families.pop("network", [])
     graphs = [record for record in timed if record not in networks]
     groups = [*sorted(families.items()), ("**all graphs**", graphs), ("**networks**", networks)]
     lines = []
     for name, members in groups:
-        speeds = [[speed(record, ours) for record in members] for ours in reversed(OURS)]
-        cells = [f"{f(each):.2f}×" for each in speeds if each for f in (geometric_mean, min)]
-        lines += [[name, str(len(members)), *cells]] if members else []
-    yield ["family", "rows", "tuned", "least", "untuned", "least"], lines
+        cells = [cell for ours in reversed(OURS) for cell in mean_cells(members, ours)]
+        lines += [[name, *cells]] if members else []
+    yield ["family", "rows", "tuned", "least", "rows", "untuned", "least"], lines
 
-    slow = [record for record in graphs if speed(record, "tuned") < LEAST_SPEED]
+    slow = [record for record in graphs if best_speed(record) < LEAST_SPEED]
     lines = []
-    for record in networks + sorted(slow, key=lambda record: speed(record, "tuned")):
+    for record in networks + sorted(slow, key=best_speed):
         times, peer = record["times"], best_peer(record)
         spread = f"{median(times[peer]):,.0f} ({times[peer][0]:,.0f} to {times[peer][-1]:,.0f})"
-        own = [f"{median(times[ours]):,.0f}" for ours in reversed(OURS)]
+        own = [f"{median(times[ours]):,.0f}" if ours in times else "" for ours in reversed(OURS)]
         title = f"`{record['name']}` {record['sizes'].split()[0]}"
-        lines.append([title, *own, f"{peer} {spread}", f"{speed(record, 'tuned'):.2f}×"])
+        lines.append([title, *own, f"{peer} {spread}", f"{best_speed(record):.2f}×"])
     yield ["row", "tuned, µs", "untuned", "fastest peer", "speed"], lines
 
 
 def text(records):
     families = by_family(records)
     timed = [record for record in records if speed(record, "untuned")]
-    timed.sort(key=lambda record: speed(record, "tuned") or speed(record, "untuned"))
+    timed.sort(key=best_speed)
     return "\n".join(
         [
+            ", ".join({record["device"] for record in timed}),
             "The slowest:",
             *map(line, timed[:SLOWEST]),
             "Errors over twice eager's: "

@@ -1,8 +1,9 @@
-"""A process that prepares some rows, keeps them on the device, and times them when it is told."""
+"""A process that prepares a row, keeps it on the device, and times it when it is told."""
 
 import copy
 import gc
 import os
+import tempfile
 import time
 import warnings
 from collections import deque
@@ -17,6 +18,7 @@ import numpy as np
 import torch
 
 import gpufuse
+import harness
 from networks import FOLDER
 from sweep import graphs, twin_torch, whole  # noqa: F401
 from sweep.sketch import Sketch
@@ -27,6 +29,7 @@ MOST_ERROR = {1: 1e-2, 2: 3e-2, 4: 1e-3, 8: 1e-3}  # by the bytes of an element 
 MODES = {"compiled": None, "autotuned": "max-autotune-no-cudagraphs"}
 SHOWN = "kind", "ops", "schedule", "us", "bytes_moved", "operations", "global_size"
 GRAPHED_MODES = {"compiled": "reduce-overhead", "autotuned": "max-autotune"}
+SETTINGS = "[daemon]\nassistants = 0\npool_size = 256M\n"  # every core has a worker already
 
 torch.set_grad_enabled(False)
 torch.set_num_threads(1)
@@ -34,7 +37,7 @@ torch.backends.cudnn.benchmark = True
 torch.backends.cudnn.allow_tf32 = False
 torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
 warnings.simplefilter("ignore")
-held = {}
+own = {}  # its daemon, and its row
 
 
 def to_array(x):
@@ -64,21 +67,24 @@ def synchronize(_=None):
 class Row:
     """Each contender is a call, and a function that waits for what the last call returned."""
 
-    def __init__(self, name, options, sockets):
-        self.name, self.options, self.contenders, self.connections = name, options, {}, []
+    def __init__(self, name, options, daemon):
+        self.name, self.options, self.contenders = name, options, {}
+        self.connection = daemon.connect()
         self.record = {"name": name, "errors": {}, "times": {}, "ready_s": {}, "failures": []}
+        self.record["device"] = self.connection.status()["device"]
         torch.manual_seed(options.seed)
         peers = (self.set_network if name in whole.NETWORKS else self.set_graph)()
-        for contender, socket in sockets.items():
-            with self.step(contender):
-                self.add_ours(contender, socket)
+        with self.step("untuned"):
+            self.model = self.connection.load(self.source, self.constants)
+            self.resident = {key: self.connection.upload(x) for key, x in self.inputs.items()}
+            self.add_ours("untuned")
         for peer in options.peers:
             with self.step(peer):
                 if peer in peers:
                     self.add(peer, peers[peer], synchronize)
                 elif peer == "xla" and self.sketch:
                     self.add_xla()
-        self.truth = self.inputs = self.constants = None
+        self.inputs = self.constants = None
 
     @contextmanager
     def step(self, contender):
@@ -138,20 +144,18 @@ class Row:
             raise ValueError(f"its error is {error:.1e}")
         self.contenders[contender] = call, wait
 
-    def add_ours(self, contender, socket):
-        connection = gpufuse.connect(socket=socket)
-        self.connections.append(connection)
-        model = connection.load(self.source, self.constants)
-        inputs = {name: connection.upload(array) for name, array in self.inputs.items()}
-        shapes = model.output_shapes(inputs)
-        outputs = {p.name: connection.resident(shapes[p.name], p.dtype) for p in model.outputs}
-        if contender == "tuned":
-            model.tune(inputs=inputs, level=self.options.tune)
-        self.explain = partial(model.explain, inputs=inputs, times=True)
-        submit = model.bind(inputs, outputs).submit
+    def add_ours(self, contender):
+        shapes, ports = self.model.output_shapes(self.resident), self.model.outputs
+        outputs = {p.name: self.connection.resident(shapes[p.name], p.dtype) for p in ports}
+        submit = self.model.bind(self.resident, outputs).submit
         self.add(
             contender, submit, gpufuse.Job.wait, lambda _: [y.numpy() for y in outputs.values()]
         )
+
+    def tune(self):
+        with self.step("tuned"):
+            self.model.tune(inputs=self.resident, level=self.options.tune)
+            self.add_ours("tuned")
 
     def add_xla(self):
         from sweep import twin_xla
@@ -164,29 +168,45 @@ class Row:
         return sorted(batch_times(lambda: last.append(call()), lambda: wait(last[0])))
 
     def measure(self):
+        """Of the contenders that have not been timed yet."""
         for contender, functions in self.contenders.items():
             with self.step(contender):
                 self.record["times"][contender] = self.time(*functions)
+        self.contenders.clear()
         if self.options.kernels:
             with self.step("kernels"):
-                kernels = [each for each in self.explain()["kernels"] if "us" in each]
-                self.record["kernels"] = [{key: k.get(key) for key in SHOWN} for k in kernels]
-        for connection in self.connections:
-            connection.close()
+                kernels = self.model.explain(inputs=self.resident, times=True)["kernels"]
+                self.record["kernels"] = [
+                    {key: k.get(key) for key in SHOWN} for k in kernels if "us" in k
+                ]
         return self.record
 
 
-def prepare(name, options, sockets):
-    if not held:
-        torch._dynamo.reset()
-    try:
-        held[name] = Row(name, options, sockets)
-    finally:
-        torch.cuda.empty_cache()
+def start_daemon(options):
+    with tempfile.NamedTemporaryFile("w", delete=False) as settings:
+        settings.write(SETTINGS)
+    return harness.Daemon("--config", settings.name, device=options.device).start()
 
 
-def measure(name):
-    record = held.pop(name).measure()
+def free_memory():
     gc.collect()
     torch.cuda.empty_cache()
-    return record
+
+
+def prepare(name, options):
+    if "row" in own:
+        own.pop("row").connection.close()
+    torch._dynamo.reset()
+    free_memory()
+    own["daemon"] = own.get("daemon") or start_daemon(options)
+    own["row"] = Row(name, options, own["daemon"])
+    free_memory()
+
+
+def tune():
+    free_memory()
+    own["row"].tune()
+
+
+def measure():
+    return own["row"].measure()

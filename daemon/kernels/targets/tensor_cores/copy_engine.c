@@ -185,7 +185,7 @@ static int lines_of_tile(const struct local_tile *tile) {
     return tile->block.factor.depth_is_fast ? tile->block.outer : tile->block.depth;
 }
 
-struct array engine_array(struct code *code, const struct local_tile *tile) {
+struct boxed_array engine_array(struct code *code, const struct local_tile *tile) {
     const struct factor *factor = &tile->block.factor;
     const struct index *zero = index_constant(code, 0);
     struct lines lines;
@@ -198,18 +198,20 @@ struct array engine_array(struct code *code, const struct local_tile *tile) {
     code_rely_on(code, lines.pitch, MAX_EXTENT);
     code_rely_on(code, lines.count, MAX_EXTENT);
     const char *buffer = code_buffer(code, corner.buffer, false);
-    return (struct array){.first = PRINT(code, "%s + %s", buffer, index_text(code, corner.place)),
-                          .rank = 2,
-                          .axes = {{.extent = lines.length, .side = PANEL, .step = 1},
-                                   {.extent = lines.count,
-                                    .stride = lines.pitch,
-                                    .side = lines_of_tile(tile),
-                                    .step = 1}}};
+    return (struct boxed_array){.first =
+                                    PRINT(code, "%s + %s", buffer, index_text(code, corner.place)),
+                                .rank = 2,
+                                .axes = {{.extent = lines.length, .side = PANEL, .step = 1},
+                                         {.extent = lines.count,
+                                          .stride = lines.pitch,
+                                          .side = lines_of_tile(tile),
+                                          .step = 1}}};
 }
 
 /* A matrix's boxes follow from its kernel's tiles. Those of other arrays are arguments. */
-static void describe_axis(struct code *code, const char *draft, const struct array *array, int i) {
-    const struct array_axis *axis = &array->axes[i];
+static void describe_axis(struct code *code, const char *draft, const struct boxed_array *array,
+                          int i) {
+    const struct boxed_axis *axis = &array->axes[i];
     bool is_fixed = i == 0 || array->rank <= 2;
     const char *extent = code_size(code, "size", axis->extent);
     const char *side = is_fixed ? NUMBER(code, axis->side) : code_size(code, "side", axis->side);
@@ -224,9 +226,9 @@ static void describe_axis(struct code *code, const char *draft, const struct arr
 }
 
 void engine_describe_arrays(struct code *code, const char *pair, const char *drafts,
-                            const struct array *first, const struct array *second) {
+                            const struct boxed_array *first, const struct boxed_array *second) {
     for (int which = 0; which < 2; which++) {
-        const struct array *array = which ? second : first;
+        const struct boxed_array *array = which ? second : first;
         const char *draft = PRINT(code, "%s + %d", drafts, which * MAP_BYTES);
         emit(code, "start_map(%s, lane);\nif (lane == 0) {\nset_array(%s, %s, %d);", draft, draft,
              array->first, array->rank - 1);
@@ -239,7 +241,7 @@ void engine_describe_arrays(struct code *code, const char *pair, const char *dra
 
 void engine_describe(struct code *code, const char *pair, const char *drafts,
                      const struct local_tile *first, const struct local_tile *second) {
-    struct array left = engine_array(code, first), right = engine_array(code, second);
+    struct boxed_array left = engine_array(code, first), right = engine_array(code, second);
     engine_describe_arrays(code, pair, drafts, &left, &right);
 }
 

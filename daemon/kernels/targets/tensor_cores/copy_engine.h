@@ -17,10 +17,10 @@
 
 /* What a map says. The first axis is dense. A request brings a box, which has `side` elements along
  * each axis, `step` apart. */
-struct array {
+struct boxed_array {
     const char *first; /* a pointer */
     int rank;
-    struct array_axis {
+    struct boxed_axis {
         struct size extent, stride;
         int side, step;
     } axes[MAX_ARRAY_RANK];
@@ -52,8 +52,8 @@ void engine_request(struct code *code, const char *pair, int which, const struct
                     const char *signal);
 
 /* The same two for any arrays. A matrix's has two axes. `to` counts bytes from `base`. */
-struct array engine_array(struct code *code, const struct local_tile *tile);
+struct boxed_array engine_array(struct code *code, const struct local_tile *tile);
 void engine_describe_arrays(struct code *code, const char *pair, const char *drafts,
-                            const struct array *first, const struct array *second);
+                            const struct boxed_array *first, const struct boxed_array *second);
 void engine_request_box(struct code *code, const char *pair, int which, const char *to, int rank,
                         const char *const *corner, const char *signal);

@@ -159,22 +159,22 @@ const char *windows_row(struct code *code, const char *row) {
     return "own_row";
 }
 
-static struct array input_array(struct code *code, const struct local_tile *tile) {
+static struct boxed_array input_array(struct code *code, const struct local_tile *tile) {
     const struct unfolding *windows = windows_of(code->group);
     struct places places = places_of(code->group, tile->block.outer);
     const struct index *first = index_scale_add(code, tile->block.batch, windows->channels,
                                                 index_constant(code, windows->offset));
     const char *buffer =
         code_buffer(code, code->group->placements[windows->source->id].buffer, false);
-    struct array array = {.first = PRINT(code, "%s + %s", buffer, index_text(code, first)),
-                          .rank = 1,
-                          .axes = {{.extent = windows->channels, .side = PANEL, .step = 1}}};
+    struct boxed_array array = {.first = PRINT(code, "%s + %s", buffer, index_text(code, first)),
+                                .rank = 1,
+                                .axes = {{.extent = windows->channels, .side = PANEL, .step = 1}}};
     struct size stride = windows->pitch;
     code_rely_on(code, windows->source->count, MAX_COUNT);
     for (const struct place_axis *axis = places.axes; axis < places.axes + places.count; axis++) {
         code_rely_on(code, reach_of(axis), MAX_COORDINATE);
         code_rely_on(code, axis->before, MAX_COORDINATE);
-        array.axes[array.rank++] = (struct array_axis){.extent = axis->length,
+        array.axes[array.rank++] = (struct boxed_axis){.extent = axis->length,
                                                        .stride = stride,
                                                        .side = 1 << axis->shift,
                                                        .step = (int)axis->step.at_hand};
@@ -184,19 +184,20 @@ static struct array input_array(struct code *code, const struct local_tile *tile
 }
 
 /* With an axis of taps, the filters too are zeros past their channels. */
-static struct array filter_array(struct code *code, const struct local_tile *tile) {
+static struct boxed_array filter_array(struct code *code, const struct local_tile *tile) {
     const struct unfolding *windows = windows_of(code->group);
-    struct array array = engine_array(code, tile);
+    struct boxed_array array = engine_array(code, tile);
     array.axes[array.rank++] = array.axes[1];
     array.axes[0].extent = windows->channels;
-    array.axes[1] = (struct array_axis){
+    array.axes[1] = (struct boxed_axis){
         .extent = shape_count(windows->taps), .stride = windows->channels, .side = 1, .step = 1};
     return array;
 }
 
 void windows_describe(struct code *code, const char *pair, const char *drafts,
                       const struct tile_ring *ring) {
-    struct array input = input_array(code, &ring->left), filters = filter_array(code, &ring->right);
+    struct boxed_array input = input_array(code, &ring->left),
+                       filters = filter_array(code, &ring->right);
     engine_describe_arrays(code, pair, drafts, &input, &filters);
 }
 
