@@ -4,6 +4,8 @@ import time
 
 import numpy as np
 
+from harness import wait_until
+
 from .clients import PyTorch, act, become
 
 
@@ -40,14 +42,14 @@ def traffic_figures(crowd, problems, seconds):
 
 
 def settle(crowd, daemon, count):
-    """Sends traffic until it needs nothing more built."""
-    deadline, before = time.monotonic() + crowd.patience / 2, daemon.status()["compiles"]
-    while time.monotonic() < deadline:
+    """Sends traffic until it needs nothing more built. It pauses for the builds, which have a low
+    priority, and would starve among many clients."""
+    for _ in range(5):
+        before = daemon.status()["compiles"]
         spell(crowd, count, 0.3)
-        status = daemon.status()
-        if status["compiles"] == before and not status["background_tunings"]:
+        wait_until(lambda: not daemon.status()["background_tunings"], "plans", crowd.patience)
+        if daemon.status()["compiles"] == before:
             break
-        before = status["compiles"]
 
 
 def peer_traffic(stage, names, each, batch=1):

@@ -29,7 +29,7 @@ def prepare(stage, rows, stack):
         import_pytorch(stage)
     gc.freeze()
 
-    helpers = Crowd(stage.options.patience)
+    helpers = Crowd(SLOWER * stage.options.patience)
     helpers.tell(chores)
     for cast in traced:
         start_tracing(stage, cast)
@@ -38,10 +38,12 @@ def prepare(stage, rows, stack):
             start_peers(stage, raced, stack)
     for crowd in helpers, *stage.troupes.values():
         with stage.attempt("exporting and tracing"):
-            crowd.hear(SLOWER * stage.options.patience)
+            crowd.hear()
     helpers.close()
     stage.say("the models are exported and traced")
     warm_caches(stage, cold)
+    for crowd in stage.troupes.values():
+        crowd.patience = stage.options.patience
 
 
 def import_pytorch(stage):
@@ -58,7 +60,7 @@ def import_pytorch(stage):
 def start_tracing(stage, cast):
     """Of a pair of workers, the second has no guards on its modules."""
     problems, socket = stage.problems(cast.names, cast.each), stage.socket(cast)
-    crowd = stage.troupes[cast] = Crowd(stage.options.patience)
+    crowd = stage.troupes[cast] = Crowd(SLOWER * stage.options.patience)
     guards = [True, False] if cast.each == 2 else [True] * len(problems)
     crowd.tell([(become, Compiled, p, socket, guard) for p, guard in zip(problems, guards)])
 

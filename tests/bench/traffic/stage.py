@@ -110,7 +110,7 @@ class Stage:
                 yield daemon
                 daemon.process.terminate()  # which completes the cache's file
                 with suppress(Exception):
-                    daemon.process.wait(5)
+                    daemon.process.wait(self.options.patience if tune == "off" else 5)
             except Exception:
                 print(daemon.log[-1500:])
                 raise
