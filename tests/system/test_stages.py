@@ -43,6 +43,29 @@ def test_an_if_that_planning_can_settle_fuses_with_its_neighbours(check, source)
         assert np.array_equal(model(**given), 2 * (-(values + 1) if holds else abs(values + 1)))
 
 
+@pytest.mark.parametrize(("exclusive", "reverse", "ends"), [(0, 0, (2, 5)), (1, 1, (4, 1))])
+def test_running_sums_of_sizes_need_no_stage(connection, exclusive, reverse, ends):
+    """An exporter's chunks are cut at such sums."""
+    ops = [
+        {"op": "Shape", "in": ["x"], "out": ["sizes"]},
+        {
+            "op": "CumSum",
+            "in": ["sizes", 0],
+            "out": ["sums"],
+            "attrs": {"exclusive": exclusive, "reverse": reverse},
+        },
+        {"op": "Slice", "in": ["sums", [0], [2]], "out": ["shape"]},
+        {"op": "Expand", "in": ["one", "shape"], "out": ["y"]},
+    ]
+    ports = [
+        {"name": "x", "dtype": "f32", "shape": ["n", 3, 1]},
+        {"name": "one", "dtype": "f32", "shape": []},
+    ]
+    model = connection.load({"version": 1, "inputs": ports, "ops": ops, "outputs": ["y"]})
+    assert not has_stages(model)
+    assert model(np.zeros((2, 3, 1), "f4"), np.float32(1)).shape == ends
+
+
 def test_an_if_on_data_reads_one_value_back(check):
     g = Graph()
     x = g.random("f32", 40)

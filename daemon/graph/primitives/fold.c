@@ -191,6 +191,25 @@ static struct known fold_reduce(const struct node *node, int64_t row) {
     return pair[0];
 }
 
+static void fold_scan(const struct node *node, struct known *elements) {
+    const struct reduction *scan = node->reduction;
+    enum gpufuse_dtype exact = dtype_is_float(node->dtype) ? GPUFUSE_F64 : node->dtype;
+    int64_t rows = size_pin(scan->row_count), length = size_pin(scan->length);
+    for (int64_t row = 0; row < rows; row++) {
+        struct known pair[2] = {0};
+        for (int64_t step = 0; step < length; step++) {
+            struct size column = SIZE(scan->reverse ? length - 1 - step : step);
+            struct size at =
+                PLUS(layout_locate(&scan->rows, SIZE(row)), layout_locate(&scan->columns, column));
+            struct known before = pair[0], *result = &elements[size_pin(at)];
+            pair[1] = node_element(node->operands[0], at);
+            pair[0] = compute(SCALAR_ADD, exact, exact, pair);
+            *result = scan->exclusive ? before : pair[0];
+            result->value = element_fit(node->dtype, result->value);
+        }
+    }
+}
+
 static struct known fold_element(struct arena *arena, const struct node *node, int64_t position) {
     switch (node->primitive) {
     case NODE_VIEW:
@@ -216,7 +235,7 @@ static bool is_small(const struct node *node, bool is_needed) {
     if (node->primitive == NODE_REDUCE)
         return is_needed ? count * node->reduction->length.at_hand <= MAX_SHAPING_ELEMENTS
                          : node->reduction->length.at_hand <= MAX_FOLDED_ROW;
-    return node->primitive == NODE_SCALAR ||
+    return node->primitive == NODE_SCALAR || (node->primitive == NODE_SCAN && is_needed) ||
            (node->primitive >= NODE_VIEW && node->primitive <= NODE_GATHER);
 }
 
@@ -241,7 +260,10 @@ struct node *node_fold(struct builder *builder, const struct node *draft) {
 
     int64_t count = uniform ? 1 : size_pin(draft->count);
     struct known *elements = NEW_ARRAY(builder->arena, struct known, count);
-    for (int64_t i = 0; i < count; i++)
-        elements[i] = fold_element(builder->arena, draft, i);
+    if (draft->primitive == NODE_SCAN)
+        fold_scan(draft, elements);
+    else
+        for (int64_t i = 0; i < count; i++)
+            elements[i] = fold_element(builder->arena, draft, i);
     return node_of_known(builder, draft->dtype, count, elements, secret);
 }

@@ -15,7 +15,7 @@
 #define OTHERS_THAT_FOLD                                                                           \
     " Shape Size Range Constant ConstantOfShape Slice Split Pad Gather GatherElements GatherND"    \
     " ReduceSum ReduceProd ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceMean ReduceSumSquare"       \
-    " ArgMax ArgMin "
+    " ArgMax ArgMin CumSum "
 #define RANDOM                                                                                     \
     " Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike "
 
