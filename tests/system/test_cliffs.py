@@ -254,3 +254,14 @@ def test_rows_are_multiplied_in_the_order_that_they_lie_in(check):
     y = g.Add(g.MatMul(x, g.weights("f32", 40, 40)), x)
     g.LayerNormalization(y, g.weights("f32", 40))
     check(g)
+
+
+def test_some_of_the_channels_stay_last(check, ctl, tmp_path):
+    g = Graph()
+    x, restore = pictures(g, "f32", (2, 32, 40), True)
+    values, gates = (g.Slice(x, [start], [start + 16], [1]) for start in (0, 16))
+    y = g.Mul(values, g.Sigmoid(gates))
+    restore(g.Conv(y, g.weights("f32", 16, 1, 3), group=16, pads=[1, 1]))
+    for kernel in explain(ctl, tmp_path, g.case().workload, "nvidia-sm90"):
+        assert kernel["stage"] == "prepare" or "in0[" not in kernel["source"]
+    check(g)

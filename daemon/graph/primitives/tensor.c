@@ -165,8 +165,21 @@ static int claim_to_lead(const struct node *node) {
     return node_is_carried(node) ? 2 : node->anchored;
 }
 
+/* A part of a node, as some of its channels are, whose last axis is not the one along memory. */
+static bool is_turned_slice(const struct tensor *x) {
+    struct layout layout = layout_collapse(&x->layout);
+    struct axes order = layout_order(&layout);
+    layout = layout_permute(&layout, order);
+    int last = order.count - 1;
+    bool is_so = last > 0 && order.axis[last] != last && SAME(layout.strides[last], 1);
+    for (int i = 0; i < last; i++)
+        is_so = is_so && SURELY_AT_MOST(TIMES(layout.strides[i + 1], layout.shape.dims[i + 1]),
+                                        layout.strides[i]);
+    return is_so;
+}
+
 /* The leader is an operand that is a whole node, transposed at most; if possible a state's, which
- * can then stay where it is, or else an anchored one. */
+ * can then stay where it is, or else an anchored one. Failing that, it is a turned slice. */
 struct axes tensor_leading_order(const struct tensor *operands, size_t count) {
     const struct tensor *leader = NULL;
     for (size_t i = 0; i < count; i++) {
@@ -175,5 +188,8 @@ struct axes tensor_leading_order(const struct tensor *operands, size_t count) {
             x->node->primitive != NODE_LITERAL && layout_is_permutation(&x->layout, x->node->count))
             leader = x;
     }
+    for (size_t i = 0; i < count && !leader; i++)
+        if (is_turned_slice(&operands[i]))
+            leader = &operands[i];
     return leader ? layout_order(&leader->layout) : axes_in_order(RANK(operands[0]));
 }
