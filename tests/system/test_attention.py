@@ -9,6 +9,7 @@ from graphs.graph import Graph
 from graphs.resizing import resized
 from graphs.runner import Checker
 from reference.values import NUMPY
+from test_scans import gpu_shaped  # noqa: F401
 
 TARGETS = ["portable", "cpu", "nvidia-sm80", "nvidia-sm90"]
 LOWEST = {"f16": -65504, "f32": np.finfo(np.float32).min}
@@ -115,6 +116,32 @@ def test_a_team_shares_few_queries(start):
     g = Graph()
     g.Attention(*heads(g, "f32", 1, 1030, 72, width=300), g.input("bool", np.arange(1030) > 200))
     with Checker(start("--target", "portable")) as check:
+        check(g)
+
+
+@pytest.mark.parametrize(
+    ("batch", "queries", "keys", "depth", "width"),
+    [
+        (1, 19, 70, 12, 35),
+        pytest.param(40, 70, 130, 32, 32, marks=pytest.mark.lengthy),
+        pytest.param(1, 143, 143, 96, 96, marks=pytest.mark.lengthy),
+        pytest.param(20, 100, 33, 128, 128, marks=pytest.mark.lengthy),
+        pytest.param(1, 17, 2100, 7, 6, marks=pytest.mark.lengthy),
+    ],
+)
+def test_teams_multiply_tiles_of_many_queries(gpu_shaped, batch, queries, keys, depth, width):  # noqa: F811
+    g = Graph()
+    q, k, v = heads(g, "f32", queries, keys, depth, batch=batch, count=2, width=width)
+    if keys % 2:  # the other axis of each factor is the fast one
+        swapped = [0, 1, 3, 2]
+        q, k, v = (
+            g.Transpose(g.input("f32", g.arrays[x].transpose(swapped).copy()), perm=swapped)
+            for x in (q, k, v)
+        )
+    g.Attention(q, k, v, g.input("bool", g.generator.random((queries, keys)) < 0.8))
+    with Checker(gpu_shaped) as check:
+        kernels = check.load(g.case()).explain()["kernels"]
+        assert any("team=8" in k["schedule"] for k in kernels if k["kind"] == "attention")
         check(g)
 
 
