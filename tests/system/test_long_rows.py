@@ -129,3 +129,18 @@ def test_one_long_row_is_split_over_two_kernels(ctl, tmp_path, build, target):
     path.write_text(json.dumps(g.case().workload))
     kernels = json.loads(ctl("explain", path, "--target", target, "--json").stdout)["kernels"]
     assert [kernel["stage"] for kernel in kernels].count("run") == 2
+
+
+def quantised(g, x, _):
+    return g.DynamicQuantizeLinear(x, results=3)
+
+
+@pytest.mark.parametrize("build", [quantised, pytest.param(softmax, marks=pytest.mark.lengthy)])
+def test_the_parts_of_a_lone_row_repeat_its_passes(check, build):
+    for length, place in (65536, 0), (32776, -1), (50000, 33001):
+        g = Graph()
+        row = but_for(g.generator.integers(-60, 9, length), place, 67.5)
+        build(g, g.input("f32", row[None]), 1)
+        [kernel] = check.load(g.case()).explain()["kernels"]
+        assert "stages=1" in kernel["schedule"]
+        check(g)

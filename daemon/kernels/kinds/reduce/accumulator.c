@@ -167,7 +167,9 @@ void accumulator_add_chunks(struct code *code, const struct team *team,
             value_part(code, accumulator->sums[0], 0, (int)chunk->position->lanes);
         struct value after =
             accumulate(code, node->scalar, before, node->operands[0], chunk->position);
-        value_assign(code, before, either(code, chunk->inside, after, before));
+        if (!accumulator_is_extreme(accumulator))
+            after = either(code, chunk->inside, after, before);
+        value_assign(code, before, after);
     }
 }
 

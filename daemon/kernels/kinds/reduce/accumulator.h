@@ -11,7 +11,7 @@
 
 #define MAX_SUMS 3
 
-/* A vector of a row. */
+/* A vector of a row. Where it is not inside, it repeats other elements of that row. */
 struct chunk {
     const struct index *position;
     struct value inside; /* its text is NULL if it always is */
@@ -23,6 +23,11 @@ struct accumulator {
     struct value sums[MAX_SUMS];  /* the last is the result, and the others serve to correct it */
     struct value pivot;
 };
+
+/* It rounds nothing, and an element that comes again changes nothing. */
+static inline bool accumulator_is_extreme(const struct accumulator *accumulator) {
+    return accumulator->node->scalar == SCALAR_MIN || accumulator->node->scalar == SCALAR_MAX;
+}
 
 /* Declares the variables of an empty accumulator, for vectors of `lanes`. */
 struct accumulator accumulator_start(struct code *code, struct accumulator kind, const char *stem,

@@ -5,7 +5,8 @@
  * A member of the row's team takes `repeat` vectors at a time. If that covers the row, the passes
  * are straight code and what one has loaded stays in registers for the next. Otherwise each pass is
  * a loop. A few long rows are split into parts; then each pass is a kernel of its own, which leaves
- * one result for each part in scratch memory.
+ * one result for each part in scratch memory. Where a pass takes less time than a launch, there is
+ * one kernel instead, whose parts all *repeat* the passes and share out only the work after them.
  *
  * If lanes do not divide a row, a CPU lets the last vector overlap its neighbour. A GPU needs its
  * vectors aligned, so there the row is *peeled*: the loose elements at its ends go one to a member.
@@ -100,12 +101,12 @@ static struct chunk peeled_chunk(struct reduce *reduce, const char *vector) {
 }
 
 /* A vector past the end reads the last one again, and counts for nothing. */
-static void declare_chunks(struct reduce *reduce, const char *start) {
+static void declare_chunks(struct reduce *reduce, const char *start, int count) {
     struct code *code = reduce->code;
     const struct schedule *schedule = &code->schedule;
     const struct team *team = &reduce->team;
     int64_t stride = (int64_t)schedule->team * schedule->repeat * schedule->parts;
-    for (int i = 0; i < schedule->repeat; i++) {
+    for (int i = 0; i < count; i++) {
         const char *vector = i ? PRINT(code, "(%s + %d * team)", start, i) : start;
         if (rows_are_ragged(code->group, schedule->lanes)) {
             reduce->chunks[i] = (reduce->peeled ? peeled_chunk : ragged_chunk)(reduce, vector);
@@ -144,6 +145,21 @@ static void add_chunks(struct reduce *reduce, const struct accumulator *accumula
             accumulator_add_chunks(reduce->code, &reduce->team, &accumulators[i], chunks, count);
 }
 
+static void walk_stretch(struct reduce *reduce, const struct accumulator *accumulators,
+                         const char *from, const char *to) {
+    emit(reduce->code, "for (index at = %s; at < %s; at += REPEAT * team) {", from, to);
+    declare_chunks(reduce, "at", reduce->code->schedule.repeat);
+    add_chunks(reduce, accumulators, reduce->chunks, reduce->code->schedule.repeat);
+    emit(reduce->code, "}");
+}
+
+static bool are_extremes(const struct reduce *reduce, const struct accumulator *accumulators) {
+    for (size_t i = 0; i < reduce->result_count; i++)
+        if (accumulators[i].node && !accumulator_is_extreme(&accumulators[i]))
+            return false;
+    return true;
+}
+
 /* A long sum is added in stretches, so that its error grows with the root of its length. */
 static const struct accumulator *walk_row(struct reduce *reduce, int pass) {
     struct code *code = reduce->code;
@@ -155,13 +171,14 @@ static const struct accumulator *walk_row(struct reduce *reduce, int pass) {
         add_chunks(reduce, accumulators, reduce->chunks, code->schedule.repeat);
         return accumulators;
     }
+    if (are_extremes(reduce, accumulators)) {
+        walk_stretch(reduce, accumulators, "begin + member", "end");
+        return accumulators;
+    }
     emit(code, "for (index from = begin + member; from < end; from += stretch) {");
     const struct accumulator *sums =
         start_accumulators(reduce, pass, "stretch_sum", code->schedule.lanes);
-    emit(code, "for (index at = from; at < min(from + stretch, end); at += REPEAT * team) {");
-    declare_chunks(reduce, "at");
-    add_chunks(reduce, sums, reduce->chunks, code->schedule.repeat);
-    emit(code, "}");
+    walk_stretch(reduce, sums, "from", "min(from + stretch, end)");
     for (size_t i = 0; i < reduce->result_count; i++)
         if (accumulators[i].node)
             accumulator_add(code, &reduce->team, &accumulators[i], sums[i]);
@@ -230,13 +247,17 @@ static void store_elements(struct reduce *reduce, struct size count) {
     struct code *code = reduce->code;
     if (reduce->peeled)
         store_chunk(code, count, reduce->loose);
+    bool is_shared = parts_repeat_passes(&code->schedule);
+    int chunks = is_shared ? 1 : code->schedule.repeat;
     if (!reduce->cached) {
-        emit(code, "for (index at = begin + member; at < end; at += REPEAT * team) {");
-        declare_chunks(reduce, "at");
+        emit(code, is_shared
+                       ? "for (index at = part * team + member; at < end; at += parts * team) {"
+                       : "for (index at = begin + member; at < end; at += REPEAT * team) {");
+        declare_chunks(reduce, "at", chunks);
     }
-    for (int i = 0; i < code->schedule.repeat; i++)
+    for (int i = 0; i < chunks; i++)
         sinks_compute(code, count, reduce->chunks[i].position);
-    for (int i = 0; i < code->schedule.repeat; i++)
+    for (int i = 0; i < chunks; i++)
         store_chunk(code, count, reduce->chunks[i]);
     if (!reduce->cached)
         emit(code, "}");
@@ -261,7 +282,8 @@ static void peel_row(struct reduce *reduce) {
 static void declare_bounds(struct reduce *reduce) {
     struct code *code = reduce->code;
     const struct schedule *schedule = &code->schedule;
-    struct size span = OVER_UP(reduce->team.length, schedule->parts);
+    int parts = parts_repeat_passes(schedule) ? 1 : schedule->parts;
+    struct size span = OVER_UP(reduce->team.length, parts);
     int64_t stride = schedule->team * schedule->repeat;
     code_define(code, "LANES", schedule->lanes);
     code_define(code, "REPEAT", schedule->repeat);
@@ -270,15 +292,16 @@ static void declare_bounds(struct reduce *reduce) {
     else
         code_declare_size(code, "length", reduce->team.length);
     code_bound_size(code, reduce->team.reduction->length, INT32_MAX / 2);
-    if (schedule->parts > 1) {
+    if (schedule->parts > 1)
         code_declare_size(code, "parts", schedule->parts);
+    if (parts > 1) {
         code_declare_size(code, "span", span);
         emit(code, "const index begin = part * span, end = min(begin + span, length);");
     } else {
         emit(code, "const index begin = 0, end = length;");
     }
     if (reduce->cached)
-        declare_chunks(reduce, "member");
+        declare_chunks(reduce, "member", schedule->repeat);
     else
         code_declare_size(
             code, "stretch",
@@ -298,7 +321,7 @@ static bool keeps_row_in_registers(const struct code *code, const struct team *t
 struct outline reduce_write(struct code *code, int phase) {
     const struct schedule *schedule = &code->schedule;
     struct reduce reduce = {.code = code, .team = team_declare(code)};
-    bool split = schedule->parts > 1;
+    bool split = schedule->parts > 1 && !parts_repeat_passes(schedule);
     reduce.cached = keeps_row_in_registers(code, &reduce.team);
     reduce.peeled =
         rows_are_ragged(code->group, schedule->lanes) && !code->family->unaligned_vectors;

@@ -6,8 +6,9 @@
 #define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
 #define USUAL_WRITTEN_SIZE 256
 #define MAX_PARTS 2048
-#define MAX_WORK 0x1p26 /* nodes computed by one work-group */
-#define LONG_ROW 64     /* vectors */
+#define MAX_WORK 0x1p26             /* nodes computed by one work-group */
+#define MAX_REPEATED_WORK (1 << 20) /* additions: a compute unit takes about a launch for them */
+#define LONG_ROW 64                 /* vectors */
 
 /* Whether a row is one run in memory, and longer than this. */
 static bool rows_run_past(const struct group *group, int64_t length) {
@@ -49,17 +50,34 @@ static int most_repeats(const struct group *group) {
     return MAX(MIN(MAX_WRITTEN_SIZE / group->size, MAX_CHUNKS), 1);
 }
 
-static bool reduce_fits(const struct subject *subject, const struct schedule *schedule) {
-    return team_fits(subject, schedule) && lanes_fit(subject, schedule) && schedule->repeat > 0 &&
-           schedule->repeat <= most_repeats(subject->group) && schedule->parts > 0 &&
-           schedule->parts <= MAX(most_parts(subject->group), least_parts(subject, schedule));
-}
-
 static bool stores_elements(const struct group *group) {
     for (size_t i = 0; i < group->sink_count; i++)
         if (!SAME(group->sinks[i].node->count, group->anchor->count))
             return true;
     return false;
+}
+
+/* Repeated passes use compute units that would be idle, and a batch leaves none so. */
+static bool may_repeat_passes(const struct subject *subject, int lanes) {
+    const struct group *group = subject->group;
+    int64_t cost = 2; /* of a load */
+    for (size_t i = 0; i < group->node_count; i++) {
+        const struct node *terms = group->nodes[i]->operands[0];
+        if (group->nodes[i]->primitive == NODE_REDUCE)
+            cost += 1 + (group_loads(group, terms) ? 0 : group->placements[terms->id].cost);
+    }
+    return SAME(group->anchor->count, 1) && stores_elements(group) &&
+           !rows_are_ragged(group, lanes) && !subject->family->lone_teams &&
+           subject->plan->scope != SCOPE_BATCH && !subject->plan->graph->reproducible &&
+           size_estimate(group->anchor->reduction->length) <= MAX_REPEATED_WORK / cost;
+}
+
+static bool reduce_fits(const struct subject *subject, const struct schedule *schedule) {
+    if (parts_repeat_passes(schedule) && !may_repeat_passes(subject, schedule->lanes))
+        return false;
+    return team_fits(subject, schedule) && lanes_fit(subject, schedule) && schedule->repeat > 0 &&
+           schedule->repeat <= most_repeats(subject->group) && schedule->parts > 0 &&
+           schedule->parts <= MAX(most_parts(subject->group), least_parts(subject, schedule));
 }
 
 struct schedule reduce_split_for(const struct subject *subject, struct schedule schedule,
@@ -99,6 +117,15 @@ struct schedule reduce_guess_alone(const struct subject *subject) {
         .parts = 1};
 }
 
+static struct schedule with_repeated_passes(const struct subject *subject,
+                                            struct schedule schedule) {
+    schedule.work_group = schedule.team = team_work_group(subject, schedule.lanes, 1024);
+    int64_t length = size_estimate(team_measure(subject->group, &schedule).length);
+    schedule.parts = (int)MIN(divide_up(length, schedule.team), subject->target->compute_units);
+    schedule.stages = 1;
+    return schedule;
+}
+
 /* A small reduction takes as long as one work-item does, so its teams are wide. */
 static struct schedule guess_reduce(const struct subject *subject) {
     struct schedule schedule = reduce_guess_alone(subject);
@@ -120,8 +147,11 @@ static struct schedule guess_reduce(const struct subject *subject) {
     if (is_large || has_one_length)
         schedule.repeat = (int)MIN(divide_up(length, schedule.team), schedule.repeat);
     schedule = reduce_split_for(subject, schedule, enough, 2);
-    bool is_lone = SAME(team.row_vectors, 1) && !team.across && schedule.parts == 1;
-    if (is_lone && length >= 4 * (int64_t)schedule.team * schedule.repeat)
+    bool is_lone = SAME(team.row_vectors, 1) && !team.across &&
+                   length >= 4 * (int64_t)schedule.team * schedule.repeat;
+    if (is_lone && may_repeat_passes(subject, schedule.lanes))
+        return with_repeated_passes(subject, schedule);
+    if (is_lone && schedule.parts == 1)
         schedule.work_group = schedule.team = team_work_group(subject, schedule.lanes, 1024);
     return schedule;
 }
@@ -152,6 +182,10 @@ static void propose_reduce(struct candidates *candidates) {
     int dividing = size_alignment(team_lane_extent(candidates->subject->group),
                                   subject_lanes(candidates->subject));
     int widest = MAX(dividing, first.lanes);
+    if (parts_repeat_passes(&first)) {
+        other.stages = 0;
+        offer(candidates, other);
+    }
     if (dividing < widest) /* unpeeled, the row may fit in the registers of a large team */
         propose_team(candidates, 1024, dividing, MIN(8 * first.team, 1024));
     for (int i = 0; i < 5 && !candidates->subject->family->lone_teams; i++)
