@@ -84,6 +84,33 @@ def test_sums_of_reals_depend_on_no_order_and_no_other_sum(check):  # noqa: F811
         assert y.tobytes() == model(x, places[order], terms[order]).tobytes()
 
 
+@pytest.mark.lengthy
+@pytest.mark.parametrize(("spread", "count"), [(1, 2**20 + 3), (30, 2**20 + 3), (30, 200_001)])
+def test_very_many_sums_keep_terms_far_below_the_greatest(check, spread, count):  # noqa: F811
+    model, random = check.connection.load(group_sums()), np.random.default_rng(0)
+    rows = 2**19 + 1
+    places = random.integers(0, rows, (count, 1))
+    terms = (random.random(count) * np.logspace(-spread, spread, rows)[places[:, 0]]).astype("f4")
+    terms[::7] *= 1e-6
+    places[:6, 0], terms[:6] = [0, 1, 2, 2, 3, 3], np.array([1, -1, 1, -1, 1, np.nan]) * np.inf
+    x, order = np.zeros(rows, "f4"), random.permutation(count)
+    y = model(x, places, terms)
+    np.testing.assert_allclose(y, np.bincount(places[:, 0], terms, rows), rtol=2e-7)
+    assert y.tobytes() == model(x, places[order], terms[order]).tobytes()
+    places[7], terms[7] = rows, 0
+    with pytest.raises(gpufuse.Error, match="out of range"):
+        model(x, places, terms)
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(("rows", "count"), [(2**19, 2**20), (2**20, 5000), (2**20, 3)])
+def test_very_many_sums_of_halves(check, rows, count):  # noqa: F811
+    g = Graph()
+    places = g.input("i64", g.generator.integers(0, rows, (count, 1)))
+    g.ScatterND(g.random("f16", rows), places, g.random("f16", count), reduction="add")
+    check(g)
+
+
 def test_a_few_sums_of_reals_lose_nothing_to_terms_that_cancel(check):  # noqa: F811
     model, random = check.connection.load(group_sums()), np.random.default_rng(0)
     large = (random.choice([-1, 1], 25000) * np.logspace(-30, 33, 25000)).astype("f4")

@@ -34,7 +34,8 @@ enum primitive {
     NODE_REDUCE,
     NODE_SCAN,        /* running sums */
     NODE_SORT,        /* the least u64 of each row, in order; their low halves ascend as given */
-    NODE_TALLY,       /* operand 1, combined in the bins that operand 0 names; reals only add */
+    NODE_TALLY,       /* operand 1, combined in the bins that operand 0 names; reals only add. Any
+                         operand 2 chooses the few that count */
     NODE_FOURIER,     /* of rows of real and of imaginary parts, given the roots of unity; and
                          perhaps complex factors for the result */
     NODE_CONTRACTION, /* [batch, m, k] times [batch, k, n] */

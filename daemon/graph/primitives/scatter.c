@@ -7,6 +7,8 @@
 #define MAX_SORTED (1 << 30)
 #define MOST_EXACT_BINS (1 << 21) /* each takes about 150 bytes of scratch memory */
 #define FEW_EXACT_BINS 4096
+#define MANY (1 << 20) /* terms or bins: fewer take less time than more launches would */
+#define WHOLE_FROM "8388608"
 #define INFINITE_BITS "2139095040"
 
 static struct tensor identity_of(struct tensor like, enum scalar scalar) {
@@ -39,6 +41,11 @@ static bool has_atomic(enum gpufuse_dtype dtype, enum scalar scalar) {
                                   : scalar != SCALAR_MULTIPLY;
 }
 
+static bool are_few(struct tensor places) {
+    struct size count = tensor_count(places);
+    return !count.formula && count.at_hand <= FEW_UPDATES;
+}
+
 static bool must_be_folded(struct tensor places) {
     return places.node->builder->operation->sets_shape && node_is_known(places.node);
 }
@@ -55,14 +62,17 @@ static struct tensor tally_by_looking(struct tensor places, struct tensor values
                : tensor_window(terms, scalar, 1, -1);
 }
 
-/* Of two vectors. */
-static struct tensor tally(struct tensor places, struct tensor values, struct size bins,
-                           enum scalar scalar) {
+/* Of two vectors. If `chosen` has a node, only those values count, and they are likely to be few.
+ */
+static struct tensor tally_some(struct tensor places, struct tensor values, struct tensor chosen,
+                                struct size bins, enum scalar scalar) {
     struct builder *builder = places.node->builder;
     struct size count = tensor_count(places);
-    if ((!count.formula && count.at_hand <= FEW_UPDATES) || must_be_folded(places) ||
-        !has_atomic(tensor_dtype(values), scalar))
-        return tally_by_looking(places, values, bins, scalar);
+    if (are_few(places) || must_be_folded(places) || !has_atomic(tensor_dtype(values), scalar))
+        return tally_by_looking(
+            places,
+            chosen.node ? APPLY(WHERE, chosen, values, identity_of(values, scalar)) : values, bins,
+            scalar);
     struct ordering ordering = {.rows = SIZE(1), .length = count, .kept = bins};
     struct node draft = {.primitive = NODE_TALLY,
                          .dtype = tensor_dtype(values),
@@ -71,7 +81,13 @@ static struct tensor tally(struct tensor places, struct tensor values, struct si
                          .operands = {tensor_spread(places)},
                          .ordering = INTERN(builder, ordering)};
     draft.operands[1] = tensor_settle(values);
+    draft.operands[2] = chosen.node ? tensor_settle(chosen) : NULL;
     return tensor_of(node_make(builder, draft), SHAPE(bins));
+}
+
+static struct tensor tally(struct tensor places, struct tensor values, struct size bins,
+                           enum scalar scalar) {
+    return tally_some(places, values, (struct tensor){0}, bins, scalar);
 }
 
 static struct tensor keep_last(struct tensor data, struct tensor places, struct tensor updates) {
@@ -82,9 +98,14 @@ static struct tensor keep_last(struct tensor data, struct tensor places, struct 
 }
 
 /* The greatest power of two by which so many terms, each below 4, add up within 63 bits. */
-static int64_t fixed_point_one(int64_t terms, int64_t unused) {
+static int64_t find_one(int64_t terms, int64_t unused) {
     (void)unused;
     return (INT64_C(1) << 60) / power_of_two_from(CLAMP(terms, 1024, INT32_MAX));
+}
+
+static struct tensor fixed_point_one(struct tensor terms) {
+    return tensor_size(terms.node->builder, GPUFUSE_F32,
+                       size_apply(find_one, tensor_count(terms), SIZE(0)));
 }
 
 /* From the bits of a magnitude to those of its power of two, kept where the inverse is normal. */
@@ -92,22 +113,30 @@ static struct tensor exponent_of(struct tensor magnitude) {
     return POINTWISE("shift_left(min(max(shift_right(a, 23), 1), 253), 23)", magnitude);
 }
 
+static struct tensor inverse_of(struct tensor exponent) {
+    return POINTWISE("bits(shift_left(254, 23) - a)", exponent);
+}
+
+static struct tensor from_fixed_point(struct tensor sums, struct tensor one,
+                                      struct tensor exponent) {
+    return POINTWISE("a / b * bits(c)", tensor_cast(sums, GPUFUSE_F32), one, exponent);
+}
+
 /* In a sum that has an infinity, the two halves count the positive and the negative ones. */
-static struct tensor add_scaled(struct tensor data, struct tensor places, struct tensor terms) {
-    struct builder *builder = data.node->builder;
+static struct tensor add_scaled(struct tensor data, struct tensor places, struct tensor terms,
+                                struct tensor chosen) {
     struct size bins = tensor_count(data);
-    struct tensor one = tensor_size(builder, GPUFUSE_F32,
-                                    size_apply(fixed_point_one, tensor_count(terms), SIZE(0)));
-    struct tensor greatest = tally(places, POINTWISE("bits(abs(a))", terms), bins, SCALAR_MAX);
+    struct tensor one = fixed_point_one(terms);
+    struct tensor greatest =
+        tally_some(places, POINTWISE("bits(abs(a))", terms), chosen, bins, SCALAR_MAX);
     struct tensor own = tensor_gather(greatest, 0, places, false);
-    struct tensor inverse = POINTWISE("bits(shift_left(254, 23) - a)", exponent_of(own));
     struct tensor fixed =
         POINTWISE("where(b, rint(a * c * d), where(isinf(a), where(a < 0, 4294967296, 1), 0))",
-                  terms, POINTWISE("a < " INFINITE_BITS, own), inverse, one);
-    struct tensor sums = tally(places, tensor_cast(fixed, GPUFUSE_I64), bins, SCALAR_ADD);
+                  terms, POINTWISE("a < " INFINITE_BITS, own), inverse_of(exponent_of(own)), one);
+    struct tensor sums =
+        tally_some(places, tensor_cast(fixed, GPUFUSE_I64), chosen, bins, SCALAR_ADD);
 
-    struct tensor finite =
-        POINTWISE("a / b * bits(c)", tensor_cast(sums, GPUFUSE_F32), one, exponent_of(greatest));
+    struct tensor finite = from_fixed_point(sums, one, exponent_of(greatest));
     struct tensor infinite =
         POINTWISE("where(isnan(a), a, where(b, a, 0) - where(c, a, 0))", APPLY(BITS, greatest),
                   POINTWISE("and(a, 4294967295) > 0", sums), POINTWISE("a > 4294967295", sums));
@@ -115,14 +144,52 @@ static struct tensor add_scaled(struct tensor data, struct tensor places, struct
                      data, finite, infinite);
 }
 
+/* That keeps the sign of a zero. */
+static struct tensor add_unless_zero(struct tensor data, struct tensor sums) {
+    return POINTWISE("where(equal(a, 0), b, b + a)", sums, data);
+}
+
+/* Most terms are whole numbers in a fixed point that fits the greatest of them all, and so take one
+ * atomic each. The rest, which are far smaller or not finite, are added by their own scales. */
+static struct tensor add_by_common_scale(struct tensor data, struct tensor places,
+                                         struct tensor terms) {
+    struct tensor one = fixed_point_one(terms), magnitudes = POINTWISE("bits(abs(a))", terms);
+    struct tensor exponent = tensor_store(
+        exponent_of(FORMULA(1, "greatest(where(a < " INFINITE_BITS ", a, 0))", magnitudes)));
+    struct tensor scaled = POINTWISE("a * b * c", terms, inverse_of(exponent), one);
+    struct tensor is_whole = POINTWISE("and(abs(a) > " WHOLE_FROM ", not(isinf(a)))", scaled);
+    struct tensor fixed = tensor_cast(POINTWISE("where(b, a, 0)", scaled, is_whole), GPUFUSE_I64);
+    data = add_scaled(data, places, terms, POINTWISE("and(a > 0, not(b))", magnitudes, is_whole));
+    struct tensor sums = tally(places, fixed, tensor_count(data), SCALAR_ADD);
+    return add_unless_zero(data, from_fixed_point(sums, one, exponent));
+}
+
+/* Where most bins get nothing, each sum is kept at the place of its last term instead. */
+static struct tensor add_sparsely(struct tensor data, struct tensor places, struct tensor terms) {
+    struct builder *builder = data.node->builder;
+    struct tensor last =
+        tally(places, counting(builder, tensor_count(terms)), tensor_count(data), SCALAR_MAX);
+    struct tensor zeros =
+        tensor_expand(tensor_number(builder, GPUFUSE_F32, 0), tensor_shape(terms));
+    struct tensor keepers = tensor_store(tensor_gather(last, 0, places, false));
+    struct tensor sums =
+        add_scaled(zeros, tensor_cast(keepers, GPUFUSE_I64), terms, (struct tensor){0});
+    sums = tensor_gather(sums, 0, POINTWISE("max(a, 0)", last), false);
+    return add_unless_zero(
+        data, APPLY(WHERE, POINTWISE("a < 0", last), identity_of(sums, SCALAR_ADD), sums));
+}
+
 /* An exact sum takes one pass over the terms, but many words for each bin. */
 static struct tensor add_reals(struct tensor data, struct tensor places, struct tensor terms) {
     struct size bins = tensor_count(data);
-    if (size_estimate(bins) > MAX(size_estimate(tensor_count(terms)) / 4, FEW_EXACT_BINS) ||
-        !CAN_ASSUME_AT_MOST(bins, MOST_EXACT_BINS))
-        return add_scaled(data, places, terms);
-    struct tensor sums = tally(places, tensor_cast(terms, GPUFUSE_F32), bins, SCALAR_ADD);
-    return POINTWISE("where(equal(a, 0), b, b + a)", sums, data);
+    int64_t term_count = size_estimate(tensor_count(terms)), bin_count = size_estimate(bins);
+    if (bin_count <= MAX(term_count / 4, FEW_EXACT_BINS) &&
+        CAN_ASSUME_AT_MOST(bins, MOST_EXACT_BINS))
+        return add_unless_zero(data,
+                               tally(places, tensor_cast(terms, GPUFUSE_F32), bins, SCALAR_ADD));
+    if (MAX(term_count, bin_count) < MANY || are_few(places))
+        return add_scaled(data, places, terms, (struct tensor){0});
+    return (term_count < bin_count ? add_sparsely : add_by_common_scale)(data, places, terms);
 }
 
 /* A NaN has the highest rank, so the least is found as the greatest of the negatives. */

@@ -5,7 +5,8 @@
  *
  * A *tally* combines integers by atomics, whose order cannot matter. It finds the last update of a
  * row, and takes extremes by rank. It also adds reals: exactly, if there are few sums for the
- * terms, and else in a fixed point that a first tally fits to the greatest term of each sum.
+ * terms, and else in a fixed point that a first tally fits to the greatest term of each sum. If the
+ * terms are very many, most of them do with one that fits the greatest of all.
  *
  * For wide rows, products and f64, the updates are sorted by their row instead, and each row
  * combines its stretch of them. Whole blocks within a stretch are combined beforehand, and blocks

@@ -76,6 +76,10 @@ static enum gpufuse_dtype word_dtype(const struct node *node) {
     return dtype_is_float(node->dtype) ? GPUFUSE_I64 : node->dtype;
 }
 
+static bool takes_few(const struct node *node) {
+    return node->operand_count > 2;
+}
+
 static int64_t local_words(const struct target *target, const struct node *node) {
     size_t most = target->family->lone_teams ? MOST_CACHED_BYTES : MOST_LOCAL_BYTES;
     return (int64_t)(MIN(target->local_bytes, most) / dtype_size(word_dtype(node)));
@@ -159,6 +163,8 @@ static void open_values(const struct tally *tally) {
          parts > 1 ? "group % blocks, least = group / blocks * range" : "group",
          lanes > 1 ? NUMBER(code, lanes) : "GROUP");
     const struct index *at = index_variable(code, "at", node->ordering->length, 1);
+    if (takes_few(node))
+        emit(code, "if (!%s)\n    continue;", evaluate(code, node->operands[2], at).text);
     const char *texts[2] = {0};
     if (lanes > 1)
         open_lanes(code, node, texts);
@@ -314,7 +320,8 @@ static struct outline write_tally(struct code *code, int phase) {
 
 /* A work-item that is alone works out many values in vectors, and then puts them one by one. */
 static int lone_lanes(const struct subject *subject) {
-    bool is_long = size_estimate(subject->group->anchor->ordering->length) > MAX_REPEAT;
+    const struct node *node = subject->group->anchor;
+    bool is_long = size_estimate(node->ordering->length) > MAX_REPEAT && !takes_few(node);
     return subject->family->lone_teams && is_long ? subject_lanes(subject) : 1;
 }
 
@@ -332,7 +339,8 @@ static int guess_parts(const struct subject *subject) {
     int64_t bins = size_estimate(node->count);
     int64_t each = dtype_is_float(node->dtype) ? 8 : dtype_size(node->dtype) == 8 ? 12 : 4;
     int64_t parts = divide_up(bins, subject->target->compute_units * (CACHE_BYTES_EACH / each));
-    return parts > 1 && parts <= MAX_PARTS && size_estimate(node->ordering->length) >= bins
+    return parts > 1 && parts <= MAX_PARTS && !takes_few(node) &&
+                   size_estimate(node->ordering->length) >= bins
                ? (int)parts
                : 0;
 }
