@@ -4,7 +4,9 @@
  * knows whether it is a multiple of 4 or of 8, since vectors gain much by that. Choices of speed
  * are made for the next power of two, so a class is one doubling wide, and serves a few more.
  *
- * A state's length takes every value in turn, so its classes are wider, and know of no multiples.
+ * A state's length takes every value in turn, and a size that was read back takes any at all. So
+ * their classes are wider, and know of no multiples. Nor does a stage know of more than the one
+ * that made its input: that would be chance, which the next job would not repeat.
  */
 #include "daemon/fusion/planner.h"
 #include "daemon/graph/workload/dimensions.h"
@@ -16,11 +18,10 @@
 #define FIRST_ELEMENT (2 * GPUFUSE_MAX_RANK)
 #define MOST_ELEMENTS (2 * GPUFUSE_MAX_RANK) /* the pads of Pad */
 #define VARIABLES_EACH (FIRST_ELEMENT + MOST_ELEMENTS)
-#define WIDEST_GRAIN 8
-#define NARROWEST_GRAIN 4
 #define FARTHEST 16 /* times the estimate: past that, a work-group might have too much to do */
 #define LEAST_LENGTH_ESTIMATE 1024
-#define LENGTH_STEP 4 /* from one class of a state's length to the next */
+#define LEAST_READ_ESTIMATE 16
+#define WIDE_STEP 4 /* from one wide class to the next */
 
 size_t plan_variable_count(const struct graph *graph) {
     return (graph->input_count + graph->output_count) * VARIABLES_EACH;
@@ -61,9 +62,7 @@ static struct size variable_at(const struct planner *planner, size_t binding, in
                             estimate);
 }
 
-/* Jobs that share launches are of all sizes. But each must keep its own bits if it is reproducible.
- */
-static struct size classify(const struct planner *planner, struct size variable) {
+static struct size classify_by_magnitude(struct size variable) {
     if (variable.at_hand <= 1 || variable.at_hand > MAX_ELEMENTS)
         return SIZE(size_pin(variable));
     int64_t estimate = size_estimate(variable);
@@ -71,7 +70,15 @@ static struct size classify(const struct planner *planner, struct size variable)
     IS_LESS(FARTHEST * estimate, variable);
     AT_MOST_AT_HAND(variable, estimate);
     AT_MOST_AT_HAND(variable, estimate / 2);
-    if (planner->request->scope == SCOPE_BATCH && !planner->plan->graph->reproducible)
+    return variable;
+}
+
+/* Jobs that share launches are of all sizes. But each must keep its own bits if it is reproducible.
+ */
+static struct size classify(const struct planner *planner, struct size variable) {
+    variable = classify_by_magnitude(variable);
+    if (!variable.formula ||
+        (planner->request->scope == SCOPE_BATCH && !planner->plan->graph->reproducible))
         return variable;
     for (int grain = WIDEST_GRAIN; grain >= NARROWEST_GRAIN; grain /= 2) {
         struct size grains = OVER(variable, grain);
@@ -81,20 +88,20 @@ static struct size classify(const struct planner *planner, struct size variable)
     return variable;
 }
 
-static struct size classify_length(const struct planner *planner, size_t input) {
-    const struct binding *binding = &planner->request->inputs[input];
-    int64_t length = binding->shape.dims[binding->row_axis], estimate = LEAST_LENGTH_ESTIMATE;
-    if (length <= 1 || length > MAX_ELEMENTS / FARTHEST)
-        return classify(planner, variable_at(planner, input, binding->row_axis, length));
-    while (estimate < length)
-        estimate *= LENGTH_STEP;
-    struct size variable = algebra_variable(
-        planner->plan->algebra, input * VARIABLES_EACH + binding->row_axis, length, estimate);
+static struct size classify_widely(const struct planner *planner, size_t input, int place,
+                                   int64_t value, int64_t least_estimate) {
+    int64_t estimate = least_estimate;
+    if (value <= 1 || value > MAX_ELEMENTS / FARTHEST)
+        return classify(planner, variable_at(planner, input, place, value));
+    while (estimate < value)
+        estimate *= WIDE_STEP;
+    struct size variable =
+        algebra_variable(planner->plan->algebra, input * VARIABLES_EACH + place, value, estimate);
     IS_LESS(1, variable);
     IS_LESS(FARTHEST * estimate, variable);
     AT_MOST_AT_HAND(variable, estimate);
-    if (estimate > LEAST_LENGTH_ESTIMATE)
-        AT_MOST_AT_HAND(variable, estimate / LENGTH_STEP);
+    if (estimate > least_estimate)
+        AT_MOST_AT_HAND(variable, estimate / WIDE_STEP);
     return variable;
 }
 
@@ -128,6 +135,11 @@ static struct shape classify_elements(const struct planner *planner, size_t inpu
     struct shape elements = {.rank = (int64_t)binding_variable_elements(binding)};
     for (int i = 0; i < elements.rank; i++) {
         int64_t value = element_load(binding->dtype, binding->elements, i).integer;
+        if (planner->plan->graph->inputs[input].is_read_back && value > 0) {
+            elements.dims[i] =
+                classify_widely(planner, input, FIRST_ELEMENT + i, value, LEAST_READ_ESTIMATE);
+            continue;
+        }
         struct size variable = variable_at(planner, input, FIRST_ELEMENT + i, value);
         bool counts_back = value < 0 && value >= -MAX_ELEMENTS;
         elements.dims[i] = counts_back ? MINUS(0, classify(planner, MINUS(0, variable)))
@@ -156,7 +168,8 @@ static void meet_lengths(struct planner *planner, struct dimensions *met) {
                            : NULL;
         if (!first || *first)
             continue;
-        struct size length = classify_length(planner, i);
+        struct size length = classify_widely(
+            planner, i, input->row_axis, input->shape.dims[input->row_axis], LEAST_LENGTH_ESTIMATE);
         *first = arena_copy(planner->arena, &length, sizeof length);
         if (length.formula && !graph->reproducible)
             APPEND(planner->arena, met->lengths, met->length_count, length);
@@ -182,6 +195,9 @@ static struct size meet_axis(struct planner *planner, struct dimensions *met, si
     int64_t value = planner->request->inputs[input].shape.dims[axis];
     void **known = port->symbols[axis] ? dimension_slot(planner, met, port->symbols[axis]) : NULL;
     bool disagrees = known && *known && ((const struct size *)*known)->at_hand != value;
+    bool is_loose = planner->request->inputs[input].loose_axes >> axis & 1;
+    if (port->takes_any_shape && is_loose && !planner->plan->graph->reproducible)
+        return classify_by_magnitude(variable_at(planner, input, axis, value));
     if (port->takes_any_shape || disagrees)
         return classify(planner, variable_at(planner, input, axis, value));
     if (known && !*known && !(*known = find_sum(planner, met, value))) {

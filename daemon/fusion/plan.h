@@ -156,6 +156,10 @@ size_t plan_variable_count(const struct graph *graph);
 void plan_read_variables(const struct graph *graph, const struct plan_request *request,
                          int64_t *variables);
 
+/* A class may know that a dimension is a multiple of one of these. */
+#define WIDEST_GRAIN 8
+#define NARROWEST_GRAIN 4
+
 /* The sizes of one dimension that share a class are every so many from `least` to `greatest`. */
 struct size_class {
     int64_t least, greatest;

@@ -118,10 +118,22 @@ def test_a_length_that_is_read_back_costs_no_plan(start_daemon):
     daemon = start_daemon()
     with daemon.connect() as connection:
         model = connection.load(workload({"x": ("i64", [32])}, *ops))
-        for length in [65, *range(65, 128, 2)]:
+        for length in [128, *range(65, 257, 3)]:
             x = np.diff(np.linspace(0, length, 33).round()).astype(np.int64)
             assert np.array_equal(model(x), np.arange(length) ** 2)
         assert daemon.status()["plans"] == 2
+
+
+def test_later_stages_do_not_count_on_a_multiple_that_is_chance(start_daemon):
+    ops = [("NonZero", "x", "a"), ("NonZero", "x", "b"), ("Add", "a", "b", "c")]
+    ops += [("ReduceMax", "c", "last"), ("Range", 0, "last", 1, "r"), ("ReduceSum", "r", "s")]
+    daemon = start_daemon()
+    with daemon.connect() as connection:
+        model = connection.load(workload({"x": ("i64", [128])}, *ops, ("Add", "c", "s", "y")))
+        for count in 96, 65, 100, 127:
+            x = np.arange(128) >= 128 - count
+            assert np.array_equal(model(x.astype("i8")), [2 * np.flatnonzero(x) + 253 * 127])
+        assert daemon.status()["plans"] == 3
 
 
 def test_a_length_that_is_an_input_costs_no_plan(start_daemon):

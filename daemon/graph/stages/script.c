@@ -132,7 +132,9 @@ static void stage_take(struct stage_draft *draft, struct graph_value *value) {
         APPEND(cutter->arena, stage->constants, stage->constant_count,
                stage_port(cutter->graph, value));
     } else if (!is_own && !is_repeated(cutter, value)) {
-        APPEND(cutter->arena, stage->inputs, stage->input_count, stage_port(cutter->graph, value));
+        struct graph_port port = stage_port(cutter->graph, value);
+        port.is_read_back = cutter->knowledge.values[value->id].is_read_back;
+        APPEND(cutter->arena, stage->inputs, stage->input_count, port);
         provide(cutting, draft->level, value, draft->act);
     } else if (cutter->operation_marks[value->producer->id] != cutter->serial) {
         cutter->operation_marks[value->producer->id] = cutter->serial;

@@ -22,6 +22,7 @@ struct graph_port {
     bool sets_shape;
     bool is_packed;       /* its value has a 4-bit type, and it is the vector of the bytes */
     bool takes_any_shape; /* of a stage: `shape` is unset, and every dimension is free */
+    bool is_read_back;    /* of a stage: the data decided its elements, which set a shape */
     bool may_disagree;    /* on a symbol's size: only branches read it, so it may be a dummy */
 
     const struct graph_value *value; /* private to the compiler; unset for outputs */
@@ -82,6 +83,9 @@ struct binding {
     bool unaligned;                    /* the first element is not on a 16-byte boundary */
     const void *elements;              /* dense, on the host; read only if the port sets_shape */
     bool is_unbound;                   /* an output that will be dense, whatever shape it needs */
+    /* A hint, which may change the plan: a bit for each axis that the stage before did not know to
+     * be a multiple of anything. */
+    unsigned loose_axes;
 
     /* Of a state's tensors. A dense one lies in memory as if `row_axis` were its first. */
     bool is_carried, grows;

@@ -118,30 +118,38 @@ static void block_add(struct loader *loader, struct operation *operation) {
     APPEND(loader->arena, loader->block->operations, loader->block->operation_count, operation);
 }
 
-/* How many elements a mask chooses must be read back, so the operation is done in two halves. The
- * first gives that count with the mask's shape, and a ledger that the second takes in its place. */
-static void split_off_count(struct loader *loader, struct operation *operation) {
+static struct operation *add_counter(struct loader *loader, const struct operation *operation,
+                                     struct graph_value *mask) {
     struct arena *arena = loader->arena;
     struct operator_rule *rule = arena_copy(arena, operation->rule, sizeof *rule);
     *rule = (struct operator_rule){.name = rule->name, .signature = "V>IV", .lower = rule->count};
-    struct graph_value **mask = &operation->inputs[operation->input_count - 1];
-    struct operation *first = NEW(arena, struct operation);
-    *first = (struct operation){.rule = rule,
-                                .index = operation->index,
-                                .name = operation->name,
-                                .inputs = arena_copy(arena, mask, sizeof *mask),
-                                .input_count = 1,
-                                .outputs = NEW_ARRAY(arena, struct graph_value *, 2),
-                                .output_count = 2};
+    struct operation *counter = NEW(arena, struct operation);
+    *counter = (struct operation){.rule = rule,
+                                  .index = operation->index,
+                                  .name = operation->name,
+                                  .inputs = arena_copy(arena, &mask, sizeof mask),
+                                  .input_count = 1,
+                                  .outputs = NEW_ARRAY(arena, struct graph_value *, 2),
+                                  .output_count = 2};
     for (size_t i = 0; i < 2; i++) {
-        first->outputs[i] =
+        counter->outputs[i] =
             loader_define(loader, NULL, i ? GPUFUSE_U64 : GPUFUSE_I64, VALUE_RESULT);
-        first->outputs[i]->producer = first;
+        counter->outputs[i]->producer = counter;
     }
-    block_add(loader, first);
-    operation->captures = first->outputs;
+    block_add(loader, counter);
+    return counter;
+}
+
+/* How many elements a mask chooses must be read back, so the operation is done in two halves. The
+ * first gives that count with the mask's shape, and a ledger that the second takes in its place.
+ * A block counts each mask once, and so planning knows that all it chooses are equally many. */
+static void split_off_count(struct loader *loader, struct operation *operation) {
+    struct graph_value **place = &operation->inputs[operation->input_count - 1], *mask = *place;
+    if (!mask->counter || mask->counter->outputs[0]->block != loader->block)
+        mask->counter = add_counter(loader, operation, mask);
+    operation->captures = mask->counter->outputs;
     operation->capture_count = 1;
-    *mask = first->outputs[1];
+    *place = mask->counter->outputs[1];
 }
 
 static void load_operation(struct loader *loader, const msgpack_object *entry,

@@ -50,6 +50,7 @@ struct graph_value {
     const struct operation *producer; /* of a result */
     size_t readers;                   /* of its elements: operands, and outputs */
     const struct graph_block *block;  /* that defines it */
+    const struct operation *counter;  /* the last that counted what it chooses, as a mask */
     bool sets_shape;
     size_t slot; /* where a script keeps it; 0 if none does */
 };

@@ -230,6 +230,7 @@ bool operands_arrange(struct operands *operands, const struct graph *graph,
                                     .strided = view->strided,
                                     .unaligned = operands->list[i].position % VECTOR_BYTES != 0,
                                     .is_unbound = operands->list[i].origin != TENSOR_BOUND};
+        binding->loose_axes = operands->list[i].tensor ? operands->list[i].tensor->loose_axes : 0;
         memcpy(binding->strides, view->strides, sizeof binding->strides);
     }
     return true;

@@ -3,6 +3,14 @@
 #include "daemon/server/connections/handles.h"
 #include "proto/error.h"
 
+static unsigned shape_loose_axes(const struct shape *shape) {
+    unsigned axes = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->dims[axis].formula && !SURELY_DIVIDES(NARROWEST_GRAIN, shape->dims[axis]))
+            axes |= 1U << axis;
+    return axes;
+}
+
 static bool output_make(struct submission *submission, size_t port) {
     struct client *client = submission->queue->client;
     struct operands *operands = &submission->operands;
@@ -19,6 +27,7 @@ static bool output_make(struct submission *submission, size_t port) {
     if (!tensor)
         return error_prefix(&submission->job.error, "output \"%s\"",
                             plan->graph->outputs[port].name);
+    tensor->loose_axes = shape_loose_axes(&plan->output_shapes[port]);
     operand_set(output, tensor);
     client_tensor_release(tensor);
     output->origin = origin;

@@ -14,6 +14,7 @@ struct client_tensor {
     const struct engine *engine;
     struct view whole;
     uint64_t bytes;
+    unsigned loose_axes; /* as in a binding */
     struct tensor_storage *storage;
     uint64_t storage_offset;
 
