@@ -5,6 +5,7 @@ add_library(gpufuse-fusion STATIC
     carried.c
   classes.c
   dump.c
+  heirs.c
   invariants.c
   lifetimes.c
   lowering.c

@@ -62,7 +62,7 @@ struct group {
     struct reach *loads, *windows;
     struct sink *sinks;
     size_t node_count, load_count, window_count, sink_count;
-    bool in_place; /* it writes over an input that it reads */
+    bool in_place; /* it writes over a buffer that it reads */
     bool is_early; /* a later group overwrites a state's tensor, and no earlier one does */
 
     /* Against the limits of one kernel. */

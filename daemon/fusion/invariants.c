@@ -168,6 +168,8 @@ void invariants_of_arena(const struct planner *planner) {
                 const struct plan_buffer *other = &plan->buffers[live[j]];
                 if (last_units[live[j]] < unit)
                     live[j] = live[--live_count];
+                else if (other == buffer->donor)
+                    ENSURE(last_units[live[j]] == unit, "buffer", access.buffer);
                 else
                     ENSURE(arena_end(other) <= buffer->arena_offset.at_hand ||
                                arena_end(buffer) <= other->arena_offset.at_hand,

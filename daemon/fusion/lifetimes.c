@@ -81,16 +81,27 @@ static void stack_up(struct planner *planner, struct lease **leases, size_t coun
     size_keep(plan->arena_bytes);
 }
 
+/* A buffer and its heirs have one lease. */
+static const struct plan_buffer *first_donor(const struct plan_buffer *buffer) {
+    while (buffer->donor)
+        buffer = buffer->donor;
+    return buffer;
+}
+
 void lifetimes_pack(struct planner *planner) {
     struct plan *plan = planner->plan;
-    const size_t *last_units = lifetimes_last_units(planner);
+    size_t *last_units = lifetimes_last_units(planner);
+    for (size_t i = 0; i < plan->buffer_count; i++) {
+        size_t *last = &last_units[first_donor(&plan->buffers[i]) - plan->buffers];
+        *last = MAX(*last, last_units[i]);
+    }
     struct lease *held = NULL, **all = NULL;
     size_t count = 0;
     for (size_t unit = 0; unit < plan->unit_count; unit++) {
         for (size_t i = 0; i < plan->units[unit].access_count; i++) {
             struct unit_access access = plan->units[unit].accesses[i];
             struct plan_buffer *buffer = &plan->buffers[access.buffer];
-            if (!access.writes || buffer->role != BUFFER_AUXILIARY)
+            if (!access.writes || buffer->role != BUFFER_AUXILIARY || buffer->donor)
                 continue;
             struct size bytes = TIMES(buffer->count, dtype_size(buffer->dtype));
             struct lease *lease = NEW(planner->arena, struct lease);
@@ -102,4 +113,6 @@ void lifetimes_pack(struct planner *planner) {
         }
     }
     stack_up(planner, all, count);
+    for (size_t i = 0; i < plan->buffer_count; i++)
+        plan->buffers[i].arena_offset = first_donor(&plan->buffers[i])->arena_offset;
 }

@@ -26,15 +26,19 @@ static bool reads_only_its_own(const struct group *group, const struct sink *sin
     return own;
 }
 
-/* A scatter of a few rows into a large tensor then moves only those. */
-static void find_choice(const struct group *group, struct sink *sink, size_t input) {
+const struct node *sink_find_choice(const struct group *group, const struct sink *sink) {
     const struct node *node = sink->node;
     while (node->primitive == NODE_SCALAR && node->scalar == SCALAR_KEEP &&
            !group_loads(group, node))
         node = node->operands[0];
-    if (node->primitive != NODE_SCALAR || node->scalar != SCALAR_WHERE || group_loads(group, node))
-        return;
-    for (int old = 1; old <= 2; old++) {
+    bool chooses = node->primitive == NODE_SCALAR && node->scalar == SCALAR_WHERE;
+    return chooses && !group_loads(group, node) ? node : NULL;
+}
+
+/* A scatter of a few rows into a large tensor then moves only those. */
+static void find_choice(const struct group *group, struct sink *sink, size_t input) {
+    const struct node *node = sink_find_choice(group, sink);
+    for (int old = 1; node && old <= 2; old++) {
         if (is_input(node->operands[old], input)) {
             sink->choice = node;
             sink->new_operand = 3 - old;

@@ -19,6 +19,7 @@ static const struct planning_pass {
     {.name = "overlaps", .run = overlaps_resolve},
     {.name = "siblings", .run = siblings_merge},
     {.name = "riders", .run = riders_merge},
+    {.name = "heirs", .run = heirs_find},
     {.name = "early", .run = carried_mark_early},
     {.name = "units", .run = units_make, .invariants = invariants_of_units},
     {.name = "lifetimes", .run = lifetimes_pack, .invariants = invariants_of_arena},

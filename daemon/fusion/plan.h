@@ -66,6 +66,7 @@ struct plan_buffer {
     /* Private to the compiler. */
     const struct layout *layout; /* NULL: dense */
     bool aliased;
+    const struct plan_buffer *donor; /* whose place in the arena it takes over: see heirs.c */
 };
 
 /* Each has a row in traits.c. */

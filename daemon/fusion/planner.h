@@ -76,6 +76,8 @@ void overlaps_resolve(struct planner *planner);
 void siblings_merge(struct planner *planner);
 /* And small groups ride in the kernels of others. */
 void riders_merge(struct planner *planner);
+/* Then: lets a scatter write into the buffer of an operand that nothing reads afterwards. */
+void heirs_find(struct planner *planner);
 /* Then: marks the groups that run before anything is overwritten. */
 void carried_mark_early(struct planner *planner);
 void units_make(struct planner *planner);
@@ -89,6 +91,9 @@ struct bulk bulk_alone(const struct node *node);
 struct bulk bulk_measure(struct planner *planner, const struct group *group,
                          const struct node *top);
 bool storage_has_asked(struct planner *planner, const struct group *group, const struct node *node);
+
+/* The choice between two operands that a sink stores, if its own group makes it; else NULL. */
+const struct node *sink_find_choice(const struct group *group, const struct sink *sink);
 
 /* Finds the directions in which a group's operands lie in memory. */
 void traversal_choose(struct planner *planner, struct group *group);

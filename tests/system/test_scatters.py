@@ -163,6 +163,33 @@ def test_a_scatter_over_its_own_data_needs_no_copy(connection, reduction):
         assert np.array_equal(np.array(x), changed)
 
 
+@pytest.mark.parametrize(
+    ("is_read_later", "count", "reduction"),
+    [
+        (False, 9, "none"),
+        pytest.param(True, 9, "none", marks=pytest.mark.lengthy),
+        pytest.param(False, 2, "none", marks=pytest.mark.lengthy),
+        pytest.param(False, 300, "add", marks=pytest.mark.lengthy),
+    ],
+)
+def test_a_scatter_writes_into_a_tensor_that_is_dead(connection, is_read_later, count, reduction):
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-3, 3, (rows, 64)).astype("f4") for rows in (2048, 64))
+    places, updates = random.permutation(2048)[:count, None], x[:count] + 5
+    g = Graph()
+    product, weights = g.MatMul(g.input("f32", x), g.input("f32", w)), g.input("f32", w)
+    scaled = g.Mul(g.input("f32", updates), g.Sign(g.ReduceMax(product)))
+    y = g.ScatterND(product, g.input("i64", places), scaled, reduction=reduction)
+    y = g.MatMul(y, weights)
+    y = g.Add(y, product) if is_read_later else y
+    case = g.case()
+    model, expected = connection.load(case.workload), x @ w
+    passes = model.explain()["arena_bytes"] / x.nbytes
+    assert round(passes) == 1 + is_read_later
+    expected[places[:, 0]] = updates + expected[places[:, 0]] * (reduction == "add")
+    assert np.array_equal(model(**case.arrays), expected @ w + x @ w * is_read_later)
+
+
 def test_the_least_device_sorts_tallies_and_transforms(start):
     g = Graph()
     x = g.random("i32", 300)

@@ -113,6 +113,22 @@ def test_a_loop_of_no_turns_passes_its_values_on(check):
     assert np.array_equal(results[same], g.arrays[x]) and results[rows].shape == (0,)
 
 
+@pytest.mark.parametrize("keeps_first", [False, pytest.param(True, marks=pytest.mark.lengthy)])
+def test_a_loop_scatters_into_its_own_tensor_and_no_other(check, keeps_first):
+    g = Graph()
+    x = g.random("i32", 300, 256)
+    first = g.Neg(x) if keeps_first else x
+
+    def write(turn, on, y):
+        row = g.Add(g.Gather(y, g.Reshape(g.Sub(turn, 1), [1])), 1)
+        return on, g.ScatterND(y, g.Reshape(turn, [1, 1]), g.Sub(row, g.ReduceMax(row)))
+
+    [last] = g.loop(g.input("i64", 5), None, [first], write)
+    g.Sub(last, first)
+    g.layouts[x] = Layout(resident=True)
+    check(g)
+
+
 def test_a_length_that_is_read_back_costs_no_plan(start_daemon):
     ops = ("ReduceSum", "x", "n"), ("Range", 0, "n", 1, "r"), ("Mul", "r", "r", "y")
     daemon = start_daemon()

@@ -53,6 +53,13 @@ static const struct graph_value *skip_copies(const struct graph_value *value) {
     return value;
 }
 
+const struct graph_value *value_scattered_into(const struct graph_value *value) {
+    const struct operation *producer = skip_copies(value)->producer;
+    return producer && is_among(producer, " ScatterElements ScatterND TensorScatter ")
+               ? skip_copies(producer->inputs[0])
+               : NULL;
+}
+
 /* The one element of an integer or a bool that is written in the workload; else -1. */
 static int64_t stated_number(const struct graph *graph, const struct graph_value *value) {
     value = skip_copies(value);

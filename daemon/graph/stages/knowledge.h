@@ -33,6 +33,9 @@ struct knowledge knowledge_gather(struct graph *graph);
 size_t knowledge_level(const struct knowledge *knowledge, const struct graph_block *block,
                        const struct graph_value *value);
 
+/* The tensor that a scatter makes the value from, which has its type and shape; else NULL. */
+const struct graph_value *value_scattered_into(const struct graph_value *value);
+
 /* Whether a loop goes on until its count is reached, whatever its body computes. */
 bool loop_is_counted(const struct graph *graph, const struct operation *loop);
 /* How many turns a loop takes, if the workload itself shows that; else -1. */

@@ -197,6 +197,16 @@ static void stage_list_outputs(struct cutter *cutter, struct graph *stage, struc
     }
 }
 
+/* Of scatters that follow one another, the first has the tensor. */
+static void find_donor(const struct act *act, struct consignment *consignment) {
+    const struct graph_value *data = consignment->value;
+    while (consignment->destination == TO_DEVICE && !consignment->donor &&
+           (data = value_scattered_into(data)))
+        for (size_t i = 0; i < act->drop_count; i++)
+            if (act->drops[i] == data->slot)
+                consignment->donor = data->slot;
+}
+
 static void cut_stage(struct cutting *cutting, size_t number) {
     struct cutter *cutter = cutting->cutter;
     struct level *level = &cutting->levels[number];
@@ -212,6 +222,8 @@ static void cut_stage(struct cutting *cutting, size_t number) {
     for (size_t i = 0; i < body->operation_count; i++)
         for (size_t j = 0; j < operation_read_count(body->operations[i]); j++)
             stage_take(&draft, operation_read(body->operations[i], j));
+    for (size_t i = 0; i < stage->output_count; i++)
+        find_donor(&act, &level->consignments[i]);
     if (body->operation_count > 0)
         qsort(body->operations, body->operation_count, sizeof *body->operations,
               compare_operations);

@@ -21,6 +21,9 @@ struct consignment {
     struct graph_value *value;
     enum destination destination;
     size_t place;
+    /* If not 0, the slot of a like tensor that is not needed afterwards, and that the value mostly
+     * repeats. */
+    size_t donor;
 };
 
 struct act {

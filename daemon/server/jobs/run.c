@@ -6,9 +6,10 @@
 #include <inttypes.h>
 
 #define SEED_STRIDE                                                                                \
-    UINT64_C(0x9e3779b97f4a7c15) /* each turn draws anew, and unlike the next job                  \
-                                  */
-#define MOST_MOVES 1024          /* with no errand among them, before other clients get a turn */
+    UINT64_C(0x9e3779b97f4a7c15)        /* each turn draws anew, and unlike the next job           \
+                                         */
+#define LEAST_DONATED_BYTES (256 * KIB) /* fewer are not worth another plan */
+#define MOST_MOVES 1024 /* with no errand among them, before other clients get a turn */
 
 bool run_refuse(struct run *run, const struct operation *operation, enum gpufuse_code code,
                 const char *format, ...) {
@@ -159,6 +160,19 @@ static void stage_end(struct submission *errand) {
     run_end_act(run);
 }
 
+/* Only a tensor that the run has made will do, if no more than its slot and the stage hold it. */
+static void stage_bind_donor(struct run *run, const struct consignment *consignment,
+                             struct operand *output) {
+    struct operand *slot = run_slot(run, consignment->value);
+    const struct operand *donor = &run->slots[consignment->donor];
+    operand_clear(slot); /* it may still have that tensor, from the turn before */
+    if (!donor->tensor || donor->tensor->references > 2 || donor->tensor->is_shared ||
+        donor->view.strided || donor->extent.end - donor->extent.begin < LEAST_DONATED_BYTES)
+        return;
+    operand_copy(slot, donor);
+    operand_copy(output, donor);
+}
+
 static void stage_bind_output(struct run *run, struct submission *errand,
                               const struct consignment *consignment, struct operand *output) {
     if (consignment->destination == TO_STACK) {
@@ -166,6 +180,8 @@ static void stage_bind_output(struct run *run, struct submission *errand,
     } else if (consignment->destination == TO_CLIENT) {
         operand_copy(output, client_output(run, consignment->place));
         run->submission->last_job = &errand->job;
+    } else if (consignment->donor) {
+        stage_bind_donor(run, consignment, output);
     }
     if (!output->tensor)
         output->origin =
