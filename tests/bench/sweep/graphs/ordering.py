@@ -12,7 +12,7 @@ def sort(g, rows, length):
     return g.TopK(g.input(rows, length), [length])
 
 
-@graph("f32 i32", few_bins=(256,), many_bins=(2**20,))
+@graph("f32 i32", few_bins=(256,), many_bins=(2**20,), most_bins=(2**22,))
 def group_sums(g, bins):
     count, values = g.many(2**24, 2**25), {"bounds": (0, 9)}
     places = g.input(count, dtype="i64", bounds=(0, bins))
