@@ -1,5 +1,7 @@
 """Graphs that were once far too slow: their plans, with no device, and then their values."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -257,11 +259,12 @@ def test_rows_are_multiplied_in_the_order_that_they_lie_in(check):
 
 
 def test_some_of_the_channels_stay_last(check, ctl, tmp_path):
+    """So every load is of a whole vector."""
     g = Graph()
     x, restore = pictures(g, "f32", (2, 32, 40), True)
     values, gates = (g.Slice(x, [start], [start + 16], [1]) for start in (0, 16))
     y = g.Mul(values, g.Sigmoid(gates))
     restore(g.Conv(y, g.weights("f32", 16, 1, 3), group=16, pads=[1, 1]))
     for kernel in explain(ctl, tmp_path, g.case().workload, "nvidia-sm90"):
-        assert kernel["stage"] == "prepare" or "in0[" not in kernel["source"]
+        assert kernel["stage"] == "prepare" or not re.search(r"in\d\[", kernel["source"])
     check(g)

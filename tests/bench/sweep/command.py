@@ -39,6 +39,7 @@ def parse_options():
     add("--seed", type=int, default=0)
     add("--peers", default=",".join(PEERS), help="default %(default)s; or none")
     add("--tune", default="normal", choices=["off", "rapid", "normal", "exhaustive"])
+    add("--untuned", default="", help="patterns for rows that are not to be tuned")
     add("--seconds", type=float, default=1e6, help="end by then, with what has been measured")
     add("--patience", type=float, default=300, help="seconds to prepare a row, or to tune it")
     add("--workers", type=int, default=len(os.sched_getaffinity(0)))
@@ -52,6 +53,10 @@ def parse_options():
     if unknown := set(options.peers) - set(PEERS):
         parser.error(f"unknown: {', '.join(unknown)}")
     return options
+
+
+def matches(name, patterns):
+    return any(fnmatch(name, pattern) for pattern in patterns.split(","))
 
 
 def serve(pipe, folder):
@@ -144,9 +149,11 @@ class Sweep:
     def take_row(self, worker, name):
         """A row whose tuning the end of the run cuts off keeps its other times."""
         record = {"name": name, "times": {}, "errors": {}, "failures": []}
-        steps = [("prepare", name, self.options), ("tune",)]
+        steps = [("prepare", name, self.options)]
+        if self.options.tune != "off" and not matches(name, self.options.untuned):
+            steps.append(("tune",))
         try:
-            for step in steps[: 1 if self.options.tune == "off" else 2]:
+            for step in steps:
                 worker.ask(min(self.options.patience, self.seconds_left()), *step)
                 record = self.measure_alone(worker)
         except RuntimeError as failure:
@@ -176,9 +183,8 @@ class Sweep:
 def main():
     options = parse_options()
     harness.use_build()
-    patterns = options.only.split(",")
     graphs = random.Random(options.seed).sample(list(GRAPHS), len(GRAPHS))
-    names = [name for name in NETWORKS + graphs if any(fnmatch(name, p) for p in patterns)]
+    names = [name for name in NETWORKS + graphs if matches(name, options.only)]
     names = names[: options.sample]
     if options.plans:
         return cliffs.report(sorted(set(names) & set(GRAPHS)), options.seed, options.plans)
