@@ -155,7 +155,11 @@ class Sweep:
         try:
             for step in steps:
                 worker.ask(min(self.options.patience, self.seconds_left()), *step)
-                record = self.measure_alone(worker)
+                while not (measured := self.measure_alone(worker)):
+                    time.sleep(0.5)
+                    if self.seconds_left() < 0:
+                        raise RuntimeError("the device never fell quiet")
+                record = measured
         except RuntimeError as failure:
             if self.seconds_left() > 0:
                 record["failures"].append(str(failure))

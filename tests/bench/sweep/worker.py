@@ -22,13 +22,14 @@ import harness
 from networks import FOLDER
 from sweep import graphs, twin_torch, whole  # noqa: F401
 from sweep.sketch import Sketch
-from timing import batch_times
+from timing import batch_times, microseconds
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MOST_ERROR = {1: 1e-2, 2: 3e-2, 4: 1e-3, 8: 1e-3}  # by the bytes of an element of the inputs
 MODES = {"compiled": None, "autotuned": "max-autotune-no-cudagraphs"}
 SHOWN = "kind", "ops", "schedule", "us", "bytes_moved", "operations", "global_size"
 GRAPHED_MODES = {"compiled": "reduce-overhead", "autotuned": "max-autotune"}
+QUIET, LATE = 0.01, 500  # for so many seconds, no empty launch may take so many µs
 SETTINGS = "[daemon]\nassistants = 0\npool_size = 256M\n"  # every core has a worker already
 
 torch.set_grad_enabled(False)
@@ -208,5 +209,18 @@ def tune():
     own["row"].tune()
 
 
+def device_falls_quiet():
+    """Work that the stopped workers have queued goes on, and would take turns with ours."""
+    probe, start = torch.zeros(1, device=DEVICE), time.monotonic()
+    since = start
+    while (now := time.monotonic()) < since + QUIET:
+        if now > start + 30 * QUIET:
+            return False
+        if microseconds(probe.zero_, synchronize) > LATE:
+            since = time.monotonic()
+    return True
+
+
 def measure():
-    return own["row"].measure()
+    """None if it is to be asked again."""
+    return own["row"].measure() if device_falls_quiet() else None
