@@ -268,3 +268,12 @@ def test_some_of_the_channels_stay_last(check, ctl, tmp_path):
     for kernel in explain(ctl, tmp_path, g.case().workload, "nvidia-sm90"):
         assert kernel["stage"] == "prepare" or not re.search(r"in\d\[", kernel["source"])
     check(g)
+
+
+def test_tiny_groups_of_channels_take_no_tiles(as_on_a_gpu):
+    g = Graph()
+    x, restore = pictures(g, "f16", (2, 16, 7, 6), True)
+    weights = g.weights("f16", 8, 4, 3, 3, spread=0.2)
+    restore(g.Conv(x, weights, g.weights("f16", 8), group=4, pads=[1, 0, 2, 1], strides=[1, 2]))
+    assert "contraction" not in as_on_a_gpu.kinds(g.case())
+    as_on_a_gpu(g)

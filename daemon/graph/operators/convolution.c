@@ -5,6 +5,7 @@
 #include "daemon/graph/operators/winograd.h"
 
 #define MANY_FILTERS 256
+#define TINY_GROUP 4 /* channels, or filters */
 
 /* Checks what both kinds of convolution ask of their operands, and returns the window's shape. */
 static struct shape read_taps(struct builder *builder, struct tensor x, struct tensor weights) {
@@ -65,6 +66,35 @@ static const struct unfolding *describe_windows(const struct sliding *sliding, s
     return INTERN(x.node->builder, windows);
 }
 
+/* On a GPU they would leave most of any tile empty, and be fetched in crumbs. */
+static bool has_tiny_groups(const struct sliding *sliding, struct tensor x, struct tensor filters) {
+    struct size terms = TIMES(shape_count(sliding->taps), DIM(filters, 2));
+    return x.node->builder->packs_channels && dtype_is_float(tensor_dtype(x)) &&
+           SAME(x.layout.strides[1], 1) && SURELY_AT_MOST(TINY_GROUP, DIM(filters, 0)) &&
+           SURELY_AT_MOST(DIM(filters, 1), TINY_GROUP) &&
+           SURELY_AT_MOST(DIM(filters, 2), TINY_GROUP) && SURELY_AT_MOST(terms, MAX_TAPS);
+}
+
+/* As one window, whose terms are [sample, step..., group, filter, tap..., channel]. */
+static struct tensor convolve_directly(const struct sliding *sliding, struct tensor x,
+                                       struct tensor filters) {
+    int rank = sliding->rank, last = 2 * rank + 2;
+    struct size groups = DIM(filters, 0), n = DIM(filters, 1), channels = DIM(filters, 2);
+    struct tensor windows = split_groups(sliding_unfold(sliding, x, 0), 1, size_pin(groups));
+    windows = tensor_move_axis(tensor_move_axis(windows, 2, last), 1, rank + 1);
+    struct shape shape = shape_insert(tensor_shape(windows), rank + 2, n);
+    windows = tensor_reshape(windows, shape_insert(tensor_shape(windows), rank + 2, SIZE(1)));
+    windows = tensor_of(tensor_settle(tensor_expand(windows, shape)), shape);
+
+    filters =
+        tensor_reshape(filters, SHAPE(TIMES(groups, n), channels, shape_count(sliding->taps)));
+    filters = tensor_move_axis(tensor_repack(filters, AXES(2, 1, 0)), 1, 2);
+    filters = tensor_reshape(filters, shape_part(shape, rank + 1, (int)shape.rank));
+    struct tensor y = tensor_window(APPLY(MULTIPLY, windows, filters), SCALAR_ADD, rank + 1, 1);
+    y = tensor_reshape(y, shape_join(shape_part(shape, 0, rank + 1), SHAPE(TIMES(groups, n))));
+    return tensor_move_axis(y, rank + 1, 1);
+}
+
 /* `filters` is [group, filter, channel, tap...]. */
 static struct tensor convolve(const struct sliding *sliding, struct tensor x,
                               struct tensor filters) {
@@ -72,6 +102,8 @@ static struct tensor convolve(const struct sliding *sliding, struct tensor x,
     struct size n = DIM(filters, 1), channels = DIM(filters, 2);
     if (is_window(filters))
         return sliding_reduce(sliding, tensor_repeat(x, 1, n), SCALAR_ADD, &filters);
+    if (has_tiny_groups(sliding, x, filters))
+        return convolve_directly(sliding, x, filters);
 
     struct shape places = shape_join(SHAPE(DIM(x, 0)), sliding->steps);
     struct tensor windows = split_groups(sliding_unfold(sliding, tensor_factor(x), 0), 1, groups);

@@ -234,7 +234,8 @@ struct tensor sliding_reduce(const struct sliding *sliding, struct tensor x, enu
                 !line.formula && SAME(sliding->dilations.dims[last], 1) &&
                 !SURELY_AT_MOST(line, sliding->strides.dims[last]) &&
                 size_estimate(sliding->steps.dims[last]) >= RUN_LANES;
-    if (runs && line.at_hand >= BLOCK_TAPS / 2 && !SURELY_DIVIDES(4, sliding->steps.dims[last]))
+    if (runs && line.at_hand >= BLOCK_TAPS / 2 &&
+        !SURELY_DIVIDES(RUN_LANES, sliding->steps.dims[last]))
         return reduce_whole_runs(*sliding, x, scalar, weights);
 
     struct axes nesting = axes_in_order(rank + sliding->rank);

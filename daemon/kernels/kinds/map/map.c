@@ -343,10 +343,11 @@ static void propose_map(struct candidates *candidates) {
         return;
     }
     bool slides = !SAME(candidates->subject->group->down.extent, 0);
+    int singles = SAME(candidates->subject->group->down.extent, 3) ? 3 : 4; /* a pixel's colours */
     const int widths[] = {first.lanes, first.lanes / 2, 2 * first.lanes, first.lanes / 4};
     if (!candidates->subject->family->unaligned_vectors) /* vectors may straddle odd rows */
         offer(candidates,
-              (struct schedule){.work_group = first.work_group, .lanes = 1, .repeat = 4});
+              (struct schedule){.work_group = first.work_group, .lanes = 1, .repeat = singles});
     for (int width = 0; width < 4; width++) {
         offer(candidates, (struct schedule){.work_group = first.work_group,
                                             .lanes = widths[width],
