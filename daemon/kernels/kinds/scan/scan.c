@@ -339,7 +339,8 @@ static int guess_lanes(const struct subject *subject, bool across) {
     if (across) /* a CPU takes a whole line of its cache; a team's lanes pass through local memory
                  */
         return size_alignment(extent, subject->family->lone_teams ? MAX_LANES : MIN(lanes, 4));
-    return SURELY_DIVIDES(lanes, extent) || size_estimate(extent) > 8 * lanes ? lanes : 1;
+    bool is_long = size_estimate(extent) > 8 * lanes && AT_MOST_AT_HAND(lanes, extent);
+    return SURELY_DIVIDES(lanes, extent) || is_long ? lanes : 1;
 }
 
 static struct schedule guess_scan(const struct subject *subject) {

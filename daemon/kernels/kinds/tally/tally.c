@@ -321,8 +321,11 @@ static struct outline write_tally(struct code *code, int phase) {
 /* A work-item that is alone works out many values in vectors, and then puts them one by one. */
 static int lone_lanes(const struct subject *subject) {
     const struct node *node = subject->group->anchor;
+    int lanes = subject_lanes(subject);
     bool is_long = size_estimate(node->ordering->length) > MAX_REPEAT && !takes_few(node);
-    return subject->family->lone_teams && is_long ? subject_lanes(subject) : 1;
+    return subject->family->lone_teams && is_long && AT_MOST_AT_HAND(lanes, node->ordering->length)
+               ? lanes
+               : 1;
 }
 
 static bool tally_fits(const struct subject *subject, const struct schedule *schedule) {
