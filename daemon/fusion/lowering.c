@@ -2,6 +2,8 @@
 #include "daemon/fusion/planner.h"
 #include "daemon/graph/operators/lower.h"
 
+#include <string.h>
+
 #define MAX_ROUNDS 4
 
 static void check_output(struct planner *planner, size_t port, struct tensor result) {
@@ -65,6 +67,33 @@ static const struct tensor *lower_in_rounds(struct planner *planner) {
     }
 }
 
+static bool job_gives_dimension(const struct planner *planner, const char *symbol) {
+    const struct graph *graph = planner->plan->graph;
+    for (size_t i = 0; symbol && i < graph->input_count; i++)
+        for (int axis = 0; axis < graph->inputs[i].shape.rank; axis++)
+            if (!planner->request->inputs[i].is_carried && graph->inputs[i].symbols[axis] &&
+                strcmp(graph->inputs[i].symbols[axis], symbol) == 0)
+                return true;
+    return false;
+}
+
+/* An output that is empty along a dimension that the job gives, such as a batch's, could be the
+ * input of no job like this one. Exporters mean by it that the state's tensor stays as it is. */
+static struct tensor unless_placeholder(struct planner *planner, size_t port,
+                                        struct tensor result) {
+    const struct binding *binding = planner->request->outputs;
+    if (!binding || !binding[port].is_carried)
+        return result;
+    const struct graph_port *input = &planner->plan->graph->inputs[binding[port].carries_on];
+    struct tensor past = value_get(&planner->builder, input->value);
+    bool is_alike = RANK(result) == RANK(past) && tensor_dtype(result) == tensor_dtype(past);
+    for (int axis = 0; is_alike && axis < RANK(past); axis++)
+        if (SAME(tensor_shape(result).dims[axis], 0) && !SAME(tensor_shape(past).dims[axis], 0) &&
+            job_gives_dimension(planner, input->symbols[axis]))
+            return past;
+    return result;
+}
+
 /* The node of each output; NULL for an empty one. */
 static struct node **lower(struct planner *planner) {
     const struct plan_request *request = planner->request;
@@ -74,7 +103,7 @@ static struct node **lower(struct planner *planner) {
     struct node **nodes = NEW_ARRAY(planner->arena, struct node *, count);
     plan->output_shapes = NEW_ARRAY(planner->arena, struct shape, count);
     for (size_t port = 0; port < count; port++) {
-        struct tensor result = results[port];
+        struct tensor result = unless_placeholder(planner, port, results[port]);
         plan->output_shapes[port] = shape_keep(tensor_shape(result));
         if (request->outputs && !request->outputs[port].is_unbound)
             check_output(planner, port, result);

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import parser
 
 import gpufuse
 from serving import ramp, refused, workload
@@ -213,3 +214,53 @@ def test_jobs_of_different_states_and_lengths_share_launches(harbour):  # noqa: 
     assert counts["batched_jobs"] == len(talkers) and counts["batches"] <= 2
     for talker in talkers:
         np.testing.assert_array_equal(talker.read(), TABLE[:, talker.held])
+
+
+def test_an_empty_placeholder_keeps_the_tensor(connection):
+    """As Optimum's merged decoders give for the encoder's keys, after their first turn."""
+    model = connection.load(
+        parser.parse_model("""
+            <ir_version: 8, opset_import: ["": 17]>
+            model (float[batch, 3] x, float[batch, 3] past, bool first)
+                => (float[batch, 3] y, float[any, 3] present) {
+                y, present = If (first) <
+                    then_branch = a () => (float[batch, 3] s, float[batch, 3] t) {
+                        s = Neg(x) t = Neg(x)
+                    },
+                    else_branch = b () => (float[batch, 3] u, float[0, 3] v) {
+                        u = Add(x, past) v = Constant <value = float[0, 3] {}> ()
+                    }>
+            }""")
+    )
+    state, x = model.state(), ramp(6).reshape(2, 3)
+    for turn in range(3):
+        y = model.run({"x": x + turn, "first": np.array(turn == 0)}, state=state)["y"]
+        np.testing.assert_array_equal(y, np.full_like(x, turn) if turn else -x)
+    np.testing.assert_array_equal(state["past"], -x)
+
+
+READERS = [
+    "y = CumSum(across, one)",
+    "y = MatMul(across, present)",
+    "y = MatMul(present, across)",
+    "y = Softmax(across)",
+    "y, at = TopK(across, two)",
+    "y = Sin(across)",
+    'at = Cast <to = 7> (present) y = ScatterElements <reduction = "max"> (x, at, present)',
+    "picture = Unsqueeze(across, front) y = MaxPool <kernel_shape = [1, 2]> (picture)",
+]
+
+
+@pytest.mark.parametrize("target", ["cpu", "portable"])
+def test_every_kind_plans_a_past_far_shorter_than_its_class(start, target):
+    with start("--target", target).connect() as connection:
+        for reader, width in itertools.product(READERS, [1, 64]):
+            source = parser.parse_model(f"""
+                <ir_version: 8, opset_import: ["": 18]>
+                model (float[1, {width}] x, float[n, {width}] past) => (float[] present, float[] y)
+                <int64 one = {{1}}, int64[1] two = {{2}}, int64[2] front = {{0, 1}}> {{
+                    present = Concat <axis = 0> (past, x) across = Transpose(present) {reader}
+                }}""")
+            model = connection.load(source)
+            for length in 2, 5, 40:
+                assert model.explain({"n": length}, state=model.state())["kernels"]

@@ -17,9 +17,10 @@ from . import FOLDER
 
 PYTHON = harness.ROOT / "build/torch-venv/bin/python"
 OPTIMUM = harness.ROOT / "build/optimum"
+TESTS = harness.ROOT / "tests/system"
 
 
-def made(name, *arguments, libraries=harness.ROOT / "tests/system"):
+def made(name, *arguments, libraries=TESTS):
     """Runs a module, which writes in the folder that its last argument names."""
     folder = FOLDER / name
     if not folder.exists():
@@ -29,7 +30,7 @@ def made(name, *arguments, libraries=harness.ROOT / "tests/system"):
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
             unfinished = Path(scratch, name)
             unfinished.mkdir()
-            environment = os.environ | {"PYTHONPATH": str(libraries)}
+            environment = os.environ | {"PYTHONPATH": f"{libraries}:{TESTS}"}
             subprocess.run([PYTHON, "-m", *arguments, unfinished], env=environment, check=True)
             unfinished.replace(folder)
     return folder
@@ -38,6 +39,10 @@ def made(name, *arguments, libraries=harness.ROOT / "tests/system"):
 def by_optimum(repository, task):
     arguments = "optimum.exporters.onnx", "--model", repository, "--task", task
     return made(f"{Path(repository).name}-optimum", *arguments, libraries=OPTIMUM)
+
+
+def of_family(name):
+    return made(f"{name}-small", "networks.families", name, libraries=OPTIMUM)
 
 
 def by_genai(repository, precision):
