@@ -44,13 +44,21 @@ double unit_work(const struct unit *unit, const int64_t *figures) {
            (double)size_estimate(unit->volume);
 }
 
+/* A gather may pick little of a large table. */
+static struct size elements_loaded(struct reach load) {
+    const struct node *last = load.route->node;
+    bool picks = last && last->primitive == NODE_GATHER && last->operands[0] == load.node &&
+                 size_estimate(last->count) < size_estimate(load.node->count);
+    return picks ? last->count : load.node->count;
+}
+
 static void add_work(struct planner *planner, struct unit *unit, const struct group *group) {
     unit->work += MIN(group->work, 1e18);
     for (size_t i = group->load_count; i-- > 0;)
         add_access(
             planner, unit,
             (struct unit_access){.buffer = placement_of(planner, group->loads[i].node)->buffer},
-            group->loads[i].node->count);
+            elements_loaded(group->loads[i]));
     for (size_t i = 0; i < group->sink_count; i++)
         add_access(planner, unit,
                    (struct unit_access){.buffer = group->sinks[i].buffer, .writes = true},
