@@ -242,7 +242,7 @@ def test_memory_follows_the_length(grower):
     before = held()
     for mebibytes in (1, 2, 3):
         model.run({"x": ramp(1 << 18)}, state=state)
-        assert mebibytes << 20 <= held() - before < (mebibytes + 1) << 20
+        assert mebibytes << 20 <= held() - before <= 1.5 * (mebibytes << 20)
     state.cut(0)
     model.run({"x": ramp(1 << 18)}, state=state)
     assert held() - before < 2 << 20

@@ -54,7 +54,7 @@ uint64_t homes_room(const struct submission *submission, const struct state_memb
     if (capacity >= 0) {
         uint64_t rows = (uint64_t)output->view.shape.dims[member->row_axis], each = bytes / rows;
         uint64_t few = MIN(FEW_ROWS, FEW_BYTES / submission->carrying.state->count / each);
-        room += each * MIN(MAX(rows / 4, few), (uint64_t)capacity - rows);
+        room += each * MIN(MAX(rows / 2, few), (uint64_t)capacity - rows);
     }
     room = MAX(bytes, MIN(room, largest_buffer(submission)));
     return (room + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
@@ -159,7 +159,7 @@ static bool tenant_can_stay(const struct submission *submission, const struct te
     uint64_t room = tenant->member->room;
     return !(tenant->member->is_lent && tenant_overwrites(submission, tenant)) &&
            operand_bytes(tenant->output) <= room &&
-           room / 2 <= homes_room(submission, tenant->member);
+           room / 5 * 3 <= homes_room(submission, tenant->member);
 }
 
 /* A move is a chore, which has no order with the connection's jobs. */

@@ -1,7 +1,7 @@
 /* The tensors of a state that its jobs append to lie in one buffer, its *home*, each with room for
- * a quarter more. Before a job that would outgrow it, or leave most of it empty, they are copied to
- * a new one, which is the state's if the job succeeds. Only a state that passes the device's
- * largest buffer has several. */
+ * half as much again. Before a job that would outgrow it, or leave most of it empty, they are
+ * copied to a new one, which is the state's if the job succeeds. Only a state that passes the
+ * device's largest buffer has several. */
 #pragma once
 
 #include "daemon/server/jobs/submission.h"
