@@ -75,6 +75,13 @@ static void print_plan(const json_t *plan) {
     if (prepare > 0)
         printf(", after %.0f to prepare constants", prepare);
     printf("; an arena of %s\n", phrase_bytes(field_number(plan, "arena_bytes")).text);
+    const json_t *convoys = json_object_get(plan, "convoys");
+    double groups = 0;
+    for (size_t i = 0; i < json_array_size(convoys); i++)
+        groups += field_number(json_array_get(convoys, i), "groups");
+    if (groups > 0)
+        printf("once it is hot, %.0f of them go in %s\n", groups,
+               phrase_count((double)json_array_size(convoys), "convoy").text);
     const json_t *stages = json_object_get(plan, "stages");
     if (stages)
         printf(

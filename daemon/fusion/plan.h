@@ -69,6 +69,12 @@ struct plan_buffer {
     const struct plan_buffer *donor; /* whose place in the arena it takes over: see heirs.c */
 };
 
+/* Whether it is the same for every job. */
+static inline bool buffer_is_weights(const struct plan_buffer *buffer) {
+    return buffer->role == BUFFER_CONSTANT || buffer->role == BUFFER_TABLE ||
+           buffer->role == BUFFER_PREPARED;
+}
+
 /* Each has a row in traits.c. */
 enum unit_kind {
     UNIT_MAP,

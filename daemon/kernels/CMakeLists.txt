@@ -3,6 +3,9 @@ add_library(gpufuse-compiler STATIC
   kinds/attention/attention.c
   kinds/attention/attention_portable.c
   kinds/attention/attention_team.c
+  kinds/convoy/convoy.c
+  kinds/convoy/source.c
+  kinds/convoy/table.c
   kinds/fourier/fourier.c
   kinds/kernel.c
   kinds/map/map.c
@@ -52,6 +55,7 @@ add_library(gpufuse-compiler STATIC
   targets/tensor_cores/tile_copy.c
   writer/access.c
   writer/arithmetic.c
+  writer/body.c
   writer/code.c
   writer/conversion.c
   writer/evaluate.c
@@ -59,6 +63,7 @@ add_library(gpufuse-compiler STATIC
   writer/index.c
   writer/index_text.c
   writer/lone_item.c
+  writer/rewriting.c
     writer/run.c
     writer/value.c)
 target_link_libraries(gpufuse-compiler PUBLIC gpufuse-fusion)

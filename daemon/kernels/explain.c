@@ -1,7 +1,7 @@
 #include "daemon/kernels/explain.h"
 
 #include "daemon/fusion/group.h"
-#include "daemon/kernels/kernel.h"
+#include "daemon/kernels/convoy.h"
 #include "proto/error.h"
 #include "proto/writer.h"
 
@@ -191,6 +191,23 @@ static bool write_kernels(struct writer *writer, const struct plan *plan,
     return done;
 }
 
+static bool write_convoys(struct writer *writer, const struct plan *plan, bool with_source,
+                          struct gpufuse_error *error) {
+    if (!plan_suits_convoys(plan))
+        return true;
+    struct convoys *convoys = convoys_write(plan, error);
+    for (size_t i = 0; convoys && i < convoys->count; i++) {
+        writer_map(writer, NULL);
+        writer_unsigned(writer, "groups", convoys->list[i].count);
+        if (with_source && i == 0)
+            writer_text(writer, "source", convoys->list[i].set.kernels->source);
+        writer_end(writer);
+    }
+    bool written = convoys != NULL;
+    convoys_free(convoys);
+    return written;
+}
+
 static void write_names(struct writer *writer, const char *key, struct graph_value *const *values,
                         size_t count) {
     writer_array(writer, key);
@@ -250,6 +267,10 @@ bool plans_explain(struct plan *const *plans, struct unit_timing *const *timings
                              stage_count ? i + 1 : 0, with_source, error);
         arena_bytes = MAX(arena_bytes, plans[i]->arena_bytes.at_hand);
     }
+    writer_end(&writer);
+    writer_array(&writer, "convoys");
+    for (size_t i = 0; done && i < count; i++)
+        done = write_convoys(&writer, plans[i], with_source, error);
     writer_end(&writer);
     write_graph(&writer, plans[count - 1]);
     writer_unsigned(&writer, "arena_bytes", arena_bytes);

@@ -24,16 +24,29 @@ enum argument_kind {
     ARGUMENT_TABLE, /* a memory object that begins with a row of 64-bit integers for each job */
     ARGUMENT_COLUMN_COUNT, /* of that table: a 32-bit integer */
     ARGUMENT_JOB_COUNT,    /* its rows: a 32-bit integer */
+    ARGUMENT_NO_MEMORY,    /* NULL */
+    ARGUMENT_COUNTERS,     /* a convoy's: a memory object of zeros that no other launch is using */
 };
 
 struct argument {
     enum argument_kind kind;
-    const char *name;
+    const char *name, *type; /* the second only of a number */
     size_t buffer;
     size_t size;
     struct size value; /* kept */
     bool in_table;     /* what is passed is a 32-bit integer: the column that has each job's own */
 };
+
+/* Of one that is no memory object. */
+static inline size_t argument_bytes(const struct argument *argument) {
+    bool is_count = argument->in_table || argument->kind == ARGUMENT_COLUMN_COUNT ||
+                    argument->kind == ARGUMENT_JOB_COUNT;
+    return is_count                           ? sizeof(int32_t)
+           : argument->kind == ARGUMENT_VALUE ? argument->size
+                                              : sizeof(int64_t);
+}
+
+#define PIECE_BYTES 128
 
 /* No work-group waits for one that has not started, so a launch can be cut into
  * slices at any multiple of `local_size`, with a global offset.
@@ -45,6 +58,10 @@ struct kernel {
     const char *source;
     struct argument *arguments;
     size_t argument_count;
+    /* Before its other arguments it takes so many *pieces*. Those hold the last `packed_count`,
+     * which are numbers, with no gaps and with zeros after them. */
+    size_t piece_count, packed_count;
+    const char **functions;  /* of a convoy's body: those that its source lacks, and then NULL */
     struct size work_groups; /* kept; never 0 */
     size_t local_size;
     int stacked_jobs; /* that each place in the second dimension serves; mostly 1 */

@@ -5,6 +5,7 @@ struct commission {
     struct subject subject;
     const struct schedule *schedule;
     enum tier tier;
+    bool as_bodies;
     struct kernel_set *set;
 };
 
@@ -53,6 +54,7 @@ static struct outline write_phase(struct commission *commission, int phase) {
                             .group = subject->group,
                             .schedule = *commission->schedule,
                             .tier = commission->tier,
+                            .is_body = commission->as_bodies,
                             .wide = wide,
                             .census = &census};
         code_start(&code, subject->unit);
@@ -71,15 +73,29 @@ static struct outline write_phase(struct commission *commission, int phase) {
     }
 }
 
-static void write_phases(void *context) {
-    struct commission *commission = context;
-    struct kernel_set *set = commission->set = NEW(commission->arena, struct kernel_set);
-    set->arena = commission->arena;
+static void write_phases(struct commission *commission) {
+    struct kernel_set *set = commission->set;
     struct outline outline = {.more = true};
     for (int phase = 0; outline.more; phase++) {
         outline = write_phase(commission, phase);
         set->scratch_bytes = size_keep(GREATER(set->scratch_bytes, outline.scratch_bytes));
     }
+}
+
+void kernel_set_write_bodies(struct kernel_set *set, const struct plan *plan,
+                             const struct unit *unit, const struct schedule *schedule) {
+    write_phases(&(struct commission){.arena = set->arena,
+                                      .subject = subject_of(plan, unit),
+                                      .schedule = schedule,
+                                      .as_bodies = true,
+                                      .set = set});
+}
+
+static void write_set(void *context) {
+    struct commission *commission = context;
+    commission->set = NEW(commission->arena, struct kernel_set);
+    commission->set->arena = commission->arena;
+    write_phases(commission);
 }
 
 struct kernel_set *kernel_set_write(const struct plan *plan, const struct unit *unit,
@@ -91,7 +107,7 @@ struct kernel_set *kernel_set_write(const struct plan *plan, const struct unit *
                                     .tier = tier};
     if (!commission.arena)
         return NULL;
-    if (arena_run(commission.arena, write_phases, &commission, error) &&
+    if (arena_run(commission.arena, write_set, &commission, error) &&
         algebra_check(plan->algebra, error))
         return commission.set;
     arena_free(commission.arena);

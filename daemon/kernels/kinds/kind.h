@@ -33,6 +33,9 @@ struct outline {
 struct kind {
     /* Within the limits of the subject's target, down to one work-item and 1 KB of local memory. */
     struct schedule (*guess)(const struct subject *subject);
+    /* The same for a leg of a convoy, which has one work-group of `items` on each compute unit.
+     * NULL if it is never one. */
+    struct schedule (*guess_leg)(const struct subject *subject, int items);
     /* The work-group size has been checked against the device's, and lanes is a power of two. */
     bool (*fits)(const struct subject *subject, const struct schedule *schedule);
     void (*propose)(struct candidates *candidates);
@@ -49,6 +52,10 @@ extern const struct kind map_kind, reduce_kind, scan_kind, product_kind, thin_ki
 
 struct subject subject_of(const struct plan *plan, const struct unit *unit);
 const struct kind *kind_of(const struct subject *subject);
+
+/* Fills a set that has only its arena with bodies for a convoy (writer/body.h). */
+void kernel_set_write_bodies(struct kernel_set *set, const struct plan *plan,
+                             const struct unit *unit, const struct schedule *schedule);
 
 /* Adds a candidate, if it fits and is new. */
 void offer(struct candidates *candidates, struct schedule schedule);

@@ -41,7 +41,8 @@ static const char warp_functions[] = //
     "asm volatile(\"bar.warp.sync -1;\" ::: \"memory\");\n"
     "}";
 
-/* A wait that lasts seconds ends the kernel with an error. */
+/* A wait that lasts seconds ends the kernel with an error. The compiler would share an atomic
+ * addition among the warp, which then waits for its result at once. */
 static const char signal_functions[] = //
     "void await_count(global uint *signal, uint count) {\n"
     "for (uint tries = 0, seen = 0; seen < count; tries++) {\n"
@@ -50,8 +51,18 @@ static const char signal_functions[] = //
     "    asm volatile(\"trap;\");\n"
     "}\n"
     "}\n\n"
-    "void raise_count(global uint *signal) {\n"
-    "asm volatile(\"red.release.gpu.global.add.u32 [%0], 1;\" :: \"l\"(signal) : \"memory\");\n"
+    "void raise_count(global uint *signal, uint by) {\n"
+    "asm volatile(\"red.release.gpu.global.add.u32 [%0], %1;\" :: \"l\"(signal), \"r\"(by) : \"memory\");\n"
+    "}\n\n"
+    "uint draw_number(global uint *counter) {\n"
+    "uint number;\n"
+    "asm volatile(\"atom.global.inc.u32 %0, [%1], 0x7fffffff;\" : \"=r\"(number) : \"l\"(counter));\n"
+    "return number;\n"
+    "}";
+
+static const char prefetch_function[] = //
+    "void prefetch_line(global const void *address) {\n"
+    "asm volatile(\"prefetch.global.L2 [%0];\" :: \"l\"(address));\n"
     "}";
 
 static const char *fast_exp2(struct code *code, int lanes) {
@@ -190,6 +201,7 @@ static void choose_matrix_step(struct target *target) {
     target->multiplies_bytes = true;
     target->multiplies_doubles = sm == 80 || sm == 90;
     target->never_starves = true;
+    target->has_convoys = true;
     target->repeats_writes = true;
     target->tile_bytes = (sm == 90 ? 227 : sm == 80 ? 163 : 99) << 10;
 }
@@ -225,6 +237,7 @@ const struct family nvidia_family = {
     .combine_team = combine_by_shuffles,
     .warp_functions = warp_functions,
     .signal_functions = signal_functions,
+    .prefetch_function = prefetch_function,
     .peak = peak,
     .choose_kind = choose_kind,
 };

@@ -1,13 +1,16 @@
 /* With few queries the time goes in waiting for keys and values, so a large work-group asks for
  * hundreds at once, and its warps meet only at the end. A team of neighbours has a vector each of
  * TURNS keys and their values. It adds its products up so that each member is left with one key's,
- * and so each score and weight is worked out about once. */
+ * and so each score and weight is worked out about once. A warp's keys lie together, so that it can
+ * leave out a last round. */
 #include "daemon/kernels/targets/nvidia_attention.h"
 
 #include "daemon/fusion/few_rows.h"
 #include "daemon/kernels/kinds/attention/attention.h"
 #include "daemon/kernels/kinds/map/map.h"
+#include "daemon/kernels/targets/tensor_cores/halves.h"
 #include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
+#include "daemon/kernels/writer/body.h"
 #include "daemon/kernels/writer/functions.h"
 
 #define MAX_QUERIES 4 /* of a work-group */
@@ -69,6 +72,18 @@ static const char join_warps[] = //
     "sum = fma(((local float *)warp_sums[warp][i])[column], fade, sum);\n"
     "}";
 
+/* As in a thin product of one row: the step's diagonal has the sums of four neighbours. */
+static const char multiply_two_keys[] = //
+    "{\n"
+    "const uint4 a = ${first}, b = ${second};\n"
+    "float diagonal[4] = {0};\n"
+    "multiply(diagonal, (uint4)(a.x, b.x, a.y, b.y), own_queries[i].lo);\n"
+    "multiply(diagonal, (uint4)(a.z, b.z, a.w, b.w), own_queries[i].hi);\n"
+    "const bool has_sum = item % 4 == item % 32 / 8, is_odd = item / 4 % 2;\n"
+    "products[${turn}] = has_sum ? is_odd ? diagonal[1] : diagonal[0] : 0;\n"
+    "products[${turn} + 1] = has_sum ? is_odd ? diagonal[3] : diagonal[2] : 0;\n"
+    "}";
+
 #define EACH_QUERY "#pragma unroll\nfor (int i = 0; i < QUERIES; i++) {"
 
 static int turns_of(const struct schedule *schedule) {
@@ -81,8 +96,9 @@ static const struct index *declare_query(struct code *code, const struct attenti
 
 static const struct index *declare_key(struct code *code, const struct attention *attention,
                                        const char *turn) {
-    return index_declare(code, "key", attention->sizes->k,
-                         PRINT(code, "min(first_key + %s * TEAMS + item / TEAM, end - 1)", turn));
+    return index_declare(
+        code, "key", attention->sizes->k,
+        PRINT(code, "min(first_key + %s * TEAMS + item %% 32 / TEAM, end - 1)", turn));
 }
 
 /* A member's vector of a head. Those past its end have the last again. */
@@ -92,20 +108,49 @@ static const struct index *declare_vector(struct code *code, struct size length)
     return index_lanes(code, index_declare(code, "vector", vectors, text), code->schedule.lanes);
 }
 
+/* Whether tensor cores multiply the queries and the keys, which then stay as words. */
+static bool keeps_halves(const struct code *code) {
+    struct node *const *factors = code->group->anchor->operands;
+    return code->target->matrix != MATRIX_PORTABLE && dtype_is_half(factors[0]->dtype) &&
+           factors[0]->dtype == factors[1]->dtype && code->schedule.team >= 4 &&
+           turns_of(&code->schedule) > 1;
+}
+
+/* Zeros for a member past the head's end. */
+static struct value fetch_words(struct code *code, const struct attention *attention, int which,
+                                const struct index *position) {
+    const struct node *node = code->group->anchor->operands[which];
+    const char *name = code_name(code, "run");
+    int members = (int)attention->sizes->depth.at_hand / HALVES_EACH;
+    struct value inside = {
+        .text = members < code->schedule.team ? PRINT(code, "-(member < %d)", members) : NULL};
+    emit(code, "halves %s;", name);
+    halves_fetch(code, name, node, position, which > 0 ? code->family->load_once : NULL);
+    return halves_part(code, name, node, position, 0, inside);
+}
+
 static struct value fetch(struct code *code, const struct attention *attention, int which,
                           const struct index *outer, const struct index *depth) {
     struct factor factor = factor_of(code->group, which);
     const struct index *position = factor_position(code, &factor, attention->batch, outer, depth);
+    if (which < 2 && keeps_halves(code))
+        return fetch_words(code, attention, which, position);
     return value_spread(code,
                         (which > 0 ? evaluate_streaming : evaluate)(code, factor.node, position),
                         code->schedule.lanes);
 }
 
-static void multiply_keys(struct code *code, const struct attention *attention,
-                          const struct value *keys) {
+static void multiply_words(struct code *code, const struct value *keys) {
+    for (int turn = 0; turn < turns_of(&code->schedule); turn += 2)
+        emit(code, "%s",
+             FILL(code, multiply_two_keys, "first", keys[turn].text, "second", keys[turn + 1].text,
+                  "turn", NUMBER(code, turn)));
+}
+
+static void multiply_reals(struct code *code, const struct attention *attention,
+                           const struct value *keys) {
     int lanes = code->schedule.lanes;
     struct value query = value_define(code, GPUFUSE_F32, lanes, "own_queries[i]");
-    emit(code, "float products[TURNS];");
     for (int turn = 0; turn < turns_of(&code->schedule); turn++) {
         struct value sum = value_number(code, GPUFUSE_F32, 0);
         for (int lane = 0; lane < lanes; lane++)
@@ -114,7 +159,6 @@ static void multiply_keys(struct code *code, const struct attention *attention,
         emit(code, "products[%d] = member < %d ? %s : 0;", turn,
              (int)attention->sizes->depth.at_hand / lanes, sum.text);
     }
-    emit(code, "%s", spread_products);
 }
 
 static void attend_block(struct code *code, const struct attention *attention,
@@ -126,11 +170,15 @@ static void attend_block(struct code *code, const struct attention *attention,
         keys[turn] = fetch(code, attention, 1, key, depth);
         values[turn] = fetch(code, attention, 2, column, key);
     }
-    emit(code, "const index own_key = first_key + turn * TEAMS + item / TEAM;\n"
+    emit(code, "const index own_key = first_key + turn * TEAMS + item %% 32 / TEAM;\n"
                "float weights[QUERIES][TURNS];");
     const struct index *key = declare_key(code, attention, "turn");
-    emit(code, EACH_QUERY);
-    multiply_keys(code, attention, keys);
+    emit(code, EACH_QUERY "\nfloat products[TURNS];");
+    if (keeps_halves(code))
+        multiply_words(code, keys);
+    else
+        multiply_reals(code, attention, keys);
+    emit(code, "%s", spread_products);
     const struct index *query = declare_query(code, attention);
     struct value product = value_define(code, GPUFUSE_F32, 1, "products[0]");
     struct value score = attention_score(code, attention, query, key, product, false);
@@ -147,7 +195,8 @@ static void finish_queries(struct code *code, const struct attention *attention)
     const char *swapped[MAX_LANES];
     for (int lane = 0; lane < lanes; lane++)
         swapped[lane] = PRINT(code, "swap(sums[i].s%d, step)", lane);
-    emit_first(code, "local real warp_sums[GROUP / 32][QUERIES][TEAM];");
+    emit_first(code, "local %s warp_sums[GROUP / 32][QUERIES][TEAM];",
+               type_name(code, GPUFUSE_F32, lanes));
     emit_first(code, "local float2 warp_totals[GROUP / 32][QUERIES];");
     emit(code, EACH_QUERY "\n%s\n}\nbarrier(CLK_LOCAL_MEM_FENCE);",
          FILL(code, leave_sums, "swapped", vector_text(code, "real", swapped, lanes)));
@@ -173,10 +222,11 @@ static void prefetch(struct code *code, const struct attention *attention, int w
     struct size length = which == 1 ? factor.depth : factor.outer;
     int each = LINE_BYTES / (int)dtype_size(factor.node->dtype);
     int lines = (int)divide_up(length.at_hand, each);
-    emit(code, "for (index at = item; at < min(keys, (index)(%d * KEYS)) * %d; at += GROUP) {",
+    emit(code,
+         "for (index at = item; at < min(end - begin, (index)(%d * KEYS)) * %d; at += GROUP) {",
          PREFETCHED_ROUNDS, lines);
     const struct index *key =
-        index_declare(code, "key", attention->sizes->k, PRINT(code, "at / %d", lines));
+        index_declare(code, "key", attention->sizes->k, PRINT(code, "begin + at / %d", lines));
     const struct index *along =
         index_declare(code, "along", length, PRINT(code, "at %% %d * %d", lines, each));
     const struct index *position = factor_position(
@@ -184,7 +234,7 @@ static void prefetch(struct code *code, const struct attention *attention, int w
     struct location location;
     if (locate(code, factor.node, position, &location)) {
         const char *place = index_text(code, location.place);
-        emit(code, "asm volatile(\"prefetch.global.L2 [%%0];\" :: \"l\"(%s + %s));",
+        emit(code, "%s(%s + %s);", function_of_prefetch(code),
              code_buffer(code, location.buffer, false), place);
     }
     emit(code, "}");
@@ -197,10 +247,13 @@ static void begin(struct code *code, const struct attention *attention) {
     for (size_t i = 0; group->prologue && i < group->prologue->sink_count; i++)
         code_buffer(code, group->prologue->sinks[i].buffer, true);
     code->rereads = false;
-    if (code->schedule.parts <= 1 && !attention_has_margins(group)) {
+    if (!attention_has_margins(group))
+        attention_find_keys(code, attention, NULL);
+    if (!attention_is_long(group) && !attention_has_margins(group)) {
         prefetch(code, attention, 1);
         prefetch(code, attention, 2);
     }
+    body_await_turn(code);
     if (group->prologue)
         map_write_whole(code, group->prologue);
 }
@@ -214,22 +267,30 @@ static struct outline write_attention(struct code *code, int phase) {
     const char *swap = function_of_swap(code);
     code_add_function(code,
                       PRINT(code, "#define swap(x, step) as_float(%s(as_uint(x), step))", swap));
+    if (keeps_halves(code)) {
+        function_of_multiply(code, code->group->anchor->operands[0]->dtype);
+        halves_add_type(code);
+    }
     code_define(code, "TEAM", schedule->team);
-    code_define(code, "TEAMS", schedule->work_group / schedule->team);
+    code_define(code, "TEAMS", WARP / schedule->team);
     code_define(code, "TURNS", turns_of(schedule));
     attention_place(code, &attention, "group");
     begin(code, &attention);
     emit_first(code, "typedef %s real;", type_name(code, GPUFUSE_F32, schedule->lanes));
-    emit(code, "const int member = item %% TEAM, turn = item %% TURNS;\n"
-               "real own_queries[QUERIES], sums[QUERIES] = {(real)0};\n"
-               "float tops[QUERIES], totals[QUERIES] = {0};");
+    emit(code,
+         "const int member = item %% TEAM, turn = item %% TURNS;\n"
+         "%s own_queries[QUERIES];\nreal sums[QUERIES] = {(real)0};\n"
+         "float tops[QUERIES], totals[QUERIES] = {0};",
+         keeps_halves(code) ? "uint4" : "real");
     const struct index *depth = declare_vector(code, attention.sizes->depth);
     const struct index *column = declare_vector(code, attention.sizes->n);
     emit(code, EACH_QUERY "\ntops[i] = -INFINITY;");
     emit(code, "own_queries[i] = %s;\n}",
          fetch(code, &attention, 0, declare_query(code, &attention), depth).text);
-    attention_find_keys(code, &attention, NULL);
-    emit(code, "for (index first_key = begin; first_key < end; first_key += KEYS) {");
+    if (attention_has_margins(code->group))
+        attention_find_keys(code, &attention, NULL);
+    emit(code, "for (index first_key = begin + item / 32 * TEAMS * TURNS; first_key < end;\n"
+               "     first_key += KEYS) {");
     attend_block(code, &attention, depth, column);
     emit(code, "}");
     finish_queries(code, &attention);
@@ -282,6 +343,21 @@ static struct schedule guess_attention(const struct subject *subject) {
                    : shaped(subject, 1024, queries, MAX_TURNS / 2);
 }
 
+/* A leg that joins parts costs about as much as a block does. So keys are split if they take many
+ * blocks, or if that can be done finely and leave compute units to fetch the next leg's weights. */
+static struct schedule guess_leg(const struct subject *subject, int items) {
+    int queries = guess_attention(subject).tile_m;
+    if (queries > 1)
+        return shaped(subject, items, queries, MAX_TURNS / 2);
+    struct schedule whole = shaped(subject, items, 1, MAX_TURNS);
+    struct schedule fine = attention_split(subject, shaped(subject, items, 1, MAX_TURNS / 4), 1);
+    int64_t keys = size_estimate(subject->group->anchor->contraction->k);
+    int64_t tiles = size_estimate(attention_tile_count(subject->group, &fine));
+    if (fine.parts > 1 && 3 * tiles <= 2 * (int64_t)subject->target->compute_units)
+        return fine;
+    return keys > 3 * (int64_t)whole.tile_k ? attention_split(subject, whole, 1) : whole;
+}
+
 static void propose_attention(struct candidates *candidates) {
     static const int work_groups[] = {512, 256, 1024, 128};
     int64_t m = size_estimate(candidates->subject->group->anchor->contraction->m);
@@ -293,6 +369,7 @@ static void propose_attention(struct candidates *candidates) {
 }
 
 const struct kind warp_attention_kind = {.guess = guess_attention,
+                                         .guess_leg = guess_leg,
                                          .fits = fits_attention,
                                          .propose = propose_attention,
                                          .bound = attention_bound,

@@ -1,5 +1,6 @@
 #include "daemon/kernels/writer/code.h"
 
+#include "daemon/kernels/writer/body.h"
 #include "daemon/kernels/writer/lone_item.h"
 
 #include <inttypes.h>
@@ -48,10 +49,20 @@ static void add_argument(struct code *code, const char *type, struct argument ar
     APPEND(code->arena, code->arguments, code->argument_count, argument);
 }
 
+static void add_number(struct code *code, const char *type, struct argument argument) {
+    argument.type = type;
+    add_argument(code, PRINT(code, "const %s ", type), argument);
+}
+
+/* Another leg of a convoy may have written what this one only reads. */
+static const char *restriction(const struct code *code) {
+    return code->is_body ? "" : "restrict ";
+}
+
 /* A number that may differ between jobs. A narrow one is the low half of its column. */
 static void add_job_argument(struct code *code, const char *type, struct argument argument) {
     if (!code->is_batched) {
-        add_argument(code, PRINT(code, "const %s ", type), argument);
+        add_number(code, type, argument);
         return;
     }
     const char *name = argument.name;
@@ -63,17 +74,17 @@ static void add_job_argument(struct code *code, const char *type, struct argumen
                    type, name);
     argument.name = PRINT(code, "%s_column", argument.name);
     argument.in_table = true;
-    add_argument(code, "const int ", argument);
+    add_number(code, "int", argument);
 }
 
 /* The third argument's value is known only once the kernel is finished. */
 static void start_batched(struct code *code) {
     code->is_batched = true;
     code->spare_arguments -= BATCH_ARGUMENTS + (int)code->plan->home_count;
-    add_argument(code, "global const long *restrict ",
+    add_argument(code, PRINT(code, "global const long *%s", restriction(code)),
                  (struct argument){.kind = ARGUMENT_TABLE, .name = "job_table"});
-    add_argument(code, "const int ",
-                 (struct argument){.kind = ARGUMENT_COLUMN_COUNT, .name = "job_columns"});
+    add_number(code, "int",
+               (struct argument){.kind = ARGUMENT_COLUMN_COUNT, .name = "job_columns"});
     emit_first(code, "global const long *job_row = job_table + get_global_id(1) * job_columns;");
     add_job_argument(code, "ulong",
                      (struct argument){.kind = ARGUMENT_VALUE, .name = "job_work_groups"});
@@ -82,7 +93,7 @@ static void start_batched(struct code *code) {
 void code_stack_jobs(struct code *code, int count) {
     code->stacked_jobs = count;
     code->spare_arguments--;
-    add_argument(code, "const int ", (struct argument){.kind = ARGUMENT_JOB_COUNT, .name = "jobs"});
+    add_number(code, "int", (struct argument){.kind = ARGUMENT_JOB_COUNT, .name = "jobs"});
 }
 
 void code_turn_to_job(struct code *code, const char *job) {
@@ -92,17 +103,22 @@ void code_turn_to_job(struct code *code, const char *job) {
 
 /* No kernel may rely on the single rounding of fma, which costs up to 30 times as much where it is
  * emulated. mad will not do in its place: OpenCL C 1.2 promises nothing of its accuracy. */
+void code_start_bare(struct code *code) {
+    open_scope(code);
+    if (code->target->emulates_fma && !code->is_body)
+        text_print(code->arena, &code->definitions,
+                   "#undef fma\n#define fma(a, b, c) ((a) * (b) + (c))\n");
+}
+
 void code_start(struct code *code, const struct unit *unit) {
     size_t arguments = MIN(code->target->argument_bytes / ARGUMENT_BYTES, MAX_ARGUMENTS + 2);
     code->spare_unknowns = code->plan->algebra ? MAX_UNKNOWNS : 0;
     code->spare_arguments =
         (int)arguments - 2 * (int)unit->access_count - OWN_ARGUMENTS - code->spare_unknowns;
-    open_scope(code);
+    code->unit = unit;
+    code_start_bare(code);
     if (unit_is_batched(code->plan, unit))
         start_batched(code);
-    if (code->target->emulates_fma)
-        text_print(code->arena, &code->definitions,
-                   "#undef fma\n#define fma(a, b, c) ((a) * (b) + (c))\n");
     code_define(code, "GROUP", code->schedule.work_group);
 }
 
@@ -114,28 +130,42 @@ static const char *kernel_text(struct code *code, const char *name, const char *
 }
 
 /* Contraction is off so that a value has the same bits in every kernel that computes it. */
+const char *code_source(struct code *code, const char *kernel) {
+    return PRINT(
+        code, "#pragma OPENCL FP_CONTRACT OFF\n%s%s%stypedef %s index;\n\n%s%s",
+        code->plan->graph->uses_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
+        code->target->has_subgroups ? enable_subgroups : "", text_string(&code->definitions),
+        code->wide ? "long" : "int", text_string(&code->functions), kernel);
+}
+
+static void finish_alone(struct code *code, struct kernel *kernel) {
+    const char *statements =
+        PRINT(code, "%s%s", code->is_batched ? leave_if_spare : "", text_string(&code->body));
+    const char *lone = code->family->lone_items && !code->target->cuts_loops
+                           ? lone_item_text(code, kernel->name, statements)
+                           : NULL;
+    kernel->source = code_source(code, lone ? lone : kernel_text(code, kernel->name, statements));
+    kernel->local_size = lone ? 1 : kernel->local_size;
+}
+
+static void finish_body(struct code *code, struct kernel *kernel) {
+    APPEND(code->arena, code->function_list, code->function_count, NULL);
+    kernel->functions = code->function_list;
+    kernel->source = body_text(code);
+}
+
 struct kernel code_finish(struct code *code, const char *name, struct size work_groups) {
     code_bound_size(code, TIMES(work_groups, code->schedule.work_group), 2 * MAX_NARROW_SIZE);
     if (code->is_batched)
         code->arguments[2].value = size_keep(work_groups);
-    const char *statements =
-        PRINT(code, "%s%s", code->is_batched ? leave_if_spare : "", text_string(&code->body));
-    const char *lone = code->family->lone_items && !code->target->cuts_loops
-                           ? lone_item_text(code, name, statements)
-                           : NULL;
-    const char *source =
-        PRINT(code, "#pragma OPENCL FP_CONTRACT OFF\n%s%s%stypedef %s index;\n\n%s%s",
-              code->plan->graph->uses_f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
-              code->target->has_subgroups ? enable_subgroups : "", text_string(&code->definitions),
-              code->wide ? "long" : "int", text_string(&code->functions),
-              lone ? lone : kernel_text(code, name, statements));
-    return (struct kernel){.name = name,
-                           .source = source,
-                           .arguments = code->arguments,
-                           .argument_count = code->argument_count,
-                           .work_groups = size_keep(work_groups),
-                           .stacked_jobs = MAX(code->stacked_jobs, 1),
-                           .local_size = lone ? 1 : (size_t)code->schedule.work_group};
+    struct kernel kernel = {.name = name,
+                            .arguments = code->arguments,
+                            .argument_count = code->argument_count,
+                            .work_groups = size_keep(work_groups),
+                            .stacked_jobs = MAX(code->stacked_jobs, 1),
+                            .local_size = (size_t)code->schedule.work_group};
+    (code->is_body ? finish_body : finish_alone)(code, &kernel);
+    return kernel;
 }
 
 const char *code_fill(struct code *code, const char *template, const char *const *blanks) {
@@ -190,9 +220,11 @@ static void **slot_of_text(struct code *code, const char *text) {
 
 void code_add_function(struct code *code, const char *text) {
     void **added = slot_of_text(code, text);
-    if (!*added)
-        add_lines(code, &code->functions, PRINT(code, "%s\n\n", text), code->scope->depth);
+    if (*added)
+        return;
     *added = code;
+    add_lines(code, &code->functions, PRINT(code, "%s\n\n", text), code->scope->depth);
+    APPEND(code->arena, code->function_list, code->function_count, text);
 }
 
 void code_define(struct code *code, const char *name, int64_t value) {
@@ -238,7 +270,7 @@ static void add_value(struct code *code, const char *type, const char *name, str
     if (value.formula)
         add_job_argument(code, type, argument);
     else
-        add_argument(code, PRINT(code, "const %s ", type), argument);
+        add_number(code, type, argument);
 }
 
 /* Equal numbers may be chance, and must not change the text. Equal formulas are none. */
@@ -317,6 +349,10 @@ static const char *code_home(struct code *code) {
     if (*added)
         return home;
     *added = code;
+    if (code->is_body) {
+        emit_first(code, "#define home_of(job) own_ticket->memories[job]");
+        return home;
+    }
     emit_first(code, "#define home_of(job) ( \\");
     for (size_t job = 0; job < code->plan->home_count; job++) {
         add_argument(code, "global uchar *",
@@ -347,7 +383,7 @@ const char *code_buffer(struct code *code, size_t buffer, bool writes) {
     const char *type =
         PRINT(code, "global %s%s *", writes ? "" : "const ", storage_name(code, details->dtype, 1));
     const char *qualifier =
-        (details->aliased && code->group->in_place) || code->rereads ? "" : "restrict ";
+        (details->aliased && code->group->in_place) || code->rereads ? "" : restriction(code);
     if (code->stacked_jobs && details->carriage)
         emit_first(code, "#define %s ((%s)%s)", name, type, code_home(code));
     else if (code->is_batched && details->carriage)
@@ -361,7 +397,7 @@ const char *code_buffer(struct code *code, size_t buffer, bool writes) {
         details->role == BUFFER_AUXILIARY)
         add_job_argument(code, "long", offset);
     else
-        add_argument(code, "const long ", offset);
+        add_number(code, "long", offset);
     return *known = (void *)shifted(code, name);
 }
 

@@ -30,11 +30,13 @@ struct code {
     const struct plan *plan;
     const struct target *target;
     const struct family *family; /* the target's */
+    const struct unit *unit;
     const struct group *group;
     struct schedule schedule;
     enum tier tier;
     bool wide, overflowed; /* indices have 64 bits; they have 32, and need more */
 
+    bool is_body, has_waited; /* see body.h */
     bool is_batched;
     int stacked_jobs; /* 0, but after code_stack_jobs */
 
@@ -55,7 +57,8 @@ struct code {
     /* Private. */
     struct text definitions, functions, parameters, prologue, body;
     struct argument *arguments;
-    size_t argument_count, byte_load_count;
+    const char **function_list;
+    size_t function_count, argument_count, byte_load_count;
     int spare_arguments, spare_unknowns, serial;
     struct scope *scope;
     struct map memos, counters, indices, atoms;
@@ -63,6 +66,10 @@ struct code {
 
 void code_start(struct code *code, const struct unit *unit);
 struct kernel code_finish(struct code *code, const char *name, struct size work_groups);
+
+/* For a source that is no unit's: its kernel is put after the definitions and the functions. */
+void code_start_bare(struct code *code);
+const char *code_source(struct code *code, const char *kernel);
 
 /* Has each work-group of a batch serve so many of its `jobs`. It must come before any other call.
  * Pointers and numbers are then those of the job that the current scope has turned to. */

@@ -72,9 +72,8 @@ struct family {
      * bit for each of them that gives the same, `shift_in_warp(word, back)` is an earlier one's,
      * and `gather_warp()` is a barrier among them. */
     const char *warp_functions;
-    /* Source. Once `await_count(signal, count)` has seen so many calls of `raise_count(signal)`,
-     * its work-group may read what theirs wrote before. */
-    const char *signal_functions;
+    /* Source: see functions.h. */
+    const char *signal_functions, *prefetch_function;
 
     /* The tile copy and the matrix step: a kind of its own in place of the portable one, which it
      * may also return. */

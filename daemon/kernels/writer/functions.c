@@ -183,3 +183,31 @@ const char *function_of_random(struct code *code, int lanes) {
         "}",
         GPUFUSE_U64, lanes);
 }
+
+static const char portable_signals[] = //
+    "void await_count(global uint *signal, uint count) {\n"
+    "while (atomic_or(signal, 0) < count)\n"
+    "    continue;\n"
+    "mem_fence(CLK_GLOBAL_MEM_FENCE);\n"
+    "}\n\n"
+    "void raise_count(global uint *signal, uint by) {\n"
+    "mem_fence(CLK_GLOBAL_MEM_FENCE);\n"
+    "atomic_add(signal, by);\n"
+    "}\n\n"
+    "#define draw_number atomic_inc";
+
+static const char portable_prefetch[] = //
+    "void prefetch_line(global const void *address) {\n"
+    "prefetch((global const uchar *)address, 1);\n"
+    "}";
+
+void function_add_signals(struct code *code) {
+    const char *own = code->family->signal_functions;
+    code_add_function(code, own ? own : portable_signals);
+}
+
+const char *function_of_prefetch(struct code *code) {
+    const char *own = code->family->prefetch_function;
+    code_add_function(code, own ? own : portable_prefetch);
+    return "prefetch_line";
+}

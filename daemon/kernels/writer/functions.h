@@ -16,6 +16,13 @@ const char *function_of_polynomial_exp(struct code *code, int lanes);
 /* 64 random bits for a counter, a stream and a seed, each a u64. */
 const char *function_of_random(struct code *code, int lanes);
 
+/* Once `await_count(signal, count)` has seen `raise_count(signal, by)` bring it so far, its
+ * work-group may read what theirs wrote before. `draw_number(counter)` is atomic_inc. */
+void function_add_signals(struct code *code);
+/* Asks the cache that all compute units share for the line at an address. */
+const char *function_of_prefetch(struct code *code);
+#define CACHE_LINE_BYTES 128
+
 /* Adds a template (value.h) that defines `name`_$T, and returns that name. */
 const char *function_add(struct code *code, const char *name, const char *template,
                          enum gpufuse_dtype dtype, int lanes);

@@ -6,22 +6,13 @@
  * some that have started: they need not all fit on the device, and the launch can be sliced. */
 #include "daemon/kernels/kinds/recurrence/relay.h"
 
+#include "daemon/kernels/writer/functions.h"
+
 #define MAX_SAMPLES 16
 #define MOST_VECTORS 32 /* across a work-group */
 #define MOST_WEIGHTS 16 /* vectors that a work-item holds */
 #define SIGNAL_WORDS 8  /* from one to the next */
 #define MAX_PARTS 4
-
-static const char portable_signals[] = //
-    "void await_count(global uint *signal, uint count) {\n"
-    "while (atomic_or(signal, 0) < count)\n"
-    "    continue;\n"
-    "mem_fence(CLK_GLOBAL_MEM_FENCE);\n"
-    "}\n\n"
-    "void raise_count(global uint *signal) {\n"
-    "mem_fence(CLK_GLOBAL_MEM_FENCE);\n"
-    "atomic_inc(signal);\n"
-    "}";
 
 /* A chain is the samples that share work-groups. Each turn of each has a signal, which counts the
  * slices of units that are done. Before them all is the next ticket. */
@@ -236,7 +227,7 @@ static void write_turn(const struct relay *relay) {
     }
     emit(code, "barrier(CLK_GLOBAL_MEM_FENCE);\n"
                "if (item == 0)\n"
-               "    raise_count(signals + (link + 1) * SIGNAL_WORDS);\n"
+               "    raise_count(signals + (link + 1) * SIGNAL_WORDS, 1);\n"
                "if (has_unit) {");
     for (int part = 0; part < sizes->parts; part++)
         sinks_store(code, node->count, positions[part]);
@@ -277,8 +268,7 @@ struct outline write_relay(struct code *code, int phase) {
     code_define(code, "GATES", sizes->gates);
     code_define(code, "PARTS", sizes->parts);
     code_define(code, "SIGNAL_WORDS", SIGNAL_WORDS);
-    code_add_function(code, code->family->signal_functions ? code->family->signal_functions
-                                                           : portable_signals);
+    function_add_signals(code);
     write_turn(&relay);
     return outline;
 }

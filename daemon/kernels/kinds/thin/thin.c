@@ -1,5 +1,7 @@
 #include "daemon/kernels/kinds/thin/thin.h"
 
+#include "daemon/kernels/writer/body.h"
+
 #define MANY_WEIGHTS (1 << 18) /* which are worth a build for their sizes alone */
 
 typedef void sibling_writer(struct code *code, struct thin *thin, const struct thin_step *step);
@@ -62,20 +64,30 @@ static const struct chunk *declare_chunks(struct code *code, const struct thin *
     return chunks;
 }
 
-static void fetch_first(struct code *code, struct thin *thin, const struct thin_step *step) {
+static void write_round(struct code *code, const struct thin *thin, const struct thin_step *step,
+                        round_writer *write, const char *from) {
+    if (write)
+        write(code, thin, declare_chunks(code, thin, step, step->width(code, thin), from));
+}
+
+static void ask_for_lines(struct code *code, struct thin *thin, const struct thin_step *step) {
     declare_lines(code, thin);
-    step->fetch(code, thin, declare_chunks(code, thin, step, step->width(code, thin), "0"));
+    write_round(code, thin, step, step->fetch_lines, "0");
+}
+
+static void ask_for_rows(struct code *code, struct thin *thin, const struct thin_step *step) {
+    declare_lines(code, thin);
+    write_round(code, thin, step, step->fetch_rows, "0");
 }
 
 static void multiply_lines(struct code *code, struct thin *thin, const struct thin_step *step) {
     declare_lines(code, thin);
-    int width = step->width(code, thin);
-    const char *vectors = code_size(code, "vectors", OVER(thin->sizes->k, width));
+    const char *vectors = code_size(code, "vectors", OVER(thin->sizes->k, step->width(code, thin)));
     emit(code, "#pragma unroll 1\nfor (index from = 0;;) {");
-    step->multiply(code, thin, declare_chunks(code, thin, step, width, "from"));
+    write_round(code, thin, step, step->multiply, "from");
     emit(code, "if ((from += %d * SLICES) >= %s)\n    break;", code->schedule.repeat, vectors);
-    if (step->fetch)
-        step->fetch(code, thin, declare_chunks(code, thin, step, width, "from"));
+    write_round(code, thin, step, step->fetch_lines, "from");
+    write_round(code, thin, step, step->fetch_rows, "from");
     emit(code, "}");
 }
 
@@ -148,6 +160,14 @@ static struct size place_tile(struct code *code, const struct thin *thin) {
     return TIMES(high, wide);
 }
 
+/* In a convoy, a work-group's later tiles of one row find it in local memory. */
+static void keep_rows(struct code *code, const struct thin *thin) {
+    bool may_have_them = code->is_body && !code->is_batched && SAME(thin->sizes->m, 1);
+    emit(code, "%s{", may_have_them ? "if (!own_ticket->is_again) " : "");
+    prologue_write(code, thin);
+    emit(code, "}");
+}
+
 struct outline thin_write(struct code *code, const struct thin_step *step) {
     const struct schedule *schedule = &code->schedule;
     struct thin_shape shape = thin_shape_of(step, schedule);
@@ -170,10 +190,13 @@ struct outline thin_write(struct code *code, const struct thin_step *step) {
     struct size work_groups = place_tile(code, &thin);
 
     step->start(code, &thin);
-    if (step->fetch)
-        write_for_each(code, thin, step, fetch_first);
+    if (step->fetch_lines)
+        write_for_each(code, thin, step, ask_for_lines);
+    body_await_turn(code);
+    if (step->fetch_rows && !thin.keeps_rows)
+        write_for_each(code, thin, step, ask_for_rows);
     if (thin.keeps_rows)
-        prologue_write(code, &thin);
+        keep_rows(code, &thin);
     write_for_each(code, thin, step, multiply_lines);
     step->hand_over(code, &thin);
     emit(code, "barrier(CLK_LOCAL_MEM_FENCE);");

@@ -25,6 +25,8 @@ struct thin {
     int line_count;
 };
 
+typedef void round_writer(struct code *code, const struct thin *thin, const struct chunk *chunks);
+
 /* The portable step, or a target's. */
 struct thin_step {
     int along, across; /* neighbours along the depth; and how many such runs have other lines */
@@ -33,11 +35,10 @@ struct thin_step {
     /* How much of its lines a work-item takes at once. */
     int (*width)(struct code *code, const struct thin *thin);
     void (*start)(struct code *code, const struct thin *thin);
-    /* Both take `repeat` chunks of the depth. The first, if there is one, asks memory for what the
-     * second will need. It is kept apart so that a compiler cannot put each load off until its use.
-     */
-    void (*fetch)(struct code *code, const struct thin *thin, const struct chunk *chunks);
-    void (*multiply)(struct code *code, const struct thin *thin, const struct chunk *chunks);
+    /* Each takes a *round*: `repeat` chunks of the depth. The first two, if there are any, ask
+     * memory for what the last will need. They are kept apart so that a compiler cannot put each
+     * load off until its use. */
+    round_writer *fetch_lines, *fetch_rows, *multiply;
     /* Fills `partials`[slice / pooled][row][line]. */
     void (*hand_over)(struct code *code, const struct thin *thin);
 };
@@ -73,4 +74,7 @@ bool thin_fits(const struct subject *subject, const struct thin_step *step,
 /* Completes a schedule that has `lanes` and `tile_m`. `width` is the likely one. */
 struct schedule thin_guess(const struct subject *subject, const struct thin_step *step,
                            struct schedule schedule, int width);
+/* The same for a leg of a convoy. */
+struct schedule thin_guess_leg(const struct subject *subject, const struct thin_step *step,
+                               struct schedule schedule, int width, int items);
 void thin_propose(struct candidates *candidates);

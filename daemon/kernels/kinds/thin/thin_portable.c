@@ -69,6 +69,12 @@ static struct schedule guess(const struct subject *subject) {
     return thin_guess(subject, &step, (struct schedule){.lanes = lanes, .tile_m = 1}, lanes);
 }
 
+static struct schedule guess_leg(const struct subject *subject, int items) {
+    int lanes = lanes_for(subject->group);
+    return thin_guess_leg(subject, &step, (struct schedule){.lanes = lanes, .tile_m = 1}, lanes,
+                          items);
+}
+
 static bool fits(const struct subject *subject, const struct schedule *schedule) {
     return schedule->lanes == lanes_for(subject->group) && schedule->tile_m == 1 &&
            thin_fits(subject, &step, schedule);
@@ -79,5 +85,8 @@ static struct outline write_thin(struct code *code, int phase) {
     return thin_write(code, &step);
 }
 
-const struct kind thin_kind = {
-    .guess = guess, .fits = fits, .propose = thin_propose, .write = write_thin};
+const struct kind thin_kind = {.guess = guess,
+                               .guess_leg = guess_leg,
+                               .fits = fits,
+                               .propose = thin_propose,
+                               .write = write_thin};

@@ -4,6 +4,7 @@
 #define LOADS_IN_FLIGHT 8 /* of a work-item */
 #define BUSY_ITEMS 768    /* of a compute unit */
 #define MOST_ITEMS 512
+#define TILE_COST (32 << 10) /* bytes that could be read while a tile begins and ends */
 
 struct thin_shape thin_shape_of(const struct thin_step *step, const struct schedule *schedule) {
     struct thin_shape shape = {.along = MIN(step->along, schedule->work_group)};
@@ -19,10 +20,11 @@ int64_t thin_tile_count(const struct group *group, const struct schedule *schedu
 }
 
 static int64_t work_group_count(const struct group *first, const struct schedule *schedule) {
+    int64_t high = divide_up(size_estimate(first->anchor->contraction->m), schedule->tile_m);
     int64_t tiles = 0;
     for (const struct group *group = first; group; group = group->sibling)
         tiles += thin_tile_count(group, schedule);
-    return tiles * divide_up(size_estimate(first->anchor->contraction->m), schedule->tile_m);
+    return tiles * high;
 }
 
 bool thin_fits(const struct subject *subject, const struct thin_step *step,
@@ -46,6 +48,13 @@ static struct schedule sized(const struct thin_step *step, struct schedule sched
     return schedule;
 }
 
+static int repeat_for(const struct thin_step *step, const struct schedule *schedule,
+                      int64_t vectors) {
+    struct thin_shape shape = thin_shape_of(step, schedule);
+    int64_t turns = divide_up(vectors, shape.slices);
+    return (int)divide_up(turns, divide_up(turns, LOADS_IN_FLIGHT / shape.lines));
+}
+
 /* More lines share the cost of the left factor, but there must be work-groups for all the device.
  */
 struct schedule thin_guess(const struct subject *subject, const struct thin_step *step,
@@ -64,9 +73,30 @@ struct schedule thin_guess(const struct subject *subject, const struct thin_step
         schedule = sized(step, schedule, items = subject_work_group(subject, MOST_ITEMS), lines);
     while (items > schedule.tile_m && !thin_fits(subject, step, &schedule))
         schedule = sized(step, schedule, items /= 2, lines);
-    int64_t turns = divide_up(vectors, thin_shape_of(step, &schedule).slices);
-    schedule.repeat = (int)divide_up(turns, divide_up(turns, LOADS_IN_FLIGHT / lines));
+    schedule.repeat = repeat_for(step, &schedule, vectors);
     return schedule;
+}
+
+/* Of a leg, in bytes of weights: its waves of work-groups, each with its lines and a fixed cost. */
+static int64_t leg_time(const struct subject *subject, const struct schedule *schedule) {
+    const struct group *group = subject->group;
+    int64_t tiles = work_group_count(group, schedule);
+    int64_t waves = divide_up(tiles, subject->plan->target.compute_units);
+    return waves * (size_estimate(subject->unit->bytes_moved) / tiles + TILE_COST);
+}
+
+struct schedule thin_guess_leg(const struct subject *subject, const struct thin_step *step,
+                               struct schedule schedule, int width, int items) {
+    int64_t vectors = divide_up(subject->group->anchor->contraction->k.at_hand, width);
+    struct schedule best = {0};
+    for (int lines = 2; lines <= MAX_LINES; lines *= 2) {
+        schedule = sized(step, schedule, items, lines);
+        schedule.repeat = repeat_for(step, &schedule, vectors);
+        if (thin_fits(subject, step, &schedule) &&
+            (!best.work_group || leg_time(subject, &schedule) < leg_time(subject, &best)))
+            best = schedule;
+    }
+    return best;
 }
 
 void thin_propose(struct candidates *candidates) {

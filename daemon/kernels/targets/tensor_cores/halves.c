@@ -24,6 +24,21 @@ static const char widen_nibbles[] = //
     "               widen_byte(word, 3, signs, shift, scale));\n"
     "}";
 
+static const char widen_shuffled_nibbles[] = //
+    "uint widen_nibble(uint word, uint high, uint signs, uint shift, uint scale) {\n"
+    "uint pair, mask = 0x000f000f << 4 * high;\n"
+    "asm(\"lop3.b32 %0, %1, %2, %3, 0x6a;\"\n"
+    "    : \"=r\"(pair) : \"r\"(word), \"r\"(mask), \"r\"(0x64006400 | (signs & mask & 0x00880088)));\n"
+    "return scale_pair(pair, high ? 0x2c002c00 : 0x3c003c00,\n"
+    "                  (high ? shift >> 16 : shift & 0xffff) * 0x10001, scale);\n"
+    "}\n\n"
+    "uint4 widen_shuffled(uint word, uint signs, uint shift, uint scale) {\n"
+    "return (uint4)(widen_nibble(word, 0, signs, shift, scale),\n"
+    "               widen_nibble(word, 1, signs, shift, scale),\n"
+    "               widen_nibble(word >> 8, 0, signs, shift, scale),\n"
+    "               widen_nibble(word >> 8, 1, signs, shift, scale));\n"
+    "}";
+
 static const char widen_bytes[] = //
     "uint widen_bytes(uint word, uint choice, uint shift, uint scale) {\n"
     "asm(\"prmt.b32 %0, %0, 0x64, %1;\" : \"+r\"(word) : \"r\"(choice));\n"
@@ -154,10 +169,10 @@ void halves_add_type(struct code *code) {
 }
 
 static void load_words(struct code *code, const char *variable, const struct location *location,
-                       int count, bool once) {
+                       int count, loader *load) {
     const char *address = address_of(code, location);
-    if (once && count == 4) {
-        emit(code, "%s.words = %s(%s);", variable, code->family->load_once(code), address);
+    if (load && count == 4) {
+        emit(code, "%s.words = %s(%s);", variable, load(code), address);
         return;
     }
     emit(code, "%s.words.s%.*s = *(global const %s *)(%s);", variable, count, "0123",
@@ -173,9 +188,9 @@ static const char *real_text(struct code *code, struct sample sample) {
 }
 
 static void fetch_codes(struct code *code, const char *variable, const struct codes *codes,
-                        bool once) {
+                        loader *load) {
     const char *pack = code->family->pack_pair(code, GPUFUSE_F16);
-    load_words(code, variable, &codes->location, (int)codes->location.place->lanes / 4, once);
+    load_words(code, variable, &codes->location, (int)codes->location.place->lanes / 4, load);
     struct location scale;
     if (lies_together(code, codes->scale, &scale))
         emit(code, "%s.scale = *(%s);", variable, address_of(code, &scale));
@@ -188,30 +203,56 @@ static void fetch_codes(struct code *code, const char *variable, const struct co
 }
 
 void halves_fetch(struct code *code, const char *variable, const struct node *node,
-                  const struct index *position, bool once) {
+                  const struct index *position, loader *load) {
     struct sample sample = {node, position};
     struct codes codes;
     if (find_codes(code, sample, &codes)) {
-        fetch_codes(code, variable, &codes, once);
+        fetch_codes(code, variable, &codes, load);
     } else if (lies_together(code, sample, &codes.location)) {
-        load_words(code, variable, &codes.location, 4, once);
+        load_words(code, variable, &codes.location, 4, load);
     } else {
         struct value reals = value_spread(code, evaluate(code, node, position), HALVES_EACH);
         emit(code, "%s.words = as_uint4(%s);", variable, value_encode(code, reals, node->dtype));
     }
 }
 
+static const char *mask_text(struct code *code, struct value inside) {
+    return inside.text ? PRINT(code, " & (uint)%s", inside.text) : "";
+}
+
+static struct value widen(struct code *code, const char *variable, const struct codes *codes,
+                          const char *function, int part, struct value inside) {
+    int count = codes->bits / 4;
+    return value_define(code, GPUFUSE_U32, 4,
+                        "%s(%s.words.s%.*s, %s, %s.shift, %s.scale * 0x10001%s)", function,
+                        variable, count, &"0123"[part * count], codes -> is_signed ? "~0u" : "0",
+                        variable, variable, mask_text(code, inside));
+}
+
 struct value halves_part(struct code *code, const char *variable, const struct node *node,
                          const struct index *position, int part, struct value inside) {
-    const char *mask = inside.text ? PRINT(code, " & (uint)%s", inside.text) : "";
     struct codes codes;
     if (!find_codes(code, (struct sample){node, position}, &codes))
-        return value_define(code, GPUFUSE_U32, 4, "%s.words%s", variable, mask);
-    int count = codes.bits / 4;
+        return value_define(code, GPUFUSE_U32, 4, "%s.words%s", variable, mask_text(code, inside));
     code_add_function(code, scale_pair);
     code_add_function(code, codes.bits == 4 ? widen_nibbles : widen_bytes);
-    return value_define(code, GPUFUSE_U32, 4,
-                        "widen_%d(%s.words.s%.*s, %s, %s.shift, %s.scale * 0x10001%s)", codes.bits,
-                        variable, count, &"0123"[part * count], codes.is_signed ? "~0u" : "0",
-                        variable, variable, mask);
+    return widen(code, variable, &codes, codes.bits == 4 ? "widen_4" : "widen_8", part, inside);
+}
+
+bool halves_are_nibbles(struct code *code, const struct node *node, const struct index *position) {
+    struct codes codes;
+    return find_codes(code, (struct sample){node, position}, &codes) && codes.bits == 4;
+}
+
+struct value halves_part_shuffled(struct code *code, const char *variable, const struct node *node,
+                                  const struct index *position, int part, struct value inside) {
+    struct codes codes = {0};
+    find_codes(code, (struct sample){node, position}, &codes);
+    code_add_function(code, scale_pair);
+    code_add_function(code, widen_shuffled_nibbles);
+    return widen(code, variable, &codes, "widen_shuffled", part, inside);
+}
+
+struct value halves_shuffle(struct code *code, struct value words) {
+    return value_define(code, GPUFUSE_U32, 4, "as_uint4(as_ushort8(%s).s04152637)", words.text);
 }

@@ -102,7 +102,7 @@ static void copy_vector(struct code *code, const struct local_tile *tile) {
     if (block->lanes == HALVES_EACH && halves_are_codes(code, node, fetch.position)) {
         halves_add_type(code);
         emit(code, "halves codes;");
-        halves_fetch(code, "codes", node, fetch.position, false);
+        halves_fetch(code, "codes", node, fetch.position, NULL);
         emit(code, "*(local uint4 *)(tiles + to) = %s;",
              halves_part(code, "codes", node, fetch.position, 0, fetch.inside).text);
     } else if (!copy_directly(code, block, fetch)) {

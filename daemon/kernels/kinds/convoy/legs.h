@@ -1,0 +1,60 @@
+/* What the parts of a convoy's writer share. */
+#pragma once
+
+#include "daemon/kernels/convoy.h"
+#include "daemon/kernels/kinds/kind.h"
+
+/* A leg's row of the table begins with these words. Its body's arguments follow. */
+enum {
+    ROW_WORK_GROUPS, /* 0 ends the table */
+    ROW_STACKED_JOBS,
+    ROW_WORDS,
+    ROW_BODY,
+    ROW_ARGUMENTS
+};
+
+struct body {
+    const struct kernel *kernel; /* of its first leg */
+    bool *in_row;                /* for each argument; if not, all its legs give the same number */
+    size_t row_words;
+};
+
+struct leg {
+    const struct unit *unit;
+    const struct kernel *kernel;
+    size_t body;
+};
+
+/* All that the source depends on. */
+struct fleet {
+    struct arena *arena;
+    const struct plan *plan;
+    int work_group;
+    struct body *bodies;
+    size_t body_count, memory_count, piece_count;
+};
+
+static inline bool argument_is_memory(const struct argument *argument) {
+    return argument->kind == ARGUMENT_BUFFER || argument->kind == ARGUMENT_SCRATCH ||
+           argument->kind == ARGUMENT_FAULT || argument->kind == ARGUMENT_TABLE;
+}
+
+/* table.c */
+
+/* The arguments of one convoy. A batch's homes are its first memories. */
+struct manifest {
+    struct argument *memories, *packed;
+    size_t memory_count, packed_count, word_count;
+};
+
+/* Notes in which arguments it differs from the other legs of its body. All come before any row. */
+void body_take_leg(struct fleet *fleet, const struct leg *leg);
+struct manifest manifest_start(const struct fleet *fleet);
+void manifest_add(const struct fleet *fleet, struct manifest *manifest, const struct leg *leg);
+/* Gives the kernel its arguments. */
+void manifest_close(const struct fleet *fleet, const struct manifest *manifest,
+                    struct kernel *kernel);
+
+/* source.c */
+
+const char *fleet_source(const struct fleet *fleet);
