@@ -288,3 +288,29 @@ def test_a_lone_client_has_no_plan_for_batches_made(harbour):
         job.check()
     port.settle()
     assert port.pilot.status()["plans"] <= 2  # its class, and its hot shape
+
+
+class Negated(Sentence):
+    """A second job needs the first one's result, and so trails its batch if that is resident."""
+
+    def __init__(self, client, length, resident):
+        super().__init__(client, length, resident)
+        self.negate = client.load(workload({"x": ["n", WIDTH]}, ("Neg", "x", "y")))
+        self.negated, self.negatives = client.shared(np.zeros((length, WIDTH), "f4"))
+
+    def submit(self):
+        self.words[:] = RANDOM.integers(WORDS, size=self.length)
+        super().submit()
+        self.second = self.client.submit(self.negate, [self.target], [self.negated])
+
+    def check(self):
+        super().check()
+        self.client.wait(self.second)
+        np.testing.assert_array_equal(self.negatives, -self.result)
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_a_job_that_needs_the_result_of_one_in_a_batch(harbour, resident):
+    port = harbour()
+    jobs = port.warm([Negated(port.connect(), length, resident) for length in LENGTHS])
+    assert port.run(jobs)["batched_jobs"] >= len(jobs)

@@ -3,6 +3,8 @@
 #include "daemon/base/allocate.h"
 #include "daemon/kernels/writer/family.h"
 
+#include <string.h>
+
 #define NEVER_SET (UINT64_C(1) << 63)
 
 /* A first guess, from one compute unit's usual share of bandwidth and arithmetic. */
@@ -15,13 +17,9 @@ double launch_guess(const struct launch *launch, const struct device *device,
            (bytes / bytes_each + unit_work(launch->unit, figures) / work_each) / units;
 }
 
-struct launcher *launcher_start(struct programs *programs, const struct plan *plan,
-                                const struct unit *unit, const struct schedule *schedule,
-                                enum tier tier, enum urgency urgency, struct origin origin,
-                                struct gpufuse_error *error) {
-    struct kernel_set *set = kernel_set_write(plan, unit, schedule, tier, error);
-    if (!set)
-        return NULL;
+static struct launcher *launcher_of_set(struct programs *programs, struct kernel_set *set,
+                                        const struct unit *unit, enum urgency urgency,
+                                        struct origin origin, struct gpufuse_error *error) {
     struct launcher *launcher =
         allocate(1, sizeof *launcher + set->count * sizeof(struct launch), error);
     if (!launcher) {
@@ -29,8 +27,6 @@ struct launcher *launcher_start(struct programs *programs, const struct plan *pl
         return NULL;
     }
     *launcher = (struct launcher){.references = 1,
-                                  .schedule = *schedule,
-                                  .tier = tier,
                                   .set = set,
                                   .scratch_bytes = set->scratch_bytes,
                                   .launch_count = set->count,
@@ -56,7 +52,34 @@ struct launcher *launcher_start(struct programs *programs, const struct plan *pl
     return launcher;
 }
 
-static struct slot slot_of(const struct argument *argument, cl_uint number) {
+struct launcher *launcher_start(struct programs *programs, const struct plan *plan,
+                                const struct unit *unit, const struct schedule *schedule,
+                                enum tier tier, enum urgency urgency, struct origin origin,
+                                struct gpufuse_error *error) {
+    struct kernel_set *set = kernel_set_write(plan, unit, schedule, tier, error);
+    struct launcher *launcher =
+        set ? launcher_of_set(programs, set, unit, urgency, origin, error) : NULL;
+    if (launcher) {
+        launcher->schedule = *schedule;
+        launcher->tier = tier;
+    }
+    return launcher;
+}
+
+struct launcher *launcher_start_convoy(struct programs *programs, struct convoy *convoy,
+                                       enum urgency urgency, struct origin origin,
+                                       struct gpufuse_error *error) {
+    struct launcher *launcher =
+        launcher_of_set(programs, &convoy->set, NULL, urgency, origin, error);
+    if (launcher) {
+        launcher->whole = convoy->whole;
+        launcher->is_convoy = true;
+        launcher->launches[0].unit = &launcher->whole;
+    }
+    return launcher;
+}
+
+static struct slot slot_of(const struct argument *argument) {
     static const struct slot by_kind[] = {
         [ARGUMENT_BUFFER] = {.source = SLOT_MEMORY, .place = PLACE_BUFFERS},
         [ARGUMENT_OFFSET] = {.source = SLOT_OFFSET, .place = PLACE_BUFFERS},
@@ -69,23 +92,26 @@ static struct slot slot_of(const struct argument *argument, cl_uint number) {
         [ARGUMENT_TABLE] = {.source = SLOT_MEMORY, .place = PLACE_TABLE},
         [ARGUMENT_COLUMN_COUNT] = {.source = SLOT_COLUMN_COUNT},
         [ARGUMENT_JOB_COUNT] = {.source = SLOT_JOB_COUNT},
+        [ARGUMENT_COUNTERS] = {.source = SLOT_COUNTERS},
     };
     struct slot slot = by_kind[argument->kind];
-    slot.argument = number;
     slot.place += argument->buffer;
     slot.figure = argument->value;
     slot.last = NEVER_SET;
     slot.in_table = argument->in_table;
-    slot.bytes = slot.in_table || slot.source >= SLOT_COLUMN_COUNT ? sizeof(int32_t)
-                 : slot.source == SLOT_FIGURE                      ? argument->size
-                                                                   : sizeof(int64_t);
+    slot.bytes = argument_bytes(argument);
     return slot;
 }
 
-static cl_int set_number(cl_kernel kernel, cl_uint argument, size_t bytes, uint64_t number) {
+static cl_int slot_set_number(struct launch *launch, const struct slot *slot, uint64_t number) {
     uint32_t narrow = (uint32_t)number;
-    return clSetKernelArg(kernel, argument, bytes,
-                          bytes == sizeof narrow ? (void *)&narrow : &number);
+    const void *bytes = slot->bytes == sizeof narrow ? (void *)&narrow : &number;
+    if (!slot->is_packed)
+        return clSetKernelArg(launch->kernel, slot->argument, slot->bytes, bytes);
+    memcpy(launch->pieces + slot->argument, bytes, slot->bytes);
+    launch->stale_pieces |= UINT64_C(1) << slot->argument / PIECE_BYTES |
+                            UINT64_C(1) << (slot->argument + slot->bytes - 1) / PIECE_BYTES;
+    return CL_SUCCESS;
 }
 
 static bool launch_fits(struct launcher *launcher, const struct launch *launch,
@@ -105,17 +131,27 @@ static bool launch_fits(struct launcher *launcher, const struct launch *launch,
 
 static bool launch_finish(struct launch *launch, const struct kernel *kernel,
                           struct gpufuse_error *error) {
-    launch->slots = allocate(kernel->argument_count, sizeof *launch->slots, error);
+    size_t slot_bytes = kernel->argument_count * sizeof *launch->slots;
+    launch->slots = allocate(1, slot_bytes + kernel->piece_count * PIECE_BYTES, error);
     if (!launch->slots || !program_await(launch->program, error))
         return false;
+    launch->pieces = (unsigned char *)launch->slots + slot_bytes;
     cl_int status;
     launch->kernel = clCreateKernel(launch->program->handle, kernel->name, &status);
-    for (cl_uint i = 0; status == CL_SUCCESS && i < kernel->argument_count; i++) {
+    launch->stale_pieces = (UINT64_C(1) << kernel->piece_count) - 1;
+    for (size_t i = 0, packed_bytes = 0; status == CL_SUCCESS && i < kernel->argument_count; i++) {
         const struct argument *argument = &kernel->arguments[i];
-        if (argument->kind == ARGUMENT_VALUE && !argument->value.formula && !argument->in_table)
-            status = set_number(launch->kernel, i, argument->size, argument->value.at_hand);
+        struct slot slot = slot_of(argument);
+        slot.is_packed = i >= kernel->argument_count - kernel->packed_count;
+        slot.argument = (cl_uint)(slot.is_packed ? packed_bytes : kernel->piece_count + i);
+        packed_bytes += slot.is_packed ? slot.bytes : 0;
+        if (argument->kind == ARGUMENT_NO_MEMORY)
+            status = clSetKernelArg(launch->kernel, slot.argument, sizeof(cl_mem), NULL);
+        else if (argument->kind == ARGUMENT_VALUE && !argument->value.formula &&
+                 !argument->in_table)
+            status = slot_set_number(launch, &slot, argument->value.at_hand);
         else
-            launch->slots[launch->slot_count++] = slot_of(argument, i);
+            launch->slots[launch->slot_count++] = slot;
     }
     return driver_check(status, "setting up a kernel", error);
 }
@@ -225,25 +261,38 @@ static uint64_t slot_value(const struct slot *slot, const struct place *places,
                                        : 0;
 }
 
-cl_int launch_set_arguments(struct launch *launch, const struct place *places,
-                            const int64_t *figures, size_t jobs) {
-    for (struct slot *slot = launch->slots; slot < launch->slots + launch->slot_count; slot++) {
-        bool names_column = slot->in_table || slot->source == SLOT_COLUMN_COUNT;
-        uint64_t wanted = names_column                     ? slot->column
-                          : slot->source == SLOT_JOB_COUNT ? jobs
-                                                           : slot_value(slot, places, figures);
-        if (slot->last == wanted && wanted != NEVER_SET)
-            continue;
-        cl_mem handle =
-            slot->source == SLOT_MEMORY && wanted ? places[slot->place].memory->handle : NULL;
-        cl_int status = slot->source == SLOT_MEMORY
-                            ? clSetKernelArg(launch->kernel, slot->argument, sizeof handle, &handle)
-                            : set_number(launch->kernel, slot->argument, slot->bytes, wanted);
-        slot->last = status == CL_SUCCESS ? wanted : NEVER_SET;
+static cl_int launch_set_pieces(struct launch *launch) {
+    for (; launch->stale_pieces; launch->stale_pieces &= launch->stale_pieces - 1) {
+        size_t piece = (size_t)__builtin_ctzll(launch->stale_pieces);
+        cl_int status = clSetKernelArg(launch->kernel, (cl_uint)piece, PIECE_BYTES,
+                                       launch->pieces + piece * PIECE_BYTES);
         if (status != CL_SUCCESS)
             return status;
     }
     return CL_SUCCESS;
+}
+
+cl_int launch_set_arguments(struct launch *launch, const struct place *places,
+                            const int64_t *figures, size_t jobs, cl_mem counters) {
+    for (struct slot *slot = launch->slots; slot < launch->slots + launch->slot_count; slot++) {
+        bool names_column = slot->in_table || slot->source == SLOT_COLUMN_COUNT;
+        uint64_t wanted = names_column                     ? slot->column
+                          : slot->source == SLOT_JOB_COUNT ? jobs
+                          : slot->source == SLOT_COUNTERS  ? (uintptr_t)counters
+                                                           : slot_value(slot, places, figures);
+        if (slot->last == wanted && wanted != NEVER_SET)
+            continue;
+        cl_mem handle = slot->source == SLOT_COUNTERS           ? counters
+                        : slot->source == SLOT_MEMORY && wanted ? places[slot->place].memory->handle
+                                                                : NULL;
+        cl_int status = slot->source == SLOT_MEMORY || slot->source == SLOT_COUNTERS
+                            ? clSetKernelArg(launch->kernel, slot->argument, sizeof handle, &handle)
+                            : slot_set_number(launch, slot, wanted);
+        slot->last = status == CL_SUCCESS ? wanted : NEVER_SET;
+        if (status != CL_SUCCESS)
+            return status;
+    }
+    return launch_set_pieces(launch);
 }
 
 static size_t launch_column_count(const struct launch *launch) {
@@ -297,10 +346,11 @@ struct routine *routine_create(struct workers *errands, struct launcher *const *
     for (size_t i = 0; i < count; i++) {
         struct launcher *launcher = routine->launchers[routine->launcher_count++] = launchers[i];
         launcher->references++;
-
-        for (size_t j = 0; j < launcher->launch_count; j++)
-
+        routine->has_convoys |= launcher->is_convoy;
+        for (size_t j = 0; j < launcher->launch_count; j++) {
             routine->launches[routine->launch_count++] = &launcher->launches[j];
+            routine->stacked_jobs = MAX(routine->stacked_jobs, launcher->launches[j].stacked_jobs);
+        }
     }
     routine_lay_out_table(routine);
     return routine;

@@ -6,6 +6,7 @@
  * their plan. */
 #pragma once
 
+#include "daemon/kernels/convoy.h"
 #include "daemon/runtime/build/program.h"
 #include "daemon/runtime/device/memory.h"
 
@@ -20,8 +21,16 @@ enum { PLACE_SCRATCH, PLACE_FAULT, PLACE_TABLE, PLACE_SEED, PLACE_BUFFERS };
 
 /* An argument that may differ between jobs. */
 struct slot {
-    cl_uint argument;
-    enum { SLOT_MEMORY, SLOT_OFFSET, SLOT_FIGURE, SLOT_COLUMN_COUNT, SLOT_JOB_COUNT } source;
+    cl_uint argument; /* or, if it is packed, its first byte in the launch's pieces */
+    bool is_packed;
+    enum {
+        SLOT_MEMORY,
+        SLOT_OFFSET,
+        SLOT_FIGURE,
+        SLOT_COLUMN_COUNT,
+        SLOT_JOB_COUNT,
+        SLOT_COUNTERS
+    } source;
     size_t place;
     struct size figure;
     size_t bytes;  /* of a number */
@@ -39,6 +48,8 @@ struct launch {
     int slice_grain, stacked_jobs;
     struct slot *slots;
     size_t slot_count;
+    unsigned char *pieces; /* after the slots */
+    uint64_t stale_pieces; /* a bit for each that the kernel has yet to be given */
 
     /* The device thread's. */
     double pace; /* how many times its guess it has been seen to take */
@@ -55,6 +66,8 @@ struct launcher {
     struct programs *programs;
     enum urgency urgency;
     struct origin origin;
+    bool is_convoy;
+    struct unit whole; /* of a convoy */
 
     struct launch launches[];
 };
@@ -64,6 +77,10 @@ struct launcher *launcher_start(struct programs *programs, const struct plan *pl
                                 const struct unit *unit, const struct schedule *schedule,
                                 enum tier tier, enum urgency urgency, struct origin origin,
                                 struct gpufuse_error *error);
+/* The same for a convoy, which must last until then. */
+struct launcher *launcher_start_convoy(struct programs *programs, struct convoy *convoy,
+                                       enum urgency urgency, struct origin origin,
+                                       struct gpufuse_error *error);
 bool launcher_finish(struct launcher *launcher, struct gpufuse_error *error);
 
 /* As launcher_finish, but a launcher that will not do is replaced: a specialised one by the general
@@ -95,9 +112,9 @@ bool family_key(const struct device *device, const struct plan *plan, const stru
 double launch_guess(const struct launch *launch, const struct device *device,
                     const int64_t *figures);
 
-/* For the device thread. */
+/* For the device thread. `counters` are those of the queue. */
 cl_int launch_set_arguments(struct launch *launch, const struct place *places,
-                            const int64_t *figures, size_t jobs);
+                            const int64_t *figures, size_t jobs, cl_mem counters);
 
 struct routine {
     atomic_size_t references;
@@ -108,6 +125,8 @@ struct routine {
     size_t launcher_count, launch_count;
     const struct slot **columns; /* of a batch's table: a slot that stands for each */
     size_t column_count;
+    int stacked_jobs; /* the most of any launch */
+    bool has_convoys;
 };
 
 /* Takes its own references to the launchers, which must be finished. A batched launcher may be in

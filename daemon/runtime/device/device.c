@@ -111,6 +111,9 @@ static bool device_imitate(struct device *device, const char *name, struct targe
     named.cuts_loops = own->cuts_loops;
     named.has_long_atomics &= own->has_long_atomics;
     named.never_starves |= device->is_cpu && !own->cuts_loops;
+    /* PoCL takes minutes over barriers in a switch, and gets them wrong. */
+    named.has_convoys |=
+        named.never_starves && !named.family->lone_teams && !device->pocl && !device->is_simulator;
     named.has_f64 = own->has_f64;
     named.emulates_fma = own->emulates_fma;
     named.has_subgroups = own->has_subgroups;

@@ -172,22 +172,25 @@ static int64_t batch_share_of(const struct batch *batch, size_t job, int64_t ela
  * longer, and those that are waiting already do not count towards it. */
 static void batch_note_regulars(const struct batch *batch) {
     struct batches *batches = batch->batches;
-    const struct routine *routine = batch->carrier.routine;
+    const struct routine *routine = batch->jobs[0]->batched.routine;
     size_t count = 0;
     for (size_t i = 0; i < batch->count; i++)
         count += batch->jobs[i]->stream->jobs.next == &batch->jobs[i]->link; /* the first of each */
-    if (!batch->shares_launches || count < 2 || device_uses_host_cores(batches->context->device))
+    bool have_states = batch->jobs[0]->batched.home;
+    count += have_states ? batch->followers : 0;
+    if (!(batch->shares_launches || (have_states && batch->count == 1)) || count < 2 ||
+        device_uses_host_cores(batches->context->device))
         return;
     struct regulars *oldest = batches->regulars;
     for (struct regulars *each = oldest; each < batches->regulars + MAX_BATCHES; each++)
         oldest = each->awaited_until < oldest->awaited_until ? each : oldest;
-    int64_t patience = MIN((int64_t)routine->launch_count * LAUNCH_TIME, LONGEST_PATIENCE);
-    if (batch->jobs[0]->batched.home) {
-        patience = STATE_PATIENCE_FACTOR * patience;
-        count += batch->followers;
-    }
-    *oldest = (struct regulars){
-        .routine = routine, .count = count, .awaited_until = clock_now() + patience};
+    int64_t patience =
+        MIN((int64_t)batch->jobs[0]->batched.plan->unit_count * LAUNCH_TIME, LONGEST_PATIENCE);
+    patience *= have_states ? STATE_PATIENCE_FACTOR : 1;
+    *oldest = (struct regulars){.routine = routine,
+                                .count = count,
+                                .have_states = have_states,
+                                .awaited_until = clock_now() + patience};
 }
 
 /* What a failed job has not written is someone else's, so it gets nothing. */
@@ -298,7 +301,8 @@ bool job_suits_hatch(const struct job *job) {
 
 static cl_int queue_enqueue(struct device_queue *queue, struct command command,
                             const struct place *places) {
-    return command_enqueue(&command, queue->handle, places, 0, command_size(&command), NULL);
+    return command_enqueue(&command, queue->handle, queue->counters, places, 0,
+                           command_size(&command), NULL);
 }
 
 static cl_int queue_transfer(struct device_queue *queue, const struct transfer *transfers,

@@ -45,7 +45,8 @@ struct batch {
 /* The clients of a batch that has landed, who are likely to be back in a moment. */
 struct regulars {
     const struct routine *routine; /* only to compare with; it may be gone */
-    size_t count;
+    size_t count, back;
+    bool have_states;
     int64_t awaited_until;
 };
 

@@ -6,7 +6,9 @@
 #define LARGE_BYTES (32 * KIB)
 #define BRIEF_BYTES (128 * KIB) /* of a brief job's parcels */
 #define MOST_HOLD_BYTES (512 * MIB)
-#define BRIEF_BATCH_TIME (1 * MILLISECOND) /* for which the device thread may wait */
+#define BRIEF_BATCH_TIME (1 * MILLISECOND)    /* for which the device thread may wait */
+#define NEXT_REGULAR_TIME (200 * MICROSECOND) /* while those with states keep coming */
+#define TRAILER_TIME (100 * MICROSECOND)
 #define STACKED_GAIN 32 /* a row that is stacked on another's takes so many times less */
 
 /* A batch takes no more jobs once it would last so long, and twice as long as its first. */
@@ -14,12 +16,12 @@ static int64_t batch_time(const struct device *device) {
     return device_uses_host_cores(device) ? 400 * MILLISECOND : 2 * MILLISECOND;
 }
 
-bool job_is_worth_batching(const struct job *job, const struct device *device) {
-    const struct routine *routine = job->routine;
+bool routine_is_worth_batching(const struct routine *routine, const int64_t *figures,
+                               const struct device *device) {
     double work = 0,
            most_each = device_uses_host_cores(device) ? 5 * MILLISECOND : 25 * MICROSECOND;
     for (size_t i = 0; i < routine->launch_count; i++)
-        work += (launch_guess(routine->launches[i], device, job->figures) - COMMAND_OVERHEAD) /
+        work += (launch_guess(routine->launches[i], device, figures) - COMMAND_OVERHEAD) /
                 (routine->launches[i]->unit->can_stack ? STACKED_GAIN : 1);
     return work < most_each * (double)routine->launch_count && work < (double)batch_time(device);
 }
@@ -74,6 +76,29 @@ static bool job_is_brief(struct job *job, const struct dispatch_context *context
             (job_suits_hatch(job) && job_guess(job, context->device) < BRIEF_TIME));
 }
 
+static bool job_may_trail(struct job *job, const struct dispatch_context *context) {
+    return !job->is_independent && !job->batched.routine && job_is_fresh(job) &&
+           job_command_count(job) <= TRAILER_TIME / COMMAND_OVERHEAD && job_is_proven(job) &&
+           job_guess(job, context->device) < TRAILER_TIME;
+}
+
+/* What the batch has yet to deliver, a trailer might read or overwrite. */
+struct stream *boarding_find_trailer(struct batches *batches, struct device_queue **queue) {
+    for (struct batch *batch = batches->all; batch < batches->all + MAX_BATCHES; batch++) {
+        if (batch->state != BATCH_SENT || !batch->carrier.enqueued ||
+            batch->hold.delivery_count > 0 || batch->carrier.error.code != GPUFUSE_OK)
+            continue;
+        *queue = batch->stream.queue;
+        for (size_t i = 0; i < batch->count; i++) {
+            struct job *next = batch->jobs[i]->stream->next;
+            if (next && next->link.previous == &batch->jobs[i]->link &&
+                next->routine != batch->jobs[i]->routine && job_may_trail(next, batches->context))
+                return next->stream;
+        }
+    }
+    return NULL;
+}
+
 /* Followers */
 
 static bool stream_can_join(const struct stream *stream, void *first) {
@@ -123,8 +148,11 @@ static bool regulars_are_awaited(struct regulars *regulars, const struct fair_sh
         const struct stream *stream = CONTAINER_OF(link, struct stream, link);
         back += stream_is_ready(stream) && stream->next->batched.routine == regulars->routine;
     }
+    if (back > regulars->back && regulars->have_states)
+        regulars->awaited_until = later(regulars->awaited_until, now + NEXT_REGULAR_TIME);
     if (back >= regulars->count)
         regulars->awaited_until = 0;
+    regulars->back = back;
     return back < regulars->count;
 }
 
@@ -135,7 +163,14 @@ bool boarding_awaits_regulars(const struct batches *batches, int64_t now) {
     return false;
 }
 
-/* On a GPU a second batch hides the first one's copies and gaps, if it is not much the smaller. */
+/* On a GPU a second batch hides the first one's copies and gaps, if it is not much the smaller. But
+ * jobs with states would stay in two halves, which read the weights twice unless they fill a stack.
+ */
+static size_t followers_for_second(const struct batch *batch) {
+    const struct batch_form *form = &batch->jobs[0]->batched;
+    return MAX((batch->count + 1) / 2, form->home ? (size_t)form->routine->stacked_jobs : 0);
+}
+
 struct stream *boarding_choose(struct batches *batches, int64_t now) {
     struct held_back held = {.count = 0};
     for (size_t i = 0; i < MAX_BATCHES; i++)
@@ -144,7 +179,7 @@ struct stream *boarding_choose(struct batches *batches, int64_t now) {
     bool overlaps =
         batches_count_followers(batches) == 1 && !device_uses_host_cores(batches->context->device);
     for (struct batch *batch = batches->all; batch < batches->all + MAX_BATCHES; batch++)
-        if (batch->followers > 0 && !(overlaps && 2 * batch->followers >= batch->count))
+        if (batch->followers > 0 && !(overlaps && batch->followers >= followers_for_second(batch)))
             held.leaders[held.count++] = batch->jobs[0];
     struct stream *best;
     return fair_shares_shortlist(batches->shares, stream_may_go, &held, &best, 1) ? best : NULL;
@@ -328,10 +363,12 @@ static bool batch_board_brief(struct batch *batch) {
 }
 
 /* A hold may save a lone job some calls, and one that could have had company gathers followers. But
- * the stream's next job would then have to wait for its end. */
+ * the stream's next job would then have to wait for its end, unless it may trail. */
 static bool batch_board_alone(struct batch *batch, struct job *job) {
     const struct dispatch_context *context = batch->batches->context;
-    if (!job_suits_holds(job) || job_successor(job) || context->trace->active)
+    struct job *successor = job_successor(job);
+    if (!job_suits_holds(job) || context->trace->active ||
+        (successor && (job->download_count > 0 || !job_may_trail(successor, context))))
         return false;
     batch_clear(batch, LARGE_BYTES);
     struct room room = {0};

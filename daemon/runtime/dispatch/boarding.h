@@ -3,7 +3,10 @@
  *
  * A batch's launches cost the same whatever it holds. So while one is under way, its *followers*
  * (jobs that could have been in it) gather for the next; and when it has landed on a GPU, they wait
- * a moment for its own clients, the *regulars*. Nobody else waits on an idle device. */
+ * a moment for its own clients, the *regulars*. Nobody else waits on an idle device.
+ *
+ * A brief job that needs the result of one in a batch, as the choice of a token does, is its
+ * *trailer*: it goes right behind the batch on the same queue. */
 #pragma once
 
 #include "daemon/base/clock.h"
@@ -21,12 +24,16 @@ enum boarding {
 };
 
 /* For any thread. Whether its launches are so short that it would gain by sharing them. */
-bool job_is_worth_batching(const struct job *job, const struct device *device);
+bool routine_is_worth_batching(const struct routine *routine, const int64_t *figures,
+                               const struct device *device);
 
 /* The stream whose turn it is, leaving out followers that should wait. NULL if there is none. */
 struct stream *boarding_choose(struct batches *batches, int64_t now);
 /* While it does, boarding_choose may change its mind with no news. */
 bool boarding_awaits_regulars(const struct batches *batches, int64_t now);
+
+/* A stream whose next job is a trailer, and its queue; or NULL. */
+struct stream *boarding_find_trailer(struct batches *batches, struct device_queue **queue);
 
 /* `job` is the next of that stream. The jobs of `*batch` count as enqueued. */
 enum boarding boarding_try(struct batches *batches, struct job *job, enum device_load load,

@@ -182,11 +182,11 @@ static cl_int transfer_enqueue(cl_command_queue queue, const struct transfer *tr
     }
 }
 
-static cl_int launch_enqueue(cl_command_queue queue, const struct command *command,
+static cl_int launch_enqueue(cl_command_queue queue, cl_mem counters, const struct command *command,
                              const struct place *places, uint64_t done, uint64_t groups,
                              cl_event *event) {
     struct launch *launch = command->launch;
-    cl_int status = launch_set_arguments(launch, places, command->figures, command->rows);
+    cl_int status = launch_set_arguments(launch, places, command->figures, command->rows, counters);
     size_t local[] = {launch->local_size, 1};
     size_t offset[] = {done * local[0], 0},
            size[] = {groups * local[0], divide_up(command->rows, launch->stacked_jobs)};
@@ -196,9 +196,9 @@ static cl_int launch_enqueue(cl_command_queue queue, const struct command *comma
                                   done ? offset : NULL, size, local, 0, NULL, event);
 }
 
-cl_int command_enqueue(const struct command *command, cl_command_queue queue,
+cl_int command_enqueue(const struct command *command, cl_command_queue queue, cl_mem counters,
                        const struct place *places, uint64_t done, uint64_t piece, cl_event *event) {
     if (command->launch)
-        return launch_enqueue(queue, command, places, done, piece, event);
+        return launch_enqueue(queue, counters, command, places, done, piece, event);
     return transfer_enqueue(queue, &command->transfer, done, piece, event);
 }

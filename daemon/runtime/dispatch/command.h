@@ -45,5 +45,6 @@ bool command_needs_probe(const struct command *command, const struct device *dev
 /* How much of the command, from `done` on, to enqueue at once. */
 uint64_t command_piece(const struct command *command, const struct device *device, uint64_t done,
                        int64_t slice, bool probes);
-cl_int command_enqueue(const struct command *command, cl_command_queue queue,
+/* `counters` are the queue's, for convoys. */
+cl_int command_enqueue(const struct command *command, cl_command_queue queue, cl_mem counters,
                        const struct place *places, uint64_t done, uint64_t piece, cl_event *event);

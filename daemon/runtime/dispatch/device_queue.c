@@ -20,6 +20,10 @@ bool device_queue_open(struct device_queue *queue, const struct dispatch_context
     queue->watch = watch_claim(context->watchdog, WATCH_SLICE);
     queue->handle = clCreateCommandQueue(device->context, device->id,
                                          profiled ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
+    char zeros[CONVOY_COUNTER_BYTES] = {0};
+    if (status == CL_SUCCESS && device->target.has_convoys)
+        queue->counters =
+            clCreateBuffer(device->context, CL_MEM_COPY_HOST_PTR, sizeof zeros, zeros, &status);
     return driver_check(status, "creating a queue", error) &&
            pin_create(device, queue->handle, NULL, DEVICE_QUEUE_DEPTH * sizeof(uint32_t),
                       &queue->fault_words, error);
@@ -29,6 +33,8 @@ void device_queue_close(struct device_queue *queue) {
     if (!queue->handle)
         return;
     pin_free(queue->handle, &queue->fault_words);
+    if (queue->counters)
+        clReleaseMemObject(queue->counters);
     clReleaseCommandQueue(queue->handle);
 }
 
@@ -92,7 +98,8 @@ static cl_int packet_extend(struct packet *packet, struct device_queue *queue, i
         command.transfer.host = device_queue_fault_word(queue, packet);
     cl_event *event = packet_is_full(packet, queue, slice) ? &packet->event : NULL;
     command_count(&command, job->stream, queue->context->counts);
-    cl_int status = command_enqueue(&command, queue->handle, job->places, done, piece, event);
+    cl_int status =
+        command_enqueue(&command, queue->handle, queue->counters, job->places, done, piece, event);
     bool flushes = !event && (job->command - packet->first) % FLUSH_COMMANDS == 0;
     return status == CL_SUCCESS && flushes ? clFlush(queue->handle) : status;
 }

@@ -25,6 +25,7 @@ struct packet {
 struct device_queue {
     const struct dispatch_context *context;
     cl_command_queue handle;
+    cl_mem counters; /* for its convoys, if the target has those */
     struct watch *watch;
     struct key on_probation; /* names that launch, for the watch */
     struct pin fault_words;  /* one for each packet */

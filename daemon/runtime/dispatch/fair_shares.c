@@ -11,6 +11,7 @@ void fair_shares_add(struct fair_shares *shares, struct job *job) {
     if (!stream->active) {
         struct share *share = stream->share;
         share->time = later(share->time, shares->floor - HEAD_START);
+        stream->is_rested = stream->time < share->floors[stream->priority] - HEAD_START;
         stream->time = later(stream->time, share->floors[stream->priority] - HEAD_START);
         stream->active = true;
         list_init(&stream->jobs);
@@ -81,6 +82,11 @@ size_t fair_shares_shortlist(struct fair_shares *shares, stream_filter *accepts,
         best[place] = stream;
     }
     return count;
+}
+
+void stream_forgo_head_start(struct stream *stream) {
+    stream->time += stream->is_rested ? HEAD_START : 0;
+    stream->is_rested = false;
 }
 
 void stream_charge(struct stream *stream, int64_t time) {

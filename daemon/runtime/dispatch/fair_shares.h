@@ -25,6 +25,8 @@ size_t fair_shares_shortlist(struct fair_shares *shares, stream_filter *accepts,
 /* A turn is charged by its estimate, and corrected once its time is known. */
 void fair_shares_serve(struct fair_shares *shares, struct stream *stream, int64_t estimate);
 void stream_charge(struct stream *stream, int64_t time);
+/* A head start is for short jobs' sake: a long one would spend it all on holding others up. */
+void stream_forgo_head_start(struct stream *stream);
 
 /* False if it had begun already, or was withdrawn. */
 bool job_begin(struct job *job);

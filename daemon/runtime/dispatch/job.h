@@ -43,8 +43,8 @@ struct stream {
 
     /* The device thread's; zeros to begin with. */
     struct list link, jobs;
-    bool active;
-    struct job *next; /* the first job that has more to enqueue */
+    bool active, is_rested; /* the second: it came back with a whole head start */
+    struct job *next;       /* the first job that has more to enqueue */
     struct device_queue *queue;
     size_t packet_count;
     size_t boarded_count; /* of its jobs in a batch; the others wait for that to end */

@@ -124,13 +124,17 @@ static struct device_queue *scheduler_queue_for(struct scheduler *scheduler,
     return best;
 }
 
+static bool job_has_many_steps(const struct job *job) {
+    return job_command_count(job) >= MANY_COMMANDS || (job->routine && job->routine->has_convoys);
+}
+
 /* A long job's kernels fill the device, and each of another's many launches would wait for one. */
 static bool scheduler_keeps_back(struct scheduler *scheduler, const struct stream *stream) {
     if (stream->next->command == 0 || stream->next->is_short)
         return false;
     for (size_t i = 0; i < scheduler->queue_count; i++) {
         const struct packet *packet = device_queue_oldest(&scheduler->queues[i]);
-        if (packet && packet->job->is_short && job_command_count(packet->job) >= MANY_COMMANDS &&
+        if (packet && packet->job->is_short && job_has_many_steps(packet->job) &&
             stream_precedes(packet->job->stream, stream))
             return true;
     }
@@ -173,6 +177,8 @@ static void scheduler_enqueue(struct scheduler *scheduler, struct stream *stream
     if (job_begin(job)) {
         job_stage_alone(job);
         job->is_short = job_estimate(job, context->device) < SHORT_JOB;
+        if (!job->is_short)
+            stream_forgo_head_start(stream);
         if (stream->weight == 0)
             trace_record(context->trace, stream->origin, "queue", "waiting", job->submitted, now);
     }
@@ -210,8 +216,18 @@ static enum boarding scheduler_board(struct scheduler *scheduler, struct stream 
     return boarding;
 }
 
+static bool scheduler_send_trailer(struct scheduler *scheduler) {
+    struct device_queue *queue;
+    struct stream *stream = boarding_find_trailer(&scheduler->batches, &queue);
+    if (!stream || !device_queue_accepts(queue, stream->next))
+        return false;
+    scheduler_enqueue(scheduler, stream, queue, clock_now());
+    stream_settle(stream);
+    return true;
+}
+
 static bool scheduler_feed(struct scheduler *scheduler) {
-    int count = 0;
+    int count = scheduler_send_trailer(scheduler);
     for (bool whole = true; whole && count < ROUND_PACKETS; count++) {
         int64_t now = clock_now();
         struct stream *stream = boarding_choose(&scheduler->batches, now);

@@ -196,17 +196,37 @@ static struct launcher *executable_start_unit(struct executable *executable,
                           order->origin, error);
 }
 
+/* Jobs can do without them, so a failure counts only if it loses a guard. */
+static void executable_start_convoys(struct executable *executable,
+                                     const struct executable_order *order) {
+    bool suits = plan_suits_convoys(executable->plan);
+    executable->lacks_convoys = suits && !order->wants_convoys;
+    if (suits && order->wants_convoys)
+        executable->convoys = convoys_write(executable->plan, NULL);
+    for (size_t i = 0; executable->convoys && i < executable->convoys->count; i++) {
+        struct launcher *launcher = launcher_start_convoy(executable->model->engine->programs,
+                                                          &executable->convoys->list[i],
+                                                          order->urgency, order->origin, NULL);
+        if (!launcher)
+            break;
+        executable->launchers[executable->launcher_count++] = launcher;
+    }
+}
+
 static void executable_drop_launchers(struct executable *executable) {
-    for (size_t i = 0; executable->launchers && i < executable->plan->unit_count; i++)
+    for (size_t i = 0; executable->launchers && i < executable->launcher_count; i++)
         launcher_release(executable->launchers[i]);
     free(executable->launchers);
     executable->launchers = NULL;
+    convoys_free(executable->convoys);
+    executable->convoys = NULL;
 }
 
 static void executable_free(struct task *task) {
     struct executable *executable = CONTAINER_OF(task, struct executable, freeing);
     executable_drop_launchers(executable);
     routine_release(executable->routine);
+    routine_release(executable->in_convoys);
     weight_set_clear(&executable->weight_set);
     for (size_t i = 0; executable->weights && i < executable->plan->buffer_count; i++)
         weight_release(executable->weights[i]);
@@ -234,20 +254,23 @@ struct executable *executable_start(const struct executable_order *order,
         .pinned_places = allocate(PLACE_BUFFERS + plan->buffer_count, sizeof(struct place), error),
         .place_count = PLACE_BUFFERS + plan->buffer_count,
         .weights = allocate(plan->buffer_count, sizeof(struct weight *), error),
-        .launchers = allocate(plan->unit_count, sizeof(struct launcher *), error),
+        .launchers = allocate(2 * plan->unit_count, sizeof(struct launcher *), error),
+        .launcher_count = plan->unit_count,
     };
     bool started = executable->pinned_places && executable->weights && executable->launchers;
     for (size_t i = 0; started && i < plan->unit_count; i++)
         started =
             (executable->launchers[i] = executable_start_unit(executable, order, i, error)) != NULL;
     if (started)
+        executable_start_convoys(executable, order);
+    if (started && algebra_check(plan->algebra, error))
         return executable;
     executable_free(&executable->freeing);
     return NULL;
 }
 
 bool executable_notify(struct executable *executable, struct program_notice *notice) {
-    for (; executable->built_count < executable->plan->unit_count; executable->built_count++) {
+    for (; executable->built_count < executable->launcher_count; executable->built_count++) {
         const struct launcher *launcher = executable->launchers[executable->built_count];
         for (size_t i = 0, count = launcher->launch_count; i < count; i++)
             if (program_notify(launcher->launches[i].program, notice))
@@ -276,6 +299,25 @@ static bool executable_sort_weights(struct executable *executable, struct gpufus
     return sorted;
 }
 
+/* Of the units from `first` on. NULL if it has no convoys, or anything fails. */
+static struct routine *executable_route_convoys(struct executable *executable, size_t first) {
+    size_t unit_count = executable->plan->unit_count, count = 0;
+    size_t convoy_count = executable->launcher_count - unit_count;
+    struct launcher **list = convoy_count > 0 ? allocate(unit_count, sizeof *list, NULL) : NULL;
+    bool finished = list != NULL;
+    for (size_t i = first, next = 0; finished && i < unit_count; count++) {
+        const struct convoy *convoy = &executable->convoys->list[next];
+        bool begins = next < convoy_count && convoy->first == i;
+        list[count] = executable->launchers[begins ? unit_count + next++ : i];
+        finished = !begins || launcher_finish(list[count], NULL);
+        i += begins ? convoy->count : 1;
+    }
+    struct routine *routine =
+        finished ? routine_create(executable->model->engine->errands, list, count, NULL) : NULL;
+    free(list);
+    return routine;
+}
+
 bool executable_finish(struct executable *executable, struct gpufuse_error *error) {
     const struct plan *plan = executable->plan;
     struct launcher **launchers = executable->launchers;
@@ -290,8 +332,11 @@ bool executable_finish(struct executable *executable, struct gpufuse_error *erro
                 : !launcher_finish_or_replace(&launchers[i], plan, unit, error))
             return false;
     }
-    executable->routine = routine_create(executable->model->engine->errands, launchers + first,
-                                         plan->unit_count - first, error);
+    *(plan->scope == SCOPE_BATCH ? &executable->routine : &executable->in_convoys) =
+        executable_route_convoys(executable, first);
+    if (!executable->routine)
+        executable->routine = routine_create(executable->model->engine->errands, launchers + first,
+                                             plan->unit_count - first, error);
     executable_drop_launchers(executable);
     return executable->routine && executable_sort_weights(executable, error);
 }

@@ -18,6 +18,7 @@ struct executable_order {
     struct model *model;
     const struct plan_request *request;
     const struct choice *choices; /* by unit; may be NULL */
+    bool wants_convoys;           /* they take long to build, so no job should wait for them */
     enum urgency urgency;
     struct origin origin;
 };
@@ -27,7 +28,11 @@ struct executable {
     struct model *model;
     struct plan *plan;
     struct routine *routine; /* a launcher for each run unit */
-    bool is_tuned;           /* each has had its kernel chosen */
+    /* The same with convoys, or NULL. A plan for batches has only one routine, with any convoys. */
+    struct routine *in_convoys;
+    bool lacks_convoys;    /* it could have them, but its order did not want them */
+    uint64_t jobs_without; /* the event loop's */
+    bool is_tuned;         /* each has had its kernel chosen */
 
     struct weight_set weight_set; /* that its run units read; a job must pin it */
 
@@ -38,8 +43,10 @@ struct executable {
 
     /* Private to executable.c. */
     struct weight **weights;     /* by buffer: the tables, and the prepared ones */
-    struct launcher **launchers; /* by unit, until it is finished */
-    size_t built_count;          /* of those that are known to wait for no build */
+    struct convoys *convoys;     /* until it is finished, as are the launchers */
+    struct launcher **launchers; /* by unit, and then by convoy */
+    size_t launcher_count;
+    size_t built_count; /* of those that are known to wait for no build */
     struct task freeing, recalling;
     _Atomic int64_t next_recall; /* a time */
 };

@@ -20,11 +20,11 @@ static bool submission_is_independent(const struct submission *submission) {
 static bool fitting_is_outgrown(const struct fitting *fitting) {
     if (fitting->fit == FIT_SUITS)
         return false;
-    const struct routine *routine = fitting->executable->routine;
+    const struct plan *plan = fitting->executable->plan;
     double own = 0, usual = 0;
-    for (size_t i = 0; i < routine->launch_count; i++) {
-        own += unit_work(routine->launches[i]->unit, fitting->figures);
-        usual += routine->launches[i]->unit->work;
+    for (const struct unit *unit = plan->units; unit < plan->units + plan->unit_count; unit++) {
+        own += unit->stage == STAGE_RUN ? unit_work(unit, fitting->figures) : 0;
+        usual += unit->stage == STAGE_RUN ? unit->work : 0;
     }
     return own > 1.01 * usual;
 }
@@ -35,7 +35,8 @@ static void submission_seek_batch(struct submission *submission) {
     const struct engine *engine = submission->queue->queues->engine;
     struct memory *home = NULL;
     const struct parcel *operands = submission_write_batch_operands(submission, &home);
-    if (!operands || !job_is_worth_batching(&submission->job, engine->device))
+    if (!operands || !routine_is_worth_batching(submission->fitting.executable->routine,
+                                                submission->job.figures, engine->device))
         return;
     struct plan_request request = operands_plan_request(&submission->operands);
     request.scope = SCOPE_BATCH;

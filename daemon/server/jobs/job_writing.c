@@ -144,7 +144,7 @@ static bool resident_copies_pay(const struct submission *submission) {
     const enum carriage *carriages = submission->fitting.executable->plan->carriages;
     for (size_t i = 0; i < submission->operands.count; i++)
         count += !submission->operands.list[i].tensor->is_shared && !carriages[i];
-    return 2 * count <= submission->job.routine->launch_count;
+    return 2 * count <= submission->fitting.executable->routine->launch_count;
 }
 
 const struct parcel *submission_write_batch_operands(struct submission *submission,

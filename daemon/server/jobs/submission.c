@@ -260,7 +260,7 @@ static void submission_gather_workspace(struct submission *submission) {
     struct slot_use *slots = submission->operands.slots;
     if (submission->fitting.executable && !submission->job.routine) {
         const struct plan *plan = submission->fitting.executable->plan;
-        submission->job.routine = submission->fitting.executable->routine;
+        submission->job.routine = fitting_routine(&submission->fitting);
         submission->job.figures = submission->fitting.figures;
         slots[SLOT_ARENA].bytes = size_in(plan->arena_bytes, submission->job.figures);
         slots[SLOT_SCRATCH].bytes =

@@ -72,6 +72,7 @@ static void improvement_make(struct improvement *improvement, struct workload *w
         (struct planning){.workload = workload,
                           .order = {.request = improvement->request,
                                     .choices = improvement->tuner.choices,
+                                    .wants_convoys = true,
                                     .urgency = URGENCY_AHEAD,
                                     .origin.user = improvement->user->account.user},
                           .gate = &improvement->user->planning,
@@ -92,7 +93,8 @@ static struct improvement *improvement_made(struct planning *planning) {
 /* If that has not helped, neither would doing it again for every job. */
 static void suiting_end(struct planning *planning) {
     struct fitting found = {0};
-    if (!plans_find(planning->workload, planning->order.request, &found) || found.fit != FIT_SUITS)
+    if (!plans_find(planning->workload, planning->order.request, &found) ||
+        found.fit != FIT_SUITS || found.executable->lacks_convoys)
         planning->workload->plans_ahead_after = clock_now() + 10 * SECOND;
     fitting_clear(&found);
     buffer_free(&found.room);
@@ -196,11 +198,16 @@ void improvements_note_plan(struct workload *workload, const struct plan_request
 void improvements_count_job(struct workload *workload, struct user *user,
                             const struct plan_request *request, const struct fitting *fitting) {
     const struct settings *settings = workload->workloads->plans.settings;
-    const struct executable *executable = fitting->executable;
+    struct executable *executable = fitting->executable;
     bool has_class = executable->plan->scope != SCOPE_SHAPE;
     if (fitting->fit != FIT_SUITS) {
         improvements_plan(workload, user, request);
         return;
+    }
+    if (executable->lacks_convoys && ++executable->jobs_without >= settings->hot_jobs) {
+        struct plan_request again = *request;
+        again.scope = executable->plan->scope;
+        improvements_plan(workload, user, &again);
     }
     if (!has_class && (executable->is_tuned || settings->tune == TUNE_OFF))
         return;

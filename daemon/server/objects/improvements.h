@@ -1,6 +1,7 @@
 /* What the daemon does for its plans unasked, while jobs go on with those that it has.
  *
  *   - A job that a plan merely serves has one made that suits it.
+ *   - A plan that has had so many jobs is made again with convoys, if it could have them.
  *   - A shape is hot once it has had so many jobs, and a fair part of its class's. It gets a plan
  * of its own, with specialised kernels. Heat is kept apart from the plans, so that it builds up
  * over clients that each run one job and leave.

@@ -19,7 +19,7 @@ static void planning_end(struct detour *detour) {
     struct fitting rival = {0};
     if (planning->executable &&
         (order->choices || !plans_find(planning->workload, order->request, &rival) ||
-         rival.fit != FIT_SUITS))
+         rival.fit != FIT_SUITS || (order->wants_convoys && rival.executable->lacks_convoys)))
         plans_add(planning->workload, order->request, planning->executable);
     fitting_clear(&rival);
     buffer_free(&rival.room);

@@ -3,6 +3,8 @@
 #include "daemon/base/allocate.h"
 #include "daemon/server/objects/workload.h"
 
+#include <string.h>
+
 #define HOST_BYTES_EACH MIB /* on average: large plans count as several */
 
 struct kin {
@@ -21,7 +23,7 @@ struct kept_plan {
 /* A class is also known by the job that it was made for, so that a tuned one can replace it. */
 enum key_use { KEY_OF_SHAPE, KEY_OF_KIN, KEY_OF_FOUNDER };
 
-static void binding_hash(struct hasher *hasher, const struct binding *binding,
+static void binding_hash(struct hasher *hasher, const struct binding *binding, size_t times,
                          bool with_variables) {
     size_t axes = with_variables ? (size_t)binding->shape.rank * sizeof(int64_t) : 0;
     unsigned backwards = 0;
@@ -29,7 +31,8 @@ static void binding_hash(struct hasher *hasher, const struct binding *binding,
         backwards |= (unsigned)(binding->strides[axis] < 0) << axis;
     unsigned char traits[] = {binding->dtype,     binding->shape.rank, binding->strided,
                               binding->unaligned, backwards,           binding->is_carried,
-                              binding->grows,     binding->row_axis};
+                              binding->grows,     binding->row_axis,   times,
+                              times >> 8};
     hasher_add(hasher, traits, sizeof traits);
     hasher_add(hasher, binding->shape.dims, axes);
     hasher_add(hasher, binding->strides, binding->strided ? axes : 0);
@@ -38,6 +41,26 @@ static void binding_hash(struct hasher *hasher, const struct binding *binding,
         if (with_variables || !binding_variable_elements(binding))
             hasher_add(hasher, binding->elements, binding_element_bytes(binding));
     }
+}
+
+static bool bindings_are_alike(const struct binding *a, const struct binding *b,
+                               bool with_variables) {
+    size_t axes = with_variables ? (size_t)a->shape.rank * sizeof(int64_t) : 0;
+    return a->dtype == b->dtype && a->shape.rank == b->shape.rank && !a->strided && !b->strided &&
+           !a->elements && !b->elements && a->unaligned == b->unaligned &&
+           a->is_carried == b->is_carried && a->grows == b->grows && a->row_axis == b->row_axis &&
+           memcmp(a->shape.dims, b->shape.dims, axes) == 0;
+}
+
+/* A state has dozens of like tensors in a row, and each job's keys take time. Returns their end. */
+static size_t skip_alike(const struct binding *bindings, size_t first, size_t count, size_t step,
+                         bool with_variables) {
+    size_t end = first + 1;
+    while (end < count && bindings[first].is_carried &&
+           bindings_are_alike(&bindings[first], &bindings[end], with_variables) &&
+           bindings[end].carries_on == bindings[end - 1].carries_on + step)
+        end++;
+    return end;
 }
 
 /* Dense, aligned outputs are left out, as in a request that has none: their shapes follow from the
@@ -50,19 +73,22 @@ static struct key request_key(const struct workload *workload, const struct plan
     hasher_start(&hasher, "plan");
     hasher_add(&hasher, &workload->entry.key, sizeof(struct key));
     hasher_add_number(&hasher, request->overlap_count << 16 | scope << 8 | use);
-    for (size_t i = 0; i < graph->input_count; i++)
-        binding_hash(&hasher, &request->inputs[i], with_variables);
+    for (size_t i = 0, end; i < graph->input_count; i = end) {
+        end = skip_alike(request->inputs, i, graph->input_count, 0, with_variables);
+        binding_hash(&hasher, &request->inputs[i], end - i, with_variables);
+    }
     for (size_t i = 0; i < request->overlap_count; i++) {
         hasher_add_number(&hasher, request->overlaps[i].input);
         hasher_add_number(&hasher, 4 * request->overlaps[i].output +
                                        2 * (size_t)request->overlaps[i].resident +
                                        request->overlaps[i].exact);
     }
-    for (size_t i = 0; request->outputs && i < graph->output_count; i++) {
+    for (size_t i = 0, end; request->outputs && i < graph->output_count; i = end) {
         const struct binding *output = &request->outputs[i];
+        end = skip_alike(request->outputs, i, graph->output_count, 1, with_variables);
         if (output->strided || output->unaligned || output->is_carried || output->row_axis) {
             hasher_add_number(&hasher, output->carries_on << 32 | i);
-            binding_hash(&hasher, output, with_variables);
+            binding_hash(&hasher, output, end - i, with_variables);
         }
     }
     return hasher_finish(&hasher);
@@ -90,6 +116,12 @@ static void plans_drop(struct plans *plans, struct kept_plan *kept) {
     plans->host_bytes -= plan_host_bytes(kept->executable->plan);
     executable_release(kept->executable);
     free(kept);
+}
+
+struct routine *fitting_routine(const struct fitting *fitting) {
+    const struct executable *executable = fitting->executable;
+    return executable->in_convoys && fitting->fit == FIT_SUITS ? executable->in_convoys
+                                                               : executable->routine;
 }
 
 bool fitting_try_pin(struct fitting *fitting) {

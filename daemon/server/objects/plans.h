@@ -32,6 +32,9 @@ struct fitting {
 bool fitting_try_pin(struct fitting *fitting);
 void fitting_unpin(struct fitting *fitting);
 
+/* A convoy is never sliced, so a job that may be far larger than the plan's own takes none. */
+struct routine *fitting_routine(const struct fitting *fitting);
+
 /* Lets go of the executable and the pin, but keeps the room. */
 void fitting_clear(struct fitting *fitting);
 

@@ -1,0 +1,178 @@
+"""Small kernels that share one launch. Without a GPU, Intel's runtime runs a GPU's kernels."""
+
+import json
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpufuse
+import harness
+from graphs.graph import Graph
+from graphs.runner import Checker
+from networks import llama, runtime_session
+from test_thin_products import linear, quantised
+
+pytestmark = pytest.mark.unsanitized
+lengthy = pytest.mark.lengthy
+HOT_JOBS = 8
+INTEL = {"OCL_ICD_VENDORS": Path(sys.prefix, "lib/libintelocl.so"), "OCL_ICD_FILENAMES": None}
+
+
+@pytest.fixture(scope="module")
+def daemon(shared_daemon):
+    if shared_daemon.status()["matrix"] != "portable":
+        yield shared_daemon
+    elif platform.machine() != "x86_64":
+        pytest.skip("Intel's runtime is for x86-64")
+    else:
+        with harness.Daemon("--target", "portable", device="0", environment=INTEL) as own:
+            yield own
+
+
+def launches(daemon, work):
+    before = daemon.status()["launches"]
+    work()
+    return daemon.status()["launches"] - before
+
+
+def heat(daemon, work):
+    for _ in range(HOT_JOBS + 1):
+        work()
+    harness.wait_until(lambda: not daemon.status()["background_tunings"], "convoys", 120)
+
+
+def check_in_a_convoy(daemon, g, most_launches=1):
+    with Checker(daemon) as check, closing(check.load(case := g.case())):
+        check.repeats = False
+        alone = launches(daemon, lambda: check(case))
+        heat(daemon, lambda: check.run(case, case.expected()))
+        assert launches(daemon, lambda: check(case)) <= most_launches < alone
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "width", "product"),
+    [
+        ("f32", 1, 64, linear),
+        pytest.param("f16", 1, 584, linear, marks=lengthy),
+        pytest.param("bf16", 1, 128, linear, marks=lengthy),
+        pytest.param("f16", 1, 256, quantised, marks=lengthy),
+    ],
+)
+def test_layers_take_one_launch(daemon, dtype, rows, width, product):
+    """Each result is kept, and rounded to a few levels, so that the reference stays sharp."""
+    g = Graph()
+    x = g.random(dtype, rows, width)
+    for _ in range(4):
+        y = g.keep(product(g, g.RMSNormalization(x, g.weights(dtype, width)), width))
+        x = g.Add(g.random(dtype, rows, width), g.Mul(y, 2.0**-10))
+    check_in_a_convoy(daemon, g)
+
+
+@lengthy
+def test_maps_and_reductions_of_different_sizes(daemon):
+    g = Graph()
+    x = g.random("f32", 48, 80)
+    for _ in range(3):
+        x = g.Sub(x, g.ReduceMax(x, [1]))
+        x = g.Add(x, g.ReduceMin(x, [0]))
+    check_in_a_convoy(daemon, g, 2)
+
+
+class Talk:
+    """A decoder with a state, beside ONNX Runtime."""
+
+    def __init__(self, model, session, sizes, dtype, length):
+        generator = np.random.default_rng(length)
+        self.model, self.session, self.length, self.state = model, session, length, model.state()
+        self.tolerance = 1e-4 if dtype == "f4" else 2e-2
+        self.pasts = llama.pasts(sizes, length, dtype)
+        for name, past in self.pasts.items():
+            self.pasts[name] = self.state[name] = generator.standard_normal(past.shape).astype(
+                dtype
+            )
+
+    def submit(self):
+        self.inputs = llama.inputs([self.length % 100], self.length)
+        self.job = self.model.submit(self.inputs, state=self.state)
+
+    def check(self):
+        expected, *presents = self.session.run(None, self.inputs | self.pasts)
+        error = np.abs(self.job.wait()["logits"] - expected).max()
+        assert error < self.tolerance * np.abs(expected).max()
+        self.pasts, self.length = dict(zip(self.pasts, presents)), self.length + 1
+
+    def step(self):
+        self.submit()
+        self.check()
+
+
+DECODERS = [
+    (llama.Sizes(12, 192, 3, 1, 320, 200), "f2", None),
+    (llama.Sizes(3, 256, 2, 1, 8704, 200), "f2", 4),
+    (llama.Sizes(3, 160, 4, 4, 96, 200), "f4", None),
+]
+
+
+@lengthy
+@pytest.mark.parametrize(("sizes", "dtype", "bits"), DECODERS)
+def test_a_decoder_at_any_length_and_after_a_bad_token(daemon, tmp_path, sizes, dtype, bits):
+    path = llama.export(tmp_path, sizes, dtype, bits)
+    with daemon.connect() as connection:
+        model, session = connection.load(path), runtime_session(path)
+        talk = Talk(model, session, sizes, dtype, 20)
+        alone = launches(daemon, talk.step)
+        heat(daemon, talk.step)
+        assert launches(daemon, talk.step) < alone
+        with pytest.raises(gpufuse.Error, match="out of range"):
+            model.run(llama.inputs([sizes.words], talk.length), state=talk.state)
+        talk.step()
+        for length in 2, 255, 511, 600:
+            talk = Talk(model, session, sizes, dtype, length)
+            for _ in range(3):
+                talk.step()
+
+
+@lengthy
+@pytest.mark.parametrize(("sizes", "dtype", "bits"), DECODERS[:2])
+@pytest.mark.parametrize("connections", [3, 19])
+def test_decoders_side_by_side(daemon, tmp_path, connections, sizes, dtype, bits):
+    """Their convoys meet on the device, alone and in batches."""
+    path = llama.export(tmp_path, sizes, dtype, bits)
+    session, models = (
+        runtime_session(path),
+        [daemon.connect().load(path) for _ in range(connections)],
+    )
+    talks = [Talk(m, session, sizes, dtype, 5 + 31 * i) for i, m in enumerate(models)]
+
+    def turn():
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(Talk.submit, talks))
+        for talk in talks:
+            talk.check()
+
+    for _ in range(2):
+        heat(daemon, turn)
+    turn()
+    for model in models:
+        model.connection.close()
+
+
+@pytest.mark.parametrize("bits", [None, pytest.param(4, marks=lengthy)])
+def test_on_nvidia_a_token_takes_a_launch_for_several_layers(ctl, tmp_path, bits):
+    path = llama.export(tmp_path, llama.Sizes(10, 64, 4, 2, 96, 128), "f2", bits)
+    sizes = {"batch_size": 1, "sequence_length": 1, "past_sequence_length": 30}
+    sizes["past_sequence_length + sequence_length"] = 31
+    options = [f"--dim={name}={size}" for name, size in sizes.items()]
+    report = ctl("explain", path, "--target", "nvidia-sm90", "--source", "--json", *options)
+    convoys = json.loads(report.stdout)["convoys"]
+    assert sum(convoy["groups"] for convoy in convoys) == 52 and len(convoys) <= 3
+    clang = "clang -x cl -cl-std=CL1.2 -Dasm=__asm__ -cl-no-stdinc -include opencl-c.h"
+    clang += " -target nvptx64--nvidiacl -march=sm_80 -fsyntax-only -Werror -"
+    done = subprocess.run(clang.split(), input=convoys[0]["source"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
