@@ -14,6 +14,7 @@
 #define MAX_FINALISTS 4
 #define FINALIST_MARGIN 1.15 /* times the best screening */
 #define NOISE 0.01           /* by which the default must be beaten */
+#define GPU_SCATTER 10       /* µs, however long the kernel */
 
 static const struct {
     const char *name;
@@ -176,9 +177,12 @@ static bool search_hold_final(struct search *search, struct gpufuse_error *error
 static struct entrant *search_pick(struct search *search) {
     struct gpufuse_error error;
     double slowest = search->general.samples[efforts[search->request.effort].rounds - 1];
+    double most = FINALIST_MARGIN * slowest;
+    if (!search->request.engine->device->is_cpu)
+        most = fmin(most, (1 + NOISE) * slowest + GPU_SCATTER);
     for (size_t i = 0; i < search->count; i++) {
         struct entrant *entrant = &search->entrants[i];
-        if (!entrant->launcher || fmin(entrant->time, entrant->fastest) > FINALIST_MARGIN * slowest)
+        if (!entrant->launcher || fmin(entrant->time, entrant->fastest) > most)
             continue;
         if (trial_check(search->trial, entrant->launcher, &error))
             return entrant;
