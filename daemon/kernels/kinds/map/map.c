@@ -9,6 +9,7 @@
 #define MAX_REPEAT 16
 #define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
 #define TILE 32
+#define MANY_ELEMENTS (1 << 22)
 #define RUN_GRAIN 32 /* work-items that take a branch together */
 
 static bool is_first_of_its_count(const struct group *group, size_t sink) {
@@ -308,7 +309,9 @@ static struct schedule guess_map(const struct subject *subject) {
     struct axis down = subject->group->down;
     struct schedule flat = map_guess_flat(subject);
     struct schedule single = {.work_group = flat.work_group, .lanes = 1, .repeat = 4};
-    if (window_scatters_lanes(subject->group) && map_fits(subject, &single))
+    bool loads_too_little = flat.lanes == 1 && SAME(down.extent, 0) &&
+                            size_estimate(subject->group->sinks[0].node->count) >= MANY_ELEMENTS;
+    if ((loads_too_little || window_scatters_lanes(subject->group)) && map_fits(subject, &single))
         return single;
     if (SAME(down.extent, 0))
         return flat;
