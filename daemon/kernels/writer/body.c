@@ -70,9 +70,11 @@ const char *body_text(struct code *code) {
         return NULL;
     const char *members = text_translate(code, text_string(&arrays.declarations), as_members);
     struct text pointers = {0}, undefinitions = {0};
-    for (const struct local_array *each = arrays.list; each < arrays.list + arrays.count; each++)
+    for (size_t i = 0; i < arrays.count; i++) {
+        const struct local_array *each = &arrays.list[i];
         text_print(code->arena, &pointers, "    local %s (*%s)%s = own_room->%s;\n", each->type,
                    each->name, each->inner, each->name);
+    }
     undefine_all(code, definitions, &undefinitions);
     undefine_all(code, prologue, &undefinitions);
     return FILL(code, frame, "definitions", definitions, "members", members, "parameters",

@@ -41,7 +41,8 @@ const char *lone_item_text(struct code *code, const char *name, const char *stat
     if (!prologue || strstr(statements, "get_") || strstr(statements, "barrier("))
         return NULL;
     struct text arguments = {0}, local_parameters = {0}, local_arguments = {0};
-    for (const struct local_array *each = arrays.list; each < arrays.list + arrays.count; each++) {
+    for (size_t i = 0; i < arrays.count; i++) {
+        const struct local_array *each = &arrays.list[i];
         text_print(code->arena, &local_parameters, ",\n        local %s (*restrict %s)%s",
                    each->type, each->name, each->inner);
         text_print(code->arena, &local_arguments, ", %s", each->name);
