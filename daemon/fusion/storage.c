@@ -431,7 +431,7 @@ static void settle_overwriting(struct storage *storage, const struct node *node)
 static bool is_read_in_pieces(const struct storage *storage, const struct node *view) {
     const struct placement *source = placement_of(storage->planner, view->operands[0]);
     int last = (int)view->layout->shape.rank - 1;
-    bool is_so = source->users == 1 && SAME(view->layout->strides[last], 1);
+    bool is_so = source->users == 1 && last >= 0 && SAME(view->layout->strides[last], 1);
     for (const struct use *use = placement_of(storage->planner, view)->uses; use; use = use->next)
         is_so = is_so && use->group->kind == UNIT_CONTRACTION &&
                 use->group->anchor->operands[0] == view &&
