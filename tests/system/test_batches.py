@@ -249,6 +249,7 @@ def test_resident_results_are_copied_out_of_a_batch(harbour):
     port = harbour()
     jobs = port.sentences(LENGTHS[:2], resident=True, fuse=False)
     jobs += port.sentences(LENGTHS[2:3], fuse=False)
+    port.warm(jobs)
     for job in jobs:
         job.words[:] = RANDOM.integers(WORDS, size=job.length)
     assert port.run(jobs)["batched_jobs"] == len(jobs)
@@ -269,6 +270,7 @@ def test_a_reproducible_job_keeps_its_bits(harbour):
 def test_two_users_never_share(harbour):
     port = harbour()
     ours, theirs = port.sentences(LENGTHS[:2]), port.sentences(LENGTHS[:2], user=NOBODY)
+    port.warm(ours + theirs)  # the first pair may have cooled while the second was built
     assert port.run([ours[0], theirs[0]])["batched_jobs"] == 0
     assert port.run(ours + theirs)["batches"] == 2
 
