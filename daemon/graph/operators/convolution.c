@@ -192,9 +192,8 @@ struct tensor convolution_of_bytes(struct tensor x, struct tensor fill, struct t
     weights = split_groups(weights, 0, attribute_integer(x.node->builder, "group"));
     if (is_window(weights))
         return convolve(&sliding, tensor_cast(x, GPUFUSE_I32), tensor_cast(weights, GPUFUSE_I32));
-    int last = RANK(x) - 1;
     if (!SAME(tensor_count(x), 0))
-        x = tensor_move_axis(tensor_store(tensor_move_axis(x, 1, last)), last, 1);
+        x = tensor_store_along(x, 1);
     return convolve(&sliding, x, weights);
 }
 

@@ -60,7 +60,7 @@ struct tensor winograd_convolve(const struct sliding *sliding, struct tensor x,
     patching.steps = SHAPE(high, wide);
 
     if (!SAME(x.layout.strides[1], 1))
-        x = tensor_move_axis(tensor_store(tensor_move_axis(x, 1, 3)), 3, 1);
+        x = tensor_store_along(x, 1);
     struct tensor d = tensor_move_axis(sliding_unfold(&patching, x, 0), 1, 5);
     d = transform_patches(transform_patches(d, 3), 4);
     d = tensor_reshape(d, SHAPE(TIMES(samples, TIMES(high, wide)), 16, k));

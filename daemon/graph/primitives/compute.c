@@ -116,6 +116,11 @@ struct tensor tensor_store(struct tensor x) {
     return tensor_of(node_make(x.node->builder, draft), tensor_shape(x));
 }
 
+struct tensor tensor_store_along(struct tensor x, int axis) {
+    int last = RANK(x) - 1;
+    return tensor_move_axis(tensor_store(tensor_move_axis(x, axis, last)), last, axis);
+}
+
 struct tensor tensor_repack(struct tensor x, struct axes order) {
     struct tensor ordered = tensor_permute(x, order);
     if (!node_is_fixed(x.node) || !layout_is_constant(&x.layout) ||

@@ -76,10 +76,6 @@ static struct tensor fill_up(struct tensor x, int axis) {
                       tensor_number(x.node->builder, tensor_dtype(x), 0));
 }
 
-static struct tensor store_by_depth(struct tensor b) {
-    return tensor_move_axis(tensor_store(tensor_move_axis(b, 1, 2)), 2, 1);
-}
-
 /* Copies half factors to where their lines are whole vectors. Both may gain zeros along the depth.
  * The right one may gain columns, which its view hides: see factor_of in kernels. */
 static void align_factors(struct tensor *a, struct tensor *b) {
@@ -98,7 +94,7 @@ static void align_factors(struct tensor *a, struct tensor *b) {
     if (turns_a || (deepens && a_by_depth))
         *a = tensor_store(*a);
     if (deepens && b_by_depth)
-        *b = store_by_depth(*b);
+        *b = tensor_store_along(*b, 1);
     if (!b_by_depth && pays_to_align(n, m))
         *b = tensor_slice(tensor_store(fill_up(*b, 2)), 2, SIZE(0), n, 1);
 }

@@ -85,6 +85,8 @@ struct tensor tensor_keep(struct tensor x, enum gpufuse_dtype dtype);
 struct tensor tensor_round(struct tensor x);
 /* A dense copy in memory. */
 struct tensor tensor_store(struct tensor x);
+/* The same, with `axis` along memory. The shape stays as it is. */
+struct tensor tensor_store_along(struct tensor x, int axis);
 /* Has `x` dense in the given order of axes if it can be prepared; other tensors stay as they are.
  */
 struct tensor tensor_repack(struct tensor x, struct axes order);

@@ -5,9 +5,8 @@
 
 #include <inttypes.h>
 
-#define SEED_STRIDE                                                                                \
-    UINT64_C(0x9e3779b97f4a7c15)        /* each turn draws anew, and unlike the next job           \
-                                         */
+/* Each turn draws anew, and unlike the next job. */
+#define SEED_STRIDE UINT64_C(0x9e3779b97f4a7c15)
 #define LEAST_DONATED_BYTES (256 * KIB) /* fewer are not worth another plan */
 #define MOST_MOVES 1024 /* with no errand among them, before other clients get a turn */
 
