@@ -217,3 +217,31 @@ def test_sorting_takes_few_kernels_and_fuses(ctl, tmp_path, shape, k, kernels):
     plan = json.loads(ctl("explain", path, "--target", "nvidia-sm90", "--json").stdout)
     assert [kernel["kind"] for kernel in plan["kernels"]] == ["sort"] * kernels
     assert plan["arena_bytes"] == 0
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("extra", [[], [1e-42, 1e30], [np.inf, -np.inf, np.nan]])
+def test_exact_sums_in_many_bins_reach_every_exponent_that_occurs(connection, extra):
+    generator, bins = np.random.default_rng(7), 2**17
+    places = generator.integers(len(extra), bins, 4 * bins)
+    ports = {"data": ("f32", [bins]), "places": ("i64", [4 * bins]), "terms": ("f32", [4 * bins])}
+    model = connection.load(
+        {
+            "version": 1,
+            "inputs": [{"name": n, "dtype": t, "shape": s} for n, (t, s) in ports.items()],
+            "ops": [
+                {
+                    "op": "ScatterElements",
+                    "in": [*ports],
+                    "out": ["y"],
+                    "attrs": {"reduction": "add"},
+                }
+            ],
+            "outputs": ["y"],
+        }
+    )
+    for scale in 1e20, 1, 0, 1e-20:  # each finds the last one's words in the scratch memory
+        terms = (generator.uniform(0, 1, len(places)) * scale).astype(np.float32)
+        places[: len(extra)], terms[: len(extra)] = range(len(extra)), extra
+        y = model(data=np.zeros(bins, np.float32), places=places, terms=terms)
+        np.testing.assert_allclose(y, np.bincount(places, terms, bins), rtol=3e-7, atol=2e-38)

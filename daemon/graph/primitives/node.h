@@ -35,7 +35,8 @@ enum primitive {
     NODE_SCAN,        /* running sums */
     NODE_SORT,        /* the least u64 of each row, in order; their low halves ascend as given */
     NODE_TALLY,       /* operand 1, combined in the bins that operand 0 names; reals only add. Any
-                         operand 2 chooses the few that count */
+                         operand 2 chooses the few integers that count, or is one number for reals:
+                         256 times their greatest exponent, plus the least but for zeros */
     NODE_FOURIER,     /* of rows of real and of imaginary parts, given the roots of unity; and
                          perhaps complex factors for the result */
     NODE_CONTRACTION, /* [batch, m, k] times [batch, k, n] */

@@ -5,8 +5,9 @@
 #define BLOCK_BITS 5
 #define BLOCK (1 << BLOCK_BITS) /* two of them are at most MAX_STRETCH */
 #define MAX_SORTED (1 << 30)
-#define MOST_EXACT_BINS (1 << 21) /* each takes about 150 bytes of scratch memory */
+#define MOST_EXACT_BINS (1 << 23) /* each takes about 150 bytes of scratch memory */
 #define FEW_EXACT_BINS 4096
+#define MANY_EXACT_BINS (1 << 17)
 #define MANY (1 << 20) /* terms or bins: fewer take less time than more launches would */
 #define WHOLE_FROM "8388608"
 #define INFINITE_BITS "2139095040"
@@ -62,18 +63,10 @@ static struct tensor tally_by_looking(struct tensor places, struct tensor values
                : tensor_window(terms, scalar, 1, -1);
 }
 
-/* Of two vectors. If `chosen` has a node, only those values count, and they are likely to be few.
- */
-static struct tensor tally_some(struct tensor places, struct tensor values, struct tensor chosen,
-                                struct size bins, enum scalar scalar) {
+static struct tensor tally_by_atomics(struct tensor places, struct tensor values,
+                                      struct tensor hint, struct size bins, enum scalar scalar) {
     struct builder *builder = places.node->builder;
-    struct size count = tensor_count(places);
-    if (are_few(places) || must_be_folded(places) || !has_atomic(tensor_dtype(values), scalar))
-        return tally_by_looking(
-            places,
-            chosen.node ? APPLY(WHERE, chosen, values, identity_of(values, scalar)) : values, bins,
-            scalar);
-    struct ordering ordering = {.rows = SIZE(1), .length = count, .kept = bins};
+    struct ordering ordering = {.rows = SIZE(1), .length = tensor_count(places), .kept = bins};
     struct node draft = {.primitive = NODE_TALLY,
                          .dtype = tensor_dtype(values),
                          .scalar = scalar,
@@ -81,8 +74,19 @@ static struct tensor tally_some(struct tensor places, struct tensor values, stru
                          .operands = {tensor_spread(places)},
                          .ordering = INTERN(builder, ordering)};
     draft.operands[1] = tensor_settle(values);
-    draft.operands[2] = chosen.node ? tensor_settle(chosen) : NULL;
+    draft.operands[2] = hint.node ? tensor_settle(hint) : NULL;
     return tensor_of(node_make(builder, draft), SHAPE(bins));
+}
+
+/* Of two vectors. If `chosen` has a node, only those values count, and they are likely to be few.
+ */
+static struct tensor tally_some(struct tensor places, struct tensor values, struct tensor chosen,
+                                struct size bins, enum scalar scalar) {
+    if (!are_few(places) && !must_be_folded(places) && has_atomic(tensor_dtype(values), scalar))
+        return tally_by_atomics(places, values, chosen, bins, scalar);
+    if (chosen.node)
+        values = APPLY(WHERE, chosen, values, identity_of(values, scalar));
+    return tally_by_looking(places, values, bins, scalar);
 }
 
 static struct tensor tally(struct tensor places, struct tensor values, struct size bins,
@@ -179,14 +183,26 @@ static struct tensor add_sparsely(struct tensor data, struct tensor places, stru
         data, APPLY(WHERE, POINTWISE("a < 0", last), identity_of(sums, SCALAR_ADD), sums));
 }
 
-/* An exact sum takes one pass over the terms, but many words for each bin. */
+/* An exact sum takes one pass over the terms, but many words for each bin. Where those far outweigh
+ * the terms, another pass first finds the range of their exponents, and so which words are needed.
+ */
+static struct tensor sum_exactly(struct tensor places, struct tensor terms, struct size bins) {
+    if (size_estimate(bins) < MAX(size_estimate(tensor_count(terms)) / 32, MANY_EXACT_BINS) ||
+        must_be_folded(places))
+        return tally(places, terms, bins, SCALAR_ADD);
+    struct tensor range = FORMULA(1,
+                                  "l = least(where(a > 0, a, " INFINITE_BITS "));"
+                                  "shift_right(greatest(a), 23) * 256 + shift_right(l, 23)",
+                                  POINTWISE("bits(abs(a))", terms));
+    return tally_by_atomics(places, terms, tensor_store(range), bins, SCALAR_ADD);
+}
+
 static struct tensor add_reals(struct tensor data, struct tensor places, struct tensor terms) {
     struct size bins = tensor_count(data);
     int64_t term_count = size_estimate(tensor_count(terms)), bin_count = size_estimate(bins);
     if (bin_count <= MAX(term_count / 4, FEW_EXACT_BINS) &&
         CAN_ASSUME_AT_MOST(bins, MOST_EXACT_BINS))
-        return add_unless_zero(data,
-                               tally(places, tensor_cast(terms, GPUFUSE_F32), bins, SCALAR_ADD));
+        return add_unless_zero(data, sum_exactly(places, tensor_cast(terms, GPUFUSE_F32), bins));
     if (MAX(term_count, bin_count) < MANY || are_few(places))
         return add_scaled(data, places, terms, (struct tensor){0});
     return (term_count < bin_count ? add_sparsely : add_by_common_scale)(data, places, terms);

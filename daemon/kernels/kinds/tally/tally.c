@@ -10,7 +10,8 @@
  * the low one overflow carries into the high one.
  *
  * Reals are added exactly, as integers. Their exponents are cut into *bands* of `SPAN`, and a bin
- * has a long word for each band. The halves of one more count the infinities of either sign. */
+ * has a long word for each band. The halves of one more count the infinities of either sign. If
+ * the range of the exponents is given, the words of other bands are never touched. */
 #include "daemon/kernels/kinds/kind.h"
 
 #define MAX_REPEAT 16384
@@ -44,11 +45,12 @@ static const char put_long[] = //
     "atom_add(bin, value);\n"
     "}";
 
+static const char band_of[] = //
+    "int band_of(uint exponent) {\n"
+    "return exponent == 255 ? BANDS : (max(exponent, 1u) - 1) / SPAN;\n"
+    "}";
+
 static const char split_real[] = //
-    "int band_of(float x) {\n"
-    "const uint exponent = max(as_uint(x) >> 23 & 255, 1u) - 1;\n"
-    "return exponent == 254 ? BANDS : exponent / SPAN;\n"
-    "}\n\n"
     "long word_of(float x) {\n"
     "const uint size = as_uint(x) & 0x7fffffff, exponent = max(size >> 23, 1u) - 1;\n"
     "const long word = (long)(size - (exponent << 23)) << exponent % SPAN;\n"
@@ -77,7 +79,7 @@ static enum gpufuse_dtype word_dtype(const struct node *node) {
 }
 
 static bool takes_few(const struct node *node) {
-    return node->operand_count > 2;
+    return node->operand_count > 2 && !dtype_is_float(node->dtype);
 }
 
 static int64_t local_words(const struct target *target, const struct node *node) {
@@ -174,10 +176,24 @@ static void open_values(const struct tally *tally) {
     const char *value = lanes > 1 ? texts[1] : evaluate(code, node->operands[1], at).text;
     if (dtype_is_float(node->dtype)) {
         code_add_function(code, split_real);
-        place = PRINT(code, "%s + band_of(%s) * bins", place, value);
+        place = PRINT(code, "%s + band_of(as_uint(%s) >> 23 & 255) * bins", place, value);
         value = PRINT(code, "word_of(%s)", value);
     }
     emit(code, "const index place = %s;\nconst %s value = %s;", place, tally->type, value);
+}
+
+static bool has_range(const struct node *node) {
+    return node->operand_count > 2 && dtype_is_float(node->dtype);
+}
+
+/* The head of a loop over the bands that may hold something. */
+static const char *bands_loop(const struct tally *tally) {
+    struct code *code = tally->code;
+    if (!has_range(tally->node))
+        return "#pragma unroll\nfor (int band = 0; band <= BANDS; band++)";
+    const char *range = evaluate(code, tally->node->operands[2], index_constant(code, 0)).text;
+    return PRINT(code, "for (int band = band_of(%s & 255); band <= band_of(%s >> 8 & 255); band++)",
+                 range, range);
 }
 
 static void finish_bin(const struct tally *tally, const char *words) {
@@ -188,10 +204,9 @@ static void finish_bin(const struct tally *tally, const char *words) {
         code_add_function(code, join_real);
         emit(code,
              "float sum = 0;\n"
-             "#pragma unroll\n"
-             "for (int band = 0; band <= BANDS; band++)\n"
+             "%s\n"
              "    sum += real_of(%s[bin + band * bins], band);",
-             words);
+             bands_loop(tally), words);
         total = "sum";
     }
     const struct index *bin = index_variable(code, "bin", node->count, 1);
@@ -265,20 +280,24 @@ static void fill_directly(const struct tally *tally) {
 
 static struct size sweep_bins(const struct tally *tally, bool clears) {
     struct code *code = tally->code;
+    bool by_words = clears && !has_range(tally->node);
     int each = code->family->lone_teams ? 4096
-               : clears                 ? BINS_EACH
-                                        : (int)divide_up(BINS_EACH, words_each(tally->node));
+               : clears || has_range(tally->node)
+                   ? BINS_EACH
+                   : (int)divide_up(BINS_EACH, words_each(tally->node));
     code_define(code, "SHARE", (int64_t)code->schedule.work_group * each);
     emit(code,
          "const index end = min((group + 1) * SHARE, %s);\n"
          "for (index bin = group * SHARE + item; bin < end; bin += GROUP) {",
-         clears ? "words" : "bins");
-    if (clears)
+         by_words ? "words" : "bins");
+    if (by_words)
         emit(code, "%s[bin] = %s;", shared_words(tally), tally->identity.text);
+    else if (clears)
+        emit(code, "%s\n    %s[bin + band * bins] = 0;", bands_loop(tally), shared_words(tally));
     else
         finish_bin(tally, shared_words(tally));
     emit(code, "}");
-    return OVER_UP(clears ? tally->words : tally->node->count,
+    return OVER_UP(by_words ? tally->words : tally->node->count,
                    (int64_t)code->schedule.work_group * each);
 }
 
@@ -296,6 +315,7 @@ static struct outline write_tally(struct code *code, int phase) {
     if (dtype_is_float(node->dtype)) {
         code_define(code, "SPAN", span_of(node));
         code_define(code, "BANDS", words_each(node) - 1);
+        code_add_function(code, band_of);
     }
     code_declare_size(code, "bins", node->count);
     code_declare_size(code, "words", tally.words);
@@ -359,8 +379,7 @@ static struct schedule guess_tally(const struct subject *subject) {
                    (8 * (int64_t)subject->target->compute_units);
     bool has_own_bins =
         size_estimate(node->count) * words_each(node) <= local_words(subject->target, node);
-    int repeat =
-        (int)power_of_two_from(CLAMP(even, has_own_bins ? 16 : 4, has_own_bins ? 256 : 32));
+    int repeat = (int)power_of_two_from(CLAMP(even, has_own_bins ? 16 : 4, has_own_bins ? 256 : 8));
     return (struct schedule){
         .work_group = items, .lanes = 1, .repeat = repeat, .parts = guess_parts(subject)};
 }
