@@ -8,6 +8,7 @@
 #define MAX_MEMBERS 128
 #define MAX_MEMBER_WEIGHT (MAX_KERNEL_WEIGHT / 4)
 #define LOAD_COST 2
+#define CHECK_COST 10   /* of an index, whose branch also keeps loads from overlapping */
 #define LARGE_WINDOW 20 /* taps */
 #define MAX_COST (1 << 20)
 
@@ -31,6 +32,11 @@ static void inherit(struct planner *planner, const struct node *node) {
         cost += is_loaded ? LOAD_COST : source->cost;
         placement->slides |= source->slides && !is_loaded;
     }
+    if (node->primitive == NODE_GATHER && node->gathering->checked)
+        cost += CHECK_COST;
+    if (node->primitive == NODE_VIEW &&
+        storage_pays(node->operands[0], (int)cost, (double)size_estimate(node->count)))
+        cost = LOAD_COST;
     if (node->primitive == NODE_SEARCH || node->primitive == NODE_STRETCH)
         cost *= SEARCH_TURNS;
     placement->pinned |= node->primitive == NODE_PRODUCTS;

@@ -91,6 +91,8 @@ struct bulk bulk_alone(const struct node *node);
 struct bulk bulk_measure(struct planner *planner, const struct group *group,
                          const struct node *top);
 bool storage_has_asked(struct planner *planner, const struct group *group, const struct node *node);
+/* The cost rule, for a node of that cost whose elements are needed so many times in all. */
+bool storage_pays(const struct node *node, int cost, double evaluations);
 
 /* The choice between two operands that a sink stores, if its own group makes it; else NULL. */
 const struct node *sink_find_choice(const struct group *group, const struct sink *sink);

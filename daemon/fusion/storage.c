@@ -234,6 +234,13 @@ static const char *find_crowding(const struct storage *storage, const struct nod
     return is_popular ? "its result is read in many places" : NULL;
 }
 
+bool storage_pays(const struct node *node, int cost, double evaluations) {
+    double count = (double)size_estimate(node->count);
+    double trip = node_is_spread(node) ? SPREAD_TRIP_COST : TRIP_COST;
+    return !only_moves(node) && !node->unpacking && cost > CHEAP_COST &&
+           (evaluations - count) * cost > trip * count + LAUNCH_COST;
+}
+
 /* NULL if the node is better inlined, where there is room. */
 static const char *reason_to_store(const struct storage *storage, const struct node *node) {
     const struct placement *placement = placement_of(storage->planner, node);
@@ -243,10 +250,10 @@ static const char *reason_to_store(const struct storage *storage, const struct n
                                          : "it is laid out for a kernel that reads it many times";
 
     bool is_free = only_moves(node) || node->unpacking;
-    double extra = -(double)size_estimate(node->count);
+    double evaluations = 0;
     for (const struct use *use = placement->uses; use; use = use->next) {
         const struct group *group = use->group;
-        extra += use->evaluations;
+        evaluations += use->evaluations;
         if (!is_free && node_is_fixed(node) && group->stage == STAGE_RUN)
             return "its result depends on constants alone";
         if (!is_free && use->factor)
@@ -254,10 +261,9 @@ static const char *reason_to_store(const struct storage *storage, const struct n
         if (!only_moves(node) && placement->slides && group->kind == UNIT_REDUCE)
             return "its windows share their loads only in a kernel of their own";
     }
-    double trip = node_is_spread(node) ? SPREAD_TRIP_COST : TRIP_COST;
-    bool dear = !is_free && placement->cost > CHEAP_COST &&
-                extra * placement->cost > trip * (double)size_estimate(node->count) + LAUNCH_COST;
-    return dear ? "its result is cheaper to store than to compute again" : NULL;
+    return storage_pays(node, placement->cost, evaluations)
+               ? "its result is cheaper to store than to compute again"
+               : NULL;
 }
 
 static void inline_in_users(struct storage *storage, const struct node *node) {
