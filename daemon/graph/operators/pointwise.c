@@ -89,7 +89,7 @@ void lower_clip(struct builder *builder) {
 void lower_gelu(struct builder *builder) {
     /* (1 + tanh(u)) / 2 is the logistic function of 2u, which does not cancel in the tail. */
     const char *by_tanh =
-        "quotient(a, 1 + exp(a * (-1.595769121605731 - 0.07135481627260025 * a * a)))";
+        "quotient(a, 1 + rough_exp(a * (-1.595769121605731 - 0.07135481627260025 * a * a)))";
     builder->out[0] = POINTWISE(
         attribute_integer(builder, "approximate") ? by_tanh : "a * normal_cdf(a)", builder->in[0]);
 }

@@ -31,6 +31,8 @@ static struct tensor call(const struct parser *parser, const char *name,
                       {"product", SCALAR_MULTIPLY},
                       {"greatest", SCALAR_MAX},
                       {"least", SCALAR_MIN}};
+    if (strcmp(name, "rough_exp") == 0 && !dtype_is_half(parser->dtype))
+        name = "exp";
     for (int scalar = 0; scalar < SCALAR_COUNT; scalar++)
         if (*scalar_rules[scalar].name == *name && strcmp(scalar_rules[scalar].name, name) == 0)
             return tensor_apply(scalar, arguments);

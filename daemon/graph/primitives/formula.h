@@ -5,7 +5,8 @@
  * They have + - * / < > and parentheses; the scalar operations of scalar.h by name; the reductions
  * sum, product, greatest, least and mean, over the given axes; and one-letter variables, which
  * statements ending in ';' may set. The operands are a, b, c and so on. A longer name is a real
- * attribute of the operation being lowered. Numbers and attributes take the type of a.
+ * attribute of the operation being lowered. Numbers and attributes take the type of a. Unless that
+ * is a half type, rough_exp is exp.
  *
  * Formulas are ours alone; none comes from a client. */
 #pragma once

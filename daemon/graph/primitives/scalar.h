@@ -13,7 +13,7 @@
     SCALAR(SUBTRACT, subtract, 2, 1, NULL)                                                         \
     SCALAR(MULTIPLY, multiply, 2, 1, NULL)                                                         \
     SCALAR(DIVIDE, divide, 2, 6, NULL)                                                             \
-    SCALAR(QUOTIENT, quotient, 2, 4, NULL) /* of reals, within 2 units in the last place */        \
+    SCALAR(QUOTIENT, quotient, 2, 4, NULL) /* within 2 units; a divisor over 2^126 may give 0 */   \
     SCALAR(REMAINDER, fmod, 2, 20, NULL)   /* has the sign of the dividend */                      \
     SCALAR(POWER, pow, 2, 40, NULL)                                                                \
     SCALAR(MIN, min, 2, 1, NULL)                                                                   \
@@ -39,6 +39,7 @@
     SCALAR(ROUND, rint, 1, 1, rint)                                                                \
     SCALAR(SQRT, sqrt, 1, 6, sqrt)                                                                 \
     SCALAR(EXP, exp, 1, 10, exp)                                                                   \
+    SCALAR(ROUGH_EXP, rough_exp, 1, 10, exp) /* within 2^-16 of it; or 0, below 2^-126 */          \
     SCALAR(EXPM1, expm1, 1, 20, expm1)                                                             \
     SCALAR(LOG, log, 1, 20, log)                                                                   \
     SCALAR(LOG1P, log1p, 1, 20, log1p)                                                             \

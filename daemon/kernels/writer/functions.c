@@ -157,6 +157,8 @@ const char *function_of(struct code *code, enum scalar scalar, enum gpufuse_dtyp
                           : NULL;
     if (own)
         return own;
+    if (scalar == SCALAR_ROUGH_EXP)
+        return function_of(code, SCALAR_EXP, dtype, lanes);
     const char *name = scalar_rules[scalar].name;
     const char *template = dtype_is_float(dtype) ? real_template(code, scalar, dtype, lanes)
                                                  : integer_template(code, scalar, dtype, lanes);
@@ -184,6 +186,7 @@ const char *function_of_random(struct code *code, int lanes) {
         GPUFUSE_U64, lanes);
 }
 
+/* OpenCL C cannot end a kernel with an error, so this wait is left to the watchdog. */
 static const char portable_signals[] = //
     "void await_count(global uint *signal, uint count) {\n"
     "while (atomic_or(signal, 0) < count)\n"
