@@ -33,9 +33,10 @@ struct outline {
 struct kind {
     /* Within the limits of the subject's target, down to one work-item and 1 KB of local memory. */
     struct schedule (*guess)(const struct subject *subject);
-    /* The same for a leg of a convoy, which has one work-group of `items` on each compute unit.
-     * NULL if it is never one. */
+    /* The same for a leg of a convoy, whose work-groups have `items`; zeros if there is none.
+     * NULL if it is never a leg. */
     struct schedule (*guess_leg)(const struct subject *subject, int items);
+    bool has_tiles; /* so its legs want small work-groups */
     /* The work-group size has been checked against the device's, and lanes is a power of two. */
     bool (*fits)(const struct subject *subject, const struct schedule *schedule);
     void (*propose)(struct candidates *candidates);

@@ -18,8 +18,8 @@ static const char exp2_by_ptx[] = //
 /* Correct rounding has a branch, which keeps the lanes from overlapping. */
 static const char quotient_by_ptx[] = //
     "float quotient_float(float a, float b) {\n"
-    "asm(\"div.full.f32 %0, %0, %1;\" : \"+f\"(a) : \"f\"(b));\n"
-    "return a;\n"
+    "asm(\"rcp.approx.ftz.f32 %0, %0;\" : \"+f\"(b));\n"
+    "return a * b;\n"
     "}";
 
 static const char warp_functions[] = //
@@ -65,27 +65,33 @@ static const char prefetch_function[] = //
     "asm volatile(\"prefetch.global.L2 [%0];\" :: \"l\"(address));\n"
     "}";
 
-static const char *fast_exp2(struct code *code, int lanes) {
-    const char *template = exp2_by_ptx;
-    if (lanes > 1) {
-        const char *half = fast_exp2(code, lanes / 2);
+/* Adds the function of single numbers, and those of vectors up to `lanes`. */
+static const char *add_by_halves(struct code *code, const char *name, const char *single, int arity,
+                                 int lanes) {
+    const char *template = single;
+    if (lanes > 1)
         template =
-            PRINT(code, "$T exp2_$T($T x) {\nreturn ($T)(%s(x.lo), %s(x.hi));\n}", half, half);
-    }
-    return function_add(code, "exp2", template, GPUFUSE_F32, lanes);
+            FILL(code,
+                 arity == 1 ? "$T ${name}_$T($T x) {\nreturn ($T)(${half}(x.lo), ${half}(x.hi));\n}"
+                            : "$T ${name}_$T($T a, $T b) {\n"
+                              "return ($T)(${half}(a.lo, b.lo), ${half}(a.hi, b.hi));\n}",
+                 "name", name, "half", add_by_halves(code, name, single, arity, lanes / 2));
+    return function_add(code, name, template, GPUFUSE_F32, lanes);
+}
+
+static const char *fast_exp2(struct code *code, int lanes) {
+    return add_by_halves(code, "exp2", exp2_by_ptx, 1, lanes);
 }
 
 static const char *fast_function(struct code *code, enum scalar scalar, int lanes) {
-    if (scalar != SCALAR_QUOTIENT)
+    if (scalar == SCALAR_QUOTIENT)
+        return add_by_halves(code, "quotient", quotient_by_ptx, 2, lanes);
+    if (scalar != SCALAR_ROUGH_EXP)
         return NULL;
-    const char *template = quotient_by_ptx;
-    if (lanes > 1) {
-        const char *half = fast_function(code, scalar, lanes / 2);
-        template = PRINT(
-            code, "$T quotient_$T($T a, $T b) {\nreturn ($T)(%s(a.lo, b.lo), %s(a.hi, b.hi));\n}",
-            half, half);
-    }
-    return function_add(code, "quotient", template, GPUFUSE_F32, lanes);
+    fast_exp2(code, lanes);
+    return function_add(code, "rough_exp",
+                        "$T rough_exp_$T($T x) {\nreturn exp2_$T(x * M_LOG2E_F);\n}", GPUFUSE_F32,
+                        lanes);
 }
 
 static const char *fast_extreme(struct code *code, enum scalar scalar) {
@@ -122,6 +128,27 @@ static const char *load_once(struct code *code) {
                       "return (uint4)(a, b, c, d);\n"
                       "}");
     return "load_once";
+}
+
+static const char store_by_ptx[] = //
+    "void store_${bytes}_if(int condition, global void *to, ${type} bits) {\n"
+    "asm volatile(\"{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.global.${form}; }\"\n"
+    "             :: \"r\"(condition), \"l\"(to), ${words});\n"
+    "}";
+
+static const char *store_if(struct code *code, int bytes) {
+    const char *form = PRINT(code, "b%d [%%1], %%2", 8 * bytes), *words = "\"r\"(bits)";
+    if (bytes == 8) {
+        form = "v2.b32 [%1], {%2, %3}";
+        words = "\"r\"(bits.x), \"r\"(bits.y)";
+    } else if (bytes == 16) {
+        form = "v4.b32 [%1], {%2, %3, %4, %5}";
+        words = "\"r\"(bits.x), \"r\"(bits.y), \"r\"(bits.z), \"r\"(bits.w)";
+    }
+    code_add_function(code, FILL(code, store_by_ptx, "bytes", NUMBER(code, bytes), "type",
+                                 type_name(code, GPUFUSE_U32, MAX(bytes / 4, 1)), "form", form,
+                                 "words", words));
+    return PRINT(code, "store_%d_if", bytes);
 }
 
 static void combine_in_warp(struct code *code, enum scalar scalar, struct value accumulator,
@@ -174,7 +201,6 @@ static const struct kind *choose_kind(const struct subject *subject, const struc
     return portable;
 }
 
-/* Other drivers for this hardware report no generation, and take no inline PTX either. */
 /* Tensor cores are of three sizes: Hopper's, those of the other large chips, and the rest. */
 static double peak(const struct subject *subject) {
     int generation = subject->target->generation;
@@ -185,6 +211,7 @@ static double peak(const struct subject *subject) {
     return dtype_is_half(dtype) ? halves : dtype == GPUFUSE_F64 ? halves / 16 : halves / 2;
 }
 
+/* Other drivers for this hardware report no generation, and take no inline PTX either. */
 static bool claims_any(const struct identity *identity, const struct target *limits) {
     return !identity->is_cpu && identity->vendor == VENDOR && limits->generation > 0;
 }
@@ -234,6 +261,7 @@ const struct family nvidia_family = {
     .extreme = fast_extreme,
     .pack_pair = pack_pair,
     .load_once = load_once,
+    .store_if = store_if,
     .combine_team = combine_by_shuffles,
     .warp_functions = warp_functions,
     .signal_functions = signal_functions,

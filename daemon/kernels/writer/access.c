@@ -48,7 +48,7 @@ static const char *lane_text(struct code *code, const struct index *place, int l
 /* Compilers split vectors of narrow elements, but keep vectors of words whole. */
 static const char *word_type(struct code *code, enum gpufuse_dtype dtype, int lanes) {
     int bytes = lanes * (int)dtype_size(dtype);
-    return bytes < 4 ? "ushort" : storage_name(code, GPUFUSE_U32, bytes / 4);
+    return bytes < 2 ? "uchar" : bytes < 4 ? "ushort" : storage_name(code, GPUFUSE_U32, bytes / 4);
 }
 
 /* A vector in memory, with no alignment. Drivers may take vload and vstore apart by lanes. */
@@ -93,7 +93,11 @@ static void write_bits(struct code *code, struct array array, const struct index
     for (int lane = 0; lane < lanes; lane += run) {
         const char *at = lane_text(code, place, lane), *word = word_type(code, array.dtype, run);
         const char *part = value_part(code, bits, lane, run).text;
-        if (run == 1)
+        if (code->stores_if)
+            emit(code, "%s(%s, %s + %s, as_%s(%s));",
+                 code->family->store_if(code, run * (int)dtype_size(array.dtype)), code->stores_if,
+                 array.pointer, at, word, part);
+        else if (run == 1)
             emit(code, "%s[%s] = %s;", array.pointer, at, part);
         else if (code->family->unaligned_vectors)
             emit(code, "%s = %s;", loose_vector(code, array, run, at), part);

@@ -324,6 +324,10 @@ static const char *size_in_place(struct code *code, struct size size) {
 }
 
 void(code_declare_size)(struct code *code, const char *name, struct size size) {
+    void **declared = slot_of_text(code, PRINT(code, "the size %s", name));
+    if (*declared && SAME(*(struct size *)*declared, size))
+        return;
+    *declared = arena_copy(code->arena, &size, sizeof size);
     code_bound_size(code, size, MAX_NARROW_SIZE);
     if (!has_room_for_values(code)) {
         emit_first(code, "const index %s = %s;", name, size_in_place(code, size));

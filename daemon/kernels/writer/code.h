@@ -45,6 +45,7 @@ struct code {
     bool spells_constants; /* sizes that no job changes are literals even in a general kernel */
 
     /* What the kind of kernel tells evaluate.c. */
+    const char *stores_if;   /* see sinks_store_if */
     bool reads_once;         /* what is being loaded will not be needed again */
     const struct index *row; /* of the reduction, at the position being written */
     struct value products;   /* of attention */
@@ -101,7 +102,7 @@ void code_remember(struct code *code, const void *key, const void *other_key, co
 /* A place for something that holds throughout the kernel. */
 void **code_slot(struct code *code, const void *key);
 
-/* Declares `name` as an index with this value. */
+/* Declares `name` as an index with this value, unless that has been done. */
 void code_declare_size(struct code *code, const char *name, struct size size);
 /* The text of an index that needs no particular name. */
 const char *code_size(struct code *code, const char *stem, struct size size);

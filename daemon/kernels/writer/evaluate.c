@@ -457,6 +457,20 @@ void sinks_store(struct code *code, struct size count, const struct index *posit
     }
 }
 
+void sinks_store_if(struct code *code, const char *condition, struct size count,
+                    const struct index *position) {
+    if (code->family->store_if) {
+        code->stores_if = condition;
+        sinks_store(code, count, position);
+        code->stores_if = NULL;
+        return;
+    }
+    sinks_compute(code, count, position);
+    emit(code, "if (%s) {", condition);
+    sinks_store(code, count, position);
+    emit(code, "}");
+}
+
 static bool pads_with_zero(const struct node *node) {
     const struct node *filling = node->operands[1];
     return node->padding->mode != PAD_CONSTANT ||

@@ -20,6 +20,9 @@ struct value accumulate(struct code *code, enum scalar scalar, struct value accu
  * first lets a kernel write over what it reads. */
 void sinks_compute(struct code *code, struct size count, const struct index *position);
 void sinks_store(struct code *code, struct size count, const struct index *position);
+/* With no branch if the target can, since a compiler would move the work and its loads into one. */
+void sinks_store_if(struct code *code, const char *condition, struct size count,
+                    const struct index *position);
 
 /* An element that is in memory as it is, or is zero where `inside` is false. */
 struct location {

@@ -63,6 +63,8 @@ struct family {
     const char *(*pack_pair)(struct code *code, enum gpufuse_dtype dtype);
     /* From a pointer to the uint4 there, which is not kept in the nearest cache. */
     const char *(*load_once)(struct code *code);
+    /* Of a condition, a pointer, and so many bytes as a uint, uint2 or uint4. It has no branch. */
+    const char *(*store_if)(struct code *code, int bytes);
 
     /* The team reduction, for members that are neighbours: leaves the result in each one's
      * `accumulator`. False, with nothing written, leaves this one to the portable code. */

@@ -8,6 +8,7 @@
 #define MAX_WORK 0x1p31  /* products in one work-group */
 #define LONGEST_PLAIN_SUM 16384
 #define MAX_SHAPES 32
+#define LIGHT_WEIGHT 64    /* of pointwise work */
 #define PARTS_IN_FLIGHT 16 /* loads of the kernel that adds many parts */
 
 /* In cycles: to fill and drain a tile's pipeline, to launch a second kernel, and to load. */
@@ -51,8 +52,10 @@ static void declare_sibling(struct code *code, const char *number, struct size w
     emit(code, "const index sibling = %s / share, work = %s %% share;", number, number);
 }
 
-static void choose_weights(struct code *code) {
+void product_choose_weights(struct code *code) {
     const struct group *first = code->group;
+    if (!first->sibling)
+        return;
     emit(code, "global const %s *weights = %s;", storage_name(code, group_weights(first)->dtype, 1),
          code_buffer(code, weights_buffer(first), false));
     int number = 1;
@@ -74,8 +77,6 @@ struct product product_place_tile(struct code *code, const char *number, struct 
     struct size work_groups =
         TIMES(product_tiles_over(code->group, schedule, rows), schedule->parts);
     declare_sibling(code, number, work_groups);
-    if (code->group->sibling)
-        choose_weights(code);
     emit(code, "const index high = (%s + TILE_M - 1) / TILE_M, wide = (n + TILE_N - 1) / TILE_N;",
          SAME(rows, sizes->m) ? "m" : code_size(code, "rows", rows));
     if (sizes->batch_inside) { /* groups of channels share their lines of memory */
@@ -119,17 +120,19 @@ struct product product_place_tile(struct code *code, const char *number, struct 
                                         .scratch_bytes = schedule->parts > 1 ? scratch : SIZE(0)}};
 }
 
-struct product product_declare_tile(struct code *code, const char *number, struct size rows,
-                                    int most_lanes) {
+void product_define_tile(struct code *code) {
     code_define(code, "TILE_M", code->schedule.tile_m);
     code_define(code, "TILE_N", code->schedule.tile_n);
     code_define(code, "TILE_K", code->schedule.tile_k);
-    return product_place_tile(code, number, rows, most_lanes);
 }
 
 struct product product_declare(struct code *code, int most_lanes) {
+    product_define_tile(code);
     emit_work_item(code);
-    return product_declare_tile(code, "group", code->group->anchor->contraction->m, most_lanes);
+    struct product product =
+        product_place_tile(code, "group", code->group->anchor->contraction->m, most_lanes);
+    product_choose_weights(code);
+    return product;
 }
 
 static bool is_strided(const struct layout *layout) {
@@ -162,20 +165,30 @@ static const struct index *part_position(struct code *code, const struct index *
                            sum_count(group), position);
 }
 
-/* Does the pointwise work on whole sums, and stores the results where `condition` holds. */
-static void store_results(struct code *code, const struct index *position, struct value sums,
-                          const char *condition) {
+/* Whole sums at a position, which count only where `condition` holds. */
+struct whole_sums {
+    const struct index *position;
+    struct value sums;
+    const char *condition;
+};
+
+/* For the group's own product, and not its siblings. */
+static void store_own_results(struct code *code, const struct whole_sums *results, int count) {
+    const struct node *anchor = code->group->anchor;
+    for (int i = 0; i < count; i++) {
+        supply(code, anchor, results[i].position, results[i].sums);
+        sinks_compute(code, anchor->count, results[i].position);
+    }
+    for (int i = 0; i < count; i++)
+        sinks_store_if(code, results[i].condition, anchor->count, results[i].position);
+}
+
+static void store_results(struct code *code, const struct whole_sums *results, int count) {
     const struct group *first = code->group;
-    for (int number = 0, count = group_sibling_count(first); number < count; number++) {
-        const struct node *anchor = code->group->anchor;
+    for (int number = 0; code->group; number++, code->group = code->group->sibling) {
         if (first->sibling)
             emit(code, "%sif (sibling == %d) {", number ? "} else " : "", number);
-        supply(code, anchor, position, sums);
-        sinks_compute(code, anchor->count, position);
-        emit(code, "if (%s) {", condition);
-        sinks_store(code, anchor->count, position);
-        emit(code, "}");
-        code->group = code->group->sibling;
+        store_own_results(code, results, count);
     }
     if (first->sibling)
         emit(code, "}");
@@ -183,29 +196,47 @@ static void store_results(struct code *code, const struct index *position, struc
 }
 
 /* Places outside the result load what the edge loads, so that no branch holds the loads back. */
-void product_finish(struct code *code, const struct product *product, const char *row,
-                    const char *column, struct value sums) {
+static struct whole_sums place_vector(struct code *code, const struct product *product,
+                                      struct tile_vector vector) {
     const struct contraction *sizes = code->group->anchor->contraction;
     const struct index *batch = product->left.batch;
+    int lanes = vector.sums.lanes;
     const struct index *down =
-        index_declare(code, "row", sizes->m, PRINT(code, "min(first_m + %s, m - 1)", row));
+        index_declare(code, "row", sizes->m, PRINT(code, "min(first_m + %s, m - 1)", vector.row));
     const struct index *across = index_declare(
-        code, "column", OVER(sizes->n, sums.lanes),
-        PRINT(code, "min(first_n + %s, n - 1) >> %d", column, __builtin_ctz(sums.lanes)));
+        code, "column", OVER(sizes->n, lanes),
+        PRINT(code, "min(first_n + %s, n - 1) >> %d", vector.column, __builtin_ctz(lanes)));
     const struct index *line = sizes->batch_inside
                                    ? index_scale_add(code, down, sizes->batch, batch)
                                    : index_scale_add(code, batch, sizes->m, down);
-    const struct index *position =
-        index_scale_add(code, line, sizes->n, index_lanes(code, across, sums.lanes));
+    const char *inside = code_name(code, "inside");
+    emit(code, "const bool %s = first_m + %s < m && first_n + %s < n;", inside, vector.row,
+         vector.column);
+    return (struct whole_sums){
+        .position = index_scale_add(code, line, sizes->n, index_lanes(code, across, lanes)),
+        .sums = vector.sums,
+        .condition = inside};
+}
 
-    const char *inside = PRINT(code, "first_m + %s < m && first_n + %s < n", row, column);
+/* Heavy work has enough to do while it waits, and takes long to build. */
+int product_vectors_at_once(const struct code *code, int lanes, int passes) {
+    return MIN(passes, code->group->weight > LIGHT_WEIGHT ? 2 : lanes > 1 ? 4 : MAX_TILE_VECTORS);
+}
+
+void product_finish(struct code *code, const struct product *product,
+                    const struct tile_vector *vectors, int count) {
+    struct whole_sums results[MAX_TILE_VECTORS];
+    for (int i = 0; i < count; i++)
+        results[i] = place_vector(code, product, vectors[i]);
     if (code->schedule.parts == 1) {
-        store_results(code, position, sums, inside);
+        store_results(code, results, count);
         return;
     }
-    emit(code, "if (%s) {", inside);
-    scratch_store(code, SIZE(0), part_position(code, position), sums);
-    emit(code, "}");
+    for (int i = 0; i < count; i++) {
+        emit(code, "if (%s) {", results[i].condition);
+        scratch_store(code, SIZE(0), part_position(code, results[i].position), results[i].sums);
+        emit(code, "}");
+    }
 }
 
 struct outline product_add_parts(struct code *code) {
@@ -226,7 +257,7 @@ struct outline product_add_parts(struct code *code) {
     struct value more = scratch_load(code, SIZE(0), anchor->dtype, part_position(code, position));
     value_assign(code, sum, COMPUTE(code, ADD, sum, more));
     emit(code, "}");
-    store_results(code, position, sum, "work * GROUP + item < vectors");
+    store_results(code, &(struct whole_sums){position, sum, "work * GROUP + item < vectors"}, 1);
     return (struct outline){.work_groups = work_groups};
 }
 
@@ -379,4 +410,23 @@ void product_propose(struct candidates *candidates, const struct repertoire *rep
                                repertoire->count - repertoire->spare, false, ranked);
     for (size_t i = 0; i < count; i++)
         offer(candidates, ranked[i].schedule);
+}
+
+struct schedule product_guess_leg(const struct subject *subject,
+                                  const struct repertoire *repertoire, int items) {
+    struct schedule shapes[MAX_SHAPES];
+    struct repertoire own = *repertoire;
+    own.shapes = shapes;
+    own.count = own.spare = 0;
+    for (const struct schedule *shape = repertoire->shapes;
+         shape < repertoire->shapes + repertoire->count; shape++)
+        if (shape->work_group == items && shape_fits(subject, repertoire, shape))
+            shapes[own.count++] = *shape;
+    own.usual = own.count;
+    if (own.count == 0)
+        return (struct schedule){0};
+    struct schedule leg = product_guess(subject, &own), alone = product_guess(subject, repertoire);
+    double loss =
+        estimate_cycles(subject, repertoire, &leg) - estimate_cycles(subject, repertoire, &alone);
+    return loss < LAUNCH_LATENCY ? leg : (struct schedule){0};
 }

@@ -15,14 +15,16 @@ struct product {
 /* Declares the tile's corner, `first_m` and `first_n`; its range of depth, `begin` and `end`; and
  * the result's sizes `m` and `n`. */
 struct product product_declare(struct code *code, int most_lanes);
-/* The same for any tile, by its number. Only one of the two may be in a kernel, and only once. The
- * tiles cover so many `rows`: m, unless the caller maps them to the result's. */
-struct product product_declare_tile(struct code *code, const char *number, struct size rows,
-                                    int most_lanes);
-/* The same where the caller has declared TILE_M and TILE_N, which make as many tiles as the
- * schedule's. */
+
+/* Its three parts. A kernel may declare TILE_M and TILE_N itself, if they make as many tiles as the
+ * schedule's. It may place a tile by its number in several scopes; the tiles cover so many `rows`,
+ * which are m unless the caller maps them to the result's. The last part comes once, in the scope
+ * that reads the factors. */
+void product_define_tile(struct code *code);
 struct product product_place_tile(struct code *code, const char *number, struct size rows,
                                   int most_lanes);
+void product_choose_weights(struct code *code);
+
 struct size product_tile_count(const struct group *group, const struct schedule *schedule);
 struct size product_tiles_over(const struct group *group, const struct schedule *schedule,
                                struct size rows);
@@ -30,9 +32,20 @@ struct size product_tiles_over(const struct group *group, const struct schedule 
 bool product_is_turned(const struct code *code);
 /* The widest vectors, up to `most`, that can lie along a row of the result. */
 int product_lanes(const struct code *code, int most);
-/* Finishes a vector of sums at a place in the tile, unless that is outside the result. */
-void product_finish(struct code *code, const struct product *product, const char *row,
-                    const char *column, struct value sums);
+
+#define MAX_TILE_VECTORS 8
+
+/* Sums along a row of the tile, and their place in it. */
+struct tile_vector {
+    const char *row, *column;
+    struct value sums;
+};
+
+/* How many of a work-item's vectors to finish together. Both counts are powers of two. */
+int product_vectors_at_once(const struct code *code, int lanes, int passes);
+/* Finishes those that are inside the result. All their loads come before the first store. */
+void product_finish(struct code *code, const struct product *product,
+                    const struct tile_vector *vectors, int count);
 struct outline product_add_parts(struct code *code);
 
 /* The speed of a matrix step, in one compute unit. */
@@ -63,4 +76,7 @@ bool product_fits(const struct subject *subject, const struct repertoire *repert
  */
 double product_rarity(const struct subject *subject, bool is_common);
 struct schedule product_guess(const struct subject *subject, const struct repertoire *repertoire);
+/* Zeros if it would lose more than a launch costs. */
+struct schedule product_guess_leg(const struct subject *subject,
+                                  const struct repertoire *repertoire, int items);
 void product_propose(struct candidates *candidates, const struct repertoire *repertoire);

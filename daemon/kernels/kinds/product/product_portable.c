@@ -15,9 +15,9 @@ static const struct schedule shapes[] = {
     TILES(128, 128, 16, 8, 8), TILES(128, 128, 8, 16, 8),  TILES(128, 256, 8, 8, 16),
     TILES(256, 128, 8, 16, 8), TILES(128, 128, 16, 8, 16), TILES(128, 64, 16, 8, 8),
     TILES(64, 128, 16, 8, 8),  TILES(64, 64, 16, 8, 4),    TILES(128, 32, 16, 4, 4),
-    TILES(32, 128, 16, 4, 4),  TILES(32, 32, 32, 4, 4),    TILES(16, 32, 8, 4, 4),
-    TILES(16, 16, 8, 4, 4),    TILES(8, 16, 4, 4, 4),      TILES(8, 8, 4, 4, 4),
-    TILES(4, 8, 4, 4, 4),      TILES(4, 4, 4, 4, 4),
+    TILES(32, 128, 16, 4, 4),  TILES(32, 64, 16, 4, 4),    TILES(32, 32, 32, 4, 4),
+    TILES(16, 32, 8, 4, 4),    TILES(16, 16, 8, 4, 4),     TILES(8, 16, 4, 4, 4),
+    TILES(8, 8, 4, 4, 4),      TILES(4, 8, 4, 4, 4),       TILES(4, 4, 4, 4, 4),
 #undef TILES
 };
 
@@ -104,9 +104,9 @@ static void finish_squares(struct code *code, const struct product *product, str
                                      : "lane < 2 ? (lane ? $a.y : $a.x) : (lane < 3 ? $a.z : $a.w)",
                           &sums, 1));
     }
-    product_finish(code, product, "down",
-                   lanes < SQUARE ? "edge + j * COLUMN_STEP + lane" : "edge + j * COLUMN_STEP",
-                   sums);
+    const char *column =
+        lanes < SQUARE ? "edge + j * COLUMN_STEP + lane" : "edge + j * COLUMN_STEP";
+    product_finish(code, product, &(struct tile_vector){"down", column, sums}, 1);
     emit(code, lanes < SQUARE ? "}\n}" : "}");
 }
 
@@ -158,11 +158,17 @@ static struct schedule guess_product(const struct subject *subject) {
     return product_guess(subject, &repertoire);
 }
 
+static struct schedule guess_leg(const struct subject *subject, int items) {
+    return product_guess_leg(subject, &repertoire, items);
+}
+
 static void propose_product(struct candidates *candidates) {
     product_propose(candidates, &repertoire);
 }
 
 const struct kind product_kind = {.guess = guess_product,
+                                  .guess_leg = guess_leg,
+                                  .has_tiles = true,
                                   .fits = fits_product,
                                   .propose = propose_product,
                                   .write = write_product};

@@ -226,11 +226,10 @@ static void finish_tile(struct code *code, const struct product *product, int pa
          "for (int row = 0; row < rows; row++) {\n"
          "for (int column = 0; column < columns; column += %d) {",
          lanes);
-    product_finish(
-        code, product, "row", "column",
-        value_define(code, dtype, lanes,
-                     "*(local %s *)&sums[(uint)column / PANEL][row][(uint)column %% PANEL]",
-                     type_name(code, dtype, lanes)));
+    struct value sums = value_define(
+        code, dtype, lanes, "*(local %s *)&sums[(uint)column / PANEL][row][(uint)column %% PANEL]",
+        type_name(code, dtype, lanes));
+    product_finish(code, product, &(struct tile_vector){"row", "column", sums}, 1);
     emit(code, "}\n}");
 }
 
@@ -261,6 +260,7 @@ static struct outline write_product(struct code *code, int phase) {
         .product = product_place_tile(code, "group", code->group->anchor->contraction->m, LANES),
         .type = type,
         .panel = panel};
+    product_choose_weights(code);
     sweep.packs_left = !lies_ready(code, &sweep.product.left, 1);
     cpu_declare_array(code, type, "sums",
                       PRINT(code, "[%d / PANEL][%d][PANEL]", capacity->columns, capacity->rows));

@@ -10,7 +10,7 @@
 /* A wait of some seconds ends the kernel with an error, where it would otherwise hang. */
 static const char signal_functions[] = //
     "void signal_start(uint signal, uint arrivals) {\n"
-    "asm volatile(\"mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;\"\n"
+    "asm volatile(\"mbarrier.init.shared::cta.b64 [%0], %1;\"\n"
     "             :: \"r\"(signal), \"r\"(arrivals) : \"memory\");\n"
     "}\n\n"
     "void signal_expect(uint signal, uint bytes) {\n"
@@ -161,16 +161,16 @@ void engine_declare(struct code *code, struct size tiles, int at_once, int bunch
     code_declare_size(code, "repeat", repeat);
     code_declare_size(code, "tile_count", tiles);
     const char *scratch = code_scratch(code);
-    emit(code,
-         "const ulong maps = ((ulong)%s + %s + 127) & ~127ul;\n"
-         "const index first_tile = group / AT_ONCE * AT_ONCE * repeat + group %% AT_ONCE * BUNCH;\n"
-         "#define TILE_OF(turn) (first_tile + (turn) / BUNCH * BUNCH * AT_ONCE + (turn) %% BUNCH)\n"
-         "int turns = 0;\n"
-         "while (turns < repeat && TILE_OF(turns) < tile_count)\n"
-         "    turns++;\n"
-         "if (turns == 0)\n"
-         "    return;",
-         scratch, code_size(code, "region", outline->scratch_bytes));
+    emit(
+        code,
+        "const ulong maps = ((ulong)%s + %s + 127) & ~127ul;\n"
+        "const index first_tile = group / AT_ONCE * AT_ONCE * repeat + group %% AT_ONCE * BUNCH;\n"
+        "#define TILE_OF(turn) (first_tile + (turn) / BUNCH * BUNCH * AT_ONCE + (turn) %% BUNCH)\n"
+        "const index beyond = tile_count - first_tile, wave = BUNCH * AT_ONCE;\n"
+        "const int turns = min(beyond / wave * BUNCH + min(beyond %% wave, (index)BUNCH), repeat);\n"
+        "if (turns <= 0)\n"
+        "    return;",
+        scratch, code_size(code, "region", outline->scratch_bytes));
     outline->scratch_bytes = PLUS(outline->scratch_bytes, TIMES(PLUS(tiles, 1), 2 * MAP_BYTES));
     outline->work_groups =
         LESSER(OVER_UP(tiles, bunch), TIMES(OVER_UP(tiles, at_once * repeat), at_once));

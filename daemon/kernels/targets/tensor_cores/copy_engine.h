@@ -15,6 +15,9 @@
 #define VECTOR (ACCESS_BYTES / ELEMENT_BYTES)
 #define PANEL (LINE_BYTES / ELEMENT_BYTES)
 
+/* Lets the engine and the tensor cores see what a work-item has put in local memory. */
+#define PUBLISH "asm volatile(\"fence.proxy.async.shared::cta;\" ::: \"memory\");"
+
 /* What a map says. The first axis is dense. A request brings a box, which has `side` elements along
  * each axis, `step` apart. */
 struct boxed_array {
@@ -39,7 +42,8 @@ int engine_repeat(struct size tiles, double work, int at_once);
  * memory, after what the outline has there.
  *
  * Adds the functions signal_start(signal, arrivals), signal_arrive(signal), signal_expect(signal,
- * bytes), which is an arrival too, and signal_await(signal, phase), which sees that phase out. */
+ * bytes), which is an arrival too, and signal_await(signal, phase), which sees that phase out.
+ * A signal that has been started must be published. */
 void engine_declare(struct code *code, struct size tiles, int at_once, int bunch,
                     struct outline *outline);
 

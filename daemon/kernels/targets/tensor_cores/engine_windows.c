@@ -142,7 +142,8 @@ void windows_place(struct code *code) {
 const char *windows_row(struct code *code, const char *row) {
     int last = (int)windows_of(code->group)->steps.rank;
     const char *inside = "", *position = PRINT(code, "place_%d", last);
-    emit(code, "int rest = %s;", row);
+    const char *own = code_name(code, "own_row");
+    emit(code, "index %s;\n{\nint rest = %s;", own, row);
     for (int i = 0; i <= last; i++) {
         emit(code, "%s",
              FILL(code,
@@ -155,8 +156,8 @@ const char *windows_row(struct code *code, const char *row) {
     }
     for (int i = last - 1; i >= 0; i--)
         position = PRINT(code, "(%s * results_%d + place_%d)", position, i, i);
-    emit(code, "const index own_row = (%s ? %s : m) - first_m;", inside, position);
-    return "own_row";
+    emit(code, "%s = (%s ? %s : m) - first_m;\n}", own, inside, position);
+    return own;
 }
 
 static struct boxed_array input_array(struct code *code, const struct local_tile *tile) {

@@ -26,8 +26,7 @@ const char *function_of_uniform(struct code *code) {
 }
 
 struct sums sums_share(struct code *code, const char *name, int rows, int columns, int across) {
-    int warps = code->schedule.work_group / WARP;
-    int down = (warps > 1 ? warps & ~1 : 1) / across; /* an odd one out only fetches */
+    int down = code->schedule.work_group / WARP / across;
     return (struct sums){
         .name = name,
         .bands = rows / BAND / down,

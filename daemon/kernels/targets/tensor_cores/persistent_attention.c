@@ -25,7 +25,6 @@ static const char functions[] = //
     "}";
 
 #define AWAIT_STAGE "signal_await(filled + stage * 8, phase);"
-#define PUBLISH "asm volatile(\"fence.proxy.async.shared::cta;\" ::: \"memory\");"
 #define MEET_WARP_GROUP "meet(1 + warp / 4, 128);"
 
 /* Fills `stage` for a round, which counts from the first of tile `turn` and may be a later one's.

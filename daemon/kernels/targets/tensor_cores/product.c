@@ -5,6 +5,7 @@
 #include "daemon/kernels/targets/tensor_cores/persistent_product.h"
 #include "daemon/kernels/targets/tensor_cores/product_time.h"
 #include "daemon/kernels/targets/tensor_cores/tensor_cores.h"
+#include "daemon/kernels/writer/body.h"
 
 #define SUM_PADDING 8
 
@@ -23,7 +24,7 @@ static const struct schedule wgmma_shapes[] = {
     TILES(128, 64, 64, 256, 1, 4),  TILES(128, 64, 64, 256, 1, 8),  TILES(128, 128, 64, 128, 1, 3),
     TILES(128, 128, 64, 256, 1, 3), TILES(128, 128, 64, 256, 1, 5), TILES(128, 256, 64, 256, 1, 4),
     TILES(256, 64, 64, 256, 1, 4),  TILES(256, 128, 64, 256, 1, 4), TILES(256, 128, 64, 512, 1, 4),
-    TILES(64, 64, 64, 128, 1, 2),
+    TILES(64, 64, 64, 128, 1, 6),   TILES(64, 64, 64, 128, 1, 2),
 };
 
 #define MMA_SHAPES(k)                                                                              \
@@ -154,17 +155,24 @@ static void finish_tile(struct code *code, const struct product *product, const 
          "barrier(CLK_LOCAL_MEM_FENCE);",
          type, type, type, sums->top, sums->edge, sums->bands * sums->columns / 4,
          sums->columns / 4, sums->columns / 8, type, sums->band_stride, type);
-    emit(code,
-         "#pragma unroll 4\n"
-         "for (int pass = 0; pass < TILE_M * TILE_N / LANES / GROUP; pass++) {\n"
-         "const uint slot = pass * GROUP + item;\n"
-         "const int %s;",
-         product_is_turned(code) ? "down = slot % TILE_M, across = slot / TILE_M * LANES"
-                                 : "down = slot * LANES / TILE_N, across = slot * LANES % TILE_N");
-    struct value result =
-        value_define(code, dtype, lanes, "*(local %s *)(results + down * PITCH + across)",
-                     type_name(code, dtype, lanes));
-    product_finish(code, product, "down", "across", result);
+    const struct schedule *schedule = &code->schedule;
+    int passes = schedule->tile_m * schedule->tile_n / lanes / schedule->work_group;
+    int count = product_vectors_at_once(code, lanes, passes);
+    const char *place =
+        product_is_turned(code)
+            ? "down${i} = slot${i} % TILE_M, across${i} = slot${i} / TILE_M * LANES"
+            : "down${i} = slot${i} * LANES / TILE_N, across${i} = slot${i} * LANES % TILE_N";
+    struct tile_vector vectors[MAX_TILE_VECTORS];
+    emit(code, "#pragma unroll 1\nfor (int pass = 0; pass < %d; pass += %d) {", passes, count);
+    for (int i = 0; i < count; i++) {
+        emit(code, "const uint slot%d = (pass + %d) * GROUP + item;\nconst int %s;", i, i,
+             FILL(code, place, "i", NUMBER(code, i)));
+        vectors[i] = (struct tile_vector){
+            PRINT(code, "down%d", i), PRINT(code, "across%d", i),
+            value_define(code, dtype, lanes, "*(local %s *)(results + down%d * PITCH + across%d)",
+                         type_name(code, dtype, lanes), i, i)};
+    }
+    product_finish(code, product, vectors, count);
     emit(code, "}");
 }
 
@@ -184,6 +192,7 @@ static struct outline write_product(struct code *code, int phase) {
 
     struct sums sums = sums_share(code, "sums", schedule->tile_m, schedule->tile_n, schedule->team);
     sums_declare(code, &sums);
+    body_await_turn(code);
     multiply_tiles(code, &ring, &sums);
     finish_tile(code, &product, &sums);
     return product.outline;
@@ -202,6 +211,11 @@ static struct schedule guess_product(const struct subject *subject) {
     return schedule;
 }
 
+static struct schedule guess_leg(const struct subject *subject, int items) {
+    struct repertoire repertoire = repertoire_of(subject);
+    return product_guess_leg(subject, &repertoire, items);
+}
+
 static void propose_product(struct candidates *candidates) {
     struct repertoire repertoire = repertoire_of(candidates->subject);
     persistent_product_propose(candidates);
@@ -209,6 +223,8 @@ static void propose_product(struct candidates *candidates) {
 }
 
 const struct kind tensor_core_product_kind = {.guess = guess_product,
+                                              .guess_leg = guess_leg,
+                                              .has_tiles = true,
                                               .fits = fits_product,
                                               .propose = propose_product,
                                               .write = write_product};

@@ -8,7 +8,7 @@
 #define LAUNCH 6600
 #define SECOND_LAUNCH 7900
 #define START 1750        /* of a work-group */
-#define ENGINE_START 4300 /* with its maps */
+#define ENGINE_START 3100 /* with its maps */
 #define LATENCY 1470      /* of a tile's copy */
 #define LEAST_STEP 280
 #define MEETING 1.15 /* what a step costs more where the work-items copy, and meet */
