@@ -4,6 +4,7 @@ add_library(gpufuse-compiler STATIC
   kinds/attention/attention_portable.c
   kinds/attention/attention_team.c
   kinds/convoy/convoy.c
+  kinds/convoy/formation.c
   kinds/convoy/source.c
   kinds/convoy/table.c
   kinds/fourier/fourier.c

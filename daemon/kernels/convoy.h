@@ -30,6 +30,6 @@ struct convoys {
 /* Whether convoys_write is likely to find any. It costs little. */
 bool plan_suits_convoys(const struct plan *plan);
 
-/* NULL on failure. Like any writing, it may add guards to the plan. */
+/* For a plan that suits them. NULL on failure. Like any writing, it may add guards to the plan. */
 struct convoys *convoys_write(const struct plan *plan, struct gpufuse_error *error);
 void convoys_free(struct convoys *convoys);

@@ -22,6 +22,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SUITE = ROOT / "tests/bench/suite"
 PATIENCE = 120  # seconds; only something that has hung takes this long
+HOT_JOBS = 8
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: ")
 
 
@@ -90,6 +91,14 @@ def wait_until(condition, what, seconds=PATIENCE):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)
     return value
+
+
+def heat(daemon, work):
+    """Does the work until its plan is hot, and waits for what is then built in the background.
+    A connection may stand for its daemon."""
+    for _ in range(HOT_JOBS + 1):
+        work()
+    wait_until(lambda: not daemon.status()["background_tunings"], "plans")
 
 
 def run(command, directory, *, status=0, environment=None, timeout=PATIENCE, **options):

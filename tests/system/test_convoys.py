@@ -14,13 +14,14 @@ import pytest
 import gpufuse
 import harness
 from graphs.graph import Graph
+from graphs.recipes import random_case
 from graphs.runner import Checker
+from harness import heat
 from networks import llama, runtime_session
 from test_thin_products import linear, quantised
 
 pytestmark = pytest.mark.unsanitized
 lengthy = pytest.mark.lengthy
-HOT_JOBS = 8
 INTEL = {"OCL_ICD_VENDORS": Path(sys.prefix, "lib/libintelocl.so"), "OCL_ICD_FILENAMES": None}
 
 
@@ -39,12 +40,6 @@ def launches(daemon, work):
     before = daemon.status()["launches"]
     work()
     return daemon.status()["launches"] - before
-
-
-def heat(daemon, work):
-    for _ in range(HOT_JOBS + 1):
-        work()
-    harness.wait_until(lambda: not daemon.status()["background_tunings"], "convoys", 120)
 
 
 def check_in_a_convoy(daemon, g, most_launches=1):
@@ -82,6 +77,44 @@ def test_maps_and_reductions_of_different_sizes(daemon):
         x = g.Sub(x, g.ReduceMax(x, [1]))
         x = g.Add(x, g.ReduceMin(x, [0]))
     check_in_a_convoy(daemon, g, 2)
+
+
+@pytest.mark.parametrize("dtype", ["f32", pytest.param("f16", marks=lengthy)])
+def test_convolutions_and_windows_of_a_small_picture(daemon, dtype):
+    g = Graph()
+    x = g.random(dtype, 2, 16, 13, 11)
+    for side in 3, 1:
+        wide = g.keep(g.Conv(x, g.weights(dtype, 40, 16, side, side), pads=[side // 2] * 4))
+        wide = g.keep(g.Conv(wide, g.weights(dtype, 40, 1, 3, 3), pads=[1] * 4, group=40))
+        y = g.keep(g.Conv(g.Relu(wide), g.weights(dtype, 16, 40, 1, 1)))
+        x = g.Add(g.random(dtype, 2, 16, 13, 11), g.Mul(y, 2.0**-14))
+    check_in_a_convoy(daemon, g, 2)
+
+
+@lengthy
+@pytest.mark.parametrize(("dtype", "depth"), [("f16", 64), ("bf16", 1544), ("f32", 72)])
+def test_layers_of_an_encoder(daemon, dtype, depth):
+    """With sibling products, attention, and a product that is deep enough to be split."""
+    g = Graph()
+    x = g.random(dtype, 1, 37, 128)
+    for _ in range(2):
+        heads = (g.keep(g.MatMul(x, g.weights(dtype, 128, 128))) for _ in "qkv")
+        y = g.keep(g.Attention(*(g.Mul(h, 2.0**-4) for h in heads), q_num_heads=4, kv_num_heads=4))
+        y = g.keep(g.Sigmoid(g.MatMul(y, g.weights(dtype, 128, depth))))
+        y = g.keep(g.MatMul(y, g.weights(dtype, depth, 128)))
+        x = g.keep(g.Add(g.random(dtype, 1, 37, 128), g.Mul(y, 2.0**-16)))
+    check_in_a_convoy(daemon, g, 6 if depth < 1000 else 10)
+
+
+@lengthy
+@pytest.mark.parametrize("first", range(0, 120, 15))
+def test_random_graphs_once_they_are_hot(daemon, first):
+    with Checker(daemon) as check:
+        check.repeats = False
+        for case in map(random_case, range(first, first + 15)):
+            with closing(check.load(case)):
+                heat(daemon, lambda: check.run(case, case.expected()))  # noqa: B023
+                check(case, most_unknown=1)
 
 
 class Talk:

@@ -250,6 +250,11 @@ static struct schedule guess_attention(const struct subject *subject) {
     return attention_team_guess(subject, one_team);
 }
 
+static struct schedule guess_leg(const struct subject *subject, int items) {
+    struct schedule schedule = guess_attention(subject);
+    return schedule.work_group == items ? schedule : (struct schedule){0};
+}
+
 static void propose_attention(struct candidates *candidates) {
     const struct subject *subject = candidates->subject;
     struct schedule first = candidates->first;
@@ -265,6 +270,8 @@ static void propose_attention(struct candidates *candidates) {
 }
 
 const struct kind attention_kind = {.guess = guess_attention,
+                                    .guess_leg = guess_leg,
+                                    .has_tiles = true,
                                     .fits = attention_fits,
                                     .propose = propose_attention,
                                     .bound = attention_bound,

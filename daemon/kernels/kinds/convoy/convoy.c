@@ -1,94 +1,29 @@
-/* Which units go in convoys, and where one convoy ends and the next begins. */
+/* Writes the legs, and decides where one convoy ends and the next begins. */
 #include "daemon/kernels/kinds/convoy/legs.h"
 
 #include <string.h>
 
-#define WORK_GROUP 512
-#define LEAST_UNITS 4 /* of a convoy */
-#define MAX_BODIES 16 /* which bounds the time to build */
+#define MOST_SOURCE_BYTES (768 << 10) /* of the bodies, which bounds the time to build */
+#define NO_BODY SIZE_MAX
 #define MOST_ARGUMENT_BYTES 4096
-
-/* For each compute unit: the most that a convoy moves, a thin product in one, and any other leg. */
-#define MOST_BYTES (8 << 20)
-#define THIN_BYTES (2 << 20)
-#define SMALL_BYTES (64 << 10)
-#define SMALL_WORK (1 << 17)
+#define MOST_BYTES (8 << 20) /* that a convoy moves, for each compute unit */
 
 struct muster {
     struct fleet fleet;
+    const struct formation *formation;
     struct kernel_set *sets; /* by unit; one that cannot be in a convoy has no kernels */
     struct leg *legs;
     size_t leg_count;
     struct convoys *convoys;
 };
 
-static bool is_thin(const struct unit *unit) {
-    return node_is_thin_product(unit->group->anchor);
-}
-
-/* With one work-group on each compute unit, other kinds do not keep memory busy. */
-static bool unit_is_small(const struct plan *plan, const struct unit *unit) {
-    int64_t units = plan->target.compute_units, bytes = size_estimate(unit->bytes_moved);
-    if (is_thin(unit))
-        return bytes <= units * THIN_BYTES;
-    return bytes <= units * SMALL_BYTES && unit->work <= (double)(units * SMALL_WORK);
-}
-
-static int work_group_of(const struct plan *plan) {
-    return MIN(WORK_GROUP, plan->target.max_work_group);
-}
-
-/* False if it cannot be a leg. */
-static bool schedule_leg(const struct plan *plan, const struct unit *unit,
-                         struct schedule *schedule) {
-    if (unit->stage != STAGE_RUN || !unit_is_small(plan, unit))
-        return false;
-    struct subject subject = subject_of(plan, unit);
-    const struct kind *kind = kind_of(&subject);
-    if (kind->guess_leg) {
-        *schedule = kind->guess_leg(&subject, work_group_of(plan));
-    } else if (kind == &map_kind || kind == &reduce_kind) {
-        *schedule = schedule_default(plan, unit);
-        schedule->work_group = work_group_of(plan);
-    } else {
-        return false;
-    }
-    return schedule->work_group == work_group_of(plan) && schedule_fits(plan, unit, schedule);
-}
-
-/* A batch's launches serve many jobs anyway, but for those that stack them. */
-static bool plan_allows_convoys(const struct plan *plan) {
-    bool stacks = false;
-    for (size_t i = 0; i < plan->unit_count; i++)
-        stacks |= plan->units[i].can_stack;
-    return plan->target.has_convoys && plan->graph->fuse && !plan->graph->reproducible &&
-           (plan->scope != SCOPE_BATCH || stacks);
-}
-
-/* How many units from `first` on could be legs. */
-static size_t count_candidates(const struct plan *plan, size_t first) {
-    struct schedule schedule;
-    size_t end = first;
-    while (end < plan->unit_count && schedule_leg(plan, &plan->units[end], &schedule))
-        end++;
-    return end - first;
-}
-
-bool plan_suits_convoys(const struct plan *plan) {
-    if (!plan_allows_convoys(plan))
-        return false;
-    for (size_t i = 0, count; i < plan->unit_count; i += count + 1)
-        if ((count = count_candidates(plan, i)) >= LEAST_UNITS)
-            return true;
-    return false;
-}
-
 /* The jobs of a batch must agree on the number of tickets. */
 static void write_legs(struct muster *muster, size_t index) {
     const struct plan *plan = muster->fleet.plan;
     struct kernel_set set = {.arena = muster->fleet.arena};
-    struct schedule schedule;
-    schedule_leg(plan, &plan->units[index], &schedule);
+    struct schedule schedule = {0};
+    if (!formation_schedule(muster->formation, plan, &plan->units[index], &schedule))
+        return;
     kernel_set_write_bodies(&set, plan, &plan->units[index], &schedule);
     for (const struct kernel *kernel = set.kernels; kernel < set.kernels + set.count; kernel++)
         if (!kernel->source || (plan->scope == SCOPE_BATCH && kernel->work_groups.formula))
@@ -96,13 +31,16 @@ static void write_legs(struct muster *muster, size_t index) {
     muster->sets[index] = set;
 }
 
-/* MAX_BODIES if there is no room for it. */
+/* NO_BODY if there is no room for it. */
 static size_t find_body(struct fleet *fleet, const struct kernel *kernel) {
-    for (size_t i = 0; i < fleet->body_count; i++)
+    size_t bytes = strlen(kernel->source);
+    for (size_t i = 0; i < fleet->body_count; i++) {
         if (strcmp(fleet->bodies[i].kernel->source, kernel->source) == 0)
             return i;
-    if (fleet->body_count == MAX_BODIES)
-        return MAX_BODIES;
+        bytes += strlen(fleet->bodies[i].kernel->source);
+    }
+    if (bytes > MOST_SOURCE_BYTES)
+        return NO_BODY;
     struct body body = {.kernel = kernel,
                         .in_row = NEW_ARRAY(fleet->arena, bool, kernel->argument_count)};
     return APPEND(fleet->arena, fleet->bodies, fleet->body_count, body);
@@ -116,7 +54,7 @@ static size_t take_legs(struct muster *muster, size_t first) {
         const struct kernel_set *set = &muster->sets[end];
         bool has_room = true;
         for (size_t i = 0; i < set->count; i++)
-            has_room &= find_body(fleet, &set->kernels[i]) < MAX_BODIES;
+            has_room &= find_body(fleet, &set->kernels[i]) != NO_BODY;
         if (!has_room)
             break;
         for (const struct kernel *kernel = set->kernels; kernel < set->kernels + set->count;
@@ -187,23 +125,25 @@ static void form_convoys(struct muster *muster) {
     struct manifest *manifests = NEW_ARRAY(fleet->arena, struct manifest, muster->leg_count);
     for (size_t next = 0; next < muster->leg_count;) {
         struct manifest *manifest = &manifests[convoys->count];
+        size_t first = next;
         struct convoy convoy = form_convoy(muster, &next, manifest);
         if (convoy.count < LEAST_UNITS)
             continue;
+        convoy.set.kernels->slice_grain = formation_count_work_groups(
+            muster->formation, fleet->plan, muster->legs + first, next - first);
         APPEND(fleet->arena, convoys->list, convoys->count, convoy);
         fleet->memory_count = MAX(fleet->memory_count, manifest->memory_count);
         fleet->piece_count = MAX(fleet->piece_count, piece_count(manifest));
     }
     const char *source = convoys->count > 0 ? fleet_source(fleet) : NULL;
-    int work_groups = fleet->plan->target.compute_units;
     for (size_t i = 0; i < convoys->count; i++) {
         struct kernel *kernel = convoys->list[i].set.kernels;
         *kernel = (struct kernel){.name = "convoy_kernel",
                                   .source = source,
-                                  .work_groups = SIZE(work_groups),
+                                  .work_groups = SIZE(kernel->slice_grain),
                                   .local_size = (size_t)fleet->work_group,
                                   .stacked_jobs = kernel->stacked_jobs,
-                                  .slice_grain = work_groups};
+                                  .slice_grain = kernel->slice_grain};
         manifest_close(fleet, &manifests[i], kernel);
     }
 }
@@ -216,7 +156,7 @@ static void muster_run(void *context) {
     muster->convoys->arena = fleet->arena;
     muster->sets = NEW_ARRAY(fleet->arena, struct kernel_set, plan->unit_count);
     for (size_t i = 0, count; i < plan->unit_count; i += count + 1) {
-        count = count_candidates(plan, i);
+        count = formation_count_run(plan, muster->formation, i);
         for (size_t j = 0; count >= LEAST_UNITS && j < count; j++)
             write_legs(muster, i + j);
     }
@@ -229,8 +169,10 @@ static void muster_run(void *context) {
 
 struct convoys *convoys_write(const struct plan *plan, struct gpufuse_error *error) {
     struct arena *arena = arena_new(error);
-    struct muster muster = {
-        .fleet = {.arena = arena, .plan = plan, .work_group = work_group_of(plan)}};
+    const struct formation *formation = formation_choose(plan);
+    int items = formation_work_group(formation, plan);
+    struct muster muster = {.fleet = {.arena = arena, .plan = plan, .work_group = items},
+                            .formation = formation};
     if (arena && arena_run(arena, muster_run, &muster, error) &&
         algebra_check(plan->algebra, error))
         return muster.convoys;

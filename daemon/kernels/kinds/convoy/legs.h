@@ -4,6 +4,8 @@
 #include "daemon/kernels/convoy.h"
 #include "daemon/kernels/kinds/kind.h"
 
+#define LEAST_UNITS 4 /* of a convoy */
+
 /* A leg's row of the table begins with these words. Its body's arguments follow. */
 enum {
     ROW_WORK_GROUPS, /* 0 ends the table */
@@ -38,6 +40,23 @@ static inline bool argument_is_memory(const struct argument *argument) {
     return argument->kind == ARGUMENT_BUFFER || argument->kind == ARGUMENT_SCRATCH ||
            argument->kind == ARGUMENT_FAULT || argument->kind == ARGUMENT_TABLE;
 }
+
+/* formation.c */
+
+struct formation;
+
+/* NULL if the plan is to have no convoys. */
+const struct formation *formation_choose(const struct plan *plan);
+int formation_work_group(const struct formation *formation, const struct plan *plan);
+/* How many units from `first` on could be legs. */
+size_t formation_count_run(const struct plan *plan, const struct formation *formation,
+                           size_t first);
+/* False if the unit has no schedule for such work-groups. */
+bool formation_schedule(const struct formation *formation, const struct plan *plan,
+                        const struct unit *unit, struct schedule *schedule);
+/* Of the convoy with these legs. */
+int formation_count_work_groups(const struct formation *formation, const struct plan *plan,
+                                const struct leg *legs, size_t count);
 
 /* table.c */
 

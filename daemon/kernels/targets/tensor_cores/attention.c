@@ -208,6 +208,15 @@ static struct schedule guess_attention(const struct subject *subject) {
     }
 }
 
+static struct schedule guess_leg(const struct subject *subject, int items) {
+    for (size_t i = 0; i < SHAPE_COUNT; i++) {
+        struct schedule shape = shape_for(subject->group, i);
+        if (shape.work_group == items && !shape.repeat && is_apt(subject, &shape))
+            return split(subject, shape);
+    }
+    return (struct schedule){0};
+}
+
 static void propose_attention(struct candidates *candidates) {
     const struct subject *subject = candidates->subject;
     struct schedule first = candidates->first;
@@ -224,6 +233,8 @@ static void propose_attention(struct candidates *candidates) {
 }
 
 const struct kind tensor_core_attention_kind = {.guess = guess_attention,
+                                                .guess_leg = guess_leg,
+                                                .has_tiles = true,
                                                 .fits = attention_fits,
                                                 .propose = propose_attention,
                                                 .bound = attention_bound,
