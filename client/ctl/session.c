@@ -120,9 +120,11 @@ json_t *session_try_request(struct session *session, const char *type, json_t *f
         encoded ? gpufuse_request(session_connect(session), type, &options, &size, error) : NULL;
     msgpack_object map;
     json_t *reply = NULL;
-    if (bytes && message_parse(bytes, size, zone, &map, error) &&
-        !(reply = document_from_object(&map)))
-        error_set(error, GPUFUSE_ERROR_INVALID, "the daemon's reply has text that is not UTF-8");
+    if (bytes && message_parse(bytes, size, zone, &map, error)) {
+        tree_mask_bad_text(&map);
+        if (!(reply = document_from_object(&map)))
+            error_set(error, GPUFUSE_ERROR_INVALID, "the daemon's reply has no form in JSON");
+    }
     json_object_del(reply, "id");
     free(bytes);
     msgpack_sbuffer_destroy(&request);

@@ -187,6 +187,21 @@ static msgpack_object_kv *tree_find_pair(const msgpack_object *map, const char *
     return NULL;
 }
 
+void tree_mask_bad_text(const msgpack_object *tree) {
+    for (uint32_t i = 0; tree->type == MSGPACK_OBJECT_MAP && i < tree->via.map.size; i++)
+        tree_mask_bad_text(&tree->via.map.ptr[i].val);
+    for (uint32_t i = 0; tree->type == MSGPACK_OBJECT_ARRAY && i < tree->via.array.size; i++)
+        tree_mask_bad_text(&tree->via.array.ptr[i]);
+    if (tree->type != MSGPACK_OBJECT_STR)
+        return;
+    char *text = (char *)tree->via.str.ptr;
+    json_t *checked = document_from_object(tree);
+    for (uint32_t i = 0; !checked && i < tree->via.str.size; i++)
+        if (text[i] & 0x80)
+            text[i] = '?';
+    json_decref(checked);
+}
+
 void tree_remove(msgpack_object *map, const char *key) {
     msgpack_object_kv *pair = tree_find_pair(map, key);
     if (pair)

@@ -186,6 +186,22 @@ def test_a_private_daemon_publishes_from_the_users_configuration(ctl, tmp_path):
     assert " = 0.5 1.5 " in ctl(*command, environment={"XDG_CONFIG_HOME": tmp_path}).stdout
 
 
+def test_published_names_that_repeat_or_are_not_utf8(start_daemon, tmp_path):
+    save(WORKLOAD | {"constants": [WORKLOAD["constants"][0] | {"data": B.tolist()}]})
+    Path("conf").write_bytes(b"[publish]\nm = missing.json\nm = w.json\ncaf\xe9 = w.json\n")
+    daemon = start_daemon("--config", tmp_path / "conf")
+    harness.wait_until(lambda: sorted(daemon.status()["published"])[::-1][:1] == ["m"], "m")
+    harness.wait_until(lambda: "caf?" in daemon.ctl("status").stdout, "the other name")
+    with daemon.connect() as connection:
+        assert sorted(connection.status()["published"]) == ["caf\ufffd", "m"]
+    assert '"m" twice' in daemon.log and "could not publish" not in daemon.log
+
+
+def test_a_git_lfs_pointer_is_named(ctl):
+    Path("m.onnx").write_text("version https://git-lfs.github.com/spec/v1\nsize 90387606\n")
+    assert "git lfs pull" in ctl("explain", "m.onnx", "--target", "cpu", status=1).stderr
+
+
 def test_a_private_daemon_that_cannot_start_says_why(ctl):
     message = ctl("status", "--private", "--device", "no such device", status=1).stderr
     assert 'no device matches "no such device"' in message

@@ -51,7 +51,9 @@ class Link:
         )
         size = ctypes.c_size_t()
         reply = _native.call("request", self._handle.pointer, kind.encode(), options, size)
-        report = dict(msgpack.unpackb(_native.take_bytes(reply, size.value)))
+        report = dict(
+            msgpack.unpackb(_native.take_bytes(reply, size.value), unicode_errors="replace")
+        )
         report.pop("id", None)
         return report
 

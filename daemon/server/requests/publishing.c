@@ -276,12 +276,22 @@ static int publisher_start(struct publishing *publishing, char *name, char *path
     return status;
 }
 
+static void publisher_dismiss(struct publisher *publisher) {
+    publisher->is_dismissed = true;
+    uv_process_kill(&publisher->process, SIGKILL);
+}
+
 void publishers_stop(struct publishing *publishing) {
-    LIST_EACH(link, &publishing->publishers) {
-        struct publisher *publisher = CONTAINER_OF(link, struct publisher, link);
-        publisher->is_dismissed = true;
-        uv_process_kill(&publisher->process, SIGKILL);
-    }
+    LIST_EACH(link, &publishing->publishers)
+    publisher_dismiss(CONTAINER_OF(link, struct publisher, link));
+}
+
+/* Or else the file that loads more slowly would win. */
+static void publisher_yield_name(struct publisher *publisher, const char *name) {
+    if (publisher->is_dismissed || strcmp(publisher->name, name) != 0)
+        return;
+    log_write(LOG_WARNING, "[publish] has \"%s\" twice; the later line counts", name);
+    publisher_dismiss(publisher);
 }
 
 void publishers_start(struct publishing *publishing, struct configuration *configuration) {
@@ -289,6 +299,8 @@ void publishers_start(struct publishing *publishing, struct configuration *confi
     for (size_t at = 0; at < configuration->published.size;) {
         char *name = configuration->published.data + at, *path = name + strlen(name) + 1;
         at += strlen(name) + strlen(path) + 2;
+        LIST_EACH(link, &publishing->publishers)
+        publisher_yield_name(CONTAINER_OF(link, struct publisher, link), name);
         int status = publisher_start(publishing, name, path);
         if (status != 0)
             log_write(LOG_ERR, "cannot run gpufusectl to publish \"%s\": %s", name,
