@@ -80,7 +80,7 @@ class Bench:
 
     def description(self):
         versions = [f"gpufuse {self.status['release']}", f"Python {platform.python_version()}"]
-        for package in ("torch", "tinygrad", "numpy"):
+        for package in ("torch", "jax", "tinygrad", "numpy"):
             with suppress(PackageNotFoundError):
                 versions.append(f"{package} {version(package)}")
         header = {key: self.status[key] for key in ("device", "driver")}
@@ -92,7 +92,7 @@ class Bench:
 
     def prepare(self, rows, results):
         """Everything slow that needs no quiet device."""
-        compiling = self.on_gpu and "compiled" in self.wanted_peers and peers.start_compiling(rows)
+        compiling = self.on_gpu and peers.start_compiling(self.wanted_peers, rows)
         self.peers = peers.present(
             self.wanted_peers, self.torch, self.status["device"], self.on_gpu
         )
@@ -139,13 +139,11 @@ class Bench:
             name: partial(self.ours, c, record=record) for name, c in self.connections.items()
         }
         for name, runner in (runners | self.peers).items():
-            if name == "clblast" and row.graph != "matmul_f32":
-                continue
             with results.step(f"{row.name}, {name}"):
-                outputs, time = runner(row)
-                record["errors"][name] = error_of(outputs, truth, name in runners)
-                record["times"][name] = time()
-            outputs = time = None  # frees the device's memory for the next
+                if ready := runner(row):
+                    record["errors"][name] = error_of(ready[0], truth, name in runners)
+                    record["times"][name] = ready[1]()
+            ready = None  # frees the device's memory for the next
         if "general" not in record["times"]:
             raise ValueError(f"only these were timed: {record['times']}")
         return record

@@ -98,11 +98,13 @@ class Row:
         [port] = self.model.outputs
         output = self.connection.resident(self.expected.shape, port.dtype)
         job = self.model.bind(inputs, {port.name: output})
+        harness.heat(self.connection, job.run)
         self.results["untuned_us"] = self.results["us"] = awaited_time(job.run)
         kernels = run_kernels(self.model, inputs)
         self.results["kernels"] = len(kernels)
         if self.options.tune != "off":
             tunings = self.model.tune(inputs=inputs, level=self.options.tune)
+            harness.heat(self.connection, job.run)
             self.results["us"] = awaited_time(job.run)
             if self.options.kernels:
                 print_kernels(tunings, kernels)

@@ -45,6 +45,8 @@ def device_named(wanted):
 
 def sgemm(device_name, row):
     """Its context and buffers last until the process ends."""
+    if row.graph != "matmul_f32":
+        return None
     a, b = (operand.array() for operand in row.inputs)
     c = np.zeros((len(a), b.shape[1]), np.float32)
     device = device_named(device_name)

@@ -10,6 +10,8 @@ from timing import batch_time
 # Not keeping its choices makes it choose again on the quiet device.
 torch._inductor.config.autotune_local_cache = False
 
+MODES = {"compiled": None, "autotuned": "max-autotune-no-cudagraphs"}
+
 
 def adam(p, g, m, v):
     m = 0.9 * m + 0.1 * g
@@ -98,9 +100,10 @@ def eager(row):
     return flat(function(*arguments)), lambda: time(lambda: function(*arguments))
 
 
-def compiled(row):
+def compiled(name, row):
     torch._dynamo.reset()
-    function, arguments = torch.compile(function_of(row), dynamic=False), arguments_of(row)
+    function = torch.compile(function_of(row), dynamic=False, mode=MODES[name])
+    arguments = arguments_of(row)
     return flat(function(*arguments)), lambda: time(lambda: function(*arguments))
 
 

@@ -1,6 +1,7 @@
 """Which peers can run here. Each is imported only if it is wanted.
 
-A peer is a function from a row to its results, flattened, and a function that times it.
+A peer is a function from a row to its results, flattened, and a function that times it; or to None,
+if it lacks that row.
 """
 
 import ctypes.util
@@ -9,13 +10,16 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 
 import peer_numpy
 
-PEERS = ["eager", "compiled", "tinygrad", "clblast", "numpy"]
+PEERS = ["eager", "compiled", "autotuned", "xla", "tinygrad", "clblast", "numpy"]
 TITLES = {
     "eager": "PyTorch eager",
     "compiled": "torch.compile",
+    "autotuned": "max-autotune",
+    "xla": "XLA",
     "tinygrad": "tinygrad",
     "clblast": "CLBlast",
     "numpy": "NumPy",
@@ -32,7 +36,14 @@ def load_torch():
 
 
 def present(wanted, torch, device_name, on_gpu):
-    peers = {"eager": torch.eager, "compiled": torch.compiled} if torch else {}
+    peers = {}
+    if torch:
+        peers = {name: partial(torch.compiled, name) for name in torch.MODES}
+        peers = {"eager": torch.eager} | peers
+    if "xla" in wanted and on_gpu and importlib.util.find_spec("jax"):
+        import peer_xla
+
+        peers["xla"] = peer_xla.jitted
     if "tinygrad" in wanted and importlib.util.find_spec("tinygrad"):
         import peer_tinygrad
 
@@ -46,17 +57,18 @@ def present(wanted, torch, device_name, on_gpu):
     return {name: peer for name, peer in peers.items() if name in wanted}
 
 
-def compile_one(row):
+def compile_one(name, row):
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     if torch := load_torch():
-        torch.compiled(row)
+        torch.compiled(name, row)
         torch.torch.cuda.empty_cache()
 
 
-def start_compiling(rows):
+def start_compiling(wanted, rows):
     """Fills torch.compile's disk cache from other processes. Returns their pool."""
-    workers = min(len(rows), max(os.cpu_count() - 4, 1))
+    chores = list(product([name for name in ("autotuned", "compiled") if name in wanted], rows))
+    workers = min(max(len(chores), 1), max(os.cpu_count() - 4, 1))
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
-    for row in rows:
-        pool.submit(compile_one, row)
+    for chore in chores:
+        pool.submit(compile_one, *chore)
     return pool

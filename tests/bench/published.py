@@ -43,6 +43,11 @@ def file(options, name):
     return options.files / name if options.files else hf_hub_download(*FILES[name])
 
 
+def hot_time(model, inputs):
+    harness.heat(model.connection, lambda: model(**inputs))
+    return awaited_time(lambda: model(**inputs))
+
+
 def quantised(daemon, options):
     forms = [("minilm.onnx", "f16", 0.01), ("minilm-int8.onnx", None, 0.1)]
     for batch in options.batches:
@@ -53,11 +58,11 @@ def quantised(daemon, options):
             [expected] = runtime_session(path).run(None, inputs)
             with daemon.connect() as connection:
                 model = connection.load(path, precision=precision)
-                untuned = tuned = awaited_time(lambda: model(**inputs))  # noqa: B023
+                untuned = tuned = hot_time(model, inputs)
                 kernels = run_kernels(model, inputs)
                 if options.tune != "off":
                     tunings = model.tune(inputs=inputs, level=options.tune)
-                    tuned = awaited_time(lambda: model(**inputs))  # noqa: B023
+                    tuned = hot_time(model, inputs)
                     if options.kernels:
                         print_kernels(tunings, kernels)
                 error = distance(model(**inputs), expected)

@@ -30,6 +30,7 @@ HEADINGS = {
     "matrix": "Matrix products",
     "skinny": "Skinny products",
 }
+RIVALS = ["eager", "compiled", "autotuned", "xla", "numpy"]
 MATRIX_GROUPS = ("matrix", "skinny")
 
 
@@ -39,8 +40,7 @@ def best_time(row):
 
 def rivals(row):
     """The peers that the targets are set against."""
-    names = ["eager", "compiled"] if row["group"] in MATRIX_GROUPS else ["compiled"]
-    return [name for name in [*names, "numpy"] if name in row["times"]]
+    return [name for name in RIVALS if name in row["times"]]
 
 
 def speed(row):
@@ -94,10 +94,8 @@ def group_table(data, rows):
 def summary(rows):
     sentences = []
     if speeds := list(filter(None, map(speed, rows))):
-        against = " and ".join(
-            TITLES[name] for name in rivals(max(rows, key=lambda r: len(rivals(r))))
-        )
-        against = f"the faster of {against}" if " and " in against else against
+        names = {name for row in rows for name in rivals(row)}
+        against = "each row's fastest peer" if len(names) > 1 else TITLES[names.pop()]
         mean = statistics.geometric_mean(speeds)
         sentences.append(
             f"Against {against}: geometric mean {mean:.2f}×, lowest {min(speeds):.2f}×."
@@ -141,7 +139,7 @@ def draw_speeds(data, plt):
     axes.set_xscale("log", base=2)
     axes.set(xlim=(min(*speeds, 1) / 1.4, max(*speeds, 1) * 1.4), ylim=(len(rows), -1))
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set_xlabel(f"gpufuse's speed against PyTorch on {data['device']}")
+    axes.set_xlabel(f"gpufuse's speed against the fastest peer on {data['device']}")
     return figure
 
 
@@ -179,7 +177,7 @@ def publish_suite(data):
     kind, text = "gpu" if data["on_gpu"] else "cpu", markdown(data)
     if data["on_gpu"] and any(map(speed, data["rows"])):
         save_chart(draw_speeds, data, "performance.svg")
-        text = f"![Speed against PyTorch, for each workload](performance.svg)\n\n{text}"
+        text = f"![Speed against the fastest peer, for each workload](performance.svg)\n\n{text}"
     rewrite(kind, text)
 
 

@@ -4,6 +4,7 @@ from statistics import geometric_mean, median
 
 OURS = ["untuned", "tuned"]
 SLOWEST = 15
+APART = ["network", "landmark"]  # families that are shown row by row, and are not among the graphs
 LEAST_SPEED = 0.6  # of a graph that the manual need not name
 
 
@@ -53,6 +54,10 @@ def by_family(records):
     return families
 
 
+def graphs_of(records):
+    return [record for record in records if record["name"].partition(".")[0] not in APART]
+
+
 def best_speed(record):
     return speed(record, "tuned") or speed(record, "untuned")
 
@@ -66,11 +71,11 @@ def mean_cells(records, ours):
 
 
 def tables(records):
-    """Headers and lines: for the families, and then for the networks and the slowest graphs."""
+    """Headers and lines: for the families, and then row by row."""
     timed = [record for record in records if speed(record, "untuned")]
     families = by_family(timed)
-    networks = families.pop("network", [])
-    graphs = [record for record in timed if record not in networks]
+    networks, landmarks = (families.pop(family, []) for family in APART)
+    graphs = graphs_of(timed)
     groups = [*sorted(families.items()), ("**all graphs**", graphs), ("**networks**", networks)]
     lines = []
     for name, members in groups:
@@ -80,7 +85,7 @@ def tables(records):
 
     slow = [record for record in graphs if best_speed(record) < LEAST_SPEED]
     lines = []
-    for record in networks + sorted(slow, key=best_speed):
+    for record in networks + landmarks + sorted(slow, key=best_speed):
         times, peer = record["times"], best_peer(record)
         spread = f"{median(times[peer]):,.0f} ({times[peer][0]:,.0f} to {times[peer][-1]:,.0f})"
         own = [f"{median(times[ours]):,.0f}" if ours in times else "" for ours in reversed(OURS)]
@@ -102,6 +107,6 @@ def text(records):
             + ", ".join(r["name"] for r in records if is_imprecise(r)),
             "Failures: " + ", ".join(record["name"] for record in records if record["failures"]),
             *(means(family, members) for family, members in sorted(families.items())),
-            means("all graphs", [r for r in records if r not in families.get("network", [])]),
+            means("all graphs", graphs_of(records)),
         ]
     )

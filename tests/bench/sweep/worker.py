@@ -149,6 +149,7 @@ class Row:
         shapes, ports = self.model.output_shapes(self.resident), self.model.outputs
         outputs = {p.name: self.connection.resident(shapes[p.name], p.dtype) for p in ports}
         submit = self.model.bind(self.resident, outputs).submit
+        harness.heat(self.connection, lambda: submit().wait())
         self.add(
             contender, submit, gpufuse.Job.wait, lambda _: [y.numpy() for y in outputs.values()]
         )

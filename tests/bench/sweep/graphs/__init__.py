@@ -3,6 +3,7 @@
 from sweep.graphs import (
     attention,
     convolution,
+    landmark,
     movement,
     ordering,
     pointwise,
@@ -15,6 +16,7 @@ from sweep.graphs import (
 __all__ = [
     "attention",
     "convolution",
+    "landmark",
     "movement",
     "ordering",
     "pointwise",
