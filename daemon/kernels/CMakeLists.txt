@@ -13,6 +13,7 @@ add_library(gpufuse-compiler STATIC
   kinds/product/factor.c
   kinds/product/product.c
   kinds/product/product_portable.c
+  kinds/product/product_schedules.c
   kinds/reduce/accumulator.c
   kinds/reduce/reduce.c
   kinds/reduce/reduce_schedules.c

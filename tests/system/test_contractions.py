@@ -236,3 +236,41 @@ def test_spelt_out_attention_whose_first_keys_are_masked(check, dtype):
     weights = g.Softmax(g.Add(g.Div(g.MatMul(q, k), 32**0.5), mask))
     g.Reshape(g.Transpose(g.MatMul(weights, v), perm=[0, 2, 1, 3]), [0, 0, -1])
     check(g)
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n"),
+    [
+        (5847, 72, 1016),
+        (1603, 1032, 2040),
+        (4279, 72, 1016),
+        (5345, 72, 1016),
+        (9831, 72, 504),
+        (25819, 136, 184),
+        (49477, 72, 88),
+        (39711, 72, 88),
+        (68107, 72, 312),
+        (8797, 136, 504),
+        (2047, 2048, 2040),
+        (1999, 264, 3001),
+    ],
+)
+def test_products_that_fill_the_device(daemon, connection, m, k, n):
+    """On 132 compute units these choose different tiles for the copy engine. Every sum is exact."""
+    if daemon.status()["matrix"] == "portable":
+        pytest.skip("this device has no tensor cores")
+    generator = np.random.default_rng(m)
+    x, w, r = (generator.integers(-2, 3, s).astype("f2") for s in [(m, k), (k, n), (m, n)])
+    port = {"dtype": "f16"}
+    workload = {
+        "version": 1,
+        "inputs": [port | {"name": "x", "shape": [m, k]}, port | {"name": "r", "shape": [m, n]}],
+        "constants": [port | {"name": "w", "shape": [k, n]}],
+        "ops": [
+            {"op": "MatMul", "in": ["x", "w"], "out": ["product"]},
+            {"op": "Add", "in": ["product", "r"], "out": ["y"]},
+        ],
+        "outputs": ["y"],
+    }
+    y = connection.load(workload, {"w": w})(x=x, r=r)
+    assert np.array_equal(y, x.astype("f8") @ w.astype("f8") + r)

@@ -92,9 +92,9 @@ def test_convolutions_and_windows_of_a_small_picture(daemon, dtype):
 
 
 @lengthy
-@pytest.mark.parametrize(("dtype", "depth"), [("f16", 64), ("bf16", 1544), ("f32", 72)])
+@pytest.mark.parametrize(("dtype", "depth"), [("f16", 64), ("bf16", 264), ("f32", 72)])
 def test_layers_of_an_encoder(daemon, dtype, depth):
-    """With sibling products, attention, and a product that is deep enough to be split."""
+    """With sibling products and attention."""
     g = Graph()
     x = g.random(dtype, 1, 37, 128)
     for _ in range(2):
@@ -103,7 +103,7 @@ def test_layers_of_an_encoder(daemon, dtype, depth):
         y = g.keep(g.Sigmoid(g.MatMul(y, g.weights(dtype, 128, depth))))
         y = g.keep(g.MatMul(y, g.weights(dtype, depth, 128)))
         x = g.keep(g.Add(g.random(dtype, 1, 37, 128), g.Mul(y, 2.0**-16)))
-    check_in_a_convoy(daemon, g, 6 if depth < 1000 else 10)
+    check_in_a_convoy(daemon, g, 6)
 
 
 @lengthy

@@ -25,6 +25,8 @@ struct product product_place_tile(struct code *code, const char *number, struct 
                                   int most_lanes);
 void product_choose_weights(struct code *code);
 
+/* Of all siblings. */
+struct size product_sum_count(const struct group *group);
 struct size product_tile_count(const struct group *group, const struct schedule *schedule);
 struct size product_tiles_over(const struct group *group, const struct schedule *schedule,
                                struct size rows);
@@ -47,6 +49,9 @@ int product_vectors_at_once(const struct code *code, int lanes, int passes);
 void product_finish(struct code *code, const struct product *product,
                     const struct tile_vector *vectors, int count);
 struct outline product_add_parts(struct code *code);
+#define PARTS_IN_FLIGHT 16 /* loads of that kernel, where there are many parts */
+
+/* product_schedules.c */
 
 /* The speed of a matrix step, in one compute unit. */
 struct step_speed {
