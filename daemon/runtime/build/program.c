@@ -10,6 +10,8 @@
 
 #define MAX_WIDTH 32
 #define MAX_LOADERS 8
+#define SLOW_LOAD (10 * MILLISECOND) /* the driver's own cache lacked it */
+#define LONG_SOURCE (64 << 10)
 
 struct programs {
     struct build_context context;
@@ -17,6 +19,7 @@ struct programs {
     struct compilers *compilers;
     size_t width;
     _Atomic uint64_t building, compiles, foreground_compiles, cache_hits;
+    atomic_bool has_loaded_slowly;
 
     pthread_mutex_t lock;
     pthread_cond_t built;
@@ -102,7 +105,10 @@ static bool program_load(struct program *program) {
     build->binary = cache_load_binary(context->cache, &program->entry.key, &build->size);
     struct watch *watch = watch_claim(context->watchdog, WATCH_BUILD);
     watch_start(watch, &program->entry.key);
+    int64_t start = clock_now();
     program->cached = build_load(context->device, build);
+    if (clock_now() > start + SLOW_LOAD)
+        program->programs->has_loaded_slowly = true;
     watch_return(watch);
     free(build->binary);
     build->binary = NULL;
@@ -110,11 +116,22 @@ static bool program_load(struct program *program) {
     return program->cached;
 }
 
+/* A driver whose own cache lacks a convoy takes seconds to load it, and holds up all launches. So
+ * once it has lacked another kernel, a helper builds the convoy again. */
+static bool program_would_stall(struct program *program) {
+    struct programs *programs = program->programs;
+    pthread_mutex_lock(&programs->lock);
+    bool can_wait = program->urgency >= URGENCY_AHEAD;
+    pthread_mutex_unlock(&programs->lock);
+    return can_wait && programs->has_loaded_slowly && programs->context.settings->assistants > 0 &&
+           programs->context.device->target.has_convoys && strlen(program->source) > LONG_SOURCE;
+}
+
 static void program_fetch(struct task *task) {
     struct program *program = CONTAINER_OF(task, struct program, loading);
     struct programs *programs = program->programs;
     program->order.taken_at = clock_now();
-    if (!program_has_room(program) || program_load(program)) {
+    if (!program_has_room(program) || (!program_would_stall(program) && program_load(program))) {
         program_settle(program);
         return;
     }
