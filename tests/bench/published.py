@@ -79,12 +79,6 @@ def sentence(phonemes, noise=1):
     return {"input": ids, "input_lengths": np.array([ids.size]), "scales": scales}
 
 
-def await_builds(daemon):
-    before = None
-    while before != (before := daemon.status()["compiles"]):
-        time.sleep(1)
-
-
 def speak(model, lengths):
     """For each sentence, the seconds of sound and the seconds that they took."""
     times = []
@@ -106,7 +100,7 @@ def speech(daemon, options):
         assert error < 1e-2, f"Piper is {error:.1e} off"
         for length in lengths[:WARMING_SENTENCES]:
             model(**sentence(length))
-        await_builds(daemon)
+        harness.await_builds(daemon)
 
         before = connection.status()
         spoken, spent = zip(*speak(model, lengths[WARMING_SENTENCES:][: options.sentences]))

@@ -93,12 +93,16 @@ def wait_until(condition, what, seconds=PATIENCE):
     return value
 
 
+def await_builds(daemon, seconds=PATIENCE):
+    """Of plans in the background. A connection may stand for its daemon."""
+    wait_until(lambda: not daemon.status()["background_tunings"], "plans", seconds)
+
+
 def heat(daemon, work):
-    """Does the work until its plan is hot, and waits for what is then built in the background.
-    A connection may stand for its daemon."""
+    """Does the work until its plan is hot, and has been made again."""
     for _ in range(HOT_JOBS + 1):
         work()
-    wait_until(lambda: not daemon.status()["background_tunings"], "plans")
+    await_builds(daemon)
 
 
 def run(command, directory, *, status=0, environment=None, timeout=PATIENCE, **options):

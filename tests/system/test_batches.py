@@ -75,7 +75,7 @@ class Harbour:
         return jobs
 
     def settle(self):
-        harness.wait_until(lambda: not self.pilot.status()["background_tunings"], "the plans")
+        harness.await_builds(self.pilot)
 
     @contextmanager
     def held(self, jobs):

@@ -20,7 +20,7 @@ def draw(*shape):
 
 
 def settled(connection):
-    harness.wait_until(lambda: not connection.status()["background_tunings"], "the planners")
+    harness.await_builds(connection)
     return connection.status()
 
 

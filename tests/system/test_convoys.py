@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,7 @@ def check_in_a_convoy(daemon, g, most_launches=1):
     with Checker(daemon) as check, closing(check.load(case := g.case())):
         check.repeats = False
         alone = launches(daemon, lambda: check(case))
-        heat(daemon, lambda: check.run(case, case.expected()))
+        heat(daemon, partial(check.run, case, case.expected()))
         assert launches(daemon, lambda: check(case)) <= most_launches < alone
 
 
@@ -107,13 +108,13 @@ def test_layers_of_an_encoder(daemon, dtype, depth):
 
 
 @lengthy
-@pytest.mark.parametrize("first", range(0, 120, 15))
+@pytest.mark.parametrize("first", range(0, 120, 6))
 def test_random_graphs_once_they_are_hot(daemon, first):
     with Checker(daemon) as check:
         check.repeats = False
-        for case in map(random_case, range(first, first + 15)):
+        for case in map(random_case, range(first, first + 6)):
             with closing(check.load(case)):
-                heat(daemon, lambda: check.run(case, case.expected()))  # noqa: B023
+                heat(daemon, partial(check.run, case, case.expected()))
                 check(case, most_unknown=1)
 
 

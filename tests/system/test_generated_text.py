@@ -54,7 +54,7 @@ def generate(daemon, models, texts):
         jobs = [m.submit(text.inputs(), state=s) for m, text, s in zip(models, texts, states)]
         for text, job in zip(texts, jobs):
             text.take(job.wait()["logits"])
-        harness.wait_until(lambda: not daemon.status()["background_tunings"], "plans", 900)
+        harness.await_builds(daemon, 900)
     return [text.tokens for text in texts]
 
 

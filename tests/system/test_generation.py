@@ -55,7 +55,7 @@ def test_states_of_different_lengths_share_launches(start, tmp_path, bits):
                 np.testing.assert_allclose(job.wait()["logits"], logits, 0, 0.04)
                 for name, present in zip(llama.pasts(TINY), presents):
                     np.testing.assert_allclose(state[name], present, 0, 0.04)
-            harness.wait_until(lambda: not connection.status()["background_tunings"], "plans", 300)
+            harness.await_builds(connection, 300)
         assert connection.status()["batched_jobs"] > 0
 
 
@@ -87,7 +87,7 @@ def test_few_compiles_as_the_past_grows_and_no_token_waits_for_one(start_daemon,
         for length in range(5, 4096):
             model.run(llama.inputs([length % TINY.words], length), state=state)
             if length % 16 == 0:
-                harness.wait_until(lambda: not connection.status()["background_tunings"], "plans")
+                harness.await_builds(connection)
             if length == 25:
                 before = connection.status()
         after = connection.status()

@@ -51,7 +51,7 @@ def check_alone_and_in_a_crowd(daemon, path, talkers, expected):
         assert talkers[0](COUNT) == expected[0]
         for _ in range(2):
             list(pool.map(lambda talk: talk(20), talkers))
-            harness.wait_until(lambda: not keeper.status()["background_tunings"], "plans", 1800)
+            harness.await_builds(keeper, 1800)
         before = keeper.status()["batched_jobs"]
         assert list(pool.map(lambda talk: talk(COUNT), talkers)) == expected
         assert keeper.status()["batched_jobs"] > before

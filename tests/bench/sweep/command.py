@@ -188,6 +188,7 @@ def main():
     options = parse_options()
     harness.use_build()
     graphs = random.Random(options.seed).sample(list(GRAPHS), len(GRAPHS))
+    graphs.sort(key=lambda name: not name.startswith("landmark."))
     names = [name for name in NETWORKS + graphs if matches(name, options.only)]
     names = names[: options.sample]
     if options.plans:

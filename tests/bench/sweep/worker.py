@@ -28,7 +28,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MOST_ERROR = {1: 1e-2, 2: 3e-2, 4: 1e-3, 8: 1e-3}  # by the bytes of an element of the inputs
 MODES = {"compiled": None, "autotuned": "max-autotune-no-cudagraphs"}
 SHOWN = "kind", "ops", "schedule", "us", "bytes_moved", "operations", "global_size"
-GRAPHED_MODES = {"compiled": "reduce-overhead", "autotuned": "max-autotune"}
+GRAPHED_MODES = {"compiled": "reduce-overhead"}  # max-autotune takes many minutes for a network
 QUIET, LATE = 0.01, 500  # for so many seconds, no empty launch may take so many µs
 SETTINGS = "[daemon]\nassistants = 0\npool_size = 256M\n"  # every core has a worker already
 

@@ -130,6 +130,7 @@ class Route(Client):
             calls = [direct.call, self.call]
             some = self.requests[:: -max(len(self.requests) // 4, 1)][:4]
             by_turns(calls, some, seconds / 4)
+            harness.await_builds(direct.connection)
             before = usage(direct.connection)
             figures = by_turns(calls, some, seconds)
             (jobs, time_direct), (own_jobs, time_own) = usage(direct.connection) - before

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from harness import wait_until
+from harness import await_builds
 
 from .clients import PyTorch, act, become
 
@@ -47,7 +47,7 @@ def settle(crowd, daemon, count):
     for _ in range(5):
         before = daemon.status()["compiles"]
         spell(crowd, count, 0.3)
-        wait_until(lambda: not daemon.status()["background_tunings"], "plans", crowd.patience)
+        await_builds(daemon, crowd.patience)
         if daemon.status()["compiles"] == before:
             break
 

@@ -125,7 +125,7 @@ def warm(stage, cast, crowd):
     with stage.daemon(cast, stage.warm_cache(cast), tune="off") as daemon:
         stage.join(cast, crowd, active)
         if cast.kind is not Ours:
-            crowd.ask([(act, "beside_direct", 0)])
+            crowd.ask([(act, "beside_direct", 0.4)])
         while active >= len(cast.names):
             settle(crowd, daemon, active)
             active //= 2

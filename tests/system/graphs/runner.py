@@ -163,7 +163,7 @@ class Checker:
                 job.wait()
                 results = trial.results(read_back(tensors))
                 self.judge(trial.case, trial.expected, results, known_findings)
-            harness.wait_until(lambda: not self.connection.status()["background_tunings"], "plans")
+            harness.await_builds(self.connection)
             if shared := self.connection.status()["batched_jobs"] - before["batched_jobs"]:
                 return shared
         return 0
