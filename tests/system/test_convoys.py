@@ -197,6 +197,27 @@ def test_decoders_side_by_side(daemon, tmp_path, connections, sizes, dtype, bits
         model.connection.close()
 
 
+def check_syntax(source):
+    clang = "clang -x cl -cl-std=CL1.2 -Dasm=__asm__ -cl-no-stdinc -include opencl-c.h"
+    clang += " -target nvptx64--nvidiacl -march=sm_80 -fsyntax-only -Werror -"
+    done = subprocess.run(clang.split(), input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("dtypes", [("f16", "bf16"), ("f16", "f32"), ("bf16", "f64")])
+def test_legs_of_different_types_have_matrix_steps_of_their_own(ctl, tmp_path, dtypes):
+    g = Graph()
+    for dtype in 2 * dtypes:
+        g.Cast(g.MatMul(*(g.random(dtype, 128, 128) for _ in "ab")), to="f32")
+    (tmp_path / "w.json").write_text(json.dumps(g.case().workload))
+    options = "--target", "nvidia-sm80", "--precision", "tf32", "--source", "--json"
+    [convoy] = json.loads(ctl("explain", tmp_path / "w.json", *options).stdout)["convoys"]
+    assert convoy["source"].count("void OWN(body)") == 2
+    for dtype in dtypes:
+        assert f".{dtype}.{dtype}.".replace("f32", "tf32") in convoy["source"]
+    check_syntax(convoy["source"])
+
+
 @pytest.mark.parametrize("bits", [None, pytest.param(4, marks=lengthy)])
 def test_on_nvidia_a_token_takes_a_launch_for_several_layers(ctl, tmp_path, bits):
     path = llama.export(tmp_path, llama.Sizes(10, 64, 4, 2, 96, 128), "f2", bits)
@@ -206,7 +227,4 @@ def test_on_nvidia_a_token_takes_a_launch_for_several_layers(ctl, tmp_path, bits
     report = ctl("explain", path, "--target", "nvidia-sm90", "--source", "--json", *options)
     convoys = json.loads(report.stdout)["convoys"]
     assert sum(convoy["groups"] for convoy in convoys) == 52 and len(convoys) <= 3
-    clang = "clang -x cl -cl-std=CL1.2 -Dasm=__asm__ -cl-no-stdinc -include opencl-c.h"
-    clang += " -target nvptx64--nvidiacl -march=sm_80 -fsyntax-only -Werror -"
-    done = subprocess.run(clang.split(), input=convoys[0]["source"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    check_syntax(convoys[0]["source"])

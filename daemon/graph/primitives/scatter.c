@@ -5,7 +5,7 @@
 #define BLOCK_BITS 5
 #define BLOCK (1 << BLOCK_BITS) /* two of them are at most MAX_STRETCH */
 #define MAX_SORTED (1 << 30)
-#define MOST_EXACT_BINS (1 << 23) /* each takes about 150 bytes of scratch memory */
+#define MOST_EXACT_BINS (1 << 22) /* each takes about 150 bytes of scratch memory */
 #define FEW_EXACT_BINS 4096
 #define MANY_EXACT_BINS (1 << 17)
 #define MANY (1 << 20) /* terms or bins: fewer take less time than more launches would */

@@ -227,8 +227,12 @@ void code_add_function(struct code *code, const char *text) {
     APPEND(code->arena, code->function_list, code->function_count, text);
 }
 
+void code_define_text(struct code *code, const char *name, const char *text) {
+    text_print(code->arena, &code->definitions, "#define %s %s\n", name, text);
+}
+
 void code_define(struct code *code, const char *name, int64_t value) {
-    text_print(code->arena, &code->definitions, "#define %s %" PRId64 "\n", name, value);
+    code_define_text(code, name, PRINT(code, "%" PRId64, value));
 }
 
 const char *code_name(struct code *code, const char *stem) {

@@ -89,9 +89,11 @@ const char *code_fill(struct code *code, const char *template, const char *const
 void emit(struct code *code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Adds a line at the top of the body, where local memory must be declared. */
 void emit_first(struct code *code, const char *format, ...) __attribute__((format(printf, 2, 3)));
-/* Adds a function before the kernel, unless the same text is there already. */
+/* Adds a function before the kernel, unless the same text is there already. A convoy has the
+ * functions of many kernels, so a name must stand for one text in all of them. */
 void code_add_function(struct code *code, const char *text);
 void code_define(struct code *code, const char *name, int64_t value);
+void code_define_text(struct code *code, const char *name, const char *text);
 
 /* "stem0", then "stem1", and so on. */
 const char *code_name(struct code *code, const char *stem);

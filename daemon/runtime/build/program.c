@@ -19,7 +19,7 @@ struct programs {
     struct compilers *compilers;
     size_t width;
     _Atomic uint64_t building, compiles, foreground_compiles, cache_hits;
-    atomic_bool has_loaded_slowly;
+    atomic_bool loads_slowly; /* by the latest short kernel */
 
     pthread_mutex_t lock;
     pthread_cond_t built;
@@ -107,8 +107,8 @@ static bool program_load(struct program *program) {
     watch_start(watch, &program->entry.key);
     int64_t start = clock_now();
     program->cached = build_load(context->device, build);
-    if (clock_now() > start + SLOW_LOAD)
-        program->programs->has_loaded_slowly = true;
+    if (program->cached && strlen(program->source) <= LONG_SOURCE)
+        program->programs->loads_slowly = clock_now() > start + SLOW_LOAD;
     watch_return(watch);
     free(build->binary);
     build->binary = NULL;
@@ -117,13 +117,13 @@ static bool program_load(struct program *program) {
 }
 
 /* A driver whose own cache lacks a convoy takes seconds to load it, and holds up all launches. So
- * once it has lacked another kernel, a helper builds the convoy again. */
+ * while it lacks other kernels, a helper builds the convoy again. */
 static bool program_would_stall(struct program *program) {
     struct programs *programs = program->programs;
     pthread_mutex_lock(&programs->lock);
     bool can_wait = program->urgency >= URGENCY_AHEAD;
     pthread_mutex_unlock(&programs->lock);
-    return can_wait && programs->has_loaded_slowly && programs->context.settings->assistants > 0 &&
+    return can_wait && programs->loads_slowly && programs->context.settings->assistants > 0 &&
            programs->context.device->target.has_convoys && strlen(program->source) > LONG_SOURCE;
 }
 

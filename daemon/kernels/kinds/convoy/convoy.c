@@ -31,11 +31,18 @@ static void write_legs(struct muster *muster, size_t index) {
     muster->sets[index] = set;
 }
 
+static bool bodies_are_same(const struct kernel *a, const struct kernel *b) {
+    const char **one = a->functions, **other = b->functions;
+    while (*one && *other && strcmp(*one, *other) == 0)
+        one++, other++;
+    return !*one && !*other && strcmp(a->source, b->source) == 0;
+}
+
 /* NO_BODY if there is no room for it. */
 static size_t find_body(struct fleet *fleet, const struct kernel *kernel) {
     size_t bytes = strlen(kernel->source);
     for (size_t i = 0; i < fleet->body_count; i++) {
-        if (strcmp(fleet->bodies[i].kernel->source, kernel->source) == 0)
+        if (bodies_are_same(fleet->bodies[i].kernel, kernel))
             return i;
         bytes += strlen(fleet->bodies[i].kernel->source);
     }
@@ -129,22 +136,22 @@ static void form_convoys(struct muster *muster) {
         struct convoy convoy = form_convoy(muster, &next, manifest);
         if (convoy.count < LEAST_UNITS)
             continue;
-        convoy.set.kernels->slice_grain = formation_count_work_groups(
-            muster->formation, fleet->plan, muster->legs + first, next - first);
+        struct kernel *kernel = convoy.set.kernels;
+        int work_groups = formation_count_work_groups(muster->formation, fleet->plan,
+                                                      muster->legs + first, next - first);
+        *kernel = (struct kernel){.name = "convoy_kernel",
+                                  .work_groups = SIZE(work_groups),
+                                  .local_size = (size_t)fleet->work_group,
+                                  .stacked_jobs = kernel->stacked_jobs,
+                                  .slice_grain = work_groups};
         APPEND(fleet->arena, convoys->list, convoys->count, convoy);
         fleet->memory_count = MAX(fleet->memory_count, manifest->memory_count);
         fleet->piece_count = MAX(fleet->piece_count, piece_count(manifest));
     }
     const char *source = convoys->count > 0 ? fleet_source(fleet) : NULL;
     for (size_t i = 0; i < convoys->count; i++) {
-        struct kernel *kernel = convoys->list[i].set.kernels;
-        *kernel = (struct kernel){.name = "convoy_kernel",
-                                  .source = source,
-                                  .work_groups = SIZE(kernel->slice_grain),
-                                  .local_size = (size_t)fleet->work_group,
-                                  .stacked_jobs = kernel->stacked_jobs,
-                                  .slice_grain = kernel->slice_grain};
-        manifest_close(fleet, &manifests[i], kernel);
+        convoys->list[i].set.kernels->source = source;
+        manifest_close(fleet, &manifests[i], convoys->list[i].set.kernels);
     }
 }
 

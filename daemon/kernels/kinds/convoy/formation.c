@@ -6,6 +6,7 @@
 #define SPARE_BYTES 6144 /* of local memory, that a work-group takes beside its body's */
 #define USUAL_PEAK 256   /* operations of a compute unit in a cycle */
 #define CROWDING 1.2
+#define NARROW_GAIN 1.5 /* in legs; so a decoder stays wide, though its attention be tiled */
 
 /* Its numbers are for each compute unit. */
 struct formation {
@@ -72,7 +73,7 @@ const struct formation *formation_choose(const struct plan *plan) {
         (is_batched && !stacks))
         return NULL;
     size_t in_wide = count_legs(plan, &wide);
-    if (!is_batched && count_legs(plan, &narrow) > in_wide + in_wide / 2)
+    if (!is_batched && (double)count_legs(plan, &narrow) > NARROW_GAIN * (double)in_wide)
         return &narrow;
     return in_wide > 0 ? &wide : NULL;
 }

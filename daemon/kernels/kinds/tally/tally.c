@@ -281,10 +281,8 @@ static void fill_directly(const struct tally *tally) {
 static struct size sweep_bins(const struct tally *tally, bool clears) {
     struct code *code = tally->code;
     bool by_words = clears && !has_range(tally->node);
-    int each = code->family->lone_teams ? 4096
-               : clears || has_range(tally->node)
-                   ? BINS_EACH
-                   : (int)divide_up(BINS_EACH, words_each(tally->node));
+    int64_t words_read = clears || has_range(tally->node) ? 1 : words_each(tally->node);
+    int each = code->family->lone_teams ? 4096 : (int)divide_up(BINS_EACH, words_read);
     code_define(code, "SHARE", (int64_t)code->schedule.work_group * each);
     emit(code,
          "const index end = min((group + 1) * SHARE, %s);\n"

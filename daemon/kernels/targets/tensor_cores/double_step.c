@@ -8,7 +8,7 @@ static const char load_double[] = //
     "}";
 
 static const char multiply_whole[] = //
-    "void multiply(double *sums, double2 a, double b) {\n"
+    "void multiply_f64(double *sums, double2 a, double b) {\n"
     "asm(\"mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 \"\n"
     "    \"{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};\"\n"
     "    : \"+d\"(sums[0]), \"+d\"(sums[1]), \"+d\"(sums[2]), \"+d\"(sums[3])\n"
@@ -16,7 +16,7 @@ static const char multiply_whole[] = //
     "}";
 
 static const char multiply_by_halves[] = //
-    "void multiply(double *sums, double2 a, double b) {\n"
+    "void multiply_f64(double *sums, double2 a, double b) {\n"
     "asm(\"mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%4}, {%6}, {%0, %1};\"\n"
     "    \"mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%2, %3}, {%5}, {%6}, {%2, %3};\"\n"
     "    : \"+d\"(sums[0]), \"+d\"(sums[1]), \"+d\"(sums[2]), \"+d\"(sums[3])\n"
@@ -39,7 +39,7 @@ static const char steps[] = //
     "const double b = ${right};\n"
     "#pragma unroll\n"
     "for (uint band = 0; band < ${bands}; band++)\n"
-    "    multiply(${sums}[band][eight], a[band], b);\n"
+    "    multiply_f64(${sums}[band][eight], a[band], b);\n"
     "}\n"
     "}";
 

@@ -75,7 +75,7 @@ static const char fragment_turned[] = //
     "step * 16 + ${depth_half} * 8 + lane % 8, (${outer}) / 8 + ${outer_half}, ${lines}))";
 
 static const char multiply[] = //
-    "void multiply(${sum} *sums, uint4 a, uint2 b) {\n"
+    "void multiply_${type}(${sum} *sums, uint4 a, uint2 b) {\n"
     "asm(\"mma.sync.aligned.m16n8k${depth}.row.col.${sum_type}.${type}.${type}.${sum_type} \"\n"
     "    \"{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};\"\n"
     "    : \"+${r}\"(sums[0]), \"+${r}\"(sums[1]), \"+${r}\"(sums[2]), \"+${r}\"(sums[3])\n"
@@ -90,6 +90,7 @@ void function_of_multiply(struct code *code, enum gpufuse_dtype dtype) {
                                  "r", is_whole ? "r" : "f",                             //
                                  "depth", NUMBER(code, STEP_BYTES / dtype_size(dtype)), //
                                  "type", operand_type(dtype)));
+    code_define_text(code, "multiply", PRINT(code, "multiply_%s", operand_type(dtype)));
 }
 
 static const char mma_steps[] = //
@@ -114,12 +115,14 @@ static const char *fragment_text(struct code *code, const struct local_tile *til
                                  const char *outer) {
     const struct factor_block *block = &tile->block;
     bool by_depth = block->factor.depth_is_fast, on_left = block->factor.on_left;
-    const char *name = by_depth ? "load_fragment" : "load_turned_fragment";
-    code_add_function(code,
-                      FILL(code, load_fragment,              //
-                           "name", name,                     //
-                           "turn", by_depth ? "" : ".trans", //
-                           "round", block->factor.node->dtype == GPUFUSE_F32 ? round_to_tf32 : ""));
+    bool rounds = block->factor.node->dtype == GPUFUSE_F32; /* such a tile is never turned */
+    const char *name = rounds     ? "load_rounded_fragment"
+                       : by_depth ? "load_fragment"
+                                  : "load_turned_fragment";
+    code_add_function(code, FILL(code, load_fragment,              //
+                                 "name", name,                     //
+                                 "turn", by_depth ? "" : ".trans", //
+                                 "round", rounds ? round_to_tf32 : ""));
     return FILL(code, by_depth ? fragment_by_depth : fragment_turned, //
                 "name", name,                                         //
                 "tile", tile->offset,                                 //

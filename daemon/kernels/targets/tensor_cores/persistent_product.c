@@ -17,10 +17,11 @@
 #define MAX_WEIGHT 128  /* of the pointwise work, which is unrolled */
 
 /* Registers are given out by warp groups. So the warp that copies has one, whose other warps leave
- * at once, and which hands most of its registers to those that multiply. */
+ * at once, and which hands most of its registers to those that multiply. All start with
+ * 168, and the sum must stay the same. */
 #define COPIER_REGISTERS 56
 #define MULTIPLIER_REGISTERS 224
-#define MEET "asm volatile(\"bar.sync 1, 288;\" ::: \"memory\");" /* the warps that stay */
+#define MEET "asm volatile(\"bar.sync 1, 288;\" ::: \"memory\");" /* the nine warps that stay */
 
 /* If `team` is 2, each warp group takes every other tile, and finishes it while the other
  * multiplies. */
@@ -184,7 +185,7 @@ static void finish_tile(struct code *code, const struct product *product, const 
 
 /* A signal's phases cannot be told apart from further off, so a warp group looks at the ring only
  * once the other has handed it the baton. */
-static const char await_turn[] = //
+static const char await_baton[] = //
     "if (turn % 2 != warp / 4) {\n"
     "stage += (covered + TILE_K - 1) / TILE_K;\n"
     "phase ^= stage / STAGES % 2;\n"
@@ -230,7 +231,7 @@ static void write_multipliers(struct code *code, const struct tile_ring *ring) {
                         .top = PRINT(code, "warp %% %d * 16", warps),
                         .edge = "0"};
     if (schedule->team > 1)
-        emit(code, "%s", await_turn);
+        emit(code, "%s", await_baton);
     sums_declare(code, &sums);
     multiply_tiles(code, ring, &sums);
     finish_tile(code, &product, &sums);
