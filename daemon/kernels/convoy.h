@@ -6,8 +6,8 @@
  * it are done. So they wait only for work that has started, and need not all fit on the device.
  * While they wait, their weights are on the way.
  *
- * Legs with the same source share a *body*, and a table says what each gives it. All the convoys of
- * a plan have one source. A convoy is never sliced, so it is short. */
+ * Legs with the same source and helpers share a *body*, and a table says what each gives it. All
+ * the convoys of a plan have one source. A convoy is never sliced, so it is short. */
 #pragma once
 
 #include "daemon/kernels/kernel.h"

@@ -83,13 +83,23 @@ def layer_norm(g, x, axis):
     g.LayerNormalization(x, g.constant("f32", [1]), axis=axis)
 
 
-@pytest.mark.parametrize(("shape", "axis"), SHAPES, ids=str)
-@pytest.mark.parametrize("build", [softmax, log_softmax, log_sum_exp, variance])
-def test_awkward_rows(check, build, shape, axis):
+def check_awkward_rows(check, build, shape, axis):
     for row in awkward_rows(shape[axis]).values():
         g = Graph()
         build(g, with_row(g, "f32", shape, axis, row), axis)
         check(g, most_unknown=0.6)
+
+
+@pytest.mark.parametrize(("shape", "axis"), SHAPES, ids=str)
+@pytest.mark.parametrize("build", [softmax, log_sum_exp])
+def test_awkward_rows(check, build, shape, axis):
+    check_awkward_rows(check, build, shape, axis)
+
+
+@pytest.mark.parametrize(("shape", "axis"), COSTLY_SHAPES, ids=str)
+@pytest.mark.parametrize("build", [log_softmax, variance])
+def test_awkward_rows_with_several_sums(check, build, shape, axis):
+    check_awkward_rows(check, build, shape, axis)
 
 
 @pytest.mark.parametrize("dtype", ["f16", "f64"])

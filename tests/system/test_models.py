@@ -140,6 +140,7 @@ def test_export_matches_onnx_runtime(connection, name, exporter):
         check_kernel_count(model, inputs, MOST_KERNELS[name])
 
 
+@pytest.mark.lengthy
 def test_dask_workers_share_their_daemon(daemon, minilm, tmp_path):
     distributed = pytest.importorskip("distributed")
     lines = [f"{SENTENCES[i % 3]} {i}" for i in range(35)]
