@@ -28,6 +28,7 @@ def pytest_addoption(parser):
     parser.addoption("--tune", help="have `check` tune each workload first, at this level")
     parser.addoption("--lengthy", action="store_true", help="also run the tests marked so")
     parser.addoption("--sample", type=int, help="run only this many tests, of those that `check`")
+    parser.addoption("--and-the-rest", action="store_true", help="with a sample, all other tests")
 
 
 def pytest_configure(config):
@@ -50,8 +51,10 @@ def pytest_collection_modifyitems(config, items):
         salt = config.getoption("--target") or ""
         checking = [item for item in items if "check" in item.fixturenames]
         checking.sort(key=lambda item: hashlib.sha256((salt + item.nodeid).encode()).digest())
-        config.hook.pytest_deselected(items=[item for item in items if item not in checking[:size]])
-        items[:] = [item for item in items if item in checking[:size]]
+        pool = checking if config.getoption("--and-the-rest") else items
+        left_out = set(pool) - set(checking[:size])
+        config.hook.pytest_deselected(items=[item for item in items if item in left_out])
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -110,7 +110,7 @@ def test_other_types_and_a_softmax_of_a_normalised_row(check, dtype):
     check(g)
 
 
-@pytest.mark.parametrize(("shape", "axis"), SHAPES, ids=str)
+@pytest.mark.parametrize(("shape", "axis"), COSTLY_SHAPES, ids=str)
 def test_a_variance_keeps_its_digits_at_any_offset(check, shape, axis):
     rows = awkward_rows(shape[axis])
     for row in (rows["far above"], rows["rising"] + 1e5, rows["an outlier first"]):
