@@ -120,7 +120,8 @@ json_t *session_try_request(struct session *session, const char *type, json_t *f
         encoded ? gpufuse_request(session_connect(session), type, &options, &size, error) : NULL;
     msgpack_object map;
     json_t *reply = NULL;
-    if (bytes && message_parse(bytes, size, zone, &map, error)) {
+    if (bytes && message_parse(bytes, size, zone, &map, error) &&
+        !(reply = document_from_object(&map))) {
         tree_mask_bad_text(&map);
         if (!(reply = document_from_object(&map)))
             error_set(error, GPUFUSE_ERROR_INVALID, "the daemon's reply has no form in JSON");

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-static bool text_starts_with(const char *text, size_t size, const char *mark) {
+bool text_starts_with(const char *text, size_t size, const char *mark) {
     return size >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0;
 }
 

@@ -17,6 +17,8 @@ bool document_to_object(msgpack_zone *zone, json_t *document, msgpack_object *ob
                         struct gpufuse_error *error);
 json_t *document_from_object(const msgpack_object *object);
 
+bool text_starts_with(const char *text, size_t size, const char *mark);
+
 /* In each text that is not UTF-8, writes "?" over the bytes beyond ASCII. */
 void tree_mask_bad_text(const msgpack_object *tree);
 void tree_remove(msgpack_object *map, const char *key);

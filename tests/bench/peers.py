@@ -38,8 +38,8 @@ def load_torch():
 def present(wanted, torch, device_name, on_gpu):
     peers = {}
     if torch:
-        peers = {name: partial(torch.compiled, name) for name in torch.MODES}
-        peers = {"eager": torch.eager} | peers
+        peers["eager"] = torch.eager
+        peers |= {name: partial(torch.compiled, name) for name in torch.MODES}
     if "xla" in wanted and on_gpu and importlib.util.find_spec("jax"):
         import peer_xla
 

@@ -190,7 +190,7 @@ def test_published_names_that_repeat_or_are_not_utf8(start_daemon, tmp_path):
     save(WORKLOAD | {"constants": [WORKLOAD["constants"][0] | {"data": B.tolist()}]})
     Path("conf").write_bytes(b"[publish]\nm = missing.json\nm = w.json\ncaf\xe9 = w.json\n")
     daemon = start_daemon("--config", tmp_path / "conf")
-    harness.wait_until(lambda: sorted(daemon.status()["published"])[::-1][:1] == ["m"], "m")
+    harness.wait_until(lambda: "m" in daemon.status()["published"], "m")
     harness.wait_until(lambda: "caf?" in daemon.ctl("status").stdout, "the other name")
     with daemon.connect() as connection:
         assert sorted(connection.status()["published"]) == ["caf\ufffd", "m"]

@@ -9,8 +9,6 @@
 
 #include <libgen.h>
 
-#define LFS_MARK "version https://git-lfs."
-
 static bool import_json(struct gpufuse_import *import, struct bytes file,
                         struct gpufuse_error *error) {
     json_t *document = document_parse(file.data, file.size, error);
@@ -34,7 +32,7 @@ static bool import_pack(struct gpufuse_import *import, struct gpufuse_error *err
 static bool import_translate(struct gpufuse_import *import, enum gpufuse_format format,
                              struct bytes file, struct onnx_origin origin,
                              struct gpufuse_error *error) {
-    if (file.size > strlen(LFS_MARK) && memcmp(file.data, LFS_MARK, strlen(LFS_MARK)) == 0)
+    if (text_starts_with(file.data, file.size, "version https://git-lfs."))
         return error_set(error, GPUFUSE_ERROR_INVALID,
                          "it is only a Git LFS pointer; fetch the file with `git lfs pull`");
     if (format == GPUFUSE_FORMAT_ONNX)

@@ -15,9 +15,6 @@
 #define VECTOR (ACCESS_BYTES / ELEMENT_BYTES)
 #define PANEL (LINE_BYTES / ELEMENT_BYTES)
 
-/* Lets the engine and the tensor cores see what a work-item has put in local memory. */
-#define PUBLISH "asm volatile(\"fence.proxy.async.shared::cta;\" ::: \"memory\");"
-
 /* What a map says. The first axis is dense. A request brings a box, which has `side` elements along
  * each axis, `step` apart. */
 struct boxed_array {

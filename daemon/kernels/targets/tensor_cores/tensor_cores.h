@@ -12,6 +12,9 @@
 #define WARP_GROUP 128
 #define LINE_BYTES 128
 
+/* Lets the engine and the tensor cores see what a work-item has put in local memory. */
+#define PUBLISH "asm volatile(\"fence.proxy.async.shared::cta;\" ::: \"memory\");"
+
 extern const struct kind tensor_core_product_kind, tensor_core_thin_kind,
     tensor_core_attention_kind;
 

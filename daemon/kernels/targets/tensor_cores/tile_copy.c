@@ -138,6 +138,6 @@ void tiles_end_round(struct code *code) {
 void tiles_await(struct code *code, int pending) {
     emit(code, "asm volatile(\"cp.async.wait_group %d;\" ::: \"memory\");", pending);
     if (uses_wgmma(code->target, code->group))
-        emit(code, "asm volatile(\"fence.proxy.async.shared::cta;\" ::: \"memory\");");
+        emit(code, PUBLISH);
     emit(code, "barrier(CLK_LOCAL_MEM_FENCE);");
 }

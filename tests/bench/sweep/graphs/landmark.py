@@ -1,7 +1,7 @@
 """The sizes at which cuBLAS and FlashAttention are usually shown. No seed changes them."""
 
 from sweep.graphs.attention import attend
-from sweep.graphs.product import multiply
+from sweep.graphs.product import linear, multiply
 from sweep.sketch import graph
 
 
@@ -13,9 +13,7 @@ def square(g):
 @graph("bf16")
 def linear_gelu(g):
     rows = g.many(4096, 4096)
-    g.useful = 2 * rows * 4096**2
-    weights = g.weight(4096, 4096, fan=4096)
-    return g.Gelu(g.Gemm(g.input(rows, 4096), weights, g.weight(4096), transB=1))
+    return g.Gelu(linear(g, g.input(rows, 4096), rows, 4096, 4096))
 
 
 @graph("f16")
