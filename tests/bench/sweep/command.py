@@ -44,6 +44,7 @@ def parse_options():
     add("--patience", type=float, default=300, help="seconds to prepare a row, or to tune it")
     add("--workers", type=int, default=len(os.sched_getaffinity(0)))
     add("--shrink", type=int, default=1, help="divide the sizes by this, for a CPU")
+    add("--widen", action="store_true", help="give graphs of half types f32, for a CPU")
     add("--device", help="the daemon's device selector")
     add("--results", type=Path, help="add a line for each row here, and skip those that it has")
     add("--kernels", action="store_true", help="add each kernel's time to the results")
@@ -89,15 +90,17 @@ class Worker:
         self.process = process
 
     def ask(self, seconds, *request):
-        failure = "its worker died, or ran out of time"
         if not self.process:
             self.start()
-        with suppress(EOFError, OSError):
+        try:
             self.pipe.send(request)
+            failure = f"{request[0]} took over {seconds:.0f} s"
             if self.pipe.poll(max(seconds, 0)):
                 result, failure = self.pipe.recv()
                 if not failure:
                     return result
+        except (EOFError, OSError):
+            failure = f"its worker died in {request[0]}"
         self.close()
         raise RuntimeError(failure)
 

@@ -76,8 +76,9 @@ class Value:
 class Sketch:
     """One row at one seed. Any operator is a method. `shrink` divides the sizes that fill a GPU."""
 
-    def __init__(self, name, seed, shrink=1):
-        function, arguments, self.dtype = GRAPHS[name]
+    def __init__(self, name, seed, shrink=1, widen=False):
+        function, arguments, dtype = GRAPHS[name]
+        self.dtype = "f32" if widen and BYTES[dtype] == 2 else dtype
         self.random, self.shrink = random.Random(f"{name} {seed}"), shrink
         self.inputs, self.constants, self.ops = [], [], []
         self.useful = 0  # operations, where they far outnumber the elements of the ports

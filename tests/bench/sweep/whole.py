@@ -28,10 +28,11 @@ TEXT = {
 NETWORKS = [f"network.{name}" for name in VISION | TEXT]
 
 
-def build(row, seed, shrink):
+def build(row, seed, shrink, widen):
     """The network and its one input, on the host."""
     import torch
 
+    dtype = torch.float if widen else torch.half
     name, choices = row.removeprefix("network."), random.Random(f"{row} {seed}")
     if name in VISION:
         import torchvision
@@ -40,7 +41,7 @@ def build(row, seed, shrink):
         network = torchvision.models.get_model(name)
         x = torch.randn(max(choices.choice(batches) // shrink, 1), 3, side, side)
         settle(network, torch.randn(2, 3, side, side))
-        return network.eval().half(), x.half()
+        return network.eval().to(dtype), x.to(dtype)
 
     import transformers
 
@@ -55,7 +56,7 @@ def build(row, seed, shrink):
     kind, sizes = TEXT[name]
     shape = max(choices.choice([4, 8, 16]) // shrink, 1), choices.choice([128, 200, 384, 512])
     network = FirstOutput(getattr(transformers, kind), sizes)
-    return network.eval().half(), torch.randint(1000, 30000, shape)
+    return network.eval().to(dtype), torch.randint(1000, 30000, shape)
 
 
 def settle(network, pictures):

@@ -33,7 +33,6 @@ QUIET, LATE = 0.01, 500  # for so many seconds, no empty launch may take so many
 SETTINGS = "[daemon]\nassistants = 0\npool_size = 256M\n"  # every core has a worker already
 
 torch.set_grad_enabled(False)
-torch.set_num_threads(1)
 torch.backends.cudnn.benchmark = True
 torch.backends.cudnn.allow_tf32 = False
 torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
@@ -101,7 +100,8 @@ class Row:
         return {peer: partial(f, *arguments) for peer, f in (calls | {"eager": function}).items()}
 
     def set_graph(self):
-        sketch = self.sketch = Sketch(self.name, self.options.seed, self.options.shrink)
+        options = self.options
+        sketch = self.sketch = Sketch(self.name, options.seed, options.shrink, options.widen)
         arguments = twin_torch.arguments_of(sketch, DEVICE)
         arrays = dict(zip((p.name for p in sketch.inputs + sketch.constants), arguments))
         self.inputs = {port.name: to_array(arrays[port.name]) for port in sketch.inputs}
@@ -112,11 +112,14 @@ class Row:
         return self.peers_of(twin_torch.function_of(sketch), arguments, MODES)
 
     def set_network(self):
-        network, x = whole.build(self.name, self.options.seed, self.options.shrink)
+        options = self.options
+        network, x = whole.build(self.name, options.seed, options.shrink, options.widen)
         sizes = self.record["sizes"] = "×".join(map(str, x.shape))
-        self.source = FOLDER / f"{self.name}-{self.options.seed}-{len(x)}" / "model.onnx"
+        self.source = (
+            FOLDER / f"{self.name}-{options.seed}-{len(x)}{'-f32' * options.widen}" / "model.onnx"
+        )
         self.sketch, self.inputs, self.constants = None, {"x": x.numpy()}, None
-        self.most_error = MOST_ERROR[2]
+        self.most_error = MOST_ERROR[4 if options.widen else 2]
         network, x = network.to(DEVICE), x.to(DEVICE)
         if not self.source.exists():
             self.source.parent.mkdir(parents=True, exist_ok=True)
@@ -196,6 +199,7 @@ def free_memory():
 
 
 def prepare(name, options):
+    torch.set_num_threads(os.cpu_count() if options.workers == 1 else 1)
     if "row" in own:
         own.pop("row").connection.close()
     torch._dynamo.reset()

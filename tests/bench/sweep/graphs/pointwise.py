@@ -96,7 +96,7 @@ def masked_fill(g):
 @graph("f16")
 def dequantize(g):
     x, rows, _ = g.matrix(dtype="i8", bounds=(-128, 128))
-    return x.to("f16") * g.input(rows, 1)
+    return x.to(g.dtype) * g.input(rows, 1)
 
 
 @graph("f32")
@@ -114,4 +114,4 @@ def integer_hash(g):
 def normalise_photos(g):
     height, width = g.pick((480, 640), (720, 1280), (375, 499))
     x = g.input(g.rows(height, width, 3), height, width, 3, dtype="u8", bounds=(0, 256))
-    return ((x.to("f16") / 255 - g.weight(3)) * g.weight(3)).turn(0, 3, 1, 2)
+    return ((x.to(g.dtype) / 255 - g.weight(3)) * g.weight(3)).turn(0, 3, 1, 2)
