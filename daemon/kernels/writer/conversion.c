@@ -56,7 +56,9 @@ struct value value_decode(struct code *code, const char *bits, enum gpufuse_dtyp
                        : dtype == GPUFUSE_BF16        ? "as_$T(convert_$U($a) << 16)"
                        : dtype == GPUFUSE_BOOL        ? "-convert_$T($a) >> 31"
                                                       : "convert_$T($a)";
-    if (dtype == GPUFUSE_F16)
+    bool has_own = dtype == GPUFUSE_F16 && code->family->builtin &&
+                   code->family->builtin(code, "from_f16", dtype, lanes);
+    if (dtype == GPUFUSE_F16 && !has_own)
         code_add_function(code, template_fill(code, from_f16, &stored, 1));
     return value_define(code, dtype, lanes, "%s", template_fill(code, form, &stored, 1));
 }

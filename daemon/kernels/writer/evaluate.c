@@ -1,6 +1,7 @@
 #include "daemon/kernels/writer/evaluate.h"
 
 #include "daemon/kernels/writer/functions.h"
+#include "daemon/kernels/writer/run.h"
 
 static struct value compute_once(struct code *code, const struct node *node,
                                  const struct index *position);
@@ -72,6 +73,9 @@ static const struct index *repeat_edges(struct code *code, enum pad_mode mode,
                                         const struct index *at, struct size size) {
     if (mode == PAD_EDGE || IS_EQUAL(size, 1))
         return index_clamp(code, at, SIZE(0), MINUS(size, 1));
+    const struct index *inner = run_clamp(code, at, SIZE(0), MINUS(size, 1));
+    if (inner)
+        return inner;
     if (mode == PAD_WRAP)
         return index_divide(code, at, size).remainder;
     struct size period = TIMES(MINUS(size, 1), 2);

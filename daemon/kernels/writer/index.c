@@ -115,42 +115,41 @@ static bool is_below(const struct index *remainder, struct size divisor) {
     return remainder->term_count == 0 || SURELY_AT_MOST(PLUS(remainder->high, 1), divisor);
 }
 
+static struct division divide_in_kernel(struct code *code, const struct index *source,
+                                        struct size divisor) {
+    struct atom quotient = {.kind = ATOM_QUOTIENT,
+                            .low = source->low.formula ? SIZE(0) : OVER(source->low, divisor),
+                            .high = OVER(source->high, divisor),
+                            .lanes = source->lanes,
+                            .source = source,
+                            .divisor = divisor};
+    struct atom remainder = {.kind = ATOM_REMAINDER,
+                             .high = MINUS(divisor, 1),
+                             .lanes = source->lanes,
+                             .source = source,
+                             .divisor = divisor};
+    const struct index *carry = index_of_atom(code, quotient);
+    return (struct division){.quotient = carry, .remainder = index_of_atom(code, remainder)};
+}
+
 /* Terms that are too small to reach the next multiple of some factor of the divisor, as lanes
  * mostly are, cannot change the quotient. They go straight to the remainder. */
 struct division index_divide(struct code *code, const struct index *a, struct size divisor) {
     struct division exact = separate(code, a, divisor);
     if (is_below(exact.remainder, divisor))
         return exact;
-    struct division split;
-    if (run_divide(code, exact.remainder, divisor, &split)) {
-        split.quotient = index_scale_add(code, exact.quotient, 1, split.quotient);
-        return split;
-    }
-
     struct size grain = divisor;
-    split = exact;
+    struct division split = exact, rest;
     while (!is_below(split.remainder, grain)) {
         struct size finer = size_common_divisor(grain, largest_factor(split.remainder));
         grain = SAME(finer, grain) || finer.at_hand <= 0 ? SIZE(1) : finer;
         split = separate(code, exact.remainder, grain);
     }
-    const struct index *source = split.quotient;
-    struct size part = OVER(divisor, grain);
-    struct atom quotient = {.kind = ATOM_QUOTIENT,
-                            .low = source->low.formula ? SIZE(0) : OVER(source->low, part),
-                            .high = OVER(source->high, part),
-                            .lanes = source->lanes,
-                            .source = source,
-                            .divisor = part};
-    struct atom remainder = {.kind = ATOM_REMAINDER,
-                             .high = MINUS(part, 1),
-                             .lanes = source->lanes,
-                             .source = source,
-                             .divisor = part};
-    const struct index *carry = index_of_atom(code, quotient);
-    return (struct division){
-        .quotient = index_scale_add(code, exact.quotient, 1, carry),
-        .remainder = index_scale_add(code, index_of_atom(code, remainder), grain, split.remainder)};
+    if (!run_divide(code, split.quotient, OVER(divisor, grain), &rest))
+        rest = divide_in_kernel(code, split.quotient, OVER(divisor, grain));
+    return (struct division){.quotient = index_scale_add(code, exact.quotient, 1, rest.quotient),
+                             .remainder =
+                                 index_scale_add(code, rest.remainder, grain, split.remainder)};
 }
 
 /* A bound on the clamped value of `end`; `otherwise` if it is unsure where that lies. */

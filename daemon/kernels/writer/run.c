@@ -18,19 +18,21 @@ struct size runs_write(struct code *code, struct size count, run_body *body) {
          "const index begin = get_global_id(0) * SPAN, end = min(begin + SPAN, %s);\n"
          "for (index at = begin; at < end;) {\n"
          "index room = end - at, along = 0;\n"
-         "#pragma nounroll\n"
-         "while (room - along >= LANES) {",
+         "#pragma nounroll",
          code_size(code, "count", count));
+    emit(code, code->group->in_place
+                   ? "while (room - along >= LANES) {"
+                   : "for (index next = 0; next < room && room >= LANES; next += LANES) {\n"
+                     "along = min(next, room - LANES);");
     body(code, run_from(code, at, count, code->schedule.lanes));
-    emit(code, "along += LANES;");
-    if (!code->group->in_place)
-        emit(code, "if (along < room)\n    along = min(along, room - LANES);");
-    emit(code, "}\n"
+    emit(code, "along += LANES;\n"
+               "}\n"
                "seam:\n"
                "at += along;\n"
-               "if (along == 0) {");
+               "#pragma nounroll\n"
+               "for (index left = along ? 0 : max(room, (index)1); left > 0; left--, at++) {");
     body(code, at);
-    emit(code, "at++;\n}\n}");
+    emit(code, "}\n}");
     return OVER_UP(count, code->schedule.tile_n);
 }
 
@@ -49,10 +51,17 @@ static bool holds_vector(struct size length, const struct index *a) {
     return size_estimate(length) >= a->lanes;
 }
 
-/* `length` is the text of a size, less the start. */
+/* `length` is the text of a size, less the start. With a branch, no vector waits for the last. */
 static void end_run_at(struct code *code, const char *length, int64_t lanes) {
-    emit(code, "room = min(room, (index)(%s));\nif (room - along < %d)\n    goto seam;", length,
-         (int)lanes);
+    const char *name = code_name(code, "length");
+    emit(code,
+         "const index %s = %s;\n"
+         "if (%s < room) {\n"
+         "room = %s;\n"
+         "if (room - along < %d)\n"
+         "    goto seam;\n"
+         "}",
+         name, length, name, name, (int)lanes);
 }
 
 /* The same, unless an open scope has done so for this start and end. */
@@ -84,7 +93,8 @@ const struct index *run_clamp(struct code *code, const struct index *a, struct s
     if (!start || !SAME(floor, 0) || !holds_vector(count, a) ||
         size_estimate(MINUS(a->high, a->low)) > 2 * size_estimate(count))
         return NULL;
-    emit(code, "if (%s < 0)\n    goto seam;", index_text(code, start));
+    const char *at = index_text(code, start);
+    emit(code, "if (%s < 0) {\nroom = min(room, (index)-%s);\ngoto seam;\n}", at, at);
     end_run_before(code, start, count, a->lanes);
     return run_from(code, index_clamp(code, start, floor, ceiling), count, (int)a->lanes);
 }

@@ -15,7 +15,8 @@ typedef void run_body(struct code *code, const struct index *position);
  * may be begun twice for a position. */
 struct size runs_write(struct code *code, struct size count, run_body *body);
 
-/* For index.c. Each is false, or NULL, if the index is no run or its seams are too close. */
+/* For the makers of indices. Each is false, or NULL, if the index is no run or its seams are too
+ * close. */
 bool run_divide(struct code *code, const struct index *a, struct size divisor,
                 struct division *division);
 const struct index *run_clamp(struct code *code, const struct index *a, struct size floor,

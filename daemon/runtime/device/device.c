@@ -124,7 +124,8 @@ static bool device_imitate(struct device *device, const char *name, struct targe
 static void device_choose_options(struct device *device) {
     const char *standard = device->target.has_subgroups ? subgroups_standard(device->id) : "1.2";
     uint64_t arithmetic = device_number(device->id, CL_DEVICE_SINGLE_FP_CONFIG);
-    snprintf(device->options, sizeof device->options, "-cl-std=CL%s%s", standard,
+    snprintf(device->options, sizeof device->options, "-cl-std=CL%s%s%s", standard,
+             device->pocl ? " -w" : "", /* or it logs a warning about each wide vector's ABI */
              arithmetic & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
                  ? " -cl-fp32-correctly-rounded-divide-sqrt"
                  : "");

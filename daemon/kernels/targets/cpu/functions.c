@@ -20,6 +20,13 @@ static const char nearest_whole[] = //
     "return size < ${shift} ? copysign(whole, x) : x;\n"
     "}";
 
+/* The bits that it clears are zero anyway. Without that LLVM compares the halves themselves, which
+ * takes a branch for each lane. */
+static const char opaque_half[] = //
+    "$T from_f16_$T(ushort$N bits) {\n"
+    "return as_$T(as_$U(vload_half$N(0, (const half *)&bits)) & 0xffffe000u);\n"
+    "}";
+
 static const char *any_lane(struct code *code, int lanes) {
     struct text text = {0};
     text_print(code->arena, &text, "int any_$T($T x%d) {\n", lanes);
@@ -133,6 +140,8 @@ const char *cpu_builtin(struct code *code, const char *name, enum gpufuse_dtype 
     const char *shift = dtype == GPUFUSE_F64 ? "0x1p52" : "0x1p23f";
     if (strcmp(name, "any") == 0)
         return any_of(code, lanes);
+    if (strcmp(name, "from_f16") == 0)
+        return function_add(code, name, opaque_half, dtype, lanes);
     if (strcmp(name, "mul_hi") == 0)
         return function_add(code, name, high_product, dtype, lanes);
     if (strcmp(name, "rint") == 0)

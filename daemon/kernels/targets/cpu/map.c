@@ -150,12 +150,14 @@ static struct schedule guess_map(const struct subject *subject) {
          squares.tile_m /= 2)
         if (square_fits(subject, &squares))
             return squares;
-    int aligned = size_alignment(group->down.stride, lanes);
+    double count = (double)size_estimate(group->sinks[0].node->count);
+    bool is_wide =
+        group->kind == UNIT_WINDOW && count >= MANY_ELEMENTS; /* each tap has a place to find */
+    int aligned = size_alignment(group->down.stride, is_wide ? 2 * lanes : lanes);
     if (!SAME(group->down.extent, 0) && 2 * aligned >= lanes)
         return map_guess_downwards(subject, aligned, group->kind == UNIT_MAP ? 8 : 4);
     if (!can_run(group) || subject->target->cuts_loops)
         return map_guess_flat(subject);
-    double count = (double)size_estimate(group->sinks[0].node->count);
     if (count >= TABLE_SPAN && table_pays(group))
         return runs_of(lanes, TABLE_SPAN);
     if (SAME(group->down.extent, 0) && count >= MANY_ELEMENTS && group->work >= LONG_WORK * count)
