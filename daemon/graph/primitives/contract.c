@@ -36,13 +36,14 @@ static struct tensor contract_vector(struct tensor a, struct tensor b) {
     return tensor_reshape(tensor_reduce(products, SCALAR_ADD, 1U << 2), SHAPE(batch, m, n));
 }
 
-static bool wastes_tiles(const struct contraction *sizes) {
+/* A CPU's tiles are small enough for any long sum. */
+static bool wastes_tiles(const struct builder *builder, const struct contraction *sizes) {
     double m = (double)size_estimate(sizes->m), n = (double)size_estimate(sizes->n);
     double work = (double)size_estimate(sizes->batch) * m * n * (double)size_estimate(sizes->k);
     bool is_shallow = !sizes->k.formula && SURELY_AT_MOST(sizes->k, THIN);
+    bool is_long = builder->packs_channels && size_estimate(sizes->k) > LONG_SUM;
     return work >= LEAST_UNTILED &&
-           (m * n <= (size_estimate(sizes->k) > LONG_SUM ? 4 * THIN : THIN) ||
-            (is_shallow && MIN(m, n) <= THIN));
+           (m * n <= (is_long ? 4 * THIN : THIN) || (is_shallow && MIN(m, n) <= THIN));
 }
 
 /* Gives [batch, m, n]. A short sum is a window, and results one below another share their column.
@@ -220,7 +221,7 @@ static struct tensor contract(struct tensor a, struct tensor b, bool batch_insid
     int folds = count_folds(a, b);
     if (folds)
         return tensor_reshape(contract_folded(a, b, folds), shape);
-    if (wastes_tiles(&sizes)) {
+    if (wastes_tiles(builder, &sizes)) {
         struct tensor result = contract_directly(widened(a), widened(b));
         return batch_inside ? tensor_move_axis(result, 0, 1) : result;
     }

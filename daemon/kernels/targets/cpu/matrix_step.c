@@ -27,6 +27,7 @@ static const struct index *open_elements(struct code *code, struct course course
 static const struct index *open_runs(struct code *code, struct course course, int run) {
     const char *shift = code_size(code, "shift", __builtin_ctz(run));
     struct size runs = OVER(course.extent, run);
+    int lanes = MIN(run, LANES);
     emit(code, "for (int run = 0; run < %s; run += 1 << %s) {", course.side.count, shift);
     const struct index *number =
         index_declare(code, "run", runs,
@@ -36,9 +37,9 @@ static const struct index *open_runs(struct code *code, struct course course, in
          "#pragma nounroll\n"
          "for (int vector = 0; vector < (1 << %s) / %d; vector++) {\n"
          "const int %s = run + vector * %d;",
-         shift, LANES, course.name, LANES);
-    const struct index *vector = index_variable(code, "vector", run / LANES, 1);
-    return index_scale_add(code, number, run, index_lanes(code, vector, LANES));
+         shift, lanes, course.name, lanes);
+    const struct index *vector = index_variable(code, "vector", run / lanes, 1);
+    return index_scale_add(code, number, run, index_lanes(code, vector, lanes));
 }
 
 /* Opens a loop over the `whole` elements that make vectors within the factor. */
@@ -67,7 +68,7 @@ static void pack_along(struct code *code, const struct packing *packing, struct 
     struct value value = block_value(code, &block, fetch);
     struct value places[] = {{.text = "outer"}, {.text = "depth"}};
     if (block.lanes > 1 && by_depth == packing->by_depth)
-        emit(code, "*(local %s *)&%s = %s;", type_name(code, value.dtype, LANES),
+        emit(code, "*(local %s *)&%s = %s;", type_name(code, value.dtype, block.lanes),
              template_fill(code, packing->element, places, 2), value.text);
     else
         block_put(code, &block, packing->element, value);
@@ -86,7 +87,7 @@ void block_pack(struct code *code, struct packing packing) {
     if (by_depth || !packing.by_depth)
         line = open_elements(code, slow, "0");
     int run = size_alignment(fast.extent, MIN(fast.side.grain, LONGEST_RUN));
-    if (run >= LANES) {
+    if (2 * run >= LANES) {
         pack_along(code, &packing, slow, line, open_runs(code, fast, run));
         emit(code, "}");
     } else if (SURELY_AT_MOST(fast.extent, LANES - 1)) {

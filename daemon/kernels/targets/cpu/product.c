@@ -220,12 +220,13 @@ static void sweep_strips(struct code *code, struct sweep sweep) {
 static void finish_tile(struct code *code, const struct product *product, int panel) {
     enum gpufuse_dtype dtype = code->group->anchor->dtype;
     int lanes = product_lanes(code, LANES);
-    if (lanes == LANES && panel > LANES && code->group->size >= LONG_FINISH)
+    bool is_turned = product_is_turned(code);
+    if (lanes == LANES && panel > LANES && !is_turned && code->group->size >= LONG_FINISH)
         lanes = product_lanes(code, 2 * LANES);
-    emit(code,
-         "for (int row = 0; row < rows; row++) {\n"
-         "for (int column = 0; column < columns; column += %d) {",
-         lanes);
+    const char *loops[] = {
+        "for (int row = 0; row < rows; row++) {",
+        PRINT(code, "for (int column = 0; column < columns; column += %d) {", lanes)};
+    emit(code, "%s\n%s", loops[is_turned], loops[!is_turned]);
     struct value sums = value_define(
         code, dtype, lanes, "*(local %s *)&sums[(uint)column / PANEL][row][(uint)column %% PANEL]",
         type_name(code, dtype, lanes));
