@@ -7,18 +7,40 @@
 #define FEW_WEIGHTS (1 << 13) /* one compute unit reads them sooner than a relay hands over */
 #define MAX_TEAM 16
 
+static struct value read_array(struct code *code, const char *array, const char *offset,
+                               const struct index *place) {
+    enum gpufuse_dtype dtype = code->group->anchor->dtype;
+    int lanes = (int)place->lanes;
+    const struct index *first = index_first_lane(code, place);
+    if (lanes > 1 && first)
+        return value_define(code, dtype, lanes, "vload%d(0, &%s[%s%s])", lanes, array, offset,
+                            index_text(code, first));
+    const char *parts[MAX_LANES];
+    for (int lane = 0; lane < lanes; lane++)
+        parts[lane] = PRINT(code, "%s[%s%s]", array, offset,
+                            value_part(code, index_value(code, place), lane, 1).text);
+    return value_define(code, dtype, lanes, "%s",
+                        vector_text(code, type_name(code, dtype, lanes), parts, lanes));
+}
+
+static void write_array(struct code *code, const char *array, const char *vector,
+                        struct value value) {
+    if (value.lanes > 1)
+        emit(code, "vstore%d(%s, %s, %s);", value.lanes, value.text, vector, array);
+    else
+        emit(code, "%s[%s] = %s;", array, vector, value.text);
+}
+
 static struct value read_turn(struct code *code, const struct node *node,
                               const struct index *position) {
     const struct recurrence *sizes = code->group->anchor->recurrence;
     if (node->port == TURN_STATE)
-        return value_define(code, node->dtype, 1, "state[%s]",
-                            index_text(code, index_divide(code, position, sizes->state).remainder));
-    const char *column = index_text(code, index_divide(code, position, sizes->width).remainder);
-    struct value sum = value_define(code, node->dtype, 1, "products[%s]", column);
+        return read_array(code, "state", "", index_divide(code, position, sizes->state).remainder);
+    const struct index *column = index_divide(code, position, sizes->width).remainder;
+    struct value sum = read_array(code, "products", "", column);
     for (int part = 1; part < code->schedule.team; part++)
-        sum =
-            COMPUTE(code, ADD, sum,
-                    value_define(code, node->dtype, 1, "products[%d * width + %s]", part, column));
+        sum = COMPUTE(code, ADD, sum,
+                      read_array(code, "products", PRINT(code, "%d * width + ", part), column));
     return sum;
 }
 
@@ -43,10 +65,27 @@ static void multiply_state(struct code *code) {
         code, sum,
         value_multiply_add(code, value_define(code, anchor->dtype, 1, "state[at]"), weights, sum));
     emit(code, "}");
-    if (lanes > 1)
-        emit(code, "vstore%d(%s, spot, products);\n}", lanes, sum.text);
-    else
-        emit(code, "products[spot] = %s;\n}", sum.text);
+    write_array(code, "products", "spot", sum);
+    emit(code, "}");
+}
+
+/* A work-item that is alone does the pointwise work in vectors. */
+static void advance_state(struct code *code, const struct index *row) {
+    const struct node *anchor = code->group->anchor;
+    const struct recurrence *sizes = anchor->recurrence;
+    int lanes = code->family->lone_teams ? code->schedule.lanes : 1;
+    lanes = size_alignment(sizes->state, size_alignment(sizes->depth, lanes));
+    emit(code, "for (index place = item; place < length%s; place += GROUP) {",
+         lanes > 1 ? PRINT(code, " / %d", lanes) : "");
+    const struct index *place =
+        index_lanes(code, index_variable(code, "place", OVER(sizes->state, lanes), 1), lanes);
+    const struct index *position = index_scale_add(code, row, sizes->state, place);
+    code->read_turn = read_turn;
+    struct value next = value_spread(code, evaluate(code, anchor->operands[2], position), lanes);
+    write_array(code, "next", "place", next);
+    supply(code, anchor, position, next);
+    sinks_store(code, anchor->count, position);
+    emit(code, "}");
 }
 
 static struct outline write_recurrence(struct code *code, int phase) {
@@ -87,15 +126,10 @@ static struct outline write_recurrence(struct code *code, int phase) {
          "%s %s *state = states + (turn & 1) * length, *next = states + (~turn & 1) * length;",
          barrier, space, type);
     multiply_state(code);
-    emit(code, "%s\nfor (index place = item; place < length; place += GROUP) {", barrier);
-    row = index_scale_add(code, index_variable(code, "turn", sizes->turns, 1), rows, row);
-    const struct index *position = index_scale_add(code, row, sizes->state, place);
-    code->read_turn = read_turn;
-    struct value next = evaluate(code, anchor->operands[2], position);
-    emit(code, "next[place] = %s;", next.text);
-    supply(code, anchor, position, next);
-    sinks_store(code, anchor->count, position);
-    emit(code, "}\n}");
+    emit(code, "%s", barrier);
+    advance_state(code,
+                  index_scale_add(code, index_variable(code, "turn", sizes->turns, 1), rows, row));
+    emit(code, "}");
     return (struct outline){
         .work_groups = rows,
         .scratch_bytes = is_local ? SIZE(0) : TIMES(TIMES(rows, kept), dtype_size(anchor->dtype))};
