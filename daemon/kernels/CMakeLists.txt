@@ -7,6 +7,7 @@ add_library(gpufuse-compiler STATIC
   kinds/convoy/formation.c
   kinds/convoy/source.c
   kinds/convoy/table.c
+  kinds/fourier/butterfly.c
   kinds/fourier/fourier.c
   kinds/kernel.c
   kinds/map/map.c
@@ -31,10 +32,12 @@ add_library(gpufuse-compiler STATIC
   kinds/recurrence/relay.c
   targets/cpu.c
   targets/cpu/attention.c
+    targets/cpu/fourier.c
     targets/cpu/functions.c
     targets/cpu/map.c
     targets/cpu/matrix_step.c
     targets/cpu/product.c
+    targets/cpu/select.c
     targets/cpu/short_rows.c
     targets/cpu/table.c
   targets/nvidia.c

@@ -1,4 +1,4 @@
-"""What a CPU's own kernels do apart: runs, tables, squares, short rows, panels and powers."""
+"""What a CPU's own kernels do apart: runs, tables, squares, rows, panels, heaps and bundles."""
 
 import numpy as np
 import pytest
@@ -37,6 +37,21 @@ def test_runs_end_at_every_seam(cpu, mode):
         x = g.Pad(g.Concat(*sides, axis=1), [1, thick, 2, thin], mode=mode)
         g.Sub(g.Slice(x, [0, 2], [-1, 9999]), g.Slice(x, [1, 0], [9999, -2]))
         cpu(g, "goto seam")
+
+
+@pytest.mark.parametrize("mode", ["reflect", lengthy("wrap")])
+def test_a_padding_that_repeats_runs_through_its_source(cpu, mode):
+    for width, before, after in [(8, 1, 2), (41, 11, 3), (4101, 3, 17)]:
+        g = Graph()
+        g.Pad(g.random("f32", 3, width), [0, before, 0, after], mode=mode)
+        cpu(g, "< 0) {")
+
+
+def test_the_taps_of_a_resize_share_its_runs(cpu, check):
+    g = Graph()
+    g.Resize(g.random("f32", 2, 5, 7, 19), None, [1.0, 2.0, 1.5, 1.0], mode="linear")
+    assert "mul_hi_uint8" not in sources(check, g)
+    cpu(g, "goto seam")
 
 
 def test_a_run_in_place_takes_each_element_once(cpu):
@@ -78,6 +93,64 @@ def test_short_rows_lie_across_the_lanes(cpu, shape, axis):
     g.Softmax(x, axis=axis)
     g.ArgMax(x, axis=axis)
     cpu(g, "column < length")
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((3, 701, 37), [1]),
+        ((61, 31, 37), [0, 2]),
+        *(lengthy((16501, width), [0]) for width in (5, 10, 17)),
+        lengthy((2, 19, 3, 9), [1]),
+    ],
+    ids=str,
+)
+def test_vectors_overlap_at_the_end_of_each_line(cpu, shape, axes):
+    g = Graph()
+    x = g.random("f32", *shape)
+    g.Sub(x, g.ReduceMean(x, axes))
+    g.ReduceSumSquare(x, axes)
+    cpu(g, "first0")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "k"),
+    [("f32", (5, 1003), 7), lengthy("i32", (1, 70001), 1024), lengthy("f16", (3, 129), 1)],
+    ids=str,
+)
+def test_a_heap_selects_whatever_the_order(cpu, dtype, shape, k):
+    data = np.round(np.random.default_rng(0).standard_normal(shape) * 30)
+    for values in data, np.sort(data), -np.sort(data), data * 0:
+        g = Graph()
+        g.TopK(g.input(dtype, values), [k], results=2)
+        cpu(g, "replace_top")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length"),
+    [
+        ("f32", 96),
+        lengthy("f64", 97),
+        *(lengthy("f32", n) for n in (2, 13, 512, 1215, 8192, 30030)),
+    ],
+)
+def test_rows_in_a_bundle_keep_apart(cpu, dtype, length):
+    data = np.random.default_rng(0).standard_normal((11, length, 2), dtype.replace("f", "float"))
+    data[3, 0, 0] = np.nan
+    g = Graph()
+    y = g.DFT(g.input(dtype, data))
+    actual = np.delete(cpu(g, "PITCH")[y], 3, 0) @ [1, 1j]
+    expected = np.fft.fft(np.delete(data, 3, 0) @ np.array([1, 1j]))
+    assert np.linalg.norm(actual - expected) < 6 * np.finfo(data.dtype).eps * np.linalg.norm(
+        expected
+    )
+
+
+def test_groups_of_four_channels_are_packed_in_vectors(cpu):
+    g = Graph()
+    x = g.Transpose(g.random("f32", 2, 9, 11, 12), perm=[0, 3, 1, 2])
+    g.Conv(x, g.weights("f32", 24, 4, 3, 3), group=3, pads=[1, 1, 1, 1])
+    cpu(g, "local float4")
 
 
 @pytest.mark.parametrize(("dtype", "mark"), [("f32", "share"), lengthy("f16", "strip")])

@@ -8,6 +8,9 @@
 #include "daemon/kernels/writer/functions.h"
 
 #define LANES 8
+#define MANY_ELEMENTS (1 << 16) /* of a reduction; they pay for a kernel that few others share */
+#define BAND_ELEMENTS 32768
+#define LEAST_BAND 32 /* rows */
 
 /* A panel is two vectors wide. */
 static void complete(struct target *target) {
@@ -20,6 +23,10 @@ static const struct kind *choose_kind(const struct subject *subject, const struc
         return &cpu_map_kind;
     if (portable == &reduce_kind && cpu_short_rows_suit(subject))
         return &cpu_short_rows_kind;
+    if (portable == &sort_kind && cpu_select_suits(subject))
+        return &cpu_select_kind;
+    if (portable == &fourier_kind && cpu_fourier_suits(subject))
+        return &cpu_fourier_kind;
     if (portable == &attention_kind && cpu_attention_suits(subject))
         return &cpu_attention_kind;
     return portable == &product_kind && cpu_product_suits(subject) ? &cpu_product_kind : portable;
@@ -27,15 +34,38 @@ static const struct kind *choose_kind(const struct subject *subject, const struc
 
 /* Default schedules. */
 
+/* A sum waits for each addition, however many lanes that has. */
+static struct schedule with_widest_vectors(const struct subject *subject,
+                                           struct schedule schedule) {
+    schedule.repeat = 1;
+    schedule.lanes = MAX_LANES;
+    while (schedule.lanes > 1 &&
+           !(AT_MOST_AT_HAND(schedule.lanes, team_lane_extent(subject->group)) &&
+             reduce_kind.fits(subject, &schedule)))
+        schedule.lanes /= 2;
+    return schedule;
+}
+
 /* Going across, a work-group sweeps a band of few rows of the tensor, so that it reads in order. */
 static struct schedule guess_reduce(const struct subject *subject) {
     struct schedule schedule = reduce_guess_alone(subject);
+    bool is_large = size_estimate(subject->group->anchor->operands[0]->count) >= MANY_ELEMENTS;
     schedule.work_group = 1;
+    if (is_large)
+        schedule = with_widest_vectors(subject, schedule);
     struct team team = team_measure(subject->group, &schedule);
-    if (size_estimate(team.row_vectors) < 256)
-        return reduce_split_for(subject, schedule, 4 * subject->target->compute_units, 1024);
+    int64_t rows = size_estimate(team.row_vectors);
+    if (team.across && is_large) {
+        schedule.work_group = subject_work_group(subject, 256);
+        int64_t width = MIN(rows, schedule.work_group) * schedule.lanes;
+        return reduce_split_for(subject, schedule, INT32_MAX,
+                                (int)MAX(BAND_ELEMENTS / width, LEAST_BAND));
+    }
+    if (rows < 256)
+        return reduce_split_for(subject, schedule, 4 * subject->target->compute_units,
+                                4096 / schedule.repeat);
     schedule.work_group = subject_work_group(subject, team.across ? 256 : 16);
-    return team.across ? reduce_split_for(subject, schedule, INT32_MAX, 4) : schedule;
+    return schedule;
 }
 
 static struct schedule guess(const struct subject *subject, const struct kind *kind) {

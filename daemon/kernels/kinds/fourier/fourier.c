@@ -2,24 +2,17 @@
  *
  * There is a pass for each factor of the length, in which a work-item transforms so many elements
  * in registers. The first reads the operands, and the last stores the result. Between passes the
- * rows are in local memory, in an order (Stockham's) that leaves the result sorted. A complex
- * number is a vector of two lanes.
+ * rows are in local memory, in an order (Stockham's) that leaves the result sorted.
  */
 #include "daemon/graph/primitives/fourier.h"
+#include "daemon/kernels/kinds/fourier/butterfly.h"
 #include "daemon/kernels/kinds/kind.h"
-#include "daemon/kernels/writer/functions.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #define USUAL_ITEMS 128
 #define LEAST_ROWS_ACROSS 8
 #define MOST_UNROLLED_WEIGHT 96 /* of the work before and after */
-
-static const char times_function[] = //
-    "$T times_$T($T a, $T b) {\n"
-    "return fma(a.xx, b, a.yy * ($T)(-b.y, b.x));\n"
-    "}";
 
 /* Where neighbours in memory belong to different rows, so do neighbouring work-items. */
 struct fourier {
@@ -96,65 +89,6 @@ static int count_copies(const struct fourier *fourier, const struct schedule *sc
     return 1;
 }
 
-static struct value times(struct code *code, struct value a, const char *b) {
-    const char *function = function_add(code, "times", times_function, a.dtype, 2);
-    return value_define(code, a.dtype, 2, "%s(%s, %s)", function, a.text, b);
-}
-
-/* `a` times exp(-2 pi i turns / period). */
-static struct value rotate(struct code *code, struct value a, int turns, int period) {
-    const char *type = type_name(code, a.dtype, 2);
-    double angle = -2 * M_PI * turns / period;
-    if (turns == 0)
-        return a;
-    if (4 * turns == period)
-        return value_define(code, a.dtype, 2, "(%s)(%s.y, -%s.x)", type, a.text, a.text);
-    return times(code, a,
-                 PRINT(code, "(%s)(%s, %s)", type, value_number(code, a.dtype, cos(angle)).text,
-                       value_number(code, a.dtype, sin(angle)).text));
-}
-
-/* Of an odd length. Opposite inputs share their cosines and sines, as do opposite results. */
-static void transform_odd(struct code *code, const struct value *in, int stride, int radix,
-                          struct value *out) {
-    struct value sums[MAX_RADIX / 2], differences[MAX_RADIX / 2];
-    enum gpufuse_dtype dtype = in->dtype;
-    out[0] = in[0];
-    for (int i = 1; 2 * i < radix; i++) {
-        struct value near = in[(ptrdiff_t)i * stride], far = in[(ptrdiff_t)(radix - i) * stride];
-        sums[i] = COMPUTE(code, ADD, near, far);
-        differences[i] = rotate(code, COMPUTE(code, SUBTRACT, near, far), 1, 4);
-        out[0] = COMPUTE(code, ADD, out[0], sums[i]);
-    }
-    for (int k = 1; 2 * k < radix; k++) {
-        struct value even = in[0], odd = value_number(code, dtype, 0);
-        for (int i = 1; 2 * i < radix; i++) {
-            double angle = 2 * M_PI * (i * k % radix) / radix;
-            even = value_multiply_add(code, sums[i], value_number(code, dtype, cos(angle)), even);
-            odd = value_multiply_add(code, differences[i], value_number(code, dtype, sin(angle)),
-                                     odd);
-        }
-        out[k] = COMPUTE(code, ADD, even, odd);
-        out[radix - k] = COMPUTE(code, SUBTRACT, even, odd);
-    }
-}
-
-static void transform_registers(struct code *code, const struct value *in, int stride, int radix,
-                                struct value *out) {
-    if (radix % 2 != 0) {
-        transform_odd(code, in, stride, radix, out);
-        return;
-    }
-    int half = radix / 2;
-    transform_registers(code, in, 2 * stride, half, out);
-    transform_registers(code, in + stride, 2 * stride, half, out + half);
-    for (int k = 0; k < half; k++) {
-        struct value odd = rotate(code, out[half + k], k, radix);
-        out[half + k] = COMPUTE(code, SUBTRACT, out[k], odd);
-        out[k] = COMPUTE(code, ADD, out[k], odd);
-    }
-}
-
 static void open_elements(struct code *code, const struct radix_pass *pass, int first,
                           bool unrolls) {
     emit(code, "%sfor (int i = %d; i < %d; i++) {",
@@ -172,10 +106,10 @@ static const struct index *position_of(struct code *code, struct size length, co
 
 static void multiply_element(struct code *code, const struct node *factors,
                              const struct index *pair) {
-    struct value element = {.text = "x[i]", .dtype = code->group->anchor->dtype};
+    struct value element = {.text = "x[i]", .dtype = code->group->anchor->dtype, .lanes = 2};
     struct value factor =
         value_spread(code, evaluate(code, factors, index_lanes(code, pair, 2)), 2);
-    emit(code, "x[i] = %s;\n}", times(code, element, factor.text).text);
+    emit(code, "x[i] = %s;\n}", complex_times(code, element, factor.text).text);
 }
 
 static void read_operands(struct code *code, const struct node *node,
@@ -228,15 +162,6 @@ static void write_results(struct code *code, const struct node *node,
     emit(code, "}\n}");
 }
 
-static void transform_task(struct code *code, const struct node *node, int radix) {
-    struct value in[MAX_RADIX] = {0}, out[MAX_RADIX] = {0};
-    for (int i = 0; i < radix; i++)
-        in[i] = value_define(code, node->dtype, 2, "x[%d]", i);
-    transform_registers(code, in, 1, radix, out);
-    for (int i = 0; i < radix; i++)
-        emit(code, "x[%d] = %s;", i, out[i].text);
-}
-
 /* Returns the copy that then has the rows. Those past the last repeat it. */
 static int write_pass(struct code *code, const struct fourier *fourier, struct radix_pass pass,
                       int side) {
@@ -258,7 +183,7 @@ static int write_pass(struct code *code, const struct fourier *fourier, struct r
         read_operands(code, node, &pass);
     else
         read_tile(code, node, &pass, side);
-    transform_task(code, node, pass.radix);
+    butterfly_write(code, pass.radix);
     if (pass.is_last) {
         write_results(code, node, &pass);
     } else if (pass.is_in_place) {

@@ -8,8 +8,9 @@
  * one result for each part in scratch memory. Where a pass takes less time than a launch, there is
  * one kernel instead, whose parts all *repeat* the passes and share out only the work after them.
  *
- * If lanes do not divide a row, a CPU lets the last vector overlap its neighbour. A GPU needs its
- * vectors aligned, so there the row is *peeled*: the loose elements at its ends go one to a member.
+ * If lanes do not divide their axis, a CPU lets the last vector overlap its neighbour. A GPU needs
+ * its vectors aligned, so there the row is *peeled*: the loose elements at its ends go one to a
+ * member.
  */
 #include "daemon/kernels/kinds/reduce/reduce.h"
 
@@ -73,21 +74,14 @@ static void order_passes(struct reduce *reduce) {
     }
 }
 
-/* The last vector of a row that lanes do not divide overlaps the one before it. */
-static struct chunk ragged_chunk(struct reduce *reduce, const char *vector) {
+/* Leaves out the lanes that belong to the vector before. */
+static void overlap_chunk(struct reduce *reduce, struct chunk *chunk, const struct index *vector) {
     struct code *code = reduce->code;
-    int lanes = code->schedule.lanes;
-    struct size length = reduce->team.reduction->length;
-    code_rely_on(code, lanes, length);
-    const char *last = code_size(code, "last", MINUS(length, lanes));
-    const struct index *first = index_declare(code, "column", MINUS(length, lanes - 1),
-                                              PRINT(code, "min(%s * LANES, %s)", vector, last));
-    const struct index *column =
-        index_scale_add(code, first, 1, index_lanes(code, index_constant(code, 0), lanes));
-    struct value fresh = value_define(code, code_index_dtype(code), 1,
-                                      "%s < end ? %s * LANES : length * LANES", vector, vector);
-    return (struct chunk){.position = team_position(code, &reduce->team, column),
-                          .inside = COMPUTE(code, AT_MOST, fresh, index_value(code, column))};
+    struct ragged_vector overlap = team_ragged_vector(code, vector);
+    struct value is_fresh =
+        COMPUTE(code, AT_MOST, index_value(code, overlap.fresh), index_value(code, overlap.place));
+    chunk->position = team_position(code, &reduce->team, overlap.lanes);
+    chunk->inside = chunk->inside.text ? COMPUTE(code, AND, chunk->inside, is_fresh) : is_fresh;
 }
 
 static struct chunk peeled_chunk(struct reduce *reduce, const char *vector) {
@@ -108,8 +102,8 @@ static void declare_chunks(struct reduce *reduce, const char *start, int count) 
     int64_t stride = (int64_t)schedule->team * schedule->repeat * schedule->parts;
     for (int i = 0; i < count; i++) {
         const char *vector = i ? PRINT(code, "(%s + %d * team)", start, i) : start;
-        if (rows_are_ragged(code->group, schedule->lanes)) {
-            reduce->chunks[i] = (reduce->peeled ? peeled_chunk : ragged_chunk)(reduce, vector);
+        if (reduce->peeled) {
+            reduce->chunks[i] = peeled_chunk(reduce, vector);
             continue;
         }
         bool within = reduce->cached ? SURELY_AT_MOST((i + 1) * schedule->team, team->length)
@@ -120,8 +114,11 @@ static void declare_chunks(struct reduce *reduce, const char *start, int count) 
             vector = PRINT(code, "min((index)%s, length - 1)", vector);
         }
         const struct index *column = index_declare(code, "column", team->length, vector);
-        chunk.position = team_position(
-            code, team, index_lanes(code, column, team->across ? 1 : schedule->lanes));
+        int lanes = team->across ? 1 : schedule->lanes;
+        if (rows_are_ragged(code->group, lanes))
+            overlap_chunk(reduce, &chunk, column);
+        else
+            chunk.position = team_position(code, team, index_lanes(code, column, lanes));
         reduce->chunks[i] = chunk;
     }
 }

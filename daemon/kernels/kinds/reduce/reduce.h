@@ -6,10 +6,6 @@
 
 #define MAX_CHUNKS 64 /* the greatest `repeat` */
 
-static inline bool rows_are_ragged(const struct group *group, int lanes) {
-    return !SURELY_DIVIDES(lanes, team_lane_extent(group));
-}
-
 /* Whether each part reduces the whole row, and stores only its own share: see reduce.c. */
 static inline bool parts_repeat_passes(const struct schedule *schedule) {
     return schedule->stages > 0 && schedule->parts > 1;

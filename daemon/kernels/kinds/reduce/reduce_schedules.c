@@ -22,7 +22,7 @@ static bool lanes_fit(const struct subject *subject, const struct schedule *sche
     if (!rows_are_ragged(subject->group, lanes))
         return true;
     if (subject->family->unaligned_vectors)
-        return rows_run_past(subject->group, lanes);
+        return !AT_MOST_AT_HAND(team_lane_extent(subject->group), lanes);
     return rows_run_past(subject->group, 2 * lanes) && schedule->team >= 2 * lanes;
 }
 
@@ -98,7 +98,7 @@ static int guess_lanes(const struct subject *subject) {
     if (!rows_are_ragged(subject->group, lanes))
         return size_estimate(team_lane_extent(subject->group)) > lanes ? lanes : 1;
     if (subject->family->unaligned_vectors)
-        return rows_run_past(subject->group, lanes) ? lanes : 1;
+        return AT_MOST_AT_HAND(team_lane_extent(subject->group), lanes) ? 1 : lanes;
     bool peels = rows_run_past(subject->group, LONG_ROW * lanes) &&
                  team_work_group(subject, lanes, 256) >= 2 * lanes;
     if (peels)

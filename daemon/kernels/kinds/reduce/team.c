@@ -7,10 +7,21 @@ static bool goes_across(const struct reduction *reduction) {
     return !SAME(reduction->columns.strides[reduction->columns.shape.rank - 1], 1);
 }
 
+static const struct layout *lane_layout(const struct reduction *reduction) {
+    return goes_across(reduction) ? &reduction->rows : &reduction->columns;
+}
+
 struct size team_lane_extent(const struct group *group) {
-    const struct reduction *reduction = group->anchor->reduction;
-    const struct layout *layout = goes_across(reduction) ? &reduction->rows : &reduction->columns;
+    const struct layout *layout = lane_layout(group->anchor->reduction);
     return layout->shape.dims[layout->shape.rank - 1];
+}
+
+static struct size count_vectors(const struct group *group, struct size elements, int lanes) {
+    if (!rows_are_ragged(group, lanes))
+        return OVER(elements, lanes);
+    struct shape shape = lane_layout(group->anchor->reduction)->shape;
+    return TIMES(shape_count(shape_part(shape, 0, (int)shape.rank - 1)),
+                 OVER_UP(team_lane_extent(group), lanes));
 }
 
 struct team team_measure(const struct group *group, const struct schedule *schedule) {
@@ -19,12 +30,28 @@ struct team team_measure(const struct group *group, const struct schedule *sched
                         .across = goes_across(reduction),
                         .length = reduction->length,
                         .row_vectors = reduction->row_count};
-    if (team.across)
-        team.row_vectors = OVER(team.row_vectors, schedule->lanes);
-    else
-        team.length = OVER_UP(team.length, schedule->lanes);
+    struct size *vectors = team.across ? &team.row_vectors : &team.length;
+    *vectors = count_vectors(group, *vectors, schedule->lanes);
     team.blocks = OVER_UP(team.row_vectors, schedule->work_group / schedule->team);
     return team;
+}
+
+struct ragged_vector team_ragged_vector(struct code *code, const struct index *vector) {
+    int lanes = code->schedule.lanes;
+    struct size extent = team_lane_extent(code->group);
+    code_rely_on(code, lanes, extent);
+    struct division line = index_divide(code, vector, OVER_UP(extent, lanes));
+    const struct index *fresh =
+        index_scale_add(code, line.remainder, lanes, index_constant(code, 0));
+    const struct index *first =
+        index_declare(code, "first", MINUS(extent, lanes - 1),
+                      PRINT(code, "min((index)%s, %s)", index_text(code, fresh),
+                            code_size(code, "last", MINUS(extent, lanes))));
+    const struct index *place =
+        index_scale_add(code, first, 1, index_lanes(code, index_constant(code, 0), lanes));
+    return (struct ragged_vector){.lanes = index_scale_add(code, line.quotient, extent, place),
+                                  .place = place,
+                                  .fresh = fresh};
 }
 
 int team_work_group(const struct subject *subject, int lanes, int wanted) {
@@ -82,8 +109,11 @@ struct team team_declare(struct code *code) {
                "const index row = min(block * teams + place, rows - 1);");
     if (team.alone)
         emit(code, "if (!has_row)\n    return;");
-    team.row = index_lanes(code, index_variable(code, "row", team.row_vectors, 1),
-                           team.across ? schedule->lanes : 1);
+    team.row = index_variable(code, "row", team.row_vectors, 1);
+    if (team.across)
+        team.row = rows_are_ragged(code->group, schedule->lanes)
+                       ? team_ragged_vector(code, team.row).lanes
+                       : index_lanes(code, team.row, schedule->lanes);
     code->row = team.row;
     return team;
 }

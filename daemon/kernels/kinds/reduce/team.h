@@ -19,6 +19,20 @@ struct team {
 struct team team_measure(const struct group *group, const struct schedule *schedule);
 /* The extent of the axis that lanes lie along. */
 struct size team_lane_extent(const struct group *group);
+
+static inline bool rows_are_ragged(const struct group *group, int lanes) {
+    return !SURELY_DIVIDES(lanes, team_lane_extent(group));
+}
+
+/* A vector of a ragged axis, for a target whose vectors need no alignment. The last one of each
+ * line overlaps its neighbour, and has of its own only the lanes whose `place` is from `fresh` on.
+ */
+struct ragged_vector {
+    const struct index *lanes, *place, *fresh;
+};
+
+struct ragged_vector team_ragged_vector(struct code *code, const struct index *vector);
+
 /* As subject_work_group, and with room in local memory for its teams to combine their values. */
 int team_work_group(const struct subject *subject, int lanes, int wanted);
 bool team_fits(const struct subject *subject, const struct schedule *schedule);

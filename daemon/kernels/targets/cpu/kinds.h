@@ -3,9 +3,12 @@
 
 #include "daemon/kernels/kinds/kind.h"
 
-extern const struct kind cpu_map_kind, cpu_short_rows_kind, cpu_product_kind, cpu_attention_kind;
+extern const struct kind cpu_map_kind, cpu_short_rows_kind, cpu_product_kind, cpu_attention_kind,
+    cpu_select_kind, cpu_fourier_kind;
 
 bool cpu_short_rows_suit(const struct subject *subject);
+bool cpu_select_suits(const struct subject *subject);
+bool cpu_fourier_suits(const struct subject *subject);
 bool cpu_product_suits(const struct subject *subject);
 bool cpu_attention_suits(const struct subject *subject);
 
