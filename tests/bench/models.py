@@ -10,6 +10,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -39,6 +40,7 @@ def parse_options():
     add("--quick", action="store_true", help="check our results, but time no peer")
     add("--kernels", action="store_true", help="print the tuner's times for each kernel")
     add("--tune", default="normal", choices=["off", "rapid", "normal", "exhaustive"])
+    add("--turns", type=int, default=1, help="time each side so often, by turns; medians count")
     add("--caches", type=Path, help="keep the daemons' caches here, for the next run")
     add("--device", help="the daemon's device selector")
     add("--json", type=Path, help="save the results here")
@@ -111,8 +113,22 @@ class Row:
         self.check(output.numpy())
         if not self.options.quick:
             self.results["peer_cold_s"] = self.warming.result()
-            self.results["peers"] = self.peers.submit(model_peers.measure, *self.key).result()
+            self.take_turns(job)
         say(line(self.title, self.results))
+
+    def take_turns(self, job):
+        """A shared machine changes its pace from one second to the next."""
+        ours, theirs = [self.results["us"]], []
+        for turn in range(self.options.turns):
+            ours += [awaited_time(job.run)] if turn else []
+            theirs.append(self.peers.submit(model_peers.measure, *self.key).result())
+        self.results["us"] = statistics.median(ours)
+        if self.options.tune == "off":
+            self.results["untuned_us"] = self.results["us"]
+        self.results["peers"] = {
+            peer: entry | {"us": statistics.median(each[peer]["us"] for each in theirs)}
+            for peer, entry in theirs[0].items()
+        }
 
 
 def line(title, results):
