@@ -155,6 +155,28 @@ def test_common_functions_are_accurate_over_their_whole_range(check):
     check(g)
 
 
+@pytest.mark.parametrize("dtype", ["f16", pytest.param("bf16", marks=pytest.mark.lengthy)])
+def test_activations_of_halves_lose_little_to_their_rough_exponential(check, dtype):
+    """For every value short of the far tail. A result just past a tie errs by twice its 2^-15."""
+    values = np.arange(2**16, dtype="u2").view(NUMPY[dtype])
+    with np.errstate(invalid="ignore"):
+        sizes = abs(values.astype(float))
+    values = values[(sizes > 2**-12) & (sizes < 9)]
+    g, x = Graph(), values.astype(float)
+    given = g.input(dtype, values)
+    exact = {
+        g.Sigmoid(given): 1 / (1 + np.exp(-x)),
+        g.Swish(given): x / (1 + np.exp(-x)),
+        g.Mish(given): x * np.tanh(np.log1p(np.exp(x))),
+        g.Gelu(given, approximate="tanh"): x
+        / (1 + np.exp(-((8 / np.pi) ** 0.5) * (x + 0.044715 * x**3))),
+    }
+    results = check(g)
+    for name, y in exact.items():
+        rounding = abs(y.astype(NUMPY[dtype]).astype(float) - y)
+        assert (abs(results[name].astype(float) - y) <= rounding + 2**-14 * abs(y)).all()
+
+
 def test_division_and_square_root_are_correctly_rounded(check):
     g = Graph()
     a, b = (g.input("f32", g.generator.uniform(0.1, 100, 5001)) for _ in range(2))
