@@ -65,7 +65,8 @@ bool message_parse(const void *data, size_t size, msgpack_zone *zone, msgpack_ob
     msgpack_unpack_return result = msgpack_unpack(data, size, NULL, zone, value);
     if (result == MSGPACK_UNPACK_NOMEM_ERROR || result == MSGPACK_UNPACK_PARSE_ERROR)
         return error_set(error, GPUFUSE_ERROR_INVALID,
-                         "the msgpack is malformed, too large, or nested more than 32 deep");
+                         "the msgpack is malformed, too large, or nested more than %d deep",
+                         MESSAGE_MAX_DEPTH);
     return true;
 }
 

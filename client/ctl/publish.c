@@ -9,13 +9,21 @@ static const char *bare_name(const char *name) {
     return name + (*name == '@');
 }
 
+static bool is_number(const char *text) {
+    return *text && !text[strspn(text, "0123456789")];
+}
+
 /* Takes N..M, or N alone. */
 static struct gpufuse_range range_parse(struct session *session, const struct assignment *given) {
     char *least = session_format(session, "%s", given->value), *dots = strstr(least, "..");
     if (dots)
         *dots = '\0';
+    const char *greatest = dots ? dots + 2 : least;
+    if (!is_number(least) || !is_number(greatest))
+        usage_fail("the range of %s must be written as 1..256, not \"%s\"", given->name,
+                   given->value);
     return (struct gpufuse_range){given->name, options_integer(OPTION_RANGE, least),
-                                  options_integer(OPTION_RANGE, dots ? dots + 2 : least)};
+                                  options_integer(OPTION_RANGE, greatest)};
 }
 
 static void publish(struct session *session, char *const *operands) {

@@ -3,6 +3,7 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
+#include "daemon/runtime/dispatch/batch.h"
 #include "daemon/server/jobs/submission.h"
 #include "daemon/server/requests/publishing.h"
 #include "daemon/server/requests/reports.h"
@@ -81,6 +82,12 @@ static void server_on_heartbeat(uv_timer_t *timer) {
 
 /* Signals */
 
+static void warn_if_over(const char *setting, uint64_t value, uint64_t most) {
+    if (value > most && value != UNLIMITED)
+        log_write(LOG_WARNING, "%s is %" PRIu64 ", but counts as %" PRIu64 ", its greatest",
+                  setting, value, most);
+}
+
 static bool server_configure(struct server *server, struct configuration *configuration,
                              struct gpufuse_error *error) {
     enum tune_mode mode;
@@ -88,6 +95,8 @@ static bool server_configure(struct server *server, struct configuration *config
         return false;
     if (server->options->tune && tune_mode_parse(server->options->tune, &mode))
         configuration->settings.tune = mode;
+    warn_if_over("nesting", configuration->settings.nesting, MESSAGE_MAX_DEPTH);
+    warn_if_over("batch_jobs", configuration->settings.batch_jobs, MAX_BATCH_JOBS);
     configuration_apply(configuration, &server->settings);
     return true;
 }

@@ -178,6 +178,7 @@ def test_a_file_as_people_save_it(start_daemon, tmp_path, contents):
         (b"[user]\nhandles = -1", "handles must be a whole number"),
         (b"[user]\ndevice_memory = 99999999999T", "must be a size"),
         (b"[daemon]\nplans = 1\nplans = 2", "line 3: plans is set twice"),
+        ("[daemon]\nplans\u00a0= 3".encode(), "line 2: it has a character beyond ASCII"),
         (b"[daemon]\ntune = fast", "off, rapid"),
         (b"[daemon\n", "line 1: expected"),
         (b"[publish]\na = " + b"x" * 5000, "bytes long"),
@@ -190,6 +191,12 @@ def test_a_bad_file_is_refused_by_line(tmp_path, contents, words):
     (tmp_path / "conf").write_bytes(contents)
     command = [harness.program("gpufused"), "--config", tmp_path / "conf", "--socket", "s"]
     assert words in harness.run(command, tmp_path, status=1, cwd=tmp_path).stderr
+
+
+def test_a_setting_past_its_greatest_is_warned_of(start_daemon, tmp_path):
+    (tmp_path / "conf").write_text("[daemon]\nbatch_jobs = 1000\nnesting = unlimited")
+    log = start_daemon("--config", tmp_path / "conf").log
+    assert "batch_jobs is 1000, but counts as 256" in log and "nesting" not in log
 
 
 def test_the_manual_has_every_setting_and_its_example_loads(start_daemon, tmp_path):

@@ -46,6 +46,12 @@ def test_batches_get_one_plan_for_the_whole_range(start):
     assert plans(64) == plans(1) + 1
 
 
+@pytest.mark.parametrize("text", ["1-256", "1...256", "1..", "1\u2026256"])
+def test_a_mistyped_range_is_shown_the_form(ctl, text):
+    refusal = ctl("publish", "d", "w.json", "--range", f"n={text}", status=2).stderr
+    assert f'the range of n must be written as 1..256, not "{text}"' in refusal
+
+
 def test_ranges_that_will_not_do_publish_nothing(start):
     with Client(start()) as client:
         for description, ranges, code, words in [

@@ -131,10 +131,19 @@ static bool reading_publish(struct reading *reading, const char *name, const cha
            error_out_of_memory(reading->error);
 }
 
+static bool is_ascii(const char *text) {
+    while (*text && isascii(*text))
+        text++;
+    return !*text;
+}
+
 static int reading_take(void *context, const char *section, const char *key, const char *text) {
     struct reading *reading = context;
     if (strcmp(section, "publish") == 0)
         return reading_publish(reading, key, text);
+    if (!is_ascii(key) || !is_ascii(text))
+        return error_set(reading->error, GPUFUSE_ERROR_INVALID,
+                         "it has a character beyond ASCII, which may be an invisible one");
     for (size_t i = 0; i < SETTING_COUNT; i++) {
         const struct setting_row *setting = &known_settings[i];
         uint64_t value = 0;
