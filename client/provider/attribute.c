@@ -11,12 +11,13 @@ char *reading_copy(const struct reading *reading, const char *text) {
     return zone_copy_text(reading->zone, text ? text : "", text ? strlen(text) : 0, reading->error);
 }
 
-Onnx__TensorProto *tensor_read(const struct reading *reading, const OrtValue *value, bool copies) {
+Onnx__TensorProto *tensor_read(const struct reading *reading, const OrtValue *value,
+                               size_t most_copied) {
     struct host_tensor *source = reading_allocate(reading, 1, sizeof *source);
     Onnx__TensorProto *tensor = reading_allocate(reading, 1, sizeof *tensor);
     if (!source || !tensor || !host_tensor_read(reading->host, value, source, reading->error))
         return NULL;
-    if (copies && source->size > 0 &&
+    if (source->size > 0 && source->size <= most_copied &&
         !(source->data = zone_copy_text(reading->zone, source->data, source->size, reading->error)))
         return NULL;
     onnx__tensor_proto__init(tensor);
@@ -92,7 +93,7 @@ static bool content_read(const struct reading *reading, const OrtOpAttr *source,
         attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR;
         if (!HOST_CALL(host, error, OpAttr_GetTensorAttributeAsOrtValue, source, &value))
             return false;
-        attribute->t = tensor_read(reading, value, true);
+        attribute->t = tensor_read(reading, value, SIZE_MAX);
         host->api->ReleaseValue(value);
         return attribute->t != NULL;
     case ORT_OP_ATTR_GRAPH:

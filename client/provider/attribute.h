@@ -16,7 +16,8 @@ struct reading {
 void *reading_allocate(const struct reading *reading, size_t count, size_t size);
 char *reading_copy(const struct reading *reading, const char *text);
 
-/* Unless `copies`, the elements stay the runtime's. */
-Onnx__TensorProto *tensor_read(const struct reading *reading, const OrtValue *value, bool copies);
+/* Elements of more than `most_copied` bytes stay the runtime's. */
+Onnx__TensorProto *tensor_read(const struct reading *reading, const OrtValue *value,
+                               size_t most_copied);
 /* A graph is left empty: see outline.c. */
 Onnx__AttributeProto *attribute_read(const struct reading *reading, const OrtOpAttr *source);

@@ -109,8 +109,7 @@ static bool claim_settle(void *context, struct gpufuse_error *error) {
 
 static bool claim_declare(const struct host *host, const struct claim *claim,
                           OrtEpGraphSupportInfo *support, struct gpufuse_error *error) {
-    const OrtNodeFusionOptions options = {.ort_version_supported = HOST_VERSION,
-                                          .drop_constant_initializers = true};
+    const OrtNodeFusionOptions options = {.ort_version_supported = HOST_VERSION};
     const OrtNode **sources =
         zone_allocate(&claim->outline->zone, claim->node_count * sizeof(void *), error);
     for (size_t i = 0; sources && i < claim->node_count; i++)
@@ -184,7 +183,7 @@ bool graph_claim(const struct host *host, struct link *link, const OrtGraph *gra
         return true;
     struct claim claim = {.link = link};
     bool done = true;
-    if (!claim_make(&claim, outline_read(host, graph, false, error), error)) {
+    if (!claim_make(&claim, outline_read(host, graph, error), error)) {
         host_say(host, ORT_LOGGING_LEVEL_WARNING, "gpufuse takes no nodes: %s", error->message);
     } else if (parent || !claim.outline->captures) { /* 1.23 does not show a subgraph's parent */
         claim_report(host, &claim);

@@ -2,10 +2,11 @@
 
 #include <search.h>
 
+enum { LARGEST_COPIED_CONSTANT = 4096 };
+
 struct outlining {
     struct reading reading;
     struct outline *outline;
-    bool keeps_constants;
 };
 
 static struct outlining outlining_of(struct outline *outline, const struct host *host,
@@ -50,19 +51,41 @@ static bool type_read(const struct reading *reading, const OrtValueInfo *source,
              shape_read(reading, info, value)));
 }
 
-static bool constant_read(struct outlining *outlining, const OrtValueInfo *source,
+static bool constant_set(const struct reading *reading, struct outline_value *value,
+                         const OrtValue *elements) {
+    Onnx__TensorProto *constant = tensor_read(reading, elements, LARGEST_COPIED_CONSTANT);
+    if (!constant)
+        return false;
+    constant->name = value->name;
+    value->constant = constant;
+    return true;
+}
+
+static bool constant_read(const struct reading *reading, const OrtValueInfo *source,
                           struct outline_value *value) {
-    const struct reading *reading = &outlining->reading;
     const OrtValue *elements = NULL;
     bool is_constant = false;
     if (!ASK(reading, ValueInfo_IsConstantInitializer, source, &is_constant))
         return false;
-    if (!is_constant || value->rank > GPUFUSE_MAX_RANK)
-        return true;
-    if (!ASK(reading, ValueInfo_GetInitializerValue, source, &elements) ||
-        !(value->constant = tensor_read(reading, elements, outlining->keeps_constants)))
+    return !is_constant || value->rank > GPUFUSE_MAX_RANK ||
+           (ASK(reading, ValueInfo_GetInitializerValue, source, &elements) &&
+            constant_set(reading, value, elements));
+}
+
+bool outline_replace_constant(const struct host *host, struct outline *outline,
+                              struct outline_value *value, const OrtValue *elements,
+                              bool *may_differ, struct gpufuse_error *error) {
+    struct outlining outlining = outlining_of(outline, host, error);
+    ProtobufCBinaryData old = value->constant->raw_data;
+    if (!constant_set(&outlining.reading, value, elements))
         return false;
-    value->constant->name = value->name;
+    ProtobufCBinaryData new = value->constant->raw_data;
+    if (old.len != new.len)
+        *may_differ = true;
+    else if (old.len > LARGEST_COPIED_CONSTANT) /* the old ones may be gone */
+        *may_differ |= old.data != new.data;
+    else if (old.len > 0)
+        *may_differ |= memcmp(old.data, new.data, old.len) != 0;
     return true;
 }
 
@@ -71,21 +94,26 @@ static int value_compare(const void *left, const void *right) {
                   ((const struct outline_value *)right)->name);
 }
 
+struct outline_value *outline_find(const struct outline *outline, const char *name) {
+    struct outline_value **found =
+        tfind(&(struct outline_value){.name = (char *)name}, &outline->values, value_compare);
+    return found ? *found : NULL;
+}
+
 static struct outline_value *value_read(struct outlining *outlining, const OrtValueInfo *source) {
     const struct reading *reading = &outlining->reading;
     const char *name;
     if (!ASK(reading, GetValueInfoName, source, &name))
         return NULL;
     void **values = &outlining->outline->values;
-    struct outline_value **known =
-        tfind(&(struct outline_value){.name = (char *)name}, values, value_compare);
-    if (known)
-        return *known;
-    struct outline_value *value = reading_allocate(reading, 1, sizeof *value);
+    struct outline_value *value = outline_find(outlining->outline, name);
+    if (value)
+        return value;
+    value = reading_allocate(reading, 1, sizeof *value);
     bool is_captured = false;
     bool done = value && ASK(reading, ValueInfo_IsFromOuterScope, source, &is_captured) &&
                 (value->name = reading_copy(reading, name)) && type_read(reading, source, value) &&
-                constant_read(outlining, source, value) &&
+                constant_read(reading, source, value) &&
                 (tsearch(value, values, value_compare) || error_out_of_memory(reading->error));
     outlining->outline->captures |= is_captured;
     return done ? value : NULL;
@@ -140,7 +168,7 @@ static bool body_describe(struct outlining *outlining, const OrtGraph *source,
 
 static bool body_pack(const struct reading *reading, const OrtGraph *source,
                       Onnx__AttributeProto *attribute) {
-    struct outline *body = outline_read(reading->host, source, false, reading->error);
+    struct outline *body = outline_read(reading->host, source, reading->error);
     if (!body)
         return false;
     struct outlining outlining = outlining_of(body, reading->host, reading->error);
@@ -307,13 +335,12 @@ static struct outline *outline_new(struct gpufuse_error *error) {
     return NULL;
 }
 
-struct outline *outline_read(const struct host *host, const OrtGraph *graph, bool keeps_constants,
+struct outline *outline_read(const struct host *host, const OrtGraph *graph,
                              struct gpufuse_error *error) {
     struct outline *outline = outline_new(error);
     if (!outline)
         return NULL;
     struct outlining outlining = outlining_of(outline, host, error);
-    outlining.keeps_constants = keeps_constants;
     if (graph_read(&outlining, graph))
         return outline;
     outline_free(outline);

@@ -45,10 +45,18 @@ struct outline {
     size_t excerpt_count;
 };
 
-/* Unless it `keeps_constants`, their elements last only as long as `graph`. */
-struct outline *outline_read(const struct host *host, const OrtGraph *graph, bool keeps_constants,
+/* The elements of its large constants last only as long as `graph`. */
+struct outline *outline_read(const struct host *host, const OrtGraph *graph,
                              struct gpufuse_error *error);
 /* Of a node alone, as if all its results were read, with the opsets of a graph that is near it. */
 struct outline *outline_read_node(const struct host *host, const OrtNode *node,
                                   const OrtGraph *near, struct gpufuse_error *error);
 void outline_free(struct outline *outline);
+
+/* NULL if it has none of that name. */
+struct outline_value *outline_find(const struct outline *outline, const char *name);
+/* Gives a constant these elements, which must outlast the outline. Sets `may_differ` unless they
+ * are known to be those that it had. */
+bool outline_replace_constant(const struct host *host, struct outline *outline,
+                              struct outline_value *value, const OrtValue *elements,
+                              bool *may_differ, struct gpufuse_error *error);

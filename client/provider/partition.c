@@ -70,11 +70,29 @@ static bool workload_takes(const struct gpufuse_workload *workload,
     return true;
 }
 
-struct variant *partition_variant(struct partition *partition, const struct host_tensor *inputs,
-                                  struct gpufuse_error *error) {
+static bool weights_adopt(struct partition *partition, const OrtKernelContext *context,
+                          struct gpufuse_error *error) {
+    const struct host *host = partition->host;
+    bool done = true, may_differ = false;
+    for (size_t i = 0; done && i < partition->operand_count; i++) {
+        struct outline_value *value = partition->operands[i];
+        const OrtValue *elements;
+        if (value && value->constant)
+            done = HOST_CALL(host, error, KernelContext_GetInput, context, i, &elements) &&
+                   outline_replace_constant(host, partition->outline, value, elements, &may_differ,
+                                            error);
+    }
+    if (may_differ)
+        variants_free(partition);
+    return partition->has_weights = done;
+}
+
+struct variant *partition_variant(struct partition *partition, const OrtKernelContext *context,
+                                  const struct host_tensor *inputs, struct gpufuse_error *error) {
     struct variant *variant = NULL;
     pthread_mutex_lock(&partition->lock);
-    if (partition_refresh(partition, error)) {
+    if ((partition->has_weights || weights_adopt(partition, context, error)) &&
+        partition_refresh(partition, error)) {
         variant = partition->variants;
         while (variant && !workload_takes(variant->workload, inputs))
             variant = variant->next;
@@ -97,6 +115,19 @@ static bool place_find(const struct host *host, const OrtValueInfo **values, siz
     return error_set(error, GPUFUSE_ERROR_SYSTEM, "the fused node lacks \"%s\"", name);
 }
 
+static bool operands_find(struct partition *partition, const OrtValueInfo **values, size_t count,
+                          struct gpufuse_error *error) {
+    partition->operand_count = count;
+    partition->operands = zone_allocate(&partition->outline->zone, count * sizeof(void *), error);
+    for (size_t i = 0; partition->operands && i < count; i++) {
+        const char *name = "";
+        if (values[i] && !HOST_CALL(partition->host, error, GetValueInfoName, values[i], &name))
+            return false;
+        partition->operands[i] = outline_find(partition->outline, name);
+    }
+    return partition->operands != NULL;
+}
+
 static bool places_find(struct partition *partition, const OrtNode *fused,
                         struct gpufuse_error *error) {
     const struct host *host = partition->host;
@@ -111,7 +142,8 @@ static bool places_find(struct partition *partition, const OrtNode *fused,
                 (values = zone_allocate(zone, (reads + writes) * sizeof(void *), error)) &&
                 (partition->places = zone_allocate(zone, (ins + outs) * sizeof(size_t), error)) &&
                 HOST_CALL(host, error, Node_GetInputs, fused, values, reads) &&
-                HOST_CALL(host, error, Node_GetOutputs, fused, values + reads, writes);
+                HOST_CALL(host, error, Node_GetOutputs, fused, values + reads, writes) &&
+                operands_find(partition, values, reads, error);
     for (size_t i = 0; done && i < ins; i++)
         done = place_find(host, values, reads, gpufuse_workload_input(workload, i)->name,
                           &partition->places[i], error);
@@ -131,7 +163,7 @@ struct partition *partition_create(const struct host *host, struct link *link,
     }
     *partition = (struct partition){.host = host,
                                     .link = link,
-                                    .outline = outline_read(host, graph, true, error),
+                                    .outline = outline_read(host, graph, error),
                                     .lock = PTHREAD_MUTEX_INITIALIZER};
     if (partition->outline && link_use(link, partition_refresh, partition, error) &&
         places_find(partition, fused, error))

@@ -181,7 +181,7 @@ static bool run_attempt(void *context, struct gpufuse_error *error) {
     struct run *run = context;
     struct partition *partition = run->partition;
     run->input_slab = run->output_slab = NULL;
-    bool done = (run->variant = partition_variant(partition, run->inputs, error)) &&
+    bool done = (run->variant = partition_variant(partition, run->context, run->inputs, error)) &&
                 inputs_stage(run, error) &&
                 (workload_sizes_outputs(run->variant->workload) ? job_run_unbound(run, error)
                                                                 : job_run_bound(run, error)) &&

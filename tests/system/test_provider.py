@@ -152,6 +152,23 @@ def test_an_initializer_that_is_an_input_can_be_overridden(agree):
 
 
 @in_python
+@pytest.mark.parametrize("name", ["w", "b"])
+def test_the_options_may_replace_a_constant(start_daemon, name):
+    daemon, feed = start_daemon(), {"x": normal(3, 160)}
+    weights = {"w": WEIGHT, "b": normal(128)}
+    text = "(float[n, 160] x) => (float[n, 128] y) { p = MatMul(x, w) y = Max(p, b) }"
+    settings, other = onnxruntime.SessionOptions(), {name: -weights[name]}
+    value = onnxruntime.OrtValue.ortvalue_from_numpy(other[name])
+    settings.add_initializer(name, value)
+    session = InferenceSession(model(text, **weights), settings, socket=daemon.socket)
+    expected = on_cpu(model(text, **weights | other)).run(None, feed)
+    assert_same(session.run(None, feed), expected)
+    daemon.restart()
+    assert_same(session.run(None, feed), expected)
+    assert daemon.status()["jobs"] == 1
+
+
+@in_python
 @pytest.mark.parametrize("other", ["Identity", "ai.onnx.ml.Binarizer"])
 def test_an_if_is_taken_whole_or_else_in_its_bodies(agree, capfd, other):
     source = model(
@@ -269,6 +286,30 @@ def test_options(daemon):
     with pytest.raises(Exception, match='precision, not "speed"'):
         misspelt = [(PROVIDER, {"socket": str(daemon.socket), "speed": "1"})]
         onnxruntime.InferenceSession(LAYER, providers=misspelt, enable_fallback=False)
+
+
+@in_python
+def test_it_stands_for_the_runtimes_class(daemon, monkeypatch):
+    class Derived(InferenceSession):
+        pass
+
+    monkeypatch.setenv("GPUFUSE_SOCKET", str(daemon.socket))
+    monkeypatch.setattr(onnxruntime, "InferenceSession", InferenceSession)
+    plain = onnxruntime.InferenceSession(ADD)
+    derived = Derived(ADD, providers=onnxruntime.get_available_providers())
+    assert isinstance(plain, InferenceSession)
+    assert not isinstance(plain, Derived | None)
+    assert type(derived) is Derived
+    assert plain.get_providers()[0] == derived.get_providers()[0] == PROVIDER
+
+
+@in_python
+def test_the_optimised_model_is_saved_without_us(daemon, tmp_path):
+    feed, settings = {"x": normal(3, 160)}, onnxruntime.SessionOptions()
+    settings.optimized_model_filepath = saved = str(tmp_path / "saved.onnx")
+    session = InferenceSession(LAYER, settings, socket=daemon.socket)
+    assert_same(session.run(None, feed), on_cpu(saved).run(None, feed))
+    assert (session.get_providers()[0], settings.optimized_model_filepath) == (PROVIDER, saved)
 
 
 @in_python

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import onnxruntime
+from onnxruntime import InferenceSession as _Session
 
 from . import _native
 from .connection import connect
@@ -61,22 +62,46 @@ def provider(
     return PROVIDER, {key: value for key, value in options.items() if value is not None}
 
 
-def InferenceSession(
-    path_or_bytes: str | bytes | os.PathLike[str],
-    sess_options: Any = None,
-    providers: Sequence[str | tuple[str, dict[str, Any]]] | None = None,
-    provider_options: Sequence[dict[str, Any]] | None = None,
-    **options: Any,
-) -> Any:
+class _StandsForTheRuntimes(type):
+    """The class makes the runtime's own sessions, and counts all of those as its instances."""
+
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        session = super().__call__(*arguments, **options)
+        if cls is InferenceSession:
+            session.__class__ = _Session
+        return session
+
+    def __instancecheck__(cls, thing: Any) -> bool:
+        kind = _Session if cls is InferenceSession else cls
+        return issubclass(type(thing), kind)
+
+
+class InferenceSession(_Session, metaclass=_StandsForTheRuntimes):  # type: ignore[misc]
     """Takes the arguments of onnxruntime.InferenceSession, and those of provider()."""
-    own = {key: options.pop(key, None) for key in ("socket", "instance", "label", "precision")}
-    ours = provider(**own)
-    if PROVIDER not in onnxruntime.get_available_providers():  # plugins have names from 1.25 on
-        sess_options = sess_options or onnxruntime.SessionOptions()
-        if not sess_options.has_providers():
-            sess_options.add_provider_for_devices([_device()], ours[1])
-        return onnxruntime.InferenceSession(path_or_bytes, sess_options, **options)
-    others: list[Any] = list(providers or ["CPUExecutionProvider"])
-    if provider_options:
-        others = list(zip(others, provider_options, strict=True))
-    return onnxruntime.InferenceSession(path_or_bytes, sess_options, [ours, *others], **options)
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: Any = None,
+        providers: Sequence[str | tuple[str, dict[str, Any]]] | None = None,
+        provider_options: Sequence[dict[str, Any]] | None = None,
+        **options: Any,
+    ) -> None:
+        own = {key: options.pop(key, None) for key in ("socket", "instance", "label", "precision")}
+        ours, settings = provider(**own), sess_options or onnxruntime.SessionOptions()
+        others: list[Any] = list(providers or ["CPUExecutionProvider"])
+        if provider_options:
+            others = list(zip(others, provider_options, strict=True))
+        others = [each for each in others if each != PROVIDER]  # as among the available ones
+        if saved := settings.optimized_model_filepath:  # the runtime cannot save our nodes
+            _Session(path_or_bytes, settings, others, **options)
+        has_name = PROVIDER in onnxruntime.get_available_providers()  # from 1.25 on
+        if not has_name and not settings.has_providers():
+            settings.add_provider_for_devices([_device()], ours[1])
+        try:
+            settings.optimized_model_filepath = ""
+            super().__init__(
+                path_or_bytes, settings, [ours, *others] if has_name else None, **options
+            )
+        finally:
+            settings.optimized_model_filepath = saved
