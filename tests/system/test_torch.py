@@ -176,12 +176,50 @@ def test_sizes_and_integers_vary_in_one_workload(in_numpy):
     assert len(in_numpy.workloads) == 1
 
 
+def test_a_scalar_is_not_rounded_to_a_half_type(record):
+    def function(x, scale, count):
+        return x * scale, x / scale, x * count
+
+    arguments = (X / 8).half(), torch.tensor(1e5), 70_000
+    assert_close(compiled(function, dynamic=True)(*arguments), function(*arguments))
+    assert record.jobs == 1
+
+
+def test_angles_and_lengths_at_the_edges(record):
+    def function(a, b):
+        return torch.atan2(a, b), torch.hypot(a, b), torch.copysign(a, b)
+
+    sizes = torch.tensor([0, 1e-30, 1, 3, 1e30, torch.inf])
+    values = torch.cat([sizes, -sizes])
+    ours, theirs = (f(values[:, None], values) for f in (compiled(function), function))
+    assert_close(ours, theirs, rtol=1e-5, atol=0)
+    assert record.jobs == 1
+
+
 def scattered(x):
     y = x.clone()
     y[torch.tensor([0, 2]), :, torch.tensor([1, 3])] = x[:2, :, 0]
     y[:, 1::2] = 0
     y[y > 1] = 3
     return y.index_add_(1, torch.tensor([0, 0]), x[:, :2])
+
+
+def masked(x):
+    y = x.clone()
+    y[:, x[0, :, 0] > 0] = x[0, 0]
+    y[..., x[1, 0] > 0] = torch.tensor([2.0])
+    return y, x.masked_scatter(x > 0, y)
+
+
+def bags(x):
+    table, index, offsets = x[0], x.argmax(1).flatten(), torch.tensor([0, 2, 2, 7])
+    modes = "sum", "mean", "max"
+    return [nn.functional.embedding_bag(index, table, offsets, mode=mode) for mode in modes]
+
+
+def unpooled(x):
+    pooled = nn.functional.max_pool2d(x, 2, return_indices=True)
+    return nn.functional.max_unpool2d(*pooled, 2, output_size=x.shape[1:])
 
 
 def beyond_bytes(x):
@@ -191,7 +229,12 @@ def beyond_bytes(x):
 
 EVERYDAY = [
     scattered,
+    masked,
+    bags,
+    unpooled,
     beyond_bytes,
+    lambda x: nn.functional.interpolate(x[None], (3, 11), mode="bilinear", antialias=True),
+    lambda x: nn.functional.interpolate(x[None], (9, 4), mode="bicubic", antialias=True),
     lambda x: x.unfold(2, 2, 2).sum(-1) + x.diagonal(0, 0, 1).sum(),
     lambda x: nn.functional.interpolate(x[None], scale_factor=2.0),
     lambda x: ((x * 2).flatten(1).shape[1], (x + 1).chunk(2, -1)),
@@ -297,6 +340,15 @@ def test_the_fast_paths_of_pytorchs_transformer(norm_first, in_numpy):
 
     assert_close(compiled(function)(x), function(x))
     assert in_numpy.jobs == 1
+
+
+@pytest.mark.parametrize("options", [{"bidirectional": True, "batch_first": True}, {"bias": False}])
+def test_an_lstm_once_dynamo_may_trace_it(options, record):
+    network, x = nn.LSTM(4, 5, 2, **options).eval(), torch.randn(2, 3, 4)
+    _, state = network(x)
+    with torch._dynamo.config.patch(allow_rnn=True):
+        assert_close(compiled(network)(x, state), network(x, state))
+    assert record.jobs == 1
 
 
 def test_modules_of_one_graph_keep_their_own_weights_until_they_go(start_daemon):

@@ -41,6 +41,35 @@ def test_a_network_is_one_job_and_agrees_with_eager(name, daemon, in_numpy):
     assert record.jobs == 1
 
 
+def test_torchvisions_own_operators(daemon):
+    ops = pytest.importorskip("torchvision.ops")
+
+    def function(x, boxes, weights, offsets, mask):
+        return (
+            ops.roi_align(x, boxes, (3, 2), 0.5),
+            ops.roi_align(x, boxes, 2, sampling_ratio=2, aligned=True),
+            ops.deform_conv2d(x, offsets, weights, stride=(2, 1), padding=(1, 0)),
+            ops.deform_conv2d(x, offsets, weights, x[0, 0, 0, :6], (2, 1), (1, 0), mask=mask),
+        )
+
+    boxes = torch.tensor([[1, -1, 0.5, 6, 9], [0, 2, 2, 2.5, 2.2]])
+    shapes = (6, 2, 3, 2), (2, 24, 4, 7), (2, 12, 4, 7)
+    arguments = torch.randn(2, 4, 8, 8), boxes, *map(torch.randn, shapes)
+    with recording(daemon, in_numpy=False) as record:
+        assert_agree(torch.compile(function, backend=backend)(*arguments), function(*arguments))
+    assert record.jobs == 1
+
+
+@pytest.mark.parametrize("ends", [[2, 2, 7], [0, 7, 7]])
+def test_a_grouped_product(daemon, ends):
+    arguments = torch.randn(7, 8).bfloat16(), torch.randn(3, 16, 8).bfloat16().mT
+    offs, function = torch.tensor(ends, dtype=torch.int32), torch.nn.functional.grouped_mm
+    with recording(daemon, in_numpy=False) as record:
+        ours = torch.compile(function, backend=backend)(*arguments, offs=offs)
+    torch.testing.assert_close(ours, function(*arguments, offs=offs))
+    assert record.jobs == 1
+
+
 def test_one_workload_serves_every_batch_and_length(daemon):
     transformers = pytest.importorskip("transformers")
     sizes = transformers.BertConfig(**TEXT | {"num_hidden_layers": 1})

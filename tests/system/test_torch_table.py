@@ -7,6 +7,7 @@ GPUFUSE_TORCH_SAMPLES is the most samples for each operator and type.
 import os
 import random
 import warnings
+from operator import attrgetter
 
 import pytest
 
@@ -33,12 +34,18 @@ TOLERANCES = {torch.bfloat16: 3e-2, torch.float16: 4e-3, torch.float32: 1e-4, to
 
 # Where PyTorch keeps a row's samples, if not under the operator's own name.
 SAMPLED_AS = {
+    "__lshift__": "bitwise_left_shift",
+    "__rshift__": "bitwise_right_shift",
+    "_embedding_bag": "embedding_bag",
+    "_embedding_bag_forward_only": "embedding_bag",
+    "_grouped_mm": "",
     "_log_softmax": "log_softmax",
     "_native_batch_norm_legit_no_training": "batch_norm",
     "_scaled_dot_product_flash_attention_for_cpu": "scaled_dot_product_attention",
     "_softmax": "softmax",
     "_to_copy": "to float long bool bfloat16",
     "_unsafe_view": "view",
+    "_upsample_bicubic2d_aa": "",
     "alias": "alias_copy",
     "convert_element_type": "float",
     "convolution": "conv1d conv2d conv3d conv_transpose1d conv_transpose2d",
@@ -50,14 +57,17 @@ SAMPLED_AS = {
     "lift_fresh_copy": "clone",
     "max_pool2d_with_indices": "max_pool2d",
     "max_pool3d_with_indices": "max_pool3d",
+    "mkldnn_rnn_layer": "",
     "native_group_norm": "group_norm",
     "native_layer_norm": "layer_norm",
 }
-DECOMPOSED = """adaptive_avg_pool2d diagonal elu interpolate pad split_with_sizes unfold var_mean
-    vector_norm"""
+DECOMPOSED = """adaptive_avg_pool2d bilinear bucketize cdist diagonal elu histc index_reduce
+    interpolate masked_scatter pad searchsorted split_with_sizes unfold var_mean vector_norm"""
 # Variants that we refuse, that are CUDA's, or that mutate, which only torch.compile would undo.
 LEFT_OUT = "partial_views", "complex", "decimals", "without_cudnn", "circular"
-OPERATORS = {operator.overloadpacket.__name__ for operator in TABLE}
+# Other libraries' operators have no samples, and are tested in test_torch_networks.py.
+ROWS = [attrgetter(name)(torch.ops) for name in TABLE if name.startswith(("aten.", "prims."))]
+OPERATORS = {operator.overloadpacket.__name__ for operator in ROWS}
 NAMES = {name for each in OPERATORS for name in SAMPLED_AS.get(each, each).split()}
 NAMES |= set(DECOMPOSED.split())
 INFOS = {
@@ -152,18 +162,18 @@ def test_samples_agree_on_the_device(name, daemon):
         assert check_samples(INFOS[name], torch.float32, 2) and record.jobs
 
 
-SCALAR_ROWS = [row for row in TABLE if "Scalar" in row._overloadname and "fill" not in str(row)]
+SCALAR_ROWS = [row for row in ROWS if "Scalar" in row._overloadname and "fill" not in str(row)]
 
 
 @pytest.mark.parametrize("row", SCALAR_ROWS, ids=str)
 def test_a_number_is_promoted_as_in_pytorch(row, daemon):
     """The samples have tensors where these rows have numbers."""
     cases = [(torch.int32, 3), (torch.uint8, 200), (torch.bool, 2)]
-    if "bitwise" not in str(row):
+    if "bitwise" not in str(row) and "shift" not in str(row):
         cases += [(torch.int32, 2.5), (torch.bfloat16, -0.3), (torch.float16, 1.1)]
     number_first = str(row._schema.arguments[0].type) == "number"
     keywords = {"rounding_mode": "floor"} if "mode" in str(row) else {}
     with recording(daemon, in_numpy=True):
-        for dtype, number in cases[: 2 if "sub" in str(row) else None]:
+        for dtype, number in cases[: 2 if "sub" in str(row) or "shift" in str(row) else None]:
             x = torch.tensor([1, 2, 3, 5]).to(dtype)
             assert check(row, (number, x) if number_first else (x, number), keywords)

@@ -1,4 +1,4 @@
-"""Twenty networks, made small and given random weights. Each returns a module and its arguments."""
+"""Networks, made small and given random weights. Each returns a module and its arguments."""
 
 from functools import partial
 
@@ -93,6 +93,7 @@ NETWORKS = {
     "transformers-gpt2": partial(from_transformers, "GPT2LMHeadModel", TEXT),
     "transformers-llama": partial(from_transformers, "LlamaForCausalLM", DECODER),
     "transformers-qwen3": partial(from_transformers, "Qwen3ForCausalLM", DECODER),
+    "transformers-mixtral": partial(from_transformers, "MixtralForCausalLM", DECODER),
     "transformers-t5": partial(
         from_transformers, "T5Model", T5, decoder_input_ids=torch.arange(10).view(2, 5)
     ),

@@ -71,7 +71,7 @@ def _write(writer: Writer, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
         return operands[0][operands[1]]
     example = node.meta["val"]
     writer.result = example[0] if isinstance(example, tuple | list) else example
-    return _described(TABLE[node.target](writer, *operands, **keywords), example)
+    return _described(TABLE[str(node.target)](writer, *operands, **keywords), example)
 
 
 def _check(example: Any, symbols: Set[Any]) -> None:
@@ -87,7 +87,7 @@ def _check(example: Any, symbols: Set[Any]) -> None:
 
 def refusal(node: fx.Node, symbols: Set[Any]) -> str | None:
     """Why this operator cannot be ours, found by writing it."""
-    if node.target not in TABLE:
+    if str(node.target) not in TABLE:
         return "there is no such operator"
     try:
         for example in tree_leaves([each.meta["val"] for each in (node, *node.all_input_nodes)]):

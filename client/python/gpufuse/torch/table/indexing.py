@@ -1,5 +1,6 @@
 """Reading and writing at places that tensors give."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,10 +8,11 @@ import torch
 
 from ..errors import Unsupported
 from ..sizes import surely_equal
-from ..writer import Value, Writer
+from ..writer import Value, Writer, working_type
 from .rows import row
 
 _REDUCTIONS = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
+_MEAN_OF_BAG, _MAX_OF_BAG = 1, 2
 
 
 def _from_start(w: Writer, index: Value) -> str:
@@ -53,13 +55,77 @@ def _scatter(w: Writer, x: Value, dim: int, index: Value, source: Any, how: str 
 row("scatter_add")(lambda w, *operands: _scatter(w, *operands, "add"))
 
 
+def _tally(w: Writer, shape: Sequence[Any], index: Value, axis: int) -> Value:
+    """How often a scatter would reach each element."""
+    zeros, ones = (w.expand(w.cast(n, torch.int64), s) for n, s in ((0, shape), (1, index.shape)))
+    counts = w.ScatterElements(zeros, _from_start(w, index), ones, axis=axis, reduction="add")
+    return Value(counts, torch.int64)
+
+
 @row("scatter_reduce.two")
 def _scatter_reduce(
     w: Writer, x: Value, dim: int, index: Value, source: Value, how: str, include_self: bool = True
 ) -> Any:
-    if not include_self:
-        raise Unsupported("it leaves out the elements that were there")
-    return _scatter(w, x, dim, index, source, _REDUCTIONS.get(how, how))
+    if include_self:
+        return _scatter(w, x, dim, index, source, _REDUCTIONS.get(how, how))
+
+    def scatter(base: Any, updates: Any, how: str) -> Any:
+        return _scatter(w, Value(base, x.dtype, x.shape), dim, index, updates, how)
+
+    cleared = scatter(x.name, _neutral(how, x.dtype), "none")
+    if how != "mean":
+        return scatter(cleared, source, _REDUCTIONS[how])
+    if not x.dtype.is_floating_point:
+        raise Unsupported("it is a mean of integers")
+    counts, dtype = _tally(w, x.shape, index, x.axis(dim)), working_type(x.dtype)
+    sums = w.cast(Value(scatter(cleared, source, "add"), x.dtype), dtype)
+    return w.finish(w.Div(sums, w.Max(w.cast(counts, dtype), 1)), dtype)
+
+
+def _neutral(how: str, dtype: Any) -> Any:
+    """The element that a reduction leaves unchanged."""
+    lowest, highest = -math.inf, math.inf
+    if dtype == torch.bool:
+        lowest, highest = False, True
+    elif not dtype.is_floating_point:
+        lowest, highest = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    return {"prod": 1, "amax": lowest, "amin": highest}.get(how, 0)
+
+
+@row("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(
+    w: Writer,
+    table: Value,
+    index: Value,
+    offsets: Value,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    shares: Value | None = None,
+    include_last_offset: bool = False,
+    padding: int = -1,
+) -> list[Any]:
+    """Rows that belong to no bag go to one more, which is cut off."""
+    if index.ndim != 1:
+        raise Unsupported("its index is not a vector")
+    [count], (bags, width), dtype = index.shape, w.result.shape, working_type(table.dtype)
+    begun = w.CumSum(_tally(w, [count + 1], offsets, 0), 0)
+    bag = Value(w.Sub(w.slice(begun, 0, 0, count), 1), torch.int64)
+    if padding >= 0:
+        bag = Value(w.Where(w.Equal(index, padding), w.cast(bags, torch.int64), bag), torch.int64)
+    bag = Value(w.Unsqueeze(bag, [1]), torch.int64, (count, 1))
+    rows = w.cast(Value(_embedding(w, table, index), table.dtype), dtype)
+    if shares:
+        rows = w.Mul(rows, w.Unsqueeze(w.cast(shares, dtype), [1]))
+    how = "amax" if mode == _MAX_OF_BAG else "sum"
+    empty = w.expand(w.cast(_neutral(how, dtype), dtype), [bags + 1, width])
+    result = w.ScatterND(empty, _from_start(w, bag), rows, reduction=_REDUCTIONS[how])
+    sizes = w.cast(_tally(w, [bags + 1, 1], bag, 0), dtype)
+    if mode == _MEAN_OF_BAG:
+        result = w.Div(result, w.Max(sizes, 1))
+    elif mode == _MAX_OF_BAG:
+        result = w.Where(w.Equal(sizes, 0), w.cast(0, dtype), result)
+    return [w.finish(w.slice(result, 0, 0, bags), dtype)]
 
 
 class _Places:
@@ -103,10 +169,13 @@ def _index(w: Writer, x: Value, indices: list[Value | None]) -> Any:
 def _index_put(
     w: Writer, x: Value, indices: list[Value | None], values: Value, accumulate: bool = False
 ) -> Any:
-    mask = indices[0]
-    if len(indices) == 1 and mask and mask.dtype == torch.bool and not values.ndim + accumulate:
-        spread = w.reshape(mask, [*mask.shape, *[1] * (x.ndim - mask.ndim)])
-        return w.Where(spread, w.cast(values), x)
+    (axis, mask), *others = [(axis, index) for axis, index in enumerate(indices) if index]
+    if mask.dtype == torch.bool and not others and not accumulate:
+        after = x.ndim - axis - mask.ndim
+        split = max(values.ndim - after, 0)
+        if all(surely_equal(size, 1) for size in values.shape[:split]):  # the same for each place
+            spread = w.reshape(mask, [*mask.shape, *[1] * after])
+            return w.Where(spread, w.reshape(w.cast(values), values.shape[split:]), x)
     places = _Places(w, x, indices)
     shape = places.shown_shape
     fitted = w.reshape(w.cast(values), values.shape[max(values.ndim - len(shape), 0) :])

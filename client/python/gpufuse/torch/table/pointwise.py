@@ -6,20 +6,29 @@ from typing import Any
 
 import torch
 
+from ..sizes import SYMBOLIC
 from ..writer import Value, Writer, type_name, working_type
-from .rows import row
+from .rows import Row, row
+
+
+def _is_other_scalar(operand: Any, dtype: Any) -> bool:
+    if isinstance(operand, Value):
+        return not operand.ndim and operand.dtype != dtype
+    return isinstance(operand, SYMBOLIC)
 
 
 def _plain(operator: str, w: Writer, *operands: Any, **attributes: Any) -> Any:
-    """Booleans are computed as bytes."""
-    if w.result.dtype == torch.bool:
+    """Booleans are computed as bytes, and no scalar is rounded to a half type."""
+    dtype = w.result.dtype
+    if dtype == torch.bool:
         operands = tuple(Value(w.cast(operand), torch.bool) for operand in operands)
-    dtype = torch.uint8 if w.result.dtype == torch.bool else w.result.dtype
+    if dtype == torch.bool or any(_is_other_scalar(operand, dtype) for operand in operands):
+        dtype = working_type(dtype)
     return w.finish(w.one(operator, *(w.beside(x, dtype) for x in operands), **attributes), dtype)
 
 
 _ALIKE = "abs acos acosh asin asinh atan atanh cos cosh erf exp log mish neg reciprocal relu"
-for _name in f"{_ALIKE} sigmoid sin sinh sqrt tan tanh".split():
+for _name in f"{_ALIKE} expm1 log1p sigmoid sin sinh sqrt tan tanh".split():
     row(_name)(partial(_plain, _name.capitalize()))
 for _names, _operator in {
     "silu": "Swish",
@@ -98,18 +107,41 @@ row("pow.Scalar")(lambda w, base, x: w.Pow(w.cast(base), w.cast(x)))
 row("exp2")(lambda w, x: w.Pow(w.cast(2), w.cast(x)))
 
 
-@row("log1p")
-def _log_of_one_plus(w: Writer, operand: Value) -> Any:
-    x = w.cast(operand, dtype := working_type(w.result.dtype))
-    small = w.Mul(w.Atanh(w.Div(x, w.Add(x, 2))), 2)
-    return w.finish(w.Where(w.Less(w.Abs(x), 0.5), small, w.Log(w.Add(x, 1))), dtype)
+def _is_negative(w: Writer, x: Any) -> str:
+    """-0 is."""
+    return w.Or(w.Less(x, 0), w.Less(w.Reciprocal(x), 0))
 
 
-@row("expm1")
-def _exp_less_one(w: Writer, operand: Value) -> Any:
-    x = w.cast(operand, dtype := working_type(w.result.dtype))
-    small = w.Mul(w.Tanh(w.Mul(x, 0.5)), w.Add(w.Exp(x), 1))
-    return w.finish(w.Where(w.Less(w.Abs(x), 0.5), small, w.Sub(w.Exp(x), 1)), dtype)
+def _with_sign(w: Writer, size: Any, other: Any) -> str:
+    return w.Where(_is_negative(w, other), w.Neg(size), size)
+
+
+def _tangent(w: Writer, rise: str, run: str) -> str:
+    """Of two magnitudes, which may both be zero or infinite."""
+    return w.Where(w.Equal(rise, run), w.Sign(rise), w.Div(rise, run))
+
+
+def _angle(w: Writer, y: Any, x: Any) -> str:
+    acute = w.Atan(_tangent(w, w.Abs(y), w.Abs(x)))
+    return _with_sign(w, w.Where(_is_negative(w, x), w.Sub(math.pi, acute), acute), y)
+
+
+def _hypotenuse(w: Writer, a: Any, b: Any) -> str:
+    """No square overflows."""
+    short, long = w.Min(w.Abs(a), w.Abs(b)), w.Max(w.Abs(a), w.Abs(b))
+    ratio = _tangent(w, short, long)
+    return w.Mul(long, w.Sqrt(w.Add(w.Mul(ratio, ratio), 1)))
+
+
+def _widely(formula: Row, w: Writer, *operands: Any) -> Any:
+    dtype = working_type(w.result.dtype)
+    return w.finish(formula(w, *(w.cast(operand, dtype) for operand in operands)), dtype)
+
+
+row("atan2")(partial(_widely, _angle))
+row("hypot")(partial(_widely, _hypotenuse))
+row("copysign.Tensor copysign.Scalar")(partial(_widely, lambda w, a, b: _with_sign(w, w.Abs(a), b)))
+row("signbit")(lambda w, x: _is_negative(w, w.cast(x, torch.promote_types(x.dtype, torch.float32))))
 
 
 @row("sign")
@@ -179,6 +211,19 @@ for _name in ("and", "or", "xor"):
     row(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar")(partial(_bitwise, _name.capitalize()))
 row("logical_not")(partial(_logical, "Not"))
 row("bitwise_not")(partial(_bitwise, "Not"))
+
+
+def _shift(direction: str, w: Writer, x: Any, count: Any) -> str:
+    return w.BitShift(w.cast(x), w.cast(count), direction=direction)
+
+
+for _side in ("left", "right"):
+    for _name in (
+        f"bitwise_{_side}_shift.Tensor",
+        f"__{_side[0]}shift__.Tensor",
+        f"__{_side[0]}shift__.Scalar",
+    ):
+        row(_name)(partial(_shift, _side.upper()))
 
 
 def _classify(operator: str, w: Writer, x: Value) -> str:

@@ -1,8 +1,11 @@
 """Matrix products, attention, convolutions and pools."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
+
+import torch
 
 from ..errors import Unsupported
 from ..sizes import surely_equal
@@ -16,6 +19,20 @@ row("mm bmm")(lambda w, a, b: w.MatMul(a, b))
 def _add_product(w: Writer, c: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1) -> str:
     number = float if a.dtype.is_floating_point else int
     return w.Gemm(a, b, c, alpha=float(number(alpha)), beta=float(number(beta)))
+
+
+@row("_grouped_mm transformers::grouped_mm_fallback")
+def _grouped_product(w: Writer, x: Value, matrices: Value, ends: Any = None, *more: Any) -> str:
+    """A mixture of experts. Each matrix has a run of the rows, and those beyond give zeros."""
+    if (x.ndim, matrices.ndim) != (2, 3) or any(more):
+        raise Unsupported("it is not a plain product of rows with their groups' matrices")
+    rows, last = (
+        w.Unsqueeze(w.count_to(x.shape[0]), [1]),
+        w.cast(matrices.shape[0] - 1, torch.int64),
+    )
+    group = w.ReduceSum(w.Cast(w.GreaterOrEqual(rows, w.cast(ends, torch.int64)), to="i64"), [1])
+    products = w.reshape(w.GroupedMatMul(x, matrices, w.Min(group, last)))
+    return w.Where(w.Greater(group, last), w.cast(0), products)
 
 
 @row("_scaled_dot_product_flash_attention_for_cpu")
@@ -39,6 +56,26 @@ def _attention(
         operands.append(attn_mask if is_whole else w.expand(attn_mask, [keys.shape[-2]]))
     attributes = {} if scale is None else {"scale": float(scale)}
     return [w.Attention(*operands, is_causal=int(is_causal), **attributes)]
+
+
+@row("mkldnn_rnn_layer")
+def _lstm(w: Writer, x: Value, *operands: Any) -> list[str]:
+    """One direction of one layer, with time as the first axis."""
+    weights, recurrent, bias, other_bias, first, cell, is_reverse, lengths = operands[:8]
+    _, width, _, has_biases, _, batch_first, _ = operands[8:]
+    if lengths or batch_first or any(each.dtype != x.dtype for each in operands[:6]):
+        raise Unsupported("it is packed, has the batch first, or is of mixed types")
+
+    def gates(*parts: Value) -> str:
+        """From PyTorch's order to ours."""
+        runs = [w.slice(p, 0, at * width, (at + 1) * width) for p in parts for at in (0, 3, 1, 2)]
+        return w.Unsqueeze(w.Concat(*runs, axis=0), [0])
+
+    given = gates(weights), gates(recurrent), gates(bias, other_bias) if has_biases else None
+    states = (w.reshape(state, [1, x.shape[1], width]) for state in (first, cell))
+    settings = {"hidden_size": int(width), "direction": "reverse" if is_reverse else "forward"}
+    every, *last = w.several(3, "LSTM", x, *given, None, *states, **settings)
+    return [w.reshape(every), *(w.reshape(state, first.shape) for state in last)]
 
 
 def _each_axis(numbers: Sequence[Any] | int, rank: int) -> list[int]:
@@ -66,12 +103,21 @@ def _convolution(w: Writer, x: Value, weights: Value, bias: Value | None, *numbe
     return w.one("ConvTranspose" if is_transposed else "Conv", x, weights, bias, **attributes)
 
 
-def _pool(operator: str, rank: int, w: Writer, x: Value, size: Any, **attributes: Any) -> str:
+@row("torchvision::deform_conv2d")
+def _deformed(w: Writer, x: Value, weights: Value, offsets: Value, mask: Value, *rest: Any) -> str:
+    bias, *numbers, groups, offset_groups, has_mask = rest
+    window = _window(2, numbers[:2], numbers[2:4], numbers[4:])
+    operands = x, weights, offsets, bias, mask if has_mask else None
+    return w.DeformConv(*operands, group=int(groups), offset_group=int(offset_groups), **window)
+
+
+def _pool(operator: str, rank: int, w: Writer, x: Value, size: Any, **attributes: Any) -> list[str]:
     """The batch axis may be missing."""
+    count = 2 if operator == "MaxPool" else 1
     attributes["kernel_shape"] = _each_axis(size, rank)
     if x.ndim == rank + 2:
-        return w.one(operator, x, **attributes)
-    return w.reshape(w.one(operator, w.Unsqueeze(x, [0]), **attributes))
+        return w.several(count, operator, x, **attributes)
+    return list(map(w.reshape, w.several(count, operator, w.Unsqueeze(x, [0]), **attributes)))
 
 
 def _max_pool(
@@ -85,7 +131,8 @@ def _max_pool(
     ceil_mode: bool = False,
 ) -> list[str]:
     window = _window(rank, strides or size, pads, dilations)
-    return [_pool("MaxPool", rank, w, x, size, ceil_mode=int(ceil_mode), **window)]
+    maxima, places = _pool("MaxPool", rank, w, x, size, ceil_mode=int(ceil_mode), **window)
+    return [maxima, w.Mod(places, w.cast(math.prod(x.shape[-rank:]), torch.int64))]
 
 
 def _average_pool(
@@ -102,7 +149,7 @@ def _average_pool(
     if divisor or not x.dtype.is_floating_point:
         raise Unsupported("it is of integers, or has a divisor of its own")
     window = _window(rank, strides or size, pads, 1) | {"count_include_pad": int(counts_pads)}
-    return _pool("AveragePool", rank, w, x, size, ceil_mode=int(ceil_mode), **window)
+    return _pool("AveragePool", rank, w, x, size, ceil_mode=int(ceil_mode), **window)[0]
 
 
 for _rank in (2, 3):

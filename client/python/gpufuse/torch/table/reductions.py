@@ -81,11 +81,9 @@ def _sort(w: Writer, x: Value, dim: int = -1, descending: bool = False, stable: 
     return _top(w, x, x.shape[x.axis(dim)], dim, descending)
 
 
-@row("cumsum")
-def _running_sum(w: Writer, x: Value, dim: int, dtype: Any = None) -> str:
-    return w.CumSum(w.cast(x), x.axis(dim))
-
-
+row("cumsum")(lambda w, x, dim, **_: w.CumSum(w.cast(x), x.axis(dim)))
+row("cumprod")(lambda w, x, dim, **_: w.CumProd(w.cast(x), x.axis(dim)))
+row("logcumsumexp")(lambda w, x, dim: w.LogCumSumExp(x, axis=x.axis(dim)))
 row("_softmax")(lambda w, x, dim, _: w.Softmax(w.cast(x), axis=x.axis(dim)))
 row("_log_softmax")(lambda w, x, dim, _: w.LogSoftmax(w.cast(x), axis=x.axis(dim)))
 

@@ -3,22 +3,20 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import torch
-
 Row: TypeAlias = Callable[..., Any]
 
-TABLE: dict[Any, Row] = {}
+# By name, such as "aten.add.Tensor", since an operator's library may not have been imported.
+TABLE: dict[str, Row] = {}
 
 
 def row(names: str) -> Callable[[Row], Row]:
-    """Enters a function for each "operator" or "operator.overload", of ATen or after "prims::"."""
+    """Enters a function for each "library::operator.overload". ATen and "default" go unsaid."""
 
     def enter(function: Row) -> Row:
         for name in names.split():
             library, _, rest = name.rpartition("::")
             operator, _, overload = rest.partition(".")
-            overloads = getattr(getattr(torch.ops, library or "aten"), operator)
-            TABLE[getattr(overloads, overload or "default")] = function
+            TABLE[f"{library or 'aten'}.{operator}.{overload or 'default'}"] = function
         return function
 
     return enter
