@@ -250,6 +250,28 @@ def test_everyday_code_is_one_job_at_any_size(function, in_numpy):
     assert in_numpy.jobs == 2
 
 
+def rotated(x, turns):
+    pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * turns[: pairs.shape[-1]]).flatten(-2)
+
+
+def spectrogram(x, _):
+    return torch.stft(x, 8, 2, window=torch.hann_window(8), return_complex=True).abs() ** 2
+
+
+def filtered(x, turns):
+    spectrum = torch.fft.rfft(x, norm="ortho") / 2 + 1j
+    return torch.fft.irfft(spectrum.conj(), x.shape[1] + 1), (spectrum * turns[0]).t() - 1
+
+
+@pytest.mark.parametrize("function", [rotated, spectrogram, filtered])
+def test_complex_numbers_stay_in_the_job(function, record):
+    ours, turns = compiled(function, dynamic=True), torch.randn(20, dtype=torch.complex64).conj()
+    for x in torch.randn(3, 12), torch.randn(5, 16):
+        assert_close(ours(x, turns), function(x, turns), rtol=1e-4, atol=1e-4)
+    assert record.jobs == 2
+
+
 def replace_data(network):
     network[0].weight.data = torch.randn(8, 64)
 

@@ -23,14 +23,15 @@ from gpufuse.torch import FallbackWarning
 from gpufuse.torch.compiler import offload
 from gpufuse.torch.decompositions import decompositions
 from gpufuse.torch.piece import Options
-from gpufuse.torch.table import TABLE
+from gpufuse.torch.table import COMPLEX_TABLE, TABLE
 from pytorch.stand_ins import recording
 
 pytestmark = pytest.mark.unsanitized
 
 MOST_SAMPLES = int(os.environ.get("GPUFUSE_TORCH_SAMPLES", 8))
 TYPES = torch.float32, torch.bfloat16, torch.int64, torch.uint8, torch.bool
-TOLERANCES = {torch.bfloat16: 3e-2, torch.float16: 4e-3, torch.float32: 1e-4, torch.float64: 1e-7}
+TOLERANCES = {torch.complex64: 1e-4, torch.complex128: 1e-7}
+TOLERANCES |= {torch.bfloat16: 3e-2, torch.float16: 4e-3, torch.float32: 1e-4, torch.float64: 1e-7}
 
 # Where PyTorch keeps a row's samples, if not under the operator's own name.
 SAMPLED_AS = {
@@ -160,6 +161,23 @@ def test_samples_agree_in_numpy(name, daemon):
 def test_samples_agree_on_the_device(name, daemon):
     with recording(daemon, in_numpy=False) as record:
         assert check_samples(INFOS[name], torch.float32, 2) and record.jobs
+
+
+COMPLEX_NAMES = {name.split(".")[1] for name in COMPLEX_TABLE} | {"conj", "real", "imag"}
+COMPLEX_INFOS = {
+    info.full_name: info
+    for info in op_db
+    if (info.name in COMPLEX_NAMES or (info.name.startswith("fft.") and "shift" not in info.name))
+    and "rounding" not in info.full_name.replace("no_rounding", "")
+}
+
+
+@pytest.mark.parametrize("name", COMPLEX_INFOS)
+def test_complex_samples_agree_in_numpy(name, daemon):
+    info = COMPLEX_INFOS[name]
+    dtype = torch.complex64 if info.supports_dtype(torch.complex64, "cpu") else torch.float32
+    with recording(daemon, in_numpy=True):
+        assert check_samples(info, dtype, MOST_SAMPLES) or name.startswith("div")
 
 
 SCALAR_ROWS = [row for row in ROWS if "Scalar" in row._overloadname and "fill" not in str(row)]

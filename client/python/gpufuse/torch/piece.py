@@ -63,7 +63,7 @@ class Piece:
     def _run_job(self, line: Line, arguments: Sequence[Any]) -> Any:
         arrays = self._run_on_trust(line, arguments) or self._run_checked(line, arguments)
         outputs = self._translation.outputs
-        results = [to_tensor(arrays[name], order) for name, order in outputs.items()]
+        results = [to_tensor(arrays[name], result) for name, result in outputs.items()]
         return results if self._translation.gives_tuple else results[0]
 
     def _run_on_trust(self, line: Line, arguments: Sequence[Any]) -> dict[str, Any]:

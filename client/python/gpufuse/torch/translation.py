@@ -12,7 +12,8 @@ from torch.utils._pytree import tree_leaves
 
 from .errors import Unsupported
 from .sizes import SYMBOLIC, formula_of, memory_order
-from .table import TABLE
+from .table import COMPLEX_TABLE, TABLE
+from .table.rows import Row
 from .writer import Value, Writer, type_name
 
 _MOST_AXES = 8
@@ -24,9 +25,16 @@ class Port:
     dtype: str
     shape: list[int | str]
     order: list[int] | None  # a tensor crosses with its axes in this order, that of its memory
+    is_complex: bool = False  # the shape has one more axis, of 2
 
     def declaration(self) -> dict[str, Any]:
         return {"name": self.name, "dtype": self.dtype, "shape": self.shape}
+
+
+@dataclass(frozen=True)
+class Result:
+    order: list[int] | None  # the permutation that restores the axes
+    is_complex: bool
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Translation:
     inputs: dict[int, Port]  # by the argument's place
     symbols: list[Any]
     ops: list[dict[str, Any]]
-    outputs: dict[str, list[int] | None]  # with the permutation that restores the axes
+    outputs: dict[str, Result]
     gives_tuple: bool
 
     def workload(self, constants: Collection[int]) -> dict[str, Any]:
@@ -65,13 +73,34 @@ def _stand_in(node: fx.Node, name: str) -> Any:
     return _described(name, example)
 
 
+def _examples(node: fx.Node) -> Any:
+    return tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+
+
+def _has_complex(node: fx.Node) -> bool:
+    return any(isinstance(each, torch.Tensor) and each.is_complex() for each in _examples(node))
+
+
+def _row(node: fx.Node) -> Row:
+    name = str(node.target)
+    if found := (COMPLEX_TABLE if _has_complex(node) else TABLE).get(name):
+        return found
+    raise Unsupported("it has complex numbers" if name in TABLE else "there is no such operator")
+
+
+def _transposed(writer: Writer, name: Any, order: list[int] | None, example: Any) -> Any:
+    if not order:
+        return name
+    return writer.Transpose(name, perm=order + [len(order)] * example.is_complex())
+
+
 def _write(writer: Writer, node: fx.Node, values: dict[fx.Node, Any]) -> Any:
     operands, keywords = fx.map_arg((node.args, node.kwargs), values.__getitem__)
     if node.target is operator.getitem:
         return operands[0][operands[1]]
     example = node.meta["val"]
     writer.result = example[0] if isinstance(example, tuple | list) else example
-    return _described(TABLE[str(node.target)](writer, *operands, **keywords), example)
+    return _described(_row(node)(writer, *operands, **keywords), example)
 
 
 def _check(example: Any, symbols: Set[Any]) -> None:
@@ -87,10 +116,9 @@ def _check(example: Any, symbols: Set[Any]) -> None:
 
 def refusal(node: fx.Node, symbols: Set[Any]) -> str | None:
     """Why this operator cannot be ours, found by writing it."""
-    if str(node.target) not in TABLE:
-        return "there is no such operator"
     try:
-        for example in tree_leaves([each.meta["val"] for each in (node, *node.all_input_nodes)]):
+        _row(node)
+        for example in _examples(node):
             _check(example, symbols)
         results = _write(Writer(), node, {n: _stand_in(n, n.name) for n in node.all_input_nodes})
     except Unsupported as reason:
@@ -124,7 +152,8 @@ def _declare(writer: Writer, name: str, example: Any, dimensions: dict[Any, str]
         if not isinstance(size, int):
             writer.axes.setdefault(size, (name, axis))
             shape[axis] = dimensions.setdefault(size, f"size{len(dimensions)}")
-    return Port(name, type_name(example.dtype), shape, order)
+    is_complex = example.is_complex()
+    return Port(name, type_name(example.dtype), shape + [2] * is_complex, order, is_complex)
 
 
 def translate(graph: fx.Graph) -> Translation:
@@ -138,7 +167,7 @@ def translate(graph: fx.Graph) -> Translation:
         name = f"x{len(inputs)}"
         if isinstance(node.meta["val"], torch.Tensor):
             port = inputs[at] = _declare(writer, name, node.meta["val"], dimensions)
-            name = writer.Transpose(name, perm=_inverse(port.order)) if port.order else name
+            name = _transposed(writer, name, _inverse(port.order), node.meta["val"])
         values[node] = _stand_in(node, name)
     for node in graph.nodes:
         if node.op == "call_function":
@@ -148,12 +177,12 @@ def translate(graph: fx.Graph) -> Translation:
         inputs[at] = Port(name, "i64", [f"{name}_size", 0] if symbol.is_nonnegative else [], None)
 
     [results] = graph.output_node().args
-    outputs: dict[str, list[int] | None] = {}
+    outputs: dict[str, Result] = {}
     for node in tree_leaves(results):
         order, name = memory_order(node.meta["val"]), f"y{len(outputs)}"
-        laid_out = writer.Transpose(values[node], perm=order) if order else values[node].name
+        laid_out = _transposed(writer, values[node].name, order, node.meta["val"])
         writer.ops.append({"op": "Identity", "in": [laid_out], "out": [name]})
-        outputs[name] = _inverse(order)
+        outputs[name] = Result(_inverse(order), node.meta["val"].is_complex())
     names = set(outputs)
     ops = _needed(writer.ops, names)
     inputs = {at: port for at, port in inputs.items() if port.name in names}

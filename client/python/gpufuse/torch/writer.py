@@ -29,6 +29,8 @@ TYPES = {
     torch.bfloat16: "bf16",
     torch.float32: "f32",
     torch.float64: "f64",
+    torch.complex64: "f32",
+    torch.complex128: "f64",
 }
 
 # By the names of SymPy's classes and PyTorch's.
@@ -88,6 +90,7 @@ class Writer:
         self.result: Any = None  # PyTorch's description of what the row at hand must give
         self.axes: dict[Any, tuple[str, int]] = {}  # an input's axis, by its formula
         self.symbols: dict[Any, str] = {}  # inputs, for the symbols that are no input's axis
+        self.parts: dict[str, list[Any]] = {}  # of each complex tensor that was joined from two
         self._written: dict[str, list[str]] = {}
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
@@ -113,7 +116,7 @@ class Writer:
             same = operand.dtype == dtype
             return operand.name if same else self.Cast(operand, to=type_name(dtype))
         if isinstance(operand, complex):
-            raise Unsupported("there are no complex numbers")
+            raise Unsupported("it has a complex number")
         return {"dtype": type_name(dtype), "shape": [], "data": [_fitted(operand, dtype)]}
 
     def beside(self, operand: Any, dtype: Any = None) -> Any:

@@ -4,7 +4,17 @@ A row takes a Writer and the operator's own arguments, in which each tensor is a
 the name of its result, or several. It raises Unsupported for a case that it leaves to PyTorch.
 """
 
-from . import indexing, pointwise, products, reductions, sampling, shapes
-from .rows import TABLE
+from . import complex_numbers, indexing, pointwise, products, reductions, sampling, shapes
+from .rows import COMPLEX_TABLE, TABLE
 
-__all__ = ["TABLE", "indexing", "pointwise", "products", "reductions", "sampling", "shapes"]
+__all__ = [
+    "COMPLEX_TABLE",
+    "TABLE",
+    "complex_numbers",
+    "indexing",
+    "pointwise",
+    "products",
+    "reductions",
+    "sampling",
+    "shapes",
+]

@@ -121,12 +121,12 @@ def _tangent(w: Writer, rise: str, run: str) -> str:
     return w.Where(w.Equal(rise, run), w.Sign(rise), w.Div(rise, run))
 
 
-def _angle(w: Writer, y: Any, x: Any) -> str:
+def angle(w: Writer, y: Any, x: Any) -> str:
     acute = w.Atan(_tangent(w, w.Abs(y), w.Abs(x)))
     return _with_sign(w, w.Where(_is_negative(w, x), w.Sub(math.pi, acute), acute), y)
 
 
-def _hypotenuse(w: Writer, a: Any, b: Any) -> str:
+def hypotenuse(w: Writer, a: Any, b: Any) -> str:
     """No square overflows."""
     short, long = w.Min(w.Abs(a), w.Abs(b)), w.Max(w.Abs(a), w.Abs(b))
     ratio = _tangent(w, short, long)
@@ -138,8 +138,8 @@ def _widely(formula: Row, w: Writer, *operands: Any) -> Any:
     return w.finish(formula(w, *(w.cast(operand, dtype) for operand in operands)), dtype)
 
 
-row("atan2")(partial(_widely, _angle))
-row("hypot")(partial(_widely, _hypotenuse))
+row("atan2")(partial(_widely, angle))
+row("hypot")(partial(_widely, hypotenuse))
 row("copysign.Tensor copysign.Scalar")(partial(_widely, lambda w, a, b: _with_sign(w, w.Abs(a), b)))
 row("signbit")(lambda w, x: _is_negative(w, w.cast(x, torch.promote_types(x.dtype, torch.float32))))
 
