@@ -70,22 +70,22 @@ static void multiply_state(struct code *code) {
 }
 
 /* A work-item that is alone does the pointwise work in vectors. */
-static void advance_state(struct code *code, const struct index *row) {
-    const struct node *anchor = code->group->anchor;
-    const struct recurrence *sizes = anchor->recurrence;
+static const struct index *place_in_state(struct code *code) {
+    const struct recurrence *sizes = code->group->anchor->recurrence;
     int lanes = code->family->lone_teams ? code->schedule.lanes : 1;
     lanes = size_alignment(sizes->state, size_alignment(sizes->depth, lanes));
+    return index_lanes(code, index_variable(code, "place", OVER(sizes->state, lanes), 1), lanes);
+}
+
+/* Opens a loop over the places of a state, and copies the node's values to the array. */
+static struct value fill_state(struct code *code, const char *array, const struct node *node,
+                               const struct index *position) {
+    int lanes = (int)position->lanes;
     emit(code, "for (index place = item; place < length%s; place += GROUP) {",
          lanes > 1 ? PRINT(code, " / %d", lanes) : "");
-    const struct index *place =
-        index_lanes(code, index_variable(code, "place", OVER(sizes->state, lanes), 1), lanes);
-    const struct index *position = index_scale_add(code, row, sizes->state, place);
-    code->read_turn = read_turn;
-    struct value next = value_spread(code, evaluate(code, anchor->operands[2], position), lanes);
-    write_array(code, "next", "place", next);
-    supply(code, anchor, position, next);
-    sinks_store(code, anchor->count, position);
-    emit(code, "}");
+    struct value value = value_spread(code, evaluate(code, node, position), lanes);
+    write_array(code, array, "place", value);
+    return value;
 }
 
 static struct outline write_recurrence(struct code *code, int phase) {
@@ -117,19 +117,22 @@ static struct outline write_recurrence(struct code *code, int phase) {
          type, code_size(code, "samples", sizes->samples));
 
     const struct index *row = index_variable(code, "group", rows, 1);
-    const struct index *place = index_variable(code, "place", sizes->state, 1);
-    emit(code, "for (index place = item; place < length; place += GROUP) {");
-    emit(code, "states[place] = %s;\n}",
-         evaluate(code, anchor->operands[1], index_scale_add(code, row, sizes->state, place)).text);
+    const struct index *place = place_in_state(code);
+    fill_state(code, "states", anchor->operands[1],
+               index_scale_add(code, row, sizes->state, place));
+    emit(code, "}");
     emit(code,
          "for (index turn = 0; turn < turns; turn++) {\n%s\n"
          "%s %s *state = states + (turn & 1) * length, *next = states + (~turn & 1) * length;",
          barrier, space, type);
     multiply_state(code);
     emit(code, "%s", barrier);
-    advance_state(code,
-                  index_scale_add(code, index_variable(code, "turn", sizes->turns, 1), rows, row));
-    emit(code, "}");
+    row = index_scale_add(code, index_variable(code, "turn", sizes->turns, 1), rows, row);
+    const struct index *position = index_scale_add(code, row, sizes->state, place);
+    code->read_turn = read_turn;
+    supply(code, anchor, position, fill_state(code, "next", anchor->operands[2], position));
+    sinks_store(code, anchor->count, position);
+    emit(code, "}\n}");
     return (struct outline){
         .work_groups = rows,
         .scratch_bytes = is_local ? SIZE(0) : TIMES(TIMES(rows, kept), dtype_size(anchor->dtype))};
