@@ -107,7 +107,8 @@ bool cpu_select_suits(const struct subject *subject) {
     int64_t length = size_estimate(ordering->length);
     return AT_MOST_AT_HAND(ordering->kept, MOST_KEPT) && length >= LEAST_LENGTH &&
            length >= LEAST_RATIO * size_estimate(ordering->kept) &&
-           subject->target->local_bytes >= MOST_KEPT * sizeof(uint64_t);
+           subject->target->local_bytes >= MOST_KEPT * sizeof(uint64_t) &&
+           !subject->target->cuts_loops;
 }
 
 static struct schedule guess_select(const struct subject *subject) {
