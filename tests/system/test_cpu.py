@@ -1,8 +1,11 @@
 """What a CPU's own kernels do apart: runs, tables, squares, rows, panels, heaps and bundles."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
+from graphs import resizing
 from graphs.graph import Graph
 
 
@@ -113,6 +116,14 @@ def test_vectors_overlap_at_the_end_of_each_line(cpu, shape, axes):
     cpu(g, "first0")
 
 
+@pytest.mark.parametrize("axis", [0, lengthy(1)])
+def test_vectors_that_overlap_do_not_read_what_was_written_over(cpu, axis):
+    g = Graph()
+    x = g.random("f32", 37, 21)
+    g.aliases[g.Sub(x, g.ReduceMax(x, [axis]))] = x
+    cpu(g, "first0")
+
+
 @pytest.mark.parametrize(
     ("dtype", "shape", "k"),
     [("f32", (5, 1003), 7), lengthy("i32", (1, 70001), 1024), lengthy("f16", (3, 129), 1)],
@@ -124,6 +135,17 @@ def test_a_heap_selects_whatever_the_order(cpu, dtype, shape, k):
         g = Graph()
         g.TopK(g.input(dtype, values), [k], results=2)
         cpu(g, "replace_top")
+
+
+@pytest.mark.lengthy
+def test_a_heap_in_parts_serves_other_lengths_and_counts(cpu, check):
+    g = Graph()
+    g.TopK(g.random("f32", 1, 70001), g.Shape(g.random("f32", 5)), results=2)
+    cpu(g, "group / parts")
+    case = resizing.with_symbols(g.case())
+    with closing(check.load(case)):
+        for length, k in [(70001, 5), (7, 7), (9, 2), (1023, 1023), (99001, 1025)]:
+            check(resizing.resized(case, {"n70001": length, "n5": k}))
 
 
 @pytest.mark.parametrize(

@@ -15,17 +15,16 @@ struct tensor tensor_of_turn(struct builder *builder, enum turn_value which,
 
 /* Every turn reads all the weights, so it pays to put them in order even for one job. */
 static struct tensor order_weights(struct tensor weights) {
-    struct axes order = AXES(0, 1, 2);
     if (weights.node->builder->panel_bytes && !weights.node->unpacking &&
         SURELY_DIVIDES(PANEL, DIM(weights, 2))) {
         struct shape panels =
             SHAPE(DIM(weights, 0), DIM(weights, 1), OVER(DIM(weights, 2), PANEL), PANEL);
-        order = AXES(0, 2, 1, 3);
+        struct axes order = AXES(0, 2, 1, 3);
         weights = tensor_permute(tensor_reshape(weights, panels), order);
         return tensor_unpermute(tensor_store(weights), order);
     }
     bool is_in_order = layout_is_identity(&weights.layout, weights.node->count);
-    return is_in_order || weights.node->unpacking ? tensor_repack(weights, order)
+    return is_in_order || weights.node->unpacking ? tensor_repack(weights, AXES(0, 1, 2))
                                                   : tensor_store(weights);
 }
 

@@ -77,7 +77,7 @@ static void write_results(struct code *code, const struct node *node, int copy) 
     emit(code, "}\n}\n}");
 }
 
-/* Only a length of one pass comes with none. */
+/* A factoring of one pass has no pitch, as the portable kind keeps such a row in registers. */
 static int pitch_of(const struct node *node) {
     return MAX(fourier_factor(length_of(node), node->dtype).pitch, length_of(node));
 }

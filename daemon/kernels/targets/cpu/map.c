@@ -151,8 +151,8 @@ static struct schedule guess_map(const struct subject *subject) {
         if (square_fits(subject, &squares))
             return squares;
     double count = (double)size_estimate(group->sinks[0].node->count);
-    bool is_wide =
-        group->kind == UNIT_WINDOW && count >= MANY_ELEMENTS; /* each tap has a place to find */
+    /* Each tap of a window has a place to find, which more lanes can share. */
+    bool is_wide = group->kind == UNIT_WINDOW && count >= MANY_ELEMENTS;
     int aligned = size_alignment(group->down.stride, is_wide ? 2 * lanes : lanes);
     if (!SAME(group->down.extent, 0) && 2 * aligned >= lanes)
         return map_guess_downwards(subject, aligned, group->kind == UNIT_MAP ? 8 : 4);
