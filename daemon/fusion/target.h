@@ -35,7 +35,7 @@ struct target {
     bool has_long_atomics; /* cl_khr_int64_base_atomics */
     bool never_starves;    /* a work-group that has started goes on, though others wait for it */
     bool has_convoys;      /* a launch costs more than such a wait: see kernels/convoy.h */
-    bool emulates_fma;     /* for f32: it does not report CL_FP_FMA */
+    bool emulates_fma;     /* for f32 */
     bool has_subgroups; /* cl_khr_subgroups or cl_intel_subgroups, in the language that is built */
 };
 

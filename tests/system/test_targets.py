@@ -1,6 +1,7 @@
 """Every kind of kernel on devices that allow little, and on jobs that would be one work-group."""
 
 import json
+import os
 import platform
 import re
 import sys
@@ -86,6 +87,8 @@ def test_teams_add_in_subgroups(start_daemon):
 
 def test_functions_stay_accurate_without_fma(start):
     daemon, _ = start.faulty("--target", "cpu", faults={"no_fma": 1})
+    if "libintelocl" in os.environ.get("OCL_ICD_VENDORS", ""):
+        pytest.skip("Intel's runtime has fma if the processor does")
     g = Graph()
     sizes = np.append(np.geomspace(1e-30, 1e4, 20000), np.linspace(0, 100, 20001))
     x = g.input("f32", np.append(sizes, -sizes))

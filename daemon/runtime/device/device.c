@@ -69,6 +69,15 @@ static const char *subgroups_standard(cl_device_id id) {
     return has_intels ? "1.2" : NULL;
 }
 
+/* Intel's runtime never reports it, but uses the processor's. */
+static bool device_has_fma(const struct device *device) {
+#ifdef __x86_64__
+    if (device->is_intels_cpu)
+        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#endif
+    return device_number(device->id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_FMA;
+}
+
 static void device_read_target(struct device *device) {
     cl_device_id id = device->id;
     struct target *target = &device->target;
@@ -79,7 +88,7 @@ static void device_read_target(struct device *device) {
         .local_bytes = device_number(id, CL_DEVICE_LOCAL_MEM_SIZE),
         .argument_bytes = device_number(id, CL_DEVICE_MAX_PARAMETER_SIZE),
         .max_buffer_bytes = device_number(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-        .emulates_fma = !(device_number(id, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_FMA),
+        .emulates_fma = !device_has_fma(device),
         .has_f64 = device_has_extension(id, "cl_khr_fp64"),
         .has_long_atomics = device_has_extension(id, "cl_khr_int64_base_atomics"),
         .has_subgroups = subgroups_standard(id) != NULL,
@@ -132,7 +141,7 @@ static void device_choose_options(struct device *device) {
 }
 
 static void device_describe(struct device *device) {
-    char version[128], platform_version[256] = "";
+    char version[128], platform_version[256] = "", vendor[256] = "";
     device_text(device->id, CL_DEVICE_NAME, device->name, sizeof device->name);
     device_text(device->id, CL_DRIVER_VERSION, version, sizeof version);
     clGetPlatformInfo(device->platform, CL_PLATFORM_VERSION, sizeof platform_version,
@@ -140,6 +149,8 @@ static void device_describe(struct device *device) {
     snprintf(device->driver, sizeof device->driver, "%s, %s", version, platform_version);
     uint64_t type = device_number(device->id, CL_DEVICE_TYPE);
     device->is_cpu = (type & CL_DEVICE_TYPE_CPU) && !(type & CL_DEVICE_TYPE_GPU);
+    clGetPlatformInfo(device->platform, CL_PLATFORM_VENDOR, sizeof vendor, vendor, NULL);
+    device->is_intels_cpu = device->is_cpu && strstr(vendor, "Intel");
     device->is_simulator = strstr(device->name, "Oclgrind") != NULL;
     device->memory_bytes = device_number(device->id, CL_DEVICE_GLOBAL_MEM_SIZE);
     if (!strcasestr(platform_version, "PoCL")) {

@@ -22,6 +22,7 @@ struct device {
     double megahertz;
     bool is_cpu;        /* it computes on the cores that the daemon's threads run on */
     bool shares_memory; /* kernels can work in the host's memory, with no copy */
+    bool is_intels_cpu; /* its runtime for x86, whoever made the processor */
     bool is_simulator;  /* Oclgrind, which takes one build at a time */
 };
 

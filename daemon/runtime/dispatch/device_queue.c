@@ -26,12 +26,14 @@ bool device_queue_open(struct device_queue *queue, const struct dispatch_context
             clCreateBuffer(device->context, CL_MEM_COPY_HOST_PTR, sizeof zeros, zeros, &status);
     return driver_check(status, "creating a queue", error) &&
            pin_create(device, queue->handle, NULL, DEVICE_QUEUE_DEPTH * sizeof(uint32_t),
-                      &queue->fault_words, error);
+                      &queue->fault_words, error) &&
+           (!device->is_intels_cpu || (queue->waiter = workers_create("waiter", 1, error)));
 }
 
 void device_queue_close(struct device_queue *queue) {
     if (!queue->handle)
         return;
+    workers_free(queue->waiter);
     pin_free(queue->handle, &queue->fault_words);
     if (queue->counters)
         clReleaseMemObject(queue->counters);
@@ -147,6 +149,13 @@ struct packet *device_queue_enqueue(struct device_queue *queue, struct job *job,
     return packet;
 }
 
+/* The packets' events tell of any failure. */
+static void device_queue_wait(struct task *task) {
+    struct device_queue *queue = CONTAINER_OF(task, struct device_queue, wait);
+    queue->will_wait = false;
+    clFinish(queue->handle);
+}
+
 void device_queue_flush(struct device_queue *queue) {
     if (!queue->unflushed)
         return;
@@ -155,6 +164,8 @@ void device_queue_flush(struct device_queue *queue) {
     struct packet *newest = &queue->packets[(queue->head + queue->count - 1) % DEVICE_QUEUE_DEPTH];
     if (status != CL_SUCCESS)
         device_queue_fail(queue, newest->job, status, "flushing the queue");
+    else if (queue->waiter && !atomic_exchange(&queue->will_wait, true))
+        workers_post(queue->waiter, &queue->wait, device_queue_wait);
 }
 
 bool device_queue_poll(struct device_queue *queue) {

@@ -5,6 +5,7 @@
  * and one client's copies overlap another's kernels. Queues are the device thread's alone. */
 #pragma once
 
+#include "daemon/base/workers.h"
 #include "daemon/runtime/device/pin.h"
 #include "daemon/runtime/dispatch/command.h"
 
@@ -32,6 +33,11 @@ struct device_queue {
     struct packet packets[DEVICE_QUEUE_DEPTH];
     size_t head, count;
     bool unflushed;
+
+    /* Intel's CPU runtime leaves one core to the thread that waits for it, so there one does. */
+    struct workers *waiter;
+    struct task wait;
+    atomic_bool will_wait;
 };
 
 bool device_queue_open(struct device_queue *queue, const struct dispatch_context *context,

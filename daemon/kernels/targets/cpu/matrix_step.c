@@ -106,8 +106,6 @@ void step_multiply(struct code *code, struct step step, struct value sums[2 * RO
     for (int i = 0; i < 2 * ROWS; i++)
         sums[i] = value_variable(code, "sum", value_number(code, dtype, 0), lanes);
     emit(code, "#pragma nounroll\nfor (long depth = 0; depth < %s; depth++) {", step.depths);
-    if (code->target->emulates_fma) /* Intel's runtime reports none, even where it has one */
-        emit(code, "#pragma OPENCL FP_CONTRACT ON");
     if (step.meanwhile)
         emit(code, "%s", step.meanwhile);
     struct value halves[2];
