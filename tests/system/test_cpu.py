@@ -1,6 +1,7 @@
 """What a CPU's own kernels do apart: runs, tables, squares, rows, panels, heaps and bundles."""
 
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,11 +43,10 @@ def test_runs_end_at_every_seam(cpu, mode):
         cpu(g, "goto seam")
 
 
-@pytest.mark.parametrize("mode", ["reflect", lengthy("wrap")])
-def test_a_padding_that_repeats_runs_through_its_source(cpu, mode):
+def test_a_padding_that_reflects_runs_through_its_source(cpu):
     for width, before, after in [(8, 1, 2), (41, 11, 3), (4101, 3, 17)]:
         g = Graph()
-        g.Pad(g.random("f32", 3, width), [0, before, 0, after], mode=mode)
+        g.Pad(g.random("f32", 3, width), [0, before, 0, after], mode="reflect")
         cpu(g, "< 0) {")
 
 
@@ -188,6 +188,14 @@ def test_panels_of_queries_and_blocks_of_keys_may_be_ragged(cpu):
     q, k, v = (g.random("f32", 1, 2, *shape) for shape in [(83, 21), (131, 21), (131, 11)])
     g.Attention(q, k, v, g.random("f32", 83, 131))
     cpu(g, "query_block")
+
+
+def test_every_driver_gets_our_polynomials_if_the_processor_has_fma(cpu):
+    if " fma " not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this one has none")
+    g = Graph()
+    g.Sin(g.random("f32", 99))
+    cpu(g, "mend_sin")
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64"])

@@ -166,7 +166,7 @@ struct builder {
     const struct binding *inputs;
     bool weights_by_depth; /* a contraction's weights are best stored with k as the fastest axis */
     int panel_bytes;       /* or, if this is not 0, in panels of columns that are so wide */
-    bool packs_channels;   /* a convolution of half types wants whole vectors of channels */
+    bool packs_channels;   /* vectors must be aligned, as on a GPU, so convolutions pack channels */
     bool loops_can_fail;   /* the device may cut a long one short */
     bool stores_all;       /* fusion is off */
     size_t local_bytes;    /* of the device; 0 if there is none */

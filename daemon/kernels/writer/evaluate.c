@@ -73,11 +73,11 @@ static const struct index *repeat_edges(struct code *code, enum pad_mode mode,
                                         const struct index *at, struct size size) {
     if (mode == PAD_EDGE || IS_EQUAL(size, 1))
         return index_clamp(code, at, SIZE(0), MINUS(size, 1));
+    if (mode == PAD_WRAP)
+        return index_divide(code, at, size).remainder;
     const struct index *inner = run_clamp(code, at, SIZE(0), MINUS(size, 1));
     if (inner)
         return inner;
-    if (mode == PAD_WRAP)
-        return index_divide(code, at, size).remainder;
     struct size period = TIMES(MINUS(size, 1), 2);
     const struct index *phase = index_divide(code, at, period).remainder;
     const struct index *back = index_scale_add(code, phase, -1, index_constant(code, period));

@@ -135,7 +135,7 @@ def attention(
     shared = partial(moved, partial(np.repeat, repeats=q.shape[1] // k.shape[1], axis=1))
 
     scores = matmul(q, transposed(shared(k), 0, 1, 3, 2))
-    scores = step(np.multiply, scores, scale or q.shape[3] ** -0.5, ulps=3)
+    scores = step(np.multiply, scores, q.shape[3] ** -0.5 if scale is None else scale, ulps=3)
     stages = [scores.widened(scores.size * 1e-7).settled(dtype)]
     capped = step(lambda s: softcap * np.tanh(s / softcap), stages[0], ulps=LIBRARY)
     stages.append(capped.settled(dtype) if softcap else stages[0])

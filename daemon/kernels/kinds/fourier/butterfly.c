@@ -13,7 +13,7 @@ static const char times_function[] = //
 /* The first is a times -i. */
 static const char bundle_functions[] = //
     "$T turned_$T($T a) {\n"
-    "return a.s${swap} * ($T)(${signs});\n"
+    "return a.s${swap} * ${signs};\n"
     "}\n\n"
     "$T times_$T($T a, ${pair} b) {\n"
     "return fma(a, ($T)b.x, turned_$T(a) * -b.y);\n"
@@ -23,12 +23,13 @@ static const char bundle_functions[] = //
 static const char *add_functions(struct code *code, struct value a) {
     if (a.lanes == 2)
         return function_add(code, "times", times_function, a.dtype, 2);
-    const char *signs = "1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1";
-    return function_add(code, "times",
-                        FILL(code, bundle_functions, "pair", type_name(code, a.dtype, 2), "swap",
-                             PRINT(code, "%.*s", a.lanes, "1032547698badcfe"), "signs",
-                             PRINT(code, "%.*s", 7 * a.lanes / 2 - 2, signs)),
-                        a.dtype, a.lanes);
+    const char *signs[MAX_LANES];
+    for (int lane = 0; lane < a.lanes; lane++)
+        signs[lane] = lane % 2 ? "-1" : "1";
+    const char *text = FILL(code, bundle_functions, "pair", type_name(code, a.dtype, 2), "swap",
+                            PRINT(code, "%.*s", a.lanes, "1032547698badcfe"), "signs",
+                            vector_text(code, type_name(code, a.dtype, a.lanes), signs, a.lanes));
+    return function_add(code, "times", text, a.dtype, a.lanes);
 }
 
 struct value complex_times(struct code *code, struct value a, const char *b) {
