@@ -79,8 +79,10 @@ def helpers_of(pid):
 
 
 def is_alive(pid):
+    """A process is a zombie once its first thread has ended, but the others keep its files open."""
     with suppress(OSError):
-        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+        status = Path(f"/proc/{pid}/status").read_text()
+        return "State:\tZ" not in status or "Threads:\t1\n" not in status
     return False
 
 
