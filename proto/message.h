@@ -9,6 +9,8 @@
 #include <msgpack.h>
 #include <stdbool.h>
 
+#define MESSAGE_MAX_DEPTH 32 /* msgpack-c's */
+
 /* Decodes exactly one value, in time and memory proportional to `size` whatever counts it claims.
  * The result points into `data` and `zone`. */
 bool message_parse(const void *data, size_t size, msgpack_zone *zone, msgpack_object *value,
@@ -17,7 +19,6 @@ bool message_parse(const void *data, size_t size, msgpack_zone *zone, msgpack_ob
 /* Whether `map` is a map whose keys are all in `known`, which ends with NULL, and none repeated. */
 bool message_check(const msgpack_object *map, const char *const *known,
                    struct gpufuse_error *error);
-#define MESSAGE_MAX_DEPTH 32 /* msgpack-c's */
 #define FIELDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* NULL if the field is absent or nil, or if `map` is NULL or no map. */

@@ -107,3 +107,8 @@ void butterfly_write(struct code *code, int radix) {
     for (int i = 0; i < radix; i++)
         emit(code, "x[%d] = %s;", i, out[i].text);
 }
+
+void butterfly_add_gaps(struct code *code, int gap_after) {
+    code_add_function(code,
+                      PRINT(code, "int gapped(uint at) {\nreturn at + at / %d;\n}", gap_after));
+}

@@ -9,3 +9,6 @@ struct value complex_times(struct code *code, struct value a, const char *b);
 
 /* Replaces the first `radix` elements of the kernel's array `x` with their Fourier transform. */
 void butterfly_write(struct code *code, int radix);
+
+/* Adds `gapped(at)`, a place in a row that has a gap after every so many numbers. */
+void butterfly_add_gaps(struct code *code, int gap_after);

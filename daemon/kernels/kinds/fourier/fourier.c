@@ -205,8 +205,7 @@ static struct outline write_fourier(struct code *code, int phase) {
     code_define(code, "ROWS", code->schedule.tile_m);
     code_declare_size(code, "rows", rows);
     if (fourier.way.passes > 1) {
-        code_add_function(code, PRINT(code, "int gapped(uint at) {\nreturn at + at / %d;\n}",
-                                      fourier.way.gap_after));
+        butterfly_add_gaps(code, fourier.way.gap_after);
         emit_first(code, "local %s tile[%d][ROWS][%d];", type_name(code, fourier.node->dtype, 2),
                    count_copies(&fourier, &code->schedule), fourier.way.pitch);
     }

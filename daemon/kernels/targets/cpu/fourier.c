@@ -90,8 +90,7 @@ static struct outline write_fourier(struct code *code, int phase) {
     code_define(code, "ROWS", rows);
     code_define(code, "PITCH", pitch_of(node));
     code_declare_size(code, "rows", node->ordering->rows);
-    code_add_function(code,
-                      PRINT(code, "int gapped(uint at) {\nreturn at + at / %d;\n}", way.gap_after));
+    butterfly_add_gaps(code, way.gap_after);
     cpu_declare_array(code, type_name(code, node->dtype, 2 * rows), "tile", "[2][PITCH]");
     emit_work_item(code);
     emit(code, "const int height = min(rows - group * ROWS, (index)ROWS);");
