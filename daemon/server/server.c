@@ -29,6 +29,7 @@ struct server {
     uv_loop_t loop;
     uv_poll_t listener_poll, signal_poll;
     uv_timer_t housekeeping, heartbeat, lull;
+    uv_prepare_t before_sleep;
     struct mailbox mailbox;
     int64_t last_activity, next_expiry, next_events;
     bool is_busy; /* housekeeping comes each second */
@@ -206,6 +207,13 @@ static _Noreturn void server_give_up(struct server *server, const struct gpufuse
     _exit(EXIT_FAILURE);
 }
 
+/* libuv runs the timers that are due before it sleeps, and they may leave clients to attend to. */
+static void server_before_sleep(uv_prepare_t *prepare) {
+    struct server *server = prepare->loop->data;
+    if (!list_is_empty(&server->services.clients.stirred))
+        uv_stop(prepare->loop);
+}
+
 /* Waking takes longer than a small job, so the loop polls during one, and for a moment after. Rings
  * and mail need no system call, so it then asks for events only now and then, unless a client
  * without rings is at work. */
@@ -259,6 +267,8 @@ static bool server_listen(struct server *server, struct gpufuse_error *error) {
         return false;
     uv_poll_start(&server->signal_poll, UV_READABLE, server_on_signal);
     uv_poll_start(&server->listener_poll, UV_READABLE, server_on_connection);
+    uv_prepare_init(loop, &server->before_sleep);
+    uv_prepare_start(&server->before_sleep, server_before_sleep);
     uv_timer_init(loop, &server->housekeeping);
     uv_timer_init(loop, &server->heartbeat);
     uv_timer_init(loop, &server->lull);

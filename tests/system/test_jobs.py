@@ -167,6 +167,16 @@ def test_a_gpus_way_of_pinning_polling_and_napping(start, spin):
             assert np.array_equal(array, 256 * ramp(count))
 
 
+@pytest.mark.deadline(60)
+def test_an_error_that_a_timer_sends_does_not_wait_for_the_next_event(start):
+    """As a GPU's loop stops polling, the timer that ends an error's delay is already due."""
+    with Client(start.faulty("--target", "portable", faults={"nvidia_sm": 70})[0]) as client:
+        y, _ = client.shared(ramp(64))
+        for _ in range(100):
+            with refused("stale"):
+                client.call("copy", source=12345, destination=y)
+
+
 @pytest.mark.concurrent
 def test_waiting_jobs_can_be_cancelled_or_miss_their_deadline(start):
     daemon, faults = start.faulty()
