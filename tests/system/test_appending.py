@@ -98,6 +98,16 @@ def test_a_cut_across_two_dimensions_that_grow(connection):
     np.testing.assert_array_equal(state["past"], x[[0, 1, 2, 2], :3])
 
 
+def test_single_numbers_are_appended_by_a_gpus_kernels(start):
+    ports = {"past": ["n"], "x": ["m"]}
+    with start("--target", "portable").connect() as connection:
+        model = connection.load(concatenating(ports, ("Concat", "past", "x", "present"), axis=0))
+        state = model.state()
+        for x in np.split(ramp(9), [2, 3, 4]):
+            model.run({"x": x}, state=state)
+        np.testing.assert_array_equal(state["past"], ramp(9))
+
+
 def scattering(dtype="f32"):
     """A cache of fixed size. A bad word fails before it is written, and a bad pick after."""
     ports = {"past": (dtype, [2, 3, 500, 8]), "table": (dtype, [9, 2, 3, 1, 8])}

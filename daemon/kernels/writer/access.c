@@ -218,7 +218,8 @@ void buffer_store(struct code *code, size_t buffer, const struct index *position
                   struct value value) {
     struct array array = array_of(code, buffer, true);
     const struct index *place = buffer_place(code, buffer, position);
-    value = value_spread(code, value, (int)place->lanes);
+    /* In a view of one element, all lanes have the same place. */
+    value = value_part(code, value_spread(code, value, (int)place->lanes), 0, (int)place->lanes);
     write_bits(code, array, place, value_encode(code, value, array.dtype));
 }
 
