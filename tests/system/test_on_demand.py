@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -120,32 +121,42 @@ def test_no_driver_is_told_what_to_install(machine):
     assert "pip install 'gpufuse[cpu]'" in machine.python(CONNECT, status=1).stderr
 
 
-@pytest.mark.parametrize("loader", ["the system's", "Khronos's"])
+LOADERS = {
+    "the system's": None,
+    "Khronos's": Path(sys.prefix, "lib"),  # Intel's package has a copy
+    "CUDA's": Path(sysconfig.get_path("platlib"), "nvidia/cu13/lib"),
+}
+
+
+@pytest.mark.parametrize("loader", LOADERS)
 def test_nvidias_driver_is_found_without_its_file(machine, loader):
     def devices():
         report = json.loads(machine.run(harness.program("gpufused"), "--list-devices").stdout)
         return {device["name"]: device["default"] for device in report["devices"]}, report
 
     folders = [machine.home]
-    if loader == "Khronos's":  # from which CUDA's is made; Intel's package has a copy
-        if not Path(sys.prefix, "lib/libOpenCL.so.1").exists():
-            pytest.skip("Intel's package is not installed")
-        folders.append(Path(sys.prefix, "lib"))
+    if folder := LOADERS[loader]:
+        if not (folder / "libOpenCL.so.1").exists():
+            pytest.skip(f"{loader} loader is not installed")
+        folders.append(folder)
     machine.environment["LD_LIBRARY_PATH"] = ":".join(map(str, folders))
     (machine.vendors / "nvidia.icd").unlink(missing_ok=True)
+    others = list(machine.vendors.iterdir())
     (machine.home / "libnvidia-opencl.so.1").symlink_to(
         harness.build_directory() / "lib/libmock-driver.so"
     )
     found, report = devices()
-    assert found["Mock GPU"] and len(found) == 2
+    assert found["Mock GPU"] and len(found) == len(others) + 1
     assert not list(machine.home.glob("gpufuse-drivers-*"))
     (machine.vendors / "nvidia.icd").write_text("libnvidia-opencl.so.1\n")
     assert len(devices()[1]["devices"]) == len(report["devices"])
     (machine.vendors / "nvidia.icd").unlink()
-    machine.environment["OCL_ICD_VENDORS"] = machine.vendors
+    (machine.vendors / "absent.icd").write_text("libabsent.so\n")
+    machine.environment["OCL_ICD_VENDORS"] = f"{machine.vendors}/"
     assert "Mock GPU" not in devices()[0]
 
 
+@pytest.mark.skipif(not ctypes.util.find_library("pocl"), reason="PoCL is not installed")
 def test_compile_helpers_find_it_too(start_daemon, tmp_path):
     """Here the library of NVIDIA's name leads to PoCL, so that it can compile."""
     link = ["cc", "-shared", "-xc", "/dev/null", "-Wl,--no-as-needed", "-l:libpocl.so.2"]

@@ -85,12 +85,19 @@ static bool drivers_write(const struct drivers *drivers, const char *folder) {
     return true;
 }
 
+/* CUDA's loader puts nothing between the folder's name and a file's. */
+static bool loader_choose_folder(const char *folder) {
+    char path[PATH_MAX + 1];
+    snprintf(path, sizeof path, "%s/", folder);
+    return setenv(VENDORS, path, 1) == 0;
+}
+
 static void drivers_show_loader(const struct drivers *drivers) {
     const char *parent = getenv("TMPDIR");
     char folder[PATH_MAX], path[PATH_MAX + 32];
     snprintf(folder, sizeof folder, "%s/gpufuse-drivers-XXXXXX",
              parent && access(parent, W_OK) == 0 ? parent : "/tmp");
-    if (mkdtemp(folder) && drivers_write(drivers, folder) && setenv(VENDORS, folder, 1) == 0) {
+    if (mkdtemp(folder) && drivers_write(drivers, folder) && loader_choose_folder(folder)) {
         clGetPlatformIDs(0, NULL, &(cl_uint){0});
         unsetenv(VENDORS);
     } else {
