@@ -94,7 +94,7 @@ x * t, x * (t / 3 + 1), x * math.sqrt(t), x * np.exp(-t), x / len(x), x * max(t,
 x * 2 if t > 0.4 else x * 3
 t * 2, np.float32(t) * x, np.uint8(abs(x) * 9), np.float64(x.max()), int(t * 10) + i
 isinstance(x, np.ndarray), np.isscalar(t), np.isscalar(x.sum()), np.iscomplexobj(x), np.ndim(x)
-np.where(x > 0, x, 0), np.where(i, u, -1), np.where(x > 0, 1, 0.5), np.where(x > 0, t, y)
+np.where(x > 0, x, 0), np.where(i, u, 200), np.where(x > 0, 1, 0.5), np.where(x > 0, t, y)
 np.clip(x, -1, 1), u.clip(10, 300), np.clip(i, 0.5, None), x.clip(max=y)
 np.round(x, 1), x.round(), np.round(i * 7, -1), np.floor(i), np.fix(x)
 np.array([x.min(), 1, t]), np.full(x.shape, t), np.full_like(u, 3), np.result_type(x, t)

@@ -137,7 +137,9 @@ def _next_after(a: Value, b: Value) -> Any:
     step = where(a == 0, least, maximum(power_of_two(unit), least))
     size = where(is_inf(a), float(info.max), where(shrinks, abs(a) - step, abs(a) + step))
     moved = _copy_sign(size, where(a == 0, b, a))
-    return where(a == b, a if info.bits == 16 else b, where(is_nan(b), b, moved))
+    zero = np.zeros((), info.dtype)
+    tie = b if np.signbit(np.nextafter(zero, -zero)) else a  # NumPy's versions differ for halves
+    return where(a == b, tie, where(is_nan(b), b, moved))
 
 
 def _spacing(a: Value) -> Any:
