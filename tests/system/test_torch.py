@@ -272,6 +272,17 @@ def test_complex_numbers_stay_in_the_job(function, record):
     assert record.jobs == 2
 
 
+@pytest.mark.parametrize("window", [torch.hann_window, torch.hamming_window, torch.blackman_window])
+def test_windows_stay_in_the_job(window, in_numpy):
+    def tapered(x):
+        return x * window(x.shape[0]) + window(x.shape[0], False) + window(1, dtype=x.dtype)
+
+    ours = compiled(tapered, dynamic=True)
+    for x in torch.randn(9), torch.randn(400):
+        assert_close(ours(x), tapered(x))
+    assert in_numpy.jobs == 2
+
+
 def replace_data(network):
     network[0].weight.data = torch.randn(8, 64)
 

@@ -1,5 +1,7 @@
 """Our own decompositions, in PyTorch's terms. With NotImplemented, the operator stays."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
@@ -157,3 +159,22 @@ def _bilinear(a: Any, weights: Any, b: Any, *axes: Any) -> Any:
         return NotImplemented
     halfway = (b @ weights.flatten(0, 1).T).unflatten(1, weights.shape[:2])
     return (halfway * a[:, None]).sum(2, dtype=a.dtype)
+
+
+def _window(weights: Sequence[float], length: int, periodic: bool = True, **options: Any) -> Any:
+    """A sum of cosines."""
+    options["dtype"] = options.get("dtype") or torch.get_default_dtype()
+    if length < 2:
+        return torch.ones(length, **options)
+    angles = torch.arange(length, **options | {"dtype": torch.float64})
+    angles = angles * (2 * math.pi) / (length if periodic else length - 1)
+    terms = (weight * torch.cos(turns * angles) for turns, weight in enumerate(weights))
+    return functools.reduce(torch.add, terms).to(options["dtype"])
+
+
+_COSINES = {"hann": (0.5, -0.5), "hamming": (0.54, -0.46), "blackman": (0.42, -0.5, 0.08)}
+REWRITES |= {
+    getattr(getattr(aten, f"{name}_window"), overload): functools.partial(_window, weights)
+    for name, weights in _COSINES.items()
+    for overload in ("default", "periodic")
+}
