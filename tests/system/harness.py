@@ -21,6 +21,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 SUITE = ROOT / "tests/bench/suite"
+INTEL = Path(sys.prefix, "lib/libintelocl.so")
+ON_INTEL = {"OCL_ICD_VENDORS": INTEL, "OCL_ICD_FILENAMES": None}
 PATIENCE = 120  # seconds; only something that has hung takes this long
 HOT_JOBS = 8
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: ")
@@ -44,7 +46,7 @@ def use_build():
 def use_driver(driver):
     """Shows the programs one driver alone: "intel", which the Python environment holds, or the one
     in a library or folder of ICD files."""
-    path = Path(sys.prefix, "lib/libintelocl.so") if driver == "intel" else Path(driver).resolve()
+    path = INTEL if driver == "intel" else Path(driver).resolve()
     assert path.exists(), f"there is no driver at {path}"
     os.environ["OCL_ICD_VENDORS"] = str(path)
     os.environ.pop("OCL_ICD_FILENAMES", None)

@@ -51,7 +51,8 @@ def test_a_compiler_that_fails_in_a_helper_fails_only_its_job(start, fault, word
     daemon, faults = start.faulty()
     with Client(daemon) as warm, Client(daemon) as cold:
         warm.check_serving()
-        start.reload(daemon, daemon={"build_seconds": 2} if "hang" in fault else {})
+        patience = 15 if daemon.on_gpu else 2  # a GPU's helper is slow to start
+        start.reload(daemon, daemon={"build_seconds": patience} if "hang" in fault else {})
         setattr(faults, fault, 1)
         with refused("device", words):
             cold.apply(cold.load(NEGATE), ramp())

@@ -1,13 +1,10 @@
 """Small kernels that share one launch. Without a GPU, Intel's runtime runs a GPU's kernels."""
 
 import json
-import platform
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,17 +20,17 @@ from test_thin_products import linear, quantised
 
 pytestmark = pytest.mark.unsanitized
 lengthy = pytest.mark.lengthy
-INTEL = {"OCL_ICD_VENDORS": Path(sys.prefix, "lib/libintelocl.so"), "OCL_ICD_FILENAMES": None}
 
 
 @pytest.fixture(scope="module")
 def daemon(shared_daemon):
     if shared_daemon.status()["matrix"] != "portable":
         yield shared_daemon
-    elif platform.machine() != "x86_64":
-        pytest.skip("Intel's runtime is for x86-64")
+    elif not harness.INTEL.exists():
+        pytest.skip("Intel's runtime is not installed")
     else:
-        with harness.Daemon("--target", "portable", device="0", environment=INTEL) as own:
+        on_intel = {"device": "0", "environment": harness.ON_INTEL}
+        with harness.Daemon("--target", "portable", **on_intel) as own:
             yield own
 
 
@@ -105,6 +102,15 @@ def test_layers_of_an_encoder(daemon, dtype, depth):
         y = g.keep(g.MatMul(y, g.weights(dtype, depth, 128)))
         x = g.keep(g.Add(g.random(dtype, 1, 37, 128), g.Mul(y, 2.0**-16)))
     check_in_a_convoy(daemon, g, 6)
+
+
+@lengthy
+@pytest.mark.parametrize("dtypes", [("f16", "bf16"), ("bf16", "f32")])
+def test_products_that_differ_only_in_type(daemon, dtypes):
+    g = Graph()
+    for dtype in 2 * dtypes:
+        g.Cast(g.MatMul(*(g.random(dtype, 128, 128) for _ in "ab")), to="f32")
+    check_in_a_convoy(daemon, g)
 
 
 @lengthy

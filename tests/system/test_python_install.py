@@ -113,7 +113,7 @@ def test_a_repaired_wheel_is_enough(repository, python, tmp_path):
 
     with Machine() as machine:
         machine.environment |= {"PYTHONPATH": None, "GPUFUSE_LIBRARY_DIR": None}
-        if (intel := Path(sys.prefix, "lib/libintelocl.so")).exists():
+        if (intel := harness.INTEL).exists():
             (prefix / "lib" / intel.name).symlink_to(intel)  # where the extra puts it
             machine.remove_drivers()
             hidden = set(Path("/usr/lib").glob("*/libzip.so.*.*"))

@@ -2,14 +2,12 @@
 
 import json
 import os
-import platform
 import re
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+import harness
 from graphs.graph import Graph
 from graphs.runner import Checker
 from harness import ROOT
@@ -73,10 +71,9 @@ def test_products_shrink_to_the_devices_work_groups(start, most):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="Intel's runtime is for x86-64")
+@pytest.mark.skipif(not harness.INTEL.exists(), reason="Intel's runtime is not installed")
 def test_teams_add_in_subgroups(start_daemon):
-    driver = {"OCL_ICD_VENDORS": Path(sys.prefix, "lib/libintelocl.so"), "OCL_ICD_FILENAMES": None}
-    daemon = start_daemon("--target", "portable", device="0", environment=driver)
+    daemon = start_daemon("--target", "portable", device="0", environment=harness.ON_INTEL)
     with Checker(daemon) as check:
         for length, whole_work_group in [(4096, True), (40, False)]:
             g = Graph()
