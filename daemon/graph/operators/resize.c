@@ -232,14 +232,20 @@ static union element index_at(const struct resizing *axis, double place) {
     return (union element){.integer = (int64_t)fmin(fmax(place, 0), (double)(axis->length - 1))};
 }
 
-/* A table of [size, taps], laid along `axis` and the last of `rank` axes. */
+/* A table of [size, taps], laid along `axis` and the last of `rank` axes. It is stored tap by tap,
+ * so that a vector of results loads its own at once. */
 static struct tensor lay_table(struct builder *builder, enum gpufuse_dtype dtype,
                                const union element *elements, struct shape sizes, int axis,
                                int rank) {
+    int64_t size = sizes.dims[0].at_hand, taps = sizes.dims[1].at_hand;
+    union element *turned = builder_table(builder, size * taps);
+    for (int64_t i = 0; i < size * taps; i++)
+        turned[i] = elements[i % size * taps + i / size];
     struct shape shape = shape_filled(rank, 1);
     shape.dims[rank - 1] = sizes.dims[1];
     shape.dims[axis] = sizes.dims[0];
-    return tensor_table(builder, dtype, shape, elements);
+    struct tensor table = tensor_table(builder, dtype, SHAPE(taps, size), turned);
+    return tensor_reshape(tensor_move_axis(table, 0, 1), shape);
 }
 
 static struct tensor take(struct tensor x, int axis, const union element *indices,
