@@ -4,7 +4,6 @@
 /* Some of a kernel's arguments are kept for sizes and scalars. */
 #define SPARE_BUFFERS 20
 #define MAX_BUFFERS 120
-#define USUAL_BATCH 8 /* jobs */
 
 static const struct planning_pass {
     const char *name;

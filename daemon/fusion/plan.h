@@ -18,6 +18,8 @@ struct overlap {
     bool resident; /* so they are one memory on the device too; staging may part shared ones */
 };
 
+#define USUAL_BATCH 8 /* jobs */
+
 enum plan_scope {
     SCOPE_SHAPE, /* the job at hand alone */
     SCOPE_CLASS,

@@ -6,13 +6,16 @@
  * it are done. So they wait only for work that has started, and need not all fit on the device.
  * While they wait, their weights are on the way.
  *
+ * The work-groups that draw from one counter are a *crew*. In a batch each job has a crew of its
+ * own, and its own number of tickets; but jobs that are stacked have one between them.
+ *
  * Legs with the same source and helpers share a *body*, and a table says what each gives it. All
  * the convoys of a plan have one source. A convoy is never sliced, so it is short. */
 #pragma once
 
 #include "daemon/kernels/kernel.h"
 
-#define CONVOY_COUNTER_BYTES 256
+#define CONVOY_COUNTER_BYTES 256 /* of a crew */
 
 struct convoy {
     size_t first, count;   /* of the plan's units */

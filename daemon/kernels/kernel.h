@@ -25,7 +25,7 @@ enum argument_kind {
     ARGUMENT_COLUMN_COUNT, /* of that table: a 32-bit integer */
     ARGUMENT_JOB_COUNT,    /* its rows: a 32-bit integer */
     ARGUMENT_NO_MEMORY,    /* NULL */
-    ARGUMENT_COUNTERS,     /* a convoy's: a memory object of zeros that no other launch is using */
+    ARGUMENT_COUNTERS,     /* a convoy's: zeros for each crew, which no other launch is using */
 };
 
 struct argument {
@@ -65,6 +65,7 @@ struct kernel {
     struct size work_groups; /* kept; never 0 */
     size_t local_size;
     int stacked_jobs; /* that each place in the second dimension serves; mostly 1 */
+    bool has_crews;   /* so `work_groups` is for all the jobs of a batch: see convoy.h */
     int slice_grain;  /* work-groups that fill the device for a while, if they are long; else 0 */
 };
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import gpufuse
 import harness
@@ -16,6 +17,7 @@ from graphs.recipes import random_case
 from graphs.runner import Checker
 from harness import heat
 from networks import llama, runtime_session
+from serving import workload
 from test_thin_products import linear, quantised
 
 pytestmark = pytest.mark.unsanitized
@@ -122,6 +124,50 @@ def test_random_graphs_once_they_are_hot(daemon, first):
             with closing(check.load(case)):
                 heat(daemon, partial(check.run, case, case.expected()))
                 check(case, most_unknown=1)
+
+
+def encoder(dtype):
+    """Of sentences of any length, in three layers."""
+    random, ops = np.random.default_rng(0), [("Gather", "table", "words", "x0")]
+    for i in range(3):
+        ops += [("MatMul", f"x{i}", f"weights{i}", f"h{i}"), ("Softmax", f"h{i}", f"x{i + 1}")]
+    weights = {f"weights{i}": 3 * random.normal(size=(96, 96)) for i in range(3)}
+    weights["table"] = random.normal(size=(50, 96)) / 10
+    constants = {name: (dtype, list(each.shape)) for name, each in weights.items()}
+    stored = {name: each.astype(f"f{int(dtype[1:]) // 8}") for name, each in weights.items()}
+    return workload({"words": ("i64", ["n"])}, *ops, constants=constants), stored
+
+
+@pytest.mark.parametrize("dtype", ["f32", pytest.param("f16", marks=lengthy)])
+def test_each_job_of_a_batch_has_a_crew(daemon, dtype):
+    """They differ in length, and one at a time has a bad word."""
+    described, weights = encoder(dtype)
+    random = np.random.default_rng(1)
+    with daemon.connect() as connection:
+        model = connection.load(described, weights)
+
+        def turn(count=12):
+            lengths = 2 + (126 * random.random(count) ** 3).astype(int)
+            sentences = [random.integers(50, size=length) for length in lengths]
+            sentences[bad := random.integers(count)][-1] = 50
+            jobs = [model.submit({"words": words}) for words in sentences]
+            with pytest.raises(gpufuse.Error, match="out of range"):
+                jobs.pop(bad).wait()
+            for job, words in zip(jobs, sentences[:bad] + sentences[bad + 1 :]):
+                x = weights["table"][words].astype("f8")
+                for i in range(3):
+                    x = softmax(x @ weights[f"weights{i}"], axis=1)
+                np.testing.assert_allclose(job.wait()["x3"], x, rtol=0.03, atol=1e-4)
+
+        for _ in range(2):
+            heat(daemon, turn)
+        before = daemon.status()
+        for count in 3, 12, 70:
+            turn(count)
+        grown = {key: daemon.status()[key] - before[key] for key in ("launches", "batches")}
+        alone = 85 - (daemon.status()["batched_jobs"] - before["batched_jobs"])
+        assert grown["batches"] > 0
+        assert grown["launches"] <= grown["batches"] + 6 * alone
 
 
 class Talk:

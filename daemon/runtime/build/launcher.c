@@ -42,6 +42,7 @@ static struct launcher *launcher_of_set(struct programs *programs, struct kernel
             .local_size = kernel->local_size,
             .slice_grain = kernel->slice_grain,
             .stacked_jobs = kernel->stacked_jobs,
+            .has_crews = kernel->has_crews,
             .pace = 1,
         };
         if (!launcher->launches[i].program) {

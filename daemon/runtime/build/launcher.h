@@ -46,6 +46,7 @@ struct launch {
     struct size work_groups;
     size_t local_size;
     int slice_grain, stacked_jobs;
+    bool has_crews;
     struct slot *slots;
     size_t slot_count;
     unsigned char *pieces; /* after the slots */

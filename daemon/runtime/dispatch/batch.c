@@ -184,8 +184,8 @@ static void batch_note_regulars(const struct batch *batch) {
     struct regulars *oldest = batches->regulars;
     for (struct regulars *each = oldest; each < batches->regulars + MAX_BATCHES; each++)
         oldest = each->awaited_until < oldest->awaited_until ? each : oldest;
-    int64_t patience =
-        MIN((int64_t)batch->jobs[0]->batched.plan->unit_count * LAUNCH_TIME, LONGEST_PATIENCE);
+    size_t steps = have_states ? batch->jobs[0]->batched.plan->unit_count : routine->launch_count;
+    int64_t patience = MIN((int64_t)steps * LAUNCH_TIME, LONGEST_PATIENCE);
     patience *= have_states ? STATE_PATIENCE_FACTOR : 1;
     *oldest = (struct regulars){.routine = routine,
                                 .count = count,

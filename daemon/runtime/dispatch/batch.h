@@ -17,7 +17,6 @@
 #include "daemon/runtime/dispatch/staging.h"
 
 #define MAX_BATCHES 8
-#define MAX_BATCH_JOBS 256
 #define LIKENESS_BYTES (3 * MIB)
 #define HATCH_BYTES (64 * KIB) /* both ways together */
 

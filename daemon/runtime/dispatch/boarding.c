@@ -225,6 +225,11 @@ static bool batch_find_memory(struct batch *batch, const struct room *room, cons
     return true;
 }
 
+/* A batch of few jobs leaves up to half of the device to the next. */
+static uint64_t mean_crew(uint64_t work_groups, size_t jobs) {
+    return MAX(work_groups / MAX(jobs, MIN(2 * jobs, (size_t)USUAL_BATCH)), 1);
+}
+
 /* Adds its launches to those that are shared, and returns what that adds to the batch's time. */
 static int64_t batch_share_launches(struct batch *batch, const struct batch_form *form) {
     const struct device *device = batch->batches->context->device;
@@ -238,7 +243,8 @@ static int64_t batch_share_launches(struct batch *batch, const struct batch_form
             work /= STACKED_GAIN;
         if (batch->count == 0)
             *shared = (struct shared_launch){.guess = COMMAND_OVERHEAD};
-        shared->work_groups = MAX(shared->work_groups, work_groups);
+        shared->work_groups = launch->has_crews ? mean_crew(work_groups, batch->count + 1)
+                                                : MAX(shared->work_groups, work_groups);
         shared->bytes_moved += size_in(launch->unit->bytes_moved, form->figures);
         shared->guess += work;
         estimate += work * launch->pace;
@@ -328,6 +334,11 @@ static bool batch_commit(struct batch *batch) {
 
 /* The three ways to go in a batch */
 
+/* Until its own class has convoys, even a job that is alone is faster in those for batches. */
+static bool job_gains_convoys(const struct job *job) {
+    return job->batched.routine->has_convoys && !job->routine->has_convoys && !job->batched.home;
+}
+
 static bool batch_board_sharers(struct batch *batch, struct job *job) {
     const struct batch_form *form = &job->batched;
     struct batches *batches = batch->batches;
@@ -336,14 +347,15 @@ static bool batch_board_sharers(struct batch *batch, struct job *job) {
                                          batches_job_limit(batches));
     size_t place_bytes =
         (form_place_count(form) + 2 * form_operand_count(form)) * sizeof(struct place);
-    if ((count < 2 && !job_successor(job)) || !buffer_reserve(&batch->places, place_bytes) ||
+    size_t least = job_gains_convoys(job) ? 1 : 2;
+    if ((count < least && !job_successor(job)) || !buffer_reserve(&batch->places, place_bytes) ||
         !buffer_reserve(&batch->shared_launches,
                         form->routine->launch_count * sizeof(struct shared_launch)))
         return false;
     batch_clear(batch, LARGE_BYTES);
     batch->shares_launches = true;
     batch_fill(batch, streams, count, batch_take_sharer);
-    return batch->count > 1 && batch_commit(batch);
+    return batch->count >= least && batch_commit(batch);
 }
 
 static bool stream_is_any(const struct stream *stream, void *context) {

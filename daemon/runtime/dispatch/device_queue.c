@@ -20,7 +20,7 @@ bool device_queue_open(struct device_queue *queue, const struct dispatch_context
     queue->watch = watch_claim(context->watchdog, WATCH_SLICE);
     queue->handle = clCreateCommandQueue(device->context, device->id,
                                          profiled ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
-    char zeros[CONVOY_COUNTER_BYTES] = {0};
+    static char zeros[MAX_BATCH_JOBS * CONVOY_COUNTER_BYTES];
     if (status == CL_SUCCESS && device->target.has_convoys)
         queue->counters =
             clCreateBuffer(device->context, CL_MEM_COPY_HOST_PTR, sizeof zeros, zeros, &status);

@@ -10,6 +10,7 @@
 #include "daemon/runtime/dispatch/command.h"
 
 #define DEVICE_QUEUE_DEPTH 32
+#define MAX_BATCH_JOBS 256
 
 struct packet {
     struct job *job;

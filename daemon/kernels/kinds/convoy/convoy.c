@@ -17,16 +17,17 @@ struct muster {
     struct convoys *convoys;
 };
 
-/* The jobs of a batch must agree on the number of tickets. */
+/* Jobs that have one crew must agree on the number of tickets. */
 static void write_legs(struct muster *muster, size_t index) {
     const struct plan *plan = muster->fleet.plan;
     struct kernel_set set = {.arena = muster->fleet.arena};
     struct schedule schedule = {0};
     if (!formation_schedule(muster->formation, plan, &plan->units[index], &schedule))
         return;
+    bool must_agree = plan->scope == SCOPE_BATCH && !muster->fleet.has_crews;
     kernel_set_write_bodies(&set, plan, &plan->units[index], &schedule);
     for (const struct kernel *kernel = set.kernels; kernel < set.kernels + set.count; kernel++)
-        if (!kernel->source || (plan->scope == SCOPE_BATCH && kernel->work_groups.formula))
+        if (!kernel->source || (must_agree && kernel->work_groups.formula))
             return;
     muster->sets[index] = set;
 }
@@ -83,7 +84,7 @@ static size_t piece_count(const struct manifest *manifest) {
 /* Memories may have a quarter of the arguments, and the table the rest. */
 static bool manifest_fits(const struct manifest *manifest, const struct target *target) {
     size_t bytes = MIN(target->argument_bytes, (size_t)MOST_ARGUMENT_BYTES);
-    return (manifest->memory_count + 2) * sizeof(uint64_t) <= bytes / 4 &&
+    return (manifest->memory_count + 4) * sizeof(uint64_t) <= bytes / 4 &&
            piece_count(manifest) * PIECE_BYTES <= bytes / 4 * 3;
 }
 
@@ -143,6 +144,7 @@ static void form_convoys(struct muster *muster) {
                                   .work_groups = SIZE(work_groups),
                                   .local_size = (size_t)fleet->work_group,
                                   .stacked_jobs = kernel->stacked_jobs,
+                                  .has_crews = fleet->has_crews,
                                   .slice_grain = work_groups};
         APPEND(fleet->arena, convoys->list, convoys->count, convoy);
         fleet->memory_count = MAX(fleet->memory_count, manifest->memory_count);
@@ -178,7 +180,10 @@ struct convoys *convoys_write(const struct plan *plan, struct gpufuse_error *err
     struct arena *arena = arena_new(error);
     const struct formation *formation = formation_choose(plan);
     int items = formation_work_group(formation, plan);
-    struct muster muster = {.fleet = {.arena = arena, .plan = plan, .work_group = items},
+    struct muster muster = {.fleet = {.arena = arena,
+                                      .plan = plan,
+                                      .work_group = items,
+                                      .has_crews = formation_has_crews(formation, plan)},
                             .formation = formation};
     if (arena && arena_run(arena, muster_run, &muster, error) &&
         algebra_check(plan->algebra, error))

@@ -28,6 +28,10 @@ static const struct formation narrow = {.work_group = 128,
                                         .other_bytes = 32 << 10,
                                         .cycles = 1200};
 
+bool formation_has_crews(const struct formation *formation, const struct plan *plan) {
+    return plan->scope == SCOPE_BATCH && formation == &narrow;
+}
+
 static bool kind_suits(const struct subject *subject, const struct formation *formation) {
     const struct kind *kind = kind_of(subject);
     return kind == &map_kind || kind == &reduce_kind ||
@@ -39,8 +43,12 @@ static bool unit_suits(const struct plan *plan, const struct unit *unit,
                        const struct formation *formation) {
     int64_t units = plan->target.compute_units, bytes = size_estimate(unit->bytes_moved);
     struct subject subject = subject_of(plan, unit);
-    if (unit->stage != STAGE_RUN || !kind_suits(&subject, formation))
+    bool has_crews = formation_has_crews(formation, plan);
+    if (unit->stage != STAGE_RUN || !kind_suits(&subject, formation) ||
+        (has_crews && unit->can_stack))
         return false;
+    if (has_crews && !kind_of(&subject)->has_tiles)
+        bytes *= 2; /* its launch would serve several jobs, at the memory's full rate */
     if (node_is_thin_product(unit->group->anchor))
         return bytes <= units * formation->thin_bytes;
     return bytes <= units * formation->other_bytes &&
@@ -64,16 +72,15 @@ static size_t count_legs(const struct plan *plan, const struct formation *format
     return total;
 }
 
-/* A batch's launches serve many jobs anyway, but for those that stack them. */
+/* A batch gains by wide work-groups only if they stack its jobs. */
 const struct formation *formation_choose(const struct plan *plan) {
-    bool stacks = false, is_batched = plan->scope == SCOPE_BATCH;
+    bool may_be_wide = plan->scope != SCOPE_BATCH;
     for (size_t i = 0; i < plan->unit_count; i++)
-        stacks |= plan->units[i].can_stack;
-    if (!plan->target.has_convoys || !plan->graph->fuse || plan->graph->reproducible ||
-        (is_batched && !stacks))
+        may_be_wide |= plan->units[i].can_stack;
+    if (!plan->target.has_convoys || !plan->graph->fuse || plan->graph->reproducible)
         return NULL;
-    size_t in_wide = count_legs(plan, &wide);
-    if (!is_batched && (double)count_legs(plan, &narrow) > NARROW_GAIN * (double)in_wide)
+    size_t in_wide = may_be_wide ? count_legs(plan, &wide) : 0;
+    if ((double)count_legs(plan, &narrow) > NARROW_GAIN * (double)in_wide)
         return &narrow;
     return in_wide > 0 ? &wide : NULL;
 }
@@ -106,6 +113,8 @@ bool formation_schedule(const struct formation *formation, const struct plan *pl
 int formation_count_work_groups(const struct formation *formation, const struct plan *plan,
                                 const struct leg *legs, size_t count) {
     int few = plan->target.compute_units, many = few * formation->residents;
+    if (formation_has_crews(formation, plan))
+        return many;
     double waves_of_few = 0, waves_of_many = 0;
     for (const struct leg *leg = legs; leg < legs + count; leg++) {
         double tickets = (double)size_estimate(leg->kernel->work_groups);

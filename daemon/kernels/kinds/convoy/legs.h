@@ -8,9 +8,9 @@
 
 /* A leg's row of the table begins with these words. Its body's arguments follow. */
 enum {
-    ROW_WORK_GROUPS, /* 0 ends the table */
+    ROW_WORDS,       /* 0 ends the table */
+    ROW_WORK_GROUPS, /* where jobs have crews, the column that has each one's */
     ROW_STACKED_JOBS,
-    ROW_WORDS,
     ROW_BODY,
     ROW_ARGUMENTS
 };
@@ -32,6 +32,7 @@ struct fleet {
     struct arena *arena;
     const struct plan *plan;
     int work_group;
+    bool has_crews; /* one for each job */
     struct body *bodies;
     size_t body_count, memory_count, piece_count;
 };
@@ -48,6 +49,7 @@ struct formation;
 /* NULL if the plan is to have no convoys. */
 const struct formation *formation_choose(const struct plan *plan);
 int formation_work_group(const struct formation *formation, const struct plan *plan);
+bool formation_has_crews(const struct formation *formation, const struct plan *plan);
 /* How many units from `first` on could be legs. */
 size_t formation_count_run(const struct plan *plan, const struct formation *formation,
                            size_t first);
@@ -64,6 +66,7 @@ int formation_count_work_groups(const struct formation *formation, const struct 
 struct manifest {
     struct argument *memories, *packed;
     size_t memory_count, packed_count, word_count;
+    struct size tickets; /* of a job that has a crew */
 };
 
 /* Notes in which arguments it differs from the other legs of its body. All come before any row. */

@@ -33,10 +33,8 @@ static const char tour[] = //
     "barrier(CLK_LOCAL_MEM_FENCE);\n"
     "ticket own = {counters, counters + ${done}, memories, (local const uint *)table};\n"
     "uint number = drawn, begin = 0, untold = 0;\n"
-    "for (;;) {\n"
-    "const uint work_groups = own.row[${work_groups}];\n"
-    "if (work_groups == 0)\n"
-    "    break;\n"
+    "while (own.row[${words}] > 0) {\n"
+    "const uint work_groups = ${work_groups};\n"
     "const uint end = begin + work_groups${times_jobs};\n"
     "for (; number < end; untold++) {\n"
     "own.item = (item + (number >> 31)) % ITEMS;\n"
@@ -58,10 +56,25 @@ static const char tour[] = //
     "untold = 0;\n"
     "own.row += own.row[${words}];\n"
     "}\n"
-    "if (item == 0 && number == begin + get_num_groups(0) * get_num_groups(1) - 1) {\n"
+    "if (item == 0 && number == begin + ${crew} - 1) {\n"
     "await_count(own.done, begin);\n"
     "*own.drawn = *own.done = 0;\n"
     "}";
+
+/* Each job has one work-group, and of the others a share as large as that of its tickets. */
+static const char find_crew[] = //
+    "const ulong rank = get_group_id(1) * get_num_groups(0) + get_group_id(0);\n"
+    "const ulong others = get_num_groups(0) * get_num_groups(1) - jobs;\n"
+    "ulong all = 0, before = 0, through = job_table[tickets_column];\n"
+    "uint job = 0;\n"
+    "for (uint each = 0; each < jobs; each++)\n"
+    "    all += job_table[each * job_columns + tickets_column];\n"
+    "while ((rank - job) * all > others * through) {\n"
+    "before = through;\n"
+    "through += job_table[++job * job_columns + tickets_column];\n"
+    "}\n"
+    "const uint crew = 1 + others * through / all - others * before / all;\n"
+    "counters += job * ${words};";
 
 static const char *number_text(struct code *code, const struct argument *argument, size_t word) {
     if (argument_bytes(argument) == sizeof(uint32_t))
@@ -98,6 +111,9 @@ static const char *call_text(struct code *code, const struct body *body, size_t 
 }
 
 static void emit_filling(struct code *code, const struct fleet *fleet) {
+    if (fleet->has_crews)
+        emit(code, "%s",
+             FILL(code, find_crew, "words", NUMBER(code, CONVOY_COUNTER_BYTES / sizeof(uint32_t))));
     emit(code, "if (item == 0)\n    drawn = draw_number(counters);");
     for (size_t filler = 0; filler < FILLERS; filler++) {
         emit(code, "if (item == %zu * ITEMS / %d) {", filler + 1, FILLERS + 1);
@@ -111,19 +127,26 @@ static void emit_filling(struct code *code, const struct fleet *fleet) {
 }
 
 static void emit_tour(struct code *code, const struct fleet *fleet) {
-    bool is_batched = fleet->plan->scope == SCOPE_BATCH;
+    const char *work_groups = PRINT(code, "own.row[%d]", ROW_WORK_GROUPS), *times_jobs = "";
+    const char *group = "number - begin", *job = "0", *crew = "get_num_groups(0)";
+    if (fleet->has_crews) {
+        work_groups = PRINT(code, "job_table[job * job_columns + %s]", work_groups);
+        job = "job";
+        crew = "crew";
+    } else if (fleet->plan->scope == SCOPE_BATCH) {
+        times_jobs = PRINT(code, " * ((jobs - 1) / own.row[%d] + 1)", ROW_STACKED_JOBS);
+        group = "(number - begin) % work_groups";
+        job = "(number - begin) / work_groups";
+        crew = "get_num_groups(0) * get_num_groups(1)";
+    }
     struct text cases = {0};
     for (size_t i = 0; i < fleet->body_count; i++)
         text_print(code->arena, &cases, "%s", call_text(code, &fleet->bodies[i], i));
-    const char *times_jobs = PRINT(code, " * ((jobs - 1) / own.row[%d] + 1)", ROW_STACKED_JOBS);
     emit(code, "%s",
-         FILL(code, tour, "cases", text_string(&cases), "times_jobs",
-              is_batched ? times_jobs : "",                                                 //
-              "done", NUMBER(code, CONVOY_COUNTER_BYTES / 2 / sizeof(uint32_t)),            //
-              "work_groups", NUMBER(code, ROW_WORK_GROUPS), "body", NUMBER(code, ROW_BODY), //
-              "words", NUMBER(code, ROW_WORDS),                                             //
-              "group", is_batched ? "(number - begin) % work_groups" : "number - begin",    //
-              "job", is_batched ? "(number - begin) / work_groups" : "0"));
+         FILL(code, tour, "cases", text_string(&cases), "work_groups", work_groups, //
+              "times_jobs", times_jobs, "group", group, "job", job, "crew", crew,   //
+              "done", NUMBER(code, CONVOY_COUNTER_BYTES / 2 / sizeof(uint32_t)),    //
+              "body", NUMBER(code, ROW_BODY), "words", NUMBER(code, ROW_WORDS)));
 }
 
 static const char *parameters_text(struct code *code, const struct fleet *fleet) {
@@ -133,6 +156,10 @@ static const char *parameters_text(struct code *code, const struct fleet *fleet)
     text_print(code->arena, &text, "\n        global uint *counters,");
     for (size_t i = 0; i < fleet->memory_count; i++)
         text_print(code->arena, &text, "%sglobal uchar *memory%zu,", i % 3 ? " " : "\n        ", i);
+    if (fleet->has_crews)
+        text_print(code->arena, &text,
+                   "\n        global const long *job_table, const int job_columns,"
+                   " const int tickets_column,");
     return PRINT(code, "%s\n        const uint jobs", text_string(&text));
 }
 

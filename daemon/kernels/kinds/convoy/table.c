@@ -52,6 +52,10 @@ static void pack_word(const struct fleet *fleet, struct manifest *manifest, stru
 
 #define pack_word(fleet, manifest, word) pack_word(fleet, manifest, SIZE(word))
 
+static struct argument column_of(struct size size) {
+    return (struct argument){.kind = ARGUMENT_VALUE, .value = size, .in_table = true};
+}
+
 struct manifest manifest_start(const struct fleet *fleet) {
     struct manifest manifest = {0};
     for (size_t job = 0; job < fleet->plan->home_count; job++)
@@ -64,9 +68,14 @@ struct manifest manifest_start(const struct fleet *fleet) {
 void manifest_add(const struct fleet *fleet, struct manifest *manifest, const struct leg *leg) {
     const struct body *body = &fleet->bodies[leg->body];
     const struct kernel *kernel = leg->kernel;
-    pack_word(fleet, manifest, kernel->work_groups);
-    pack_word(fleet, manifest, kernel->stacked_jobs);
     pack_word(fleet, manifest, body->row_words);
+    if (fleet->has_crews) {
+        pack(fleet, manifest, column_of(kernel->work_groups));
+        manifest->tickets = size_keep(PLUS(manifest->tickets, kernel->work_groups));
+    } else {
+        pack_word(fleet, manifest, kernel->work_groups);
+    }
+    pack_word(fleet, manifest, kernel->stacked_jobs);
     pack_word(fleet, manifest, leg->body);
     for (size_t i = 0; i < kernel->argument_count; i++) {
         struct argument argument = kernel->arguments[i];
@@ -86,6 +95,11 @@ void manifest_close(const struct fleet *fleet, const struct manifest *manifest,
         APPEND(fleet->arena, list, count,
                i < manifest->memory_count ? manifest->memories[i]
                                           : (struct argument){.kind = ARGUMENT_NO_MEMORY});
+    if (fleet->has_crews) {
+        APPEND(fleet->arena, list, count, (struct argument){.kind = ARGUMENT_TABLE});
+        APPEND(fleet->arena, list, count, (struct argument){.kind = ARGUMENT_COLUMN_COUNT});
+        APPEND(fleet->arena, list, count, column_of(manifest->tickets));
+    }
     APPEND(fleet->arena, list, count, (struct argument){.kind = ARGUMENT_JOB_COUNT});
     for (size_t i = 0; i < manifest->packed_count; i++)
         APPEND(fleet->arena, list, count, manifest->packed[i]);
