@@ -71,6 +71,7 @@ struct group {
 
     /* What traversal.c found. Work-items gain by going along `down`, if its extent is not 0. */
     struct axis down;
+    struct size columns;  /* the next axis's extent, if a window slides along that too; or 1 */
     struct reach *turned; /* the loads that are contiguous along `down` */
     size_t turned_count;
     bool depth_is_fast[3]; /* for each factor: in memory, the axis that is summed over is fastest */

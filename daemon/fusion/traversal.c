@@ -76,6 +76,9 @@ static void choose_down(struct planner *planner, struct group *group) {
         find_slide(group, &group->windows[0]);
     if (!is_long(group->down.extent) || !is_long(group->down.stride))
         group->down = (struct axis){0};
+    const struct window *window = group->window_count ? group->windows[0].node->window : NULL;
+    if (window && SAME(group->down.stride, window->slide_stride))
+        group->columns = window->columns;
 }
 
 /* Where a factor's element lies in its buffer, as if the padding were stored too. */
@@ -102,6 +105,7 @@ static bool is_depth_fast(const struct planner *planner, const struct node *fact
 void traversal_choose(struct planner *planner, struct group *group) {
     const struct traits *traits = traits_of(group->kind);
     const struct node *anchor = group->anchor;
+    group->columns = SIZE(1);
     if (!anchor) {
         if (!group->in_place)
             choose_down(planner, group);

@@ -11,6 +11,7 @@ add_library(gpufuse-compiler STATIC
   kinds/fourier/fourier.c
   kinds/kernel.c
   kinds/map/map.c
+  kinds/map/map_schedules.c
   kinds/product/factor.c
   kinds/product/product.c
   kinds/product/product_portable.c

@@ -13,7 +13,8 @@ struct schedule {
     int team;       /* work-items that share a row */
     int parts;      /* pieces that a long axis is split into */
     int tile_m, tile_n, tile_k;
-    int stages; /* tiles in flight */
+    int stages;  /* tiles in flight */
+    int columns; /* of `repeat` vectors each, in a work-item's patch of windows */
 };
 
 enum effort { EFFORT_RAPID, EFFORT_NORMAL, EFFORT_EXHAUSTIVE };

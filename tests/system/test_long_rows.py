@@ -154,3 +154,16 @@ def test_the_parts_of_a_lone_row_repeat_its_passes(check, build):
         [kernel] = check.load(g.case()).explain()["kernels"]
         assert "stages=1" in kernel["schedule"]
         check(g)
+
+
+@pytest.mark.parametrize("length", [2051, pytest.param(2052, marks=pytest.mark.lengthy)])
+def test_a_peeled_row_is_loaded_in_vectors_and_needs_no_division(check, length):
+    """Its mask has rows of its own, which are aligned otherwise."""
+    g = Graph()
+    x, mask = g.random("f16", 2, 3, length), g.random("f16", 2, 1, length)
+    g.Mul(g.Softmax(g.Add(x, mask), axis=-1), g.random("f16", length))
+    [kernel] = check.load(g.case()).explain(source=True)["kernels"]
+    assert (
+        "(global const uint4 *)" in kernel["source"] and "mul_hi(as_uint8" not in kernel["source"]
+    )
+    check(g)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphs.graph import Graph, operator_types, pictures, tensor
+from graphs.runner import Checker
 from graphs.spatial_recipes import TRANSFORMATIONS
 
 WINDOWS = {
@@ -36,6 +37,30 @@ def test_pooling(check, name, channels_last):
     x = g.Sub(x, 5)  # padding must not win, nor be shifted
     restore(g.MaxPool(x, **options))
     restore(g.AveragePool(x, count_include_pad=int(channels_last), **options))
+    check(g)
+
+
+PATCHES = [
+    ("f16", (4, 40, 23, 19), 3, {"pads": [1, 1, 1, 1]}),
+    pytest.param("f32", (6, 24, 18, 30), 5, {"pads": [2, 0, 1, 3]}, marks=pytest.mark.lengthy),
+    pytest.param("f32", (9, 17, 27, 21), 3, {"strides": [2, 2]}, marks=pytest.mark.lengthy),
+    pytest.param(
+        "bf16", (5, 32, 9, 10, 11), 3, {"dilations": [1, 2, 1]}, marks=pytest.mark.lengthy
+    ),
+]
+
+
+@pytest.mark.parametrize(("dtype", "shape", "side", "options"), PATCHES)
+def test_a_work_item_takes_a_patch_of_windows(daemon, start, check, dtype, shape, side, options):
+    """On a small device, for which so few are enough. The last patches overlap their neighbours."""
+    g = Graph()
+    x, restore = pictures(g, dtype, shape, channels_last=True)
+    weights = g.weights(dtype, shape[1], 1, *[side] * (len(shape) - 2))
+    restore(g.Relu(g.Conv(x, weights, g.weights(dtype, shape[1]), group=shape[1], **options)))
+    gpu_shaped = [] if daemon.on_gpu else ["--target", "portable"]
+    with Checker(start.faulty(*gpu_shaped, faults={"compute_units": 1})[0]) as small:
+        assert "columns" in small.load(g.case()).explain()["kernels"][-1]["schedule"]
+        small(g)
     check(g)
 
 

@@ -72,7 +72,8 @@ struct window {
     int64_t taps; /* each result comes of so many consecutive elements of the operand */
     /* The axis along which neighbouring results share taps; its extent is 1 if there is none. */
     struct size slide_stride, slide_extent;
-    struct size run; /* so many results in a row share taps with their neighbours; or 1 */
+    struct size columns; /* the extent of the next axis, unless that is the last; or 1 */
+    struct size run;     /* so many results in a row share taps with their neighbours; or 1 */
 };
 
 /* Element `column` of row `row` is at the sum of their positions in these layouts. */

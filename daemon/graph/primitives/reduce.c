@@ -132,6 +132,7 @@ static struct tensor make_window(struct tensor x, enum scalar scalar, int tap_ax
 
     struct window window = {
         .taps = taps.at_hand, .slide_stride = SIZE(1), .slide_extent = SIZE(1), .run = run};
+    window.columns = slide >= 0 && slide + 2 < rank ? shape.dims[slide + 1] : SIZE(1);
     if (slide >= 0) {
         window.slide_stride = shape_count(shape_part(shape, slide + 1, rank));
         window.slide_extent = shape.dims[slide];

@@ -12,7 +12,7 @@ static const struct {
 } fields[] = {{.name = "group", .offset = offsetof(struct schedule, work_group)},
 #define FIELD(field) {.name = #field, .offset = offsetof(struct schedule, field)},
               FIELD(lanes) FIELD(repeat) FIELD(team) FIELD(parts) //
-              FIELD(tile_m) FIELD(tile_n) FIELD(tile_k) FIELD(stages)
+              FIELD(tile_m) FIELD(tile_n) FIELD(tile_k) FIELD(stages) FIELD(columns)
 #undef FIELD
 };
 

@@ -22,7 +22,7 @@ static int access_lanes(struct code *code, struct array array, const struct inde
         return (int)place->lanes;
     if (!first || array.unaligned)
         return 1;
-    return index_alignment(first,
+    return index_alignment(code, first,
                            (int)MIN(place->lanes, ACCESS_BYTES / (int)dtype_size(array.dtype)));
 }
 

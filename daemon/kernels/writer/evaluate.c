@@ -251,7 +251,7 @@ static struct value unpack_word(struct code *code, const struct node *node,
     int per_byte = 8 / (int)node->bits, bytes = (int)position->lanes / per_byte;
     const struct index *first = index_first_lane(code, position);
     if (!first || bytes < 1 || bytes > 4 ||
-        index_alignment(first, (int)position->lanes) < position->lanes)
+        index_alignment(code, first, (int)position->lanes) < position->lanes)
         return (struct value){0};
     const struct index *word = index_divide(code, first, SIZE(position->lanes)).quotient;
     struct value parts =
@@ -305,20 +305,44 @@ static struct value compute_by_lanes(struct code *code, const struct node *node,
                         vector_text(code, type_name(code, node->dtype, lanes), parts, lanes));
 }
 
-static struct value compute_window(struct code *code, const struct node *node,
-                                   const struct index *position) {
-    int64_t taps = node->window->taps;
+static bool goes_by_lanes(struct code *code, const struct node *node,
+                          const struct index *position) {
     int lanes = (int)position->lanes;
     const struct index *start = index_first_lane(code, position);
-    if (lanes > 1 && start && !code->family->unaligned_vectors &&
-        SURELY_DIVIDES(lanes, node->window->run) && index_alignment(start, lanes) == lanes)
-        return compute_by_lanes(code, node, start, lanes);
-    const struct index *first = index_scale_add(code, position, taps, index_constant(code, 0));
-    struct value accumulator = operand(code, node, 0, first);
-    for (int64_t tap = 1; tap < taps; tap++)
-        accumulator = accumulate(code, node->scalar, accumulator, node->operands[0],
-                                 index_offset(code, first, tap));
-    return accumulator;
+    return lanes > 1 && start && !code->family->unaligned_vectors &&
+           SURELY_DIVIDES(lanes, node->window->run) && index_alignment(code, start, lanes) == lanes;
+}
+
+static struct value add_tap(struct code *code, const struct node *node,
+                            const struct index *position, int64_t tap, struct value sum) {
+    const struct index *at =
+        index_scale_add(code, position, node->window->taps, index_constant(code, tap));
+    return tap == 0 ? operand(code, node, 0, at)
+                    : accumulate(code, node->scalar, sum, node->operands[0], at);
+}
+
+static struct value compute_window(struct code *code, const struct node *node,
+                                   const struct index *position) {
+    if (goes_by_lanes(code, node, position))
+        return compute_by_lanes(code, node, index_first_lane(code, position), (int)position->lanes);
+    struct value sum = {0};
+    for (int64_t tap = 0; tap < node->window->taps; tap++)
+        sum = add_tap(code, node, position, tap, sum);
+    return sum;
+}
+
+void evaluate_windows(struct code *code, const struct node *node,
+                      const struct index *const *positions, int count) {
+    if (goes_by_lanes(code, node, positions[0]))
+        return;
+    struct value *sums = NEW_ARRAY(code->arena, struct value, count);
+    for (int64_t tap = 0; tap < node->window->taps; tap++)
+        for (int i = 0; i < count; i++)
+            sums[i] = add_tap(code, node, positions[i], tap, sums[i]);
+    for (int i = 0; i < count; i++) {
+        sums[i].dtype = node->dtype;
+        supply(code, node, positions[i], sums[i]);
+    }
 }
 
 static struct value compute(struct code *code, const struct node *node,

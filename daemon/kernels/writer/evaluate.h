@@ -34,3 +34,8 @@ struct location {
 /* False if the node is more than views and zero padding of a buffer. */
 bool locate(struct code *code, const struct node *node, const struct index *position,
             struct location *location);
+
+/* Computes a window at several places ahead of their use, a tap at a time. So a weight is soon done
+ * with, and leaves its registers to others. */
+void evaluate_windows(struct code *code, const struct node *node,
+                      const struct index *const *positions, int count);

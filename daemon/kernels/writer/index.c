@@ -55,6 +55,14 @@ const struct index *(index_variable)(struct code *code, const char *name, struct
                                              .name = PRINT(code, "%s", name)});
 }
 
+const struct index *index_completing(struct code *code, const char *name, struct size count,
+                                     const struct index *complement, int grain) {
+    struct atom atom = *index_variable(code, name, count, 1)->terms[0].atom;
+    atom.complement = complement;
+    atom.grain = grain;
+    return index_of_atom(code, atom);
+}
+
 const struct index *index_lanes(struct code *code, const struct index *vector, int lanes) {
     if (lanes == 1)
         return vector;
@@ -238,7 +246,16 @@ const struct index *index_first_lane(struct code *code, const struct index *a) {
     return a->lanes == 1 || SAME(progression.step, 1) ? progression.first : NULL;
 }
 
-int index_alignment(const struct index *a, int limit) {
+int index_alignment(struct code *code, const struct index *a, int limit) {
+    for (const struct term *term = a->terms; term < a->terms + a->term_count; term++) {
+        const struct atom *atom = term->atom;
+        if (!atom->complement || !SAME(term->factor, 1))
+            continue;
+        const struct index *whole =
+            index_scale_add(code, index_of_atom(code, *atom), 1, atom->complement);
+        return index_alignment(code, index_scale_add(code, whole, -1, a),
+                               (int)MIN(limit, atom->grain));
+    }
     limit = size_alignment(a->constant, limit);
     for (int64_t i = 0; i < a->term_count; i++)
         limit = size_alignment(a->terms[i].factor, limit);

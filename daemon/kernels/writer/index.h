@@ -19,7 +19,8 @@ struct atom {
     const char *name;           /* of a variable */
     const struct index *source; /* of the last four; a run's is its start (run.h) */
     struct size divisor, floor, ceiling;
-    int64_t serial;
+    const struct index *complement; /* of a variable, or NULL: their sum is a multiple of `grain` */
+    int64_t grain, serial;
 };
 
 struct term {
@@ -41,6 +42,9 @@ const struct index *index_constant(struct code *code, struct size constant);
 /* A variable of the kernel, with values from 0 to count - 1. */
 const struct index *index_variable(struct code *code, const char *name, struct size count,
                                    int lanes);
+/* The same, where adding `complement` always gives a multiple of `grain`. */
+const struct index *index_completing(struct code *code, const char *name, struct size count,
+                                     const struct index *complement, int grain);
 /* The positions of the lanes of vector number `vector`. */
 const struct index *index_lanes(struct code *code, const struct index *vector, int lanes);
 
@@ -80,7 +84,7 @@ struct progression index_progression(struct code *code, const struct index *a);
 /* The index of the first lane if the others follow it one by one; else NULL. */
 const struct index *index_first_lane(struct code *code, const struct index *a);
 /* The greatest power of two, up to `limit`, that always divides it. */
-int index_alignment(const struct index *a, int limit);
+int index_alignment(struct code *code, const struct index *a, int limit);
 
 /* In index_text.c: writes what is needed to compute the index, and returns its name. */
 const char *index_text(struct code *code, const struct index *a);

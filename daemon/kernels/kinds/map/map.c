@@ -2,14 +2,12 @@
  *
  *   - anywhere in the flat run of elements, as a rule;
  *   - one below another, where windows slide or channels interleave, so that loads are shared;
+ *   - in a *patch* of several such columns, where windows slide both ways over channels that lie
+ *     last;
  *   - in a square tile, where some operands are transposed. Those pass through local memory, so
  *     that both they and the others move in whole lines. */
 #include "daemon/kernels/kinds/map/map.h"
 
-#define MAX_REPEAT 16
-#define MAX_WRITTEN_SIZE 1024 /* nodes, over all the repeats */
-#define TILE 32
-#define MANY_ELEMENTS (1 << 22)
 #define RUN_GRAIN 32 /* work-items that take a branch together */
 
 static bool is_first_of_its_count(const struct group *group, size_t sink) {
@@ -89,30 +87,46 @@ const struct index *map_position(struct code *code, const struct index *outer,
                            across);
 }
 
-static struct size write_downwards(struct code *code, struct size count) {
-    struct axis down = code->group->down;
-    int lanes = code->schedule.lanes, repeat = code->schedule.repeat;
-    struct size blocks = OVER_UP(down.extent, repeat);
-    struct size items = TIMES(OVER(OVER(count, down.extent), lanes), blocks);
-    const char *size;
-    struct division across =
-        index_divide(code, open_run(code, items, &size), OVER(down.stride, lanes));
-    struct division block = index_divide(code, across.quotient, blocks);
-    const struct index *top = block_start(code, block.remainder, repeat, down.extent);
-    const struct index *positions[MAX_REPEAT];
-    for (int i = 0; i < repeat; i++)
-        positions[i] = map_position(code, block.quotient, index_offset(code, top, i),
-                                    index_lanes(code, across.remainder, lanes));
-    write_results(code, count, positions, repeat);
-    emit(code, "}");
-    return items;
-}
-
 const struct index *map_follow(struct code *code, const struct route *route,
                                const struct index *position) {
     if (!route->from)
         return position;
     return index_locate(code, route->node->layout, map_follow(code, route->from, position));
+}
+
+static void compute_patch(struct code *code, const struct index **positions, int count) {
+    struct reach window = code->group->windows[0];
+    const struct index *places[MAX_PATCH];
+    for (int i = 0; i < count; i++)
+        places[i] = map_follow(code, window.route, positions[i]);
+    evaluate_windows(code, window.node, places, count);
+}
+
+static struct size write_downwards(struct code *code, struct size count) {
+    struct axis down = code->group->down;
+    int lanes = code->schedule.lanes, high = code->schedule.repeat;
+    int wide = MAX(code->schedule.columns, 1);
+    struct size columns = wide > 1 ? code->group->columns : SIZE(1);
+    struct size depth = OVER(down.stride, columns), vectors = OVER(depth, lanes);
+    struct size blocks = OVER_UP(down.extent, high), strips = OVER_UP(columns, wide);
+    struct size sheets = OVER(count, TIMES(down.extent, down.stride));
+    struct size items = TIMES(TIMES(sheets, vectors), TIMES(blocks, strips));
+    const char *size;
+    struct division vector = index_divide(code, open_run(code, items, &size), vectors);
+    struct division strip = index_divide(code, vector.quotient, strips);
+    struct division block = index_divide(code, strip.quotient, blocks);
+    const struct index *top = block_start(code, block.remainder, high, down.extent);
+    const struct index *left = block_start(code, strip.remainder, wide, columns);
+    const struct index *positions[MAX_PATCH];
+    for (int i = 0; i < high * wide; i++)
+        positions[i] = map_position(code, block.quotient, index_offset(code, top, i / wide),
+                                    index_scale_add(code, index_offset(code, left, i % wide), depth,
+                                                    index_lanes(code, vector.remainder, lanes)));
+    if (code->schedule.columns)
+        compute_patch(code, positions, high * wide);
+    write_results(code, count, positions, high * wide);
+    emit(code, "}");
+    return items;
 }
 
 /* Of a tile. It is counted in vectors, both ways. */
@@ -174,18 +188,14 @@ static struct size write_tiled(struct code *code, struct size count) {
     return tile.count;
 }
 
-static bool goes_down(const struct group *group, const struct schedule *schedule) {
-    return !SAME(group->down.extent, 0) && schedule->repeat > 1;
-}
-
-static struct outline write_map(struct code *code, int phase) {
+struct outline map_write(struct code *code, int phase) {
     (void)phase;
     const struct group *group = code->group;
     struct size items = {0}, count = group->sinks[0].node->count;
     if (code->schedule.tile_m)
         return (struct outline){.work_groups = write_tiled(code, count)};
     emit(code, "index id = get_global_id(0);");
-    if (goes_down(group, &code->schedule))
+    if (map_goes_down(group, &code->schedule))
         items = write_downwards(code, count);
     else
         for (size_t i = 0; i < group->sink_count; i++)
@@ -194,36 +204,8 @@ static struct outline write_map(struct code *code, int phase) {
     return (struct outline){.work_groups = OVER_UP(items, code->schedule.work_group)};
 }
 
-static bool tile_fits(const struct subject *subject, const struct schedule *schedule) {
-    const struct group *group = subject->group;
-    int side = schedule->tile_m, lanes = schedule->lanes;
-    size_t bytes = 0;
-    for (size_t i = 0; i < group->turned_count; i++)
-        bytes +=
-            (size_t)side * (side + 1) * dtype_size(dtype_computed(group->turned[i].node->dtype));
-    return is_power_of_two(side) && is_power_of_two(schedule->work_group) && side >= lanes &&
-           side <= schedule->work_group && SURELY_DIVIDES(lanes, group->down.extent) &&
-           SURELY_DIVIDES(lanes, group->down.stride) &&
-           (int64_t)side * side >= lanes * schedule->work_group && bytes > 0 &&
-           bytes <= subject->target->local_bytes && AT_MOST_AT_HAND(side, group->down.extent) &&
-           AT_MOST_AT_HAND(side, group->down.stride);
-}
-
-static bool map_fits(const struct subject *subject, const struct schedule *schedule) {
-    const struct group *group = subject->group;
-    if (schedule->tile_m)
-        return tile_fits(subject, schedule);
-    if (schedule->repeat == 1)
-        return true;
-    if (goes_down(group, schedule) && (!SURELY_DIVIDES(schedule->lanes, group->down.stride) ||
-                                       !AT_MOST_AT_HAND(schedule->repeat, group->down.extent)))
-        return false;
-    return schedule->repeat > 0 && schedule->repeat <= MAX_REPEAT && !group->in_place &&
-           schedule->repeat * group->size <= MAX_WRITTEN_SIZE;
-}
-
 /* Lanes that straddle the seam of a concatenation would each need both of its sides. */
-static int lanes_within_seams(const struct group *group, int lanes) {
+int map_lanes_within_seams(const struct group *group, int lanes) {
     for (size_t i = 0; i < group->node_count; i++) {
         const struct node *node = group->nodes[i];
         if (node->primitive == NODE_CONCAT)
@@ -242,7 +224,7 @@ void map_write_whole(struct code *code, const struct group *map) {
         if (!is_first_of_its_count(map, i))
             continue;
         struct size count = map->sinks[i].node->count;
-        int lanes = size_alignment(count, lanes_within_seams(map, code->schedule.lanes));
+        int lanes = size_alignment(count, map_lanes_within_seams(map, code->schedule.lanes));
         struct size vectors = OVER(count, lanes);
         emit(code, "for (index id = (item + %d) %% GROUP; id < %s; id += GROUP) {",
              code->schedule.work_group - (int)(busy % code->schedule.work_group),
@@ -254,122 +236,3 @@ void map_write_whole(struct code *code, const struct group *map) {
     emit(code, "barrier(CLK_GLOBAL_MEM_FENCE);");
     code->group = host;
 }
-
-/* Large tiles move longer lines, if there are enough of them to fill the device. */
-static struct schedule guess_tiles(const struct subject *subject, struct schedule flat) {
-    struct axis down = subject->group->down;
-    int lanes = size_alignment(down.stride, size_alignment(down.extent, MIN(flat.lanes, 4)));
-    struct schedule large = {.work_group = flat.work_group, .lanes = lanes, .tile_m = 2 * TILE};
-    int64_t tiles =
-        size_estimate(subject->group->sinks[0].node->count) / large.tile_m / large.tile_m;
-    if (tiles >= 16 * subject->target->compute_units && tile_fits(subject, &large))
-        return large;
-    return (struct schedule){.work_group = flat.work_group, .lanes = lanes, .tile_m = TILE};
-}
-
-struct schedule map_guess_flat(const struct subject *subject) {
-    return (struct schedule){.work_group = subject_work_group(subject, 256),
-                             .lanes = lanes_within_seams(subject->group, subject_lanes(subject)),
-                             .repeat = 1};
-}
-
-struct schedule map_guess_downwards(const struct subject *subject, int lanes, int depth) {
-    while (depth > 1 && !AT_MOST_AT_HAND(depth, subject->group->down.extent))
-        depth--;
-    struct schedule downwards = {
-        .work_group = subject_work_group(subject, 128), .lanes = lanes, .repeat = depth};
-    return map_fits(subject, &downwards) ? downwards : map_guess_flat(subject);
-}
-
-/* Whether the lanes of a vector would each load by themselves. */
-static bool scatters_lanes(const struct node *node, int lanes) {
-    if (node->primitive == NODE_GATHER)
-        return SURELY_AT_MOST(node->gathering->stride, 16); /* it steps over taps alone */
-    if (node->primitive != NODE_VIEW ||
-        size_estimate(node->count) <= size_estimate(node->operands[0]->count))
-        return false;
-    const struct layout *layout = node->layout;
-    for (int axis = 0; axis < layout->shape.rank; axis++)
-        if (SAME(layout->strides[axis], 0) ||
-            (axis < layout->shape.rank - 1 && SAME(layout->strides[axis], 1) &&
-             SURELY_DIVIDES(lanes, layout->shape.dims[axis])))
-            return false;
-    return true;
-}
-
-static bool window_scatters_lanes(const struct group *group) {
-    for (size_t i = 0; group->kind == UNIT_WINDOW && i < group->node_count; i++)
-        if (scatters_lanes(group->nodes[i], 2))
-            return true;
-    return false;
-}
-
-/* A window gains more by sharing its loads than by wide ones, which take many registers. */
-static struct schedule guess_map(const struct subject *subject) {
-    struct axis down = subject->group->down;
-    struct schedule flat = map_guess_flat(subject);
-    struct schedule single = {.work_group = flat.work_group, .lanes = 1, .repeat = 4};
-    bool loads_too_little = flat.lanes == 1 && SAME(down.extent, 0) &&
-                            size_estimate(subject->group->sinks[0].node->count) >= MANY_ELEMENTS;
-    if ((loads_too_little || window_scatters_lanes(subject->group)) && map_fits(subject, &single))
-        return single;
-    if (SAME(down.extent, 0))
-        return flat;
-    struct schedule tiled = guess_tiles(subject, flat);
-    if (tile_fits(subject, &tiled))
-        return tiled;
-    if (subject->group->kind == UNIT_WINDOW) {
-        int lanes = size_alignment(down.stride, MIN(flat.lanes, 4));
-        return map_guess_downwards(subject, lanes, lanes < 4 ? 8 : 4);
-    }
-    int lanes = size_alignment(down.stride, flat.lanes);
-    return 2 * lanes < flat.lanes ? flat : map_guess_downwards(subject, lanes, 4);
-}
-
-static void propose_tiles(struct candidates *candidates) {
-    int lanes = candidates->first.lanes;
-    for (int side = 2 * TILE; side >= TILE / 2; side /= 2)
-        for (int items = 256; items >= 64; items /= 2) {
-            offer(candidates,
-                  (struct schedule){.work_group = items, .lanes = lanes, .tile_m = side});
-            offer(candidates,
-                  (struct schedule){.work_group = items, .lanes = 2 * lanes, .tile_m = side});
-        }
-}
-
-static void propose_map(struct candidates *candidates) {
-    static const int work_groups[] = {128, 512, 256, 64, 1024};
-    static const int repeats[] = {2, 4, 8, 14, 1, 7, 3};
-    struct schedule first = candidates->first;
-    if (first.tile_m) {
-        propose_tiles(candidates);
-        return;
-    }
-    bool slides = !SAME(candidates->subject->group->down.extent, 0);
-    int singles = SAME(candidates->subject->group->down.extent, 3) ? 3 : 4; /* a pixel's colours */
-    const int widths[] = {first.lanes, first.lanes / 2, 2 * first.lanes, first.lanes / 4};
-    if (!candidates->subject->family->unaligned_vectors) /* vectors may straddle odd rows */
-        offer(candidates,
-              (struct schedule){.work_group = first.work_group, .lanes = 1, .repeat = singles});
-    for (int width = 0; width < 4; width++) {
-        offer(candidates, (struct schedule){.work_group = first.work_group,
-                                            .lanes = widths[width],
-                                            .repeat = first.repeat});
-        for (int i = 0; i < 2; i++)
-            offer(candidates, (struct schedule){.work_group = work_groups[i],
-                                                .lanes = widths[width],
-                                                .repeat = first.repeat});
-        for (int i = 0; i < (slides ? 5 : 2); i++)
-            offer(candidates, (struct schedule){.work_group = first.work_group,
-                                                .lanes = widths[width],
-                                                .repeat = repeats[i]});
-    }
-    for (int i = 0; i < 7; i++)
-        for (int j = 0; j < 5; j++)
-            offer(candidates, (struct schedule){.work_group = work_groups[j],
-                                                .lanes = first.lanes,
-                                                .repeat = repeats[i]});
-}
-
-const struct kind map_kind = {
-    .guess = guess_map, .fits = map_fits, .propose = propose_map, .write = write_map};

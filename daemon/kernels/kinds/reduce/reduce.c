@@ -84,13 +84,20 @@ static void overlap_chunk(struct reduce *reduce, struct chunk *chunk, const stru
     chunk->inside = chunk->inside.text ? COMPUTE(code, AND, chunk->inside, is_fresh) : is_fresh;
 }
 
+/* As a row and a column, for operands that have only one of the two; yet known to be aligned. */
 static struct chunk peeled_chunk(struct reduce *reduce, const char *vector) {
     struct code *code = reduce->code;
     int lanes = code->schedule.lanes;
-    const struct index *whole =
-        index_declare(code, "vector", OVER(code->group->anchor->operands[0]->count, lanes),
-                      PRINT(code, "first_vector + min((index)%s, length - 1)", vector));
-    return (struct chunk){.position = index_lanes(code, whole, lanes),
+    const struct team *team = &reduce->team;
+    const char *name = code_name(code, "column");
+    emit(code, "const index %s = (first_vector + min((index)%s, length - 1)) * LANES - row_start;",
+         name, vector);
+    const struct index *start = team_position(code, team, index_constant(code, 0));
+    const struct index *first =
+        index_completing(code, name, MINUS(team->reduction->length, lanes - 1), start, lanes);
+    const struct index *column =
+        index_scale_add(code, first, 1, index_lanes(code, index_constant(code, 0), lanes));
+    return (struct chunk){.position = team_position(code, team, column),
                           .inside = value_define(code, GPUFUSE_BOOL, 1, "-(%s < end)", vector)};
 }
 

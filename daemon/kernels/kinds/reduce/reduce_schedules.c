@@ -146,6 +146,9 @@ static struct schedule guess_reduce(const struct subject *subject) {
     schedule.team = (int)MAX(MIN(members, schedule.work_group / neighbours), 1);
     if (is_large || has_one_length)
         schedule.repeat = (int)MIN(divide_up(length, schedule.team), schedule.repeat);
+    if (is_large && !team.across && rows_are_ragged(subject->group, schedule.lanes) &&
+        stores_elements(subject->group) && length > (int64_t)schedule.team * schedule.repeat)
+        schedule.repeat = MIN(schedule.repeat, 2); /* unaligned operands take many registers */
     schedule = reduce_split_for(subject, schedule, enough, 2);
     bool is_lone = SAME(team.row_vectors, 1) && !team.across &&
                    length >= 4 * (int64_t)schedule.team * schedule.repeat;

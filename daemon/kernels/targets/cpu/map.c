@@ -154,6 +154,11 @@ static struct schedule guess_map(const struct subject *subject) {
     /* Each tap of a window has a place to find, which more lanes can share. */
     bool is_wide = group->kind == UNIT_WINDOW && count >= MANY_ELEMENTS;
     int aligned = size_alignment(group->down.stride, is_wide ? 2 * lanes : lanes);
+    if (!SAME(group->columns, 1)) {
+        struct schedule patch = map_patch(subject, aligned, 2, 2);
+        if (2 * patch.lanes >= lanes && map_kind.fits(subject, &patch))
+            return patch;
+    }
     if (!SAME(group->down.extent, 0) && 2 * aligned >= lanes)
         return map_guess_downwards(subject, aligned, group->kind == UNIT_MAP ? 8 : 4);
     if (!can_run(group) || subject->target->cuts_loops)

@@ -126,7 +126,7 @@ static bool find_bytes(struct code *code, struct sample sample, int lanes, struc
     codes->bits = computes(code, sample.node, NODE_UNPACK) ? (int)sample.node->bits : 8;
     if (codes->bits == 4) {
         const struct index *first = index_first_lane(code, sample.position);
-        if (!first || index_alignment(first, lanes) < lanes)
+        if (!first || index_alignment(code, first, lanes) < lanes)
             return false;
         const struct index *vector = index_divide(code, first, SIZE(lanes)).quotient;
         sample = (struct sample){sample.node->operands[0], index_lanes(code, vector, lanes / 2)};
