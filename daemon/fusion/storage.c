@@ -359,12 +359,11 @@ static void settle_member(struct storage *storage, const struct node *node) {
         load_in_users(storage, node);
 }
 
-/* The newest map runs before all others of its rank, so before every other reader of the node. */
-static bool can_join_open(struct storage *storage, const struct node *node) {
+/* `group` must be a map that runs before every other reader of the node. */
+static bool can_join(struct storage *storage, const struct group *group, const struct node *node) {
     const struct placement *placement = placement_of(storage->planner, node);
-    struct group *group = storage->open;
-    if (!group || node->primitive != NODE_SCALAR || !node->varying || !has_room(storage, group) ||
-        group->rank != placement->latest + 1 || !SAME(group->sinks[0].node->count, node->count))
+    if (!node->varying || !has_room(storage, group) || group->rank != placement->latest + 1 ||
+        !SAME(group->sinks[0].node->count, node->count))
         return false;
     for (const struct use *use = placement->uses; use; use = use->next)
         if (use->group == group && use->route->from)
@@ -374,18 +373,40 @@ static bool can_join_open(struct storage *storage, const struct node *node) {
            storage->planner->max_buffers;
 }
 
-/* Where a wide graph is cut, the values that cross the cut share a kernel, and their common work.
- */
+/* The map that reads a node before any other kernel does, if there is one. */
+static struct group *find_first_reader(const struct placement *placement) {
+    struct group *first = NULL;
+    for (const struct use *use = placement->uses; use; use = use->next) {
+        if (use->group->rank > placement->latest + 1)
+            continue;
+        if (first && first != use->group)
+            return NULL;
+        first = use->group;
+    }
+    return first && !first->anchor && !first->in_place && first->window_count == 0 ? first : NULL;
+}
+
+/* Where a wide graph is cut, the values that cross the cut share a kernel, and their common work:
+ * the newest map runs before all others of its rank. Any other value may be stored by a reader. */
+static struct group *find_host(struct storage *storage, const struct node *node, bool is_crowded) {
+    if (storage->open && node->primitive == NODE_SCALAR && can_join(storage, storage->open, node))
+        return storage->open;
+    struct group *reader = find_first_reader(placement_of(storage->planner, node));
+    return reader && !is_crowded && node->primitive != NODE_STORE && can_join(storage, reader, node)
+               ? reader
+               : NULL;
+}
+
 static void choose_home(struct storage *storage, const struct node *node) {
     struct placement *placement = placement_of(storage->planner, node);
     const char *reason = reason_to_store(storage, node), *crowding = find_crowding(storage, node);
     if (!reason && !crowding)
         return;
-    if (can_join_open(storage, node)) {
-        placement->home = storage->open;
-        placement->home->buffers += !storage_has_asked(storage->planner, storage->open, node);
-        placement->home->size++;
-        placement->home->weight += bulk_weight(node);
+    struct group *host = placement->home = find_host(storage, node, crowding);
+    if (host) {
+        host->buffers += !storage_has_asked(storage->planner, host, node);
+        host->size++;
+        host->weight += bulk_weight(node);
     } else {
         placement->home =
             planner_add_group(storage->planner, UNIT_MAP, node, placement->latest + 1);

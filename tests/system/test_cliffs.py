@@ -277,3 +277,17 @@ def test_tiny_groups_of_channels_take_no_tiles(as_on_a_gpu):
     restore(g.Conv(x, weights, g.weights("f16", 8), group=4, pads=[1, 0, 2, 1], strides=[1, 2]))
     assert "contraction" not in as_on_a_gpu.kinds(g.case())
     as_on_a_gpu(g)
+
+
+def test_the_first_map_to_read_a_stored_value_stores_it(check):
+    """As in a DenseNet, whose every layer normalises all the earlier ones' results."""
+    g = Graph()
+    x = g.random("f32", 3000, 16)
+    for layer in 1, 2, 3:
+        x = g.Sin(g.Exp(g.Cos(x)))
+        y = g.MatMul(g.Abs(x), g.weights("f32", 16 * layer, 16))
+        x = g.Concat(x, y, axis=1)
+    g.ReduceMax(x, [1])
+    kernels = check.load(g.case()).explain()["kernels"]
+    assert [k["kind"] for k in kernels if k["stage"] == "run"].count("map") == 3
+    check(g)
