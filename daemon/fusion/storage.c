@@ -324,9 +324,9 @@ static bool is_read_sparsely(const struct placement *placement, const struct nod
            evaluations * SPARSE < (double)size_estimate(node->count);
 }
 
-/* So a norm begins, and it needs the operand itself too. */
+/* The operand is the smaller; or so a norm begins, and it needs the operand itself too. */
 static bool widens_or_squares(const struct node *node) {
-    if (node->scalar == SCALAR_KEEP)
+    if (node->scalar == SCALAR_KEEP || node->scalar == SCALAR_CAST)
         return dtype_size(node->dtype) > dtype_size(node->operands[0]->dtype);
     return node->scalar == SCALAR_MULTIPLY && node->operands[0] == node->operands[1] &&
            dtype_is_float(node->dtype);

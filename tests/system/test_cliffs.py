@@ -279,6 +279,15 @@ def test_tiny_groups_of_channels_take_no_tiles(as_on_a_gpu):
     as_on_a_gpu(g)
 
 
+def test_a_wider_copy_is_not_stored(check):
+    """As exporters spell `any`."""
+    g = Graph()
+    y = g.MatMul(g.random("f32", 200, 64), g.weights("f32", 64, 96))
+    g.ReduceMax(g.Cast(g.IsInf(y), to="i64"))
+    assert check.load(g.case()).explain()["arena_bytes"] < 4 * 200 * 96
+    check(g)
+
+
 def test_the_first_map_to_read_a_stored_value_stores_it(check):
     """As in a DenseNet, whose every layer normalises all the earlier ones' results."""
     g = Graph()
