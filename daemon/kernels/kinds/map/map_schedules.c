@@ -90,6 +90,22 @@ struct schedule map_patch(const struct subject *subject, int lanes, int high, in
                              .columns = even_blocks(group->columns, wide)};
 }
 
+static bool repeats_input(const struct node *node) {
+    if (node->primitive != NODE_VIEW || !node->operands[0]->varying)
+        return false;
+    for (int axis = 0; axis < node->layout->shape.rank; axis++)
+        if (SAME(node->layout->strides[axis], 0))
+            return true;
+    return false;
+}
+
+/* As the filters of a group do. Each is then one register, however many lanes there are. */
+static bool lanes_share_inputs(const struct node *window) {
+    const struct node *terms = window->operands[0];
+    return terms->operand_count == 2 &&
+           (repeats_input(terms->operands[0]) || repeats_input(terms->operands[1]));
+}
+
 /* The more taps there are, the more a patch gains by its width, and the fewer lanes it has room
  * for. Zeros if patches would be too few, or their work-items too far apart. */
 static struct schedule guess_patch(const struct subject *subject, int widest) {
@@ -97,7 +113,8 @@ static struct schedule guess_patch(const struct subject *subject, int widest) {
     if (SAME(group->columns, 1) ||
         size_estimate(OVER(group->down.stride, group->columns)) < MANY_CHANNELS)
         return (struct schedule){0};
-    bool is_large = group->windows[0].node->window->taps >= MANY_TAPS;
+    const struct node *window = group->windows[0].node;
+    bool is_large = window->window->taps >= MANY_TAPS && !lanes_share_inputs(window);
     int64_t enough = (int64_t)subject->target->compute_units * PATCH_ITEMS;
     for (int high = 4; high > 1; high /= 2) {
         struct schedule patch = is_large ? map_patch(subject, 2, high, 7)
