@@ -84,8 +84,13 @@ def draw_size(generator, symbol):
 
 
 def is_valid(case):
+    """A Squeeze may give a result another rank, which its layout would not fit."""
     try:
-        reference.evaluate(with_fixed_shapes(case).workload, case.arrays)
+        for name, value in reference.evaluate(
+            with_fixed_shapes(case).workload, case.arrays
+        ).items():
+            if name in case.layouts:
+                case.layouts[name].place(value.shape, 1)
     except (ValueError, IndexError, AssertionError, ZeroDivisionError):
         return False
     return True
