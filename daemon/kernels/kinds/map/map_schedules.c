@@ -99,7 +99,8 @@ static bool repeats_input(const struct node *node) {
     return false;
 }
 
-/* As the filters of a group do. Each is then one register, however many lanes there are. */
+/* As the filters of a group do. Those are loaded one by one, and a patch of them takes nearly all
+ * the registers. */
 static bool lanes_share_inputs(const struct node *window) {
     const struct node *terms = window->operands[0];
     return terms->operand_count == 2 &&
@@ -110,11 +111,10 @@ static bool lanes_share_inputs(const struct node *window) {
  * for. Zeros if patches would be too few, or their work-items too far apart. */
 static struct schedule guess_patch(const struct subject *subject, int widest) {
     const struct group *group = subject->group;
-    if (SAME(group->columns, 1) ||
+    if (SAME(group->columns, 1) || lanes_share_inputs(group->windows[0].node) ||
         size_estimate(OVER(group->down.stride, group->columns)) < MANY_CHANNELS)
         return (struct schedule){0};
-    const struct node *window = group->windows[0].node;
-    bool is_large = window->window->taps >= MANY_TAPS && !lanes_share_inputs(window);
+    bool is_large = group->windows[0].node->window->taps >= MANY_TAPS;
     int64_t enough = (int64_t)subject->target->compute_units * PATCH_ITEMS;
     for (int high = 4; high > 1; high /= 2) {
         struct schedule patch = is_large ? map_patch(subject, 2, high, 7)
