@@ -23,3 +23,9 @@ def test_an_idiom_means_what_it_does_in_numpy(line):
 def test_a_mistake_raises_what_numpy_raises(line):
     jitted = gpufuse.jit(idioms.function_of(line), connection=Paper())
     assert compare(jitted, *idioms.arguments(0, *SIZES[0]))
+
+
+def test_where_wraps_or_refuses_an_integer_as_the_installed_numpy_does():
+    jitted = gpufuse.jit(idioms.function_of("np.where(i, u, -1)"), connection=Paper())
+    refusal = compare(jitted, *idioms.arguments(0, *SIZES[0]))
+    assert refusal is None or isinstance(refusal, OverflowError)

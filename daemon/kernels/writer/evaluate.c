@@ -313,12 +313,16 @@ static bool goes_by_lanes(struct code *code, const struct node *node,
            SURELY_DIVIDES(lanes, node->window->run) && index_alignment(code, start, lanes) == lanes;
 }
 
-static struct value add_tap(struct code *code, const struct node *node,
-                            const struct index *position, int64_t tap, struct value sum) {
-    const struct index *at =
-        index_scale_add(code, position, node->window->taps, index_constant(code, tap));
-    return tap == 0 ? operand(code, node, 0, at)
-                    : accumulate(code, node->scalar, sum, node->operands[0], at);
+static void sum_taps(struct code *code, const struct node *node,
+                     const struct index *const *positions, int count, struct value *sums) {
+    int64_t taps = node->window->taps;
+    for (int64_t tap = 0; tap < taps; tap++)
+        for (int i = 0; i < count; i++) {
+            const struct index *at =
+                index_scale_add(code, positions[i], taps, index_constant(code, tap));
+            sums[i] = tap == 0 ? operand(code, node, 0, at)
+                               : accumulate(code, node->scalar, sums[i], node->operands[0], at);
+        }
 }
 
 static struct value compute_window(struct code *code, const struct node *node,
@@ -326,8 +330,7 @@ static struct value compute_window(struct code *code, const struct node *node,
     if (goes_by_lanes(code, node, position))
         return compute_by_lanes(code, node, index_first_lane(code, position), (int)position->lanes);
     struct value sum = {0};
-    for (int64_t tap = 0; tap < node->window->taps; tap++)
-        sum = add_tap(code, node, position, tap, sum);
+    sum_taps(code, node, &position, 1, &sum);
     return sum;
 }
 
@@ -336,9 +339,7 @@ void evaluate_windows(struct code *code, const struct node *node,
     if (goes_by_lanes(code, node, positions[0]))
         return;
     struct value *sums = NEW_ARRAY(code->arena, struct value, count);
-    for (int64_t tap = 0; tap < node->window->taps; tap++)
-        for (int i = 0; i < count; i++)
-            sums[i] = add_tap(code, node, positions[i], tap, sums[i]);
+    sum_taps(code, node, positions, count, sums);
     for (int i = 0; i < count; i++) {
         sums[i].dtype = node->dtype;
         supply(code, node, positions[i], sums[i]);

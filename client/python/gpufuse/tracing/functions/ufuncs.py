@@ -141,8 +141,10 @@ def select(condition: Any, *choices: Any) -> Any:
     a, b = map(operand_of, choices)
     dtype = result_type(a, b)
     # NumPy's versions differ on an integer that the type cannot hold: they wrap it, or refuse it.
-    held = (np.where(True, o, np.zeros((), dtype)) if type(o) is int else o for o in choices)
-    parts = (typed(array_of(o) if dtype.kind in "iu" else operand_of(o), dtype) for o in held)
+    held = (
+        array_of(np.where(True, o, np.zeros((), dtype))) if type(o) is int else o for o in (a, b)
+    )
+    parts = (typed(array_of(o) if dtype.kind in "iu" else o, dtype) for o in held)
     made = result(values.where(value_of(condition, BOOL), *parts), condition, a, b)
     made.is_scalar = False
     return made
