@@ -1,6 +1,7 @@
 """An f32 scale means the fraction that its writer had in mind. Inline data is resized while
 planning, so these tests build next to no kernels."""
 
+import json
 import math
 from fractions import Fraction
 
@@ -83,3 +84,17 @@ def test_a_vocoders_scales_cost_no_plan_for_a_length(start_daemon, mode, scale, 
             expected = [np.interp(np.float64(places), np.arange(length), row) for row in x]
             assert_allclose(model(x), expected, 1e-6, 1e-6)
         assert connection.status()["plans"] == 1
+
+
+@pytest.mark.lengthy
+def test_tables_count_once_towards_their_limit(ctl, tmp_path):
+    """These indices and weights are over half of it."""
+    resize = {"op": "Resize", "in": ["x", None, None, [5_000_011]], "out": ["y"]}
+    workload = {
+        "version": 1,
+        "inputs": [{"name": "x", "dtype": "f32", "shape": [1009]}],
+        "ops": [resize | {"attrs": {"mode": "linear"}}],
+        "outputs": ["y"],
+    }
+    (tmp_path / "w.json").write_text(json.dumps(workload))
+    assert "[5000011]" in ctl("explain", tmp_path / "w.json", "--target", "portable").stdout

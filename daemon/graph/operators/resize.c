@@ -238,7 +238,7 @@ static struct tensor lay_table(struct builder *builder, enum gpufuse_dtype dtype
                                const union element *elements, struct shape sizes, int axis,
                                int rank) {
     int64_t size = sizes.dims[0].at_hand, taps = sizes.dims[1].at_hand;
-    union element *turned = builder_table(builder, size * taps);
+    union element *turned = NEW_ARRAY(builder->arena, union element, size * taps);
     for (int64_t i = 0; i < size * taps; i++)
         turned[i] = elements[i % size * taps + i / size];
     struct shape shape = shape_filled(rank, 1);
