@@ -34,8 +34,9 @@ def transfer(bench):
 
 
 def start(bench):
-    """The daemon is new, since one that has other clients starts a helper to compile."""
-    with harness.Daemon() as daemon:
+    """The daemon is new, since one that has other clients starts a helper to compile. The drivers'
+    own caches are off."""
+    with harness.Daemon(environment={"CUDA_CACHE_DISABLE": 1, "POCL_KERNEL_CACHE": 0}) as daemon:
         yield from first_results(daemon)
 
 
