@@ -23,6 +23,12 @@ pytestmark = pytest.mark.usefixtures("plugin")
 in_python = pytest.mark.unsanitized
 
 
+def from_runtime(minor):
+    """For what docs/onnxruntime.md says that older runtimes lack."""
+    is_older = int(onnxruntime.__version__.split(".")[1]) < minor
+    return pytest.mark.skipif(is_older, reason=f"it needs ONNX Runtime 1.{minor}")
+
+
 def model(text, **weights):
     opsets = '"": 18, "ai.onnx.ml": 3, "com.microsoft": 1'
     parsed = onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{opsets}]> g {text}")
@@ -169,6 +175,7 @@ def test_the_options_may_replace_a_constant(start_daemon, name):
 
 
 @in_python
+@from_runtime(27)
 @pytest.mark.parametrize("other", ["Identity", "ai.onnx.ml.Binarizer"])
 def test_an_if_is_taken_whole_or_else_in_its_bodies(agree, capfd, other):
     source = model(
@@ -184,6 +191,7 @@ def test_an_if_is_taken_whole_or_else_in_its_bodies(agree, capfd, other):
 
 
 @in_python
+@from_runtime(27)
 def test_a_loop_is_one_job(agree):
     source = model(
         """(float[9] x) => (float[9] y) <int64 turns = {3}, bool yes = {1}> {
@@ -200,6 +208,7 @@ def test_a_loop_is_one_job(agree):
 
 
 @in_python
+@from_runtime(24)
 def test_a_sequence_map_stays_with_the_runtime(daemon):
     source = model(
         """(seq(float[n]) x) => (seq(float[n]) y) {
@@ -268,6 +277,7 @@ def test_a_session_outlives_a_fork_and_a_restart(start_daemon):
 
 
 @in_python
+@from_runtime(25)
 def test_options(daemon):
     feed, settings = {"x": normal(3, 160)}, onnxruntime.SessionOptions()
     [exact] = on_cpu(LAYER).run(None, feed)
@@ -336,7 +346,7 @@ def test_part_of_a_scikit_learn_pipeline(daemon, capfd):
 
     x = normal(60, 8)
     steps = StandardScaler(), PCA(3), RandomForestClassifier(5, random_state=0)
-    pipeline = make_pipeline(*steps).fit(x, np.where(x[:, 0] > 0, "high", "low"))
+    pipeline = make_pipeline(*steps).fit(x, np.take(["high", "low", "middle"], x[:, :3].argmax(1)))
     session = InferenceSession(to_onnx(pipeline, x[:1]).SerializeToString(), socket=daemon.socket)
     before = daemon.status()["jobs"]
     labels, chances = session.run(None, {"X": x})
@@ -347,6 +357,7 @@ def test_part_of_a_scikit_learn_pipeline(daemon, capfd):
 
 
 @in_python
+@from_runtime(25)
 def test_a_library_that_takes_providers(daemon):
     from onnx_asr.preprocessors.resampler import Resampler
 
