@@ -43,6 +43,7 @@ def scaled(factor):
 
 
 DOUBLE = scaled(2.0)
+AFFINE = workload({"x": ["n"]}, ("Mul", "x", 2, "t"), ("Add", "t", 1, "y"))
 NEGATE = workload({"x": ["n"]}, ("Neg", "x", "y"))
 BIASED = workload({"x": [4096]}, ("Add", "x", "bias", "y"), constants={"bias": [4096]})
 LOOKUP = workload({"table": ["n"], "at": ("i64", ["m"])}, ("Gather", "table", "at", "y"))

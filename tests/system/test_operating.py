@@ -13,7 +13,7 @@ from itertools import pairwise
 import pytest
 
 import harness
-from test_wire import AFFINE
+from serving import AFFINE
 from wire import Client
 
 

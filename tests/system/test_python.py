@@ -17,18 +17,10 @@ from numpy.testing import assert_array_equal
 
 import gpufuse
 from harness import wait_until
+from serving import AFFINE
 
 pytestmark = pytest.mark.unsanitized
 
-AFFINE = {
-    "version": 1,
-    "inputs": [{"name": "x", "dtype": "f32", "shape": ["n"]}],
-    "ops": [
-        {"op": "Mul", "in": ["x", 2], "out": ["t"]},
-        {"op": "Add", "in": ["t", 1], "out": ["y"]},
-    ],
-    "outputs": ["y"],
-}
 LOOKUP = {
     "version": 1,
     "inputs": [{"name": "at", "dtype": "i64", "shape": ["n"]}],

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpufuse
-from test_python import AFFINE, LOOKUP, Foreign, X, Y, paused, refused
+from serving import AFFINE
+from test_python import LOOKUP, Foreign, X, Y, paused, refused
 
 pytestmark = pytest.mark.unsanitized
 

@@ -14,8 +14,8 @@ from numpy.testing import assert_array_equal
 
 import gpufuse
 import harness
-from serving import Client, jam
-from test_python import AFFINE, X, Y, paused, refused
+from serving import AFFINE, Client, jam
+from test_python import X, Y, paused, refused
 
 pytestmark = pytest.mark.unsanitized
 

@@ -12,9 +12,9 @@ import pytest
 import gpufuse
 import harness
 import wire
-from serving import DOUBLE, Client, jam, ramp, refused
+from serving import AFFINE, DOUBLE, Client, jam, ramp, refused
 from test_failure import aliases, send_at_once, spoil
-from test_python import AFFINE, X, Y, paused
+from test_python import X, Y, paused
 
 SIZE = 16384
 RING = 256 + SIZE

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from test_wire import AFFINE
+from serving import AFFINE
 from wire import Client
 
 CONFINEMENT = (harness.ROOT / "systemd/confinement.conf").read_text()

@@ -9,18 +9,10 @@ import msgpack
 import pytest
 
 import harness
+from serving import AFFINE
 from wire import HEADER, SEALED, Client, Refused, frame, memfd
 
 PAGE = (harness.ROOT / "docs/protocol.md").read_text()
-AFFINE = {
-    "version": 1,
-    "inputs": [{"name": "x", "dtype": "f32", "shape": ["n"]}],
-    "ops": [
-        {"op": "Mul", "in": ["x", 2], "out": ["t"]},
-        {"op": "Add", "in": ["t", 1], "out": ["y"]},
-    ],
-    "outputs": ["y"],
-}
 
 
 @pytest.fixture
