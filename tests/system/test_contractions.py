@@ -52,6 +52,14 @@ def test_gemm_with_an_epilogue(check, dtype, turn_a, turn_b, addend):
     check(g)
 
 
+@pytest.mark.parametrize(("dtype", "turned"), [("f16", 1), ("f32", 0)])
+def test_gemm_with_batch_axes(check, dtype, turned):
+    g = Graph()
+    a, b = g.random(dtype, 2, 1, 40, 24), g.random(dtype, 3, *(24, 56)[:: -1 if turned else 1])
+    g.Gemm(a, b, g.random(dtype, 3, 1, 56), transB=turned, alpha=0.25, beta=2.0)
+    check(g)
+
+
 @pytest.mark.parametrize(("rows", "depth", "steps"), [(70, 64, 1), (3, 40000, 2)])
 def test_products_that_share_an_input(check, rows, depth, steps):
     g = Graph()

@@ -73,7 +73,7 @@ static struct tensor scaled(struct builder *builder, struct tensor x, const char
 void lower_gemm(struct builder *builder) {
     struct tensor a = builder->in[0], b = builder->in[1], c = builder->in[2];
     operand_require_rank(a, "A", 1, GPUFUSE_MAX_RANK);
-    operand_require_rank(b, "B", 2, 2);
+    operand_require_rank(b, "B", 2, GPUFUSE_MAX_RANK);
     struct tensor y =
         multiply_any(transposed(builder, a, "transA"), transposed(builder, b, "transB"));
     y = scaled(builder, y, "alpha");

@@ -31,7 +31,7 @@ def with_addend(product, addend, terms):
 
 def gemm(a, b, c=None, alpha=1.0, beta=1.0, transA=0, transB=0):
     a = moved(lambda data: data.mT, a) if transA and a.rank > 1 else a
-    b = transposed(b) if transB else b
+    b = moved(lambda data: data.mT, b) if transB else b
     product = step(np.multiply, matmul(a, b), alpha).as_type(a.dtype)
     return with_addend(product, c and step(np.multiply, c, beta), a.shape[-1])
 
