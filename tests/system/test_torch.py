@@ -10,6 +10,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch import nn
+from torch.nn.functional import scaled_dot_product_attention as attention
 from torch.testing import assert_close
 
 import harness
@@ -248,6 +249,57 @@ def test_everyday_code_is_one_job_at_any_size(function, in_numpy):
     for x in torch.randn(3, 4, 6), torch.randn(5, 7, 8):
         assert_close(ours(x), function(x))
     assert in_numpy.jobs == 2
+
+
+def operators_of(record):
+    [workload] = record.workloads
+    return {op["op"] for op in workload["ops"]}
+
+
+HIDING = torch.randn(5, 7).index_fill(0, torch.tensor(1), -torch.inf)
+HIDING[2] = torch.finfo(torch.float32).min
+ATTENTIONS = {
+    "no batch": ((5, 8), (7, 8), (7, 8), HIDING > 0),
+    "no heads": ((3, 5, 8), (3, 7, 8), (3, 7, 8), torch.randn(3, 1, 7) > -1),
+    "five axes": ((2, 3, 4, 5, 8), (2, 3, 4, 7, 8), (2, 3, 4, 7, 8), torch.randn(3, 1, 5, 7)),
+    "other widths": ((2, 4, 5, 24), (2, 4, 7, 24), (2, 4, 7, 16), torch.randn(4, 5, 7)),
+    "broadcast": ((1, 4, 5, 8), (3, 1, 7, 8), (7, 8), torch.randn(5, 1)),
+    "a wider mask": ((2, 4, 5, 8), (2, 4, 7, 8), (2, 4, 7, 8), HIDING),
+    "no queries": ((2, 4, 0, 8), (2, 4, 7, 8), (2, 4, 7, 8), None),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_attention_of_any_operands_is_one_operator(name, dynamic, record):
+    *shapes, mask = ATTENTIONS[name]
+    operands = [*(torch.randn(shape).bfloat16() for shape in shapes), mask]
+    ours = compiled(lambda *given: attention(*given), dynamic)(*operands)
+    assert_close(ours, attention(*operands), atol=3e-2, rtol=1e-2, check_stride=ours.numel() > 0)
+    assert {"Attention", "MatMul"} & operators_of(record) == {"Attention"}
+
+
+def test_attention_with_shared_heads_under_autocast(record):
+    def function(x, y):
+        with torch.autocast("cpu", torch.bfloat16):
+            return attention(x, y, y.flip(-1), is_causal=True, scale=0.5, enable_gqa=True)
+
+    x, y = torch.randn(6, 5, 8), torch.randn(2, 7, 8)
+    assert_close(compiled(function)(x, y), function(x, y), atol=3e-2, rtol=1e-2)
+    assert "Attention" in operators_of(record)
+
+
+def test_attention_with_dropout_is_pytorchs(in_numpy):
+    x = torch.randn(2, 5, 8)
+    with pytest.warns(FallbackWarning):
+        assert not compiled(lambda x: attention(x, x, x, dropout_p=0.9999))(x).all()
+
+
+def test_a_scaled_batch_of_products_stays_in_f16_and_in_range(record):
+    a, addend = torch.full((2, 24, 32), 100.0).half(), torch.ones(24).half()
+    ours = compiled(lambda c, a: torch.baddbmm(c, a, a.mT, beta=3, alpha=1e-3))(addend, a)
+    assert_close(ours, torch.full((2, 24, 24), 323.0).half())
+    assert "Cast" not in operators_of(record)
 
 
 def rotated(x, turns):

@@ -10,6 +10,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
 from ..errors import Error
+from .attention import keep_attention_whole
 from .decompositions import decompositions
 from .errors import warn_of_fallback
 from .partition import cut
@@ -36,6 +37,7 @@ def backend(
     ]
     if any(getattr(result, "grad_fn", None) for result in results):
         return _for_training(module, examples)
+    keep_attention_whole(module)
     return aot_autograd(
         fw_compiler=lambda *graph: make_boxed_func(_for_training(*graph)),
         bw_compiler=lambda backward, _: make_boxed_func(backward.forward),

@@ -15,7 +15,7 @@ from .rows import row
 row("mm bmm")(lambda w, a, b: w.MatMul(a, b))
 
 
-@row("addmm")
+@row("addmm baddbmm")
 def _add_product(w: Writer, c: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1) -> str:
     number = float if a.dtype.is_floating_point else int
     return w.Gemm(a, b, c, alpha=float(number(alpha)), beta=float(number(beta)))
@@ -35,8 +35,34 @@ def _grouped_product(w: Writer, x: Value, matrices: Value, ends: Any = None, *mo
     return w.Where(w.Greater(group, last), w.cast(0), products)
 
 
+@row("gpufuse::attention")
+def _attention(w: Writer, queries: Value, keys: Value, values: Value, *rest: Any) -> str:
+    """The operands' leading axes broadcast, and become a batch and heads."""
+    mask, is_causal, scale, shares_heads = rest
+    if shares_heads and not surely_equal(keys.shape[-3], values.shape[-3]):
+        raise Unsupported("its keys and values have different numbers of heads")
+    has_heads = w.result.ndim > 3 or shares_heads
+    *batch, heads = w.result.shape[:-2] if has_heads else (*w.result.shape[:-2], 1)
+
+    def spread(x: Value, its_heads: Any) -> str:
+        inner = its_heads, *x.shape[-2:]
+        whole = w.expand(x, [*batch, *(inner if has_heads else inner[1:])])
+        return w.reshape(whole, [math.prod(batch), *inner])
+
+    operands: list[Any] = [spread(queries, heads)]
+    operands += [spread(x, x.shape[-3] if shares_heads else heads) for x in (keys, values)]
+    if mask and mask.dtype == torch.bool:
+        mask = Value(w.Where(mask, w.cast(0), w.cast(-math.inf)), queries.dtype, mask.shape)
+    if mask and mask.ndim > 2 and w.result.ndim != 4:
+        operands.append(spread(mask, mask.shape[-3] if has_heads else 1))
+    elif mask:
+        operands.append(w.expand(mask, [1]))
+    attributes = {} if scale is None else {"scale": float(scale)}
+    return w.reshape(w.Attention(*operands, is_causal=int(is_causal), **attributes))
+
+
 @row("_scaled_dot_product_flash_attention_for_cpu")
-def _attention(
+def _flash_attention(
     w: Writer,
     queries: Value,
     keys: Value,
@@ -48,14 +74,7 @@ def _attention(
 ) -> list[str]:
     if dropout_p:
         raise Unsupported("it has dropout")
-    if attn_mask and attn_mask.dtype != queries.dtype:
-        raise Unsupported("its mask is of another type than its queries")
-    operands: list[Any] = [queries, keys, values]
-    if attn_mask:
-        is_whole = surely_equal(attn_mask.shape[-1], keys.shape[-2])
-        operands.append(attn_mask if is_whole else w.expand(attn_mask, [keys.shape[-2]]))
-    attributes = {} if scale is None else {"scale": float(scale)}
-    return [w.Attention(*operands, is_causal=int(is_causal), **attributes)]
+    return [_attention(w, queries, keys, values, attn_mask, is_causal, scale, True)]
 
 
 @row("mkldnn_rnn_layer")
