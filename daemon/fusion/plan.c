@@ -83,7 +83,7 @@ struct plan *plan_build(const struct graph *graph, const struct plan_request *re
         .request = request,
         .builder = {.arena = arena,
                     .graph = graph,
-                    .weights_by_depth = target->matrix != MATRIX_PORTABLE,
+                    .has_tensor_cores = target->matrix != MATRIX_PORTABLE,
                     .panel_bytes = target->panel_bytes,
                     .packs_channels = target->packs_channels,
                     .loops_can_fail = target->cuts_loops,

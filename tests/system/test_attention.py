@@ -213,6 +213,44 @@ def test_many_scores_of_wide_heads_stay_on_chip(ctl, tmp_path, target, dtype, wi
     assert {kernel["kind"] for kernel in explain(ctl, tmp_path, workload, target)} == {"attention"}
 
 
+def with_softmax_in_f32(dtype, guarded=False, cast_to=None, **keys):
+    g = Graph(**keys)
+    q, k, v = heads(g, dtype, 70, 90, 32, shared=4)
+    scores = g.Add(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), g.random(dtype, 2, 1, 70, 90))
+    weights = g.Cast(g.Softmax(g.Cast(scores, to="f32")), to=cast_to or dtype)
+    weights = g.Where(g.IsNaN(weights), 0, weights) if guarded else weights
+    g.MatMul(g.Cast(weights, to=dtype) if cast_to else weights, v)
+    return g
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "is_fused"),
+    [
+        ("nvidia-sm90", {}, True),
+        ("nvidia-sm80", {"guarded": True}, True),
+        ("nvidia-sm90", {"reproducible": True}, False),
+        ("nvidia-sm90", {"cast_to": "bf16"}, False),
+        ("portable", {}, False),
+    ],
+    ids=str,
+)
+def test_tensor_cores_round_for_a_cast_of_the_softmax(ctl, tmp_path, target, options, is_fused):
+    workload = with_softmax_in_f32("f16", **options).case().workload
+    kinds = {kernel["kind"] for kernel in explain(ctl, tmp_path, workload, target)}
+    assert ("attention" in kinds) == is_fused
+
+
+@pytest.mark.parametrize(("dtype", "guarded", "error"), [("f16", 0, 2**-9), ("bf16", 1, 2**-6)])
+def test_a_softmax_in_f32_between_halves(connection, dtype, guarded, error):
+    g = with_softmax_in_f32(dtype, guarded)
+    inputs = {port["name"]: g.arrays[port["name"]] for port in g.inputs}
+    q, k, v, mask = (x.astype(float) for x in inputs.values())
+    powers = np.exp(q @ k.mT + mask)
+    expected = powers / powers.sum(-1, keepdims=True) @ v
+    actual = connection.load(g.case().workload)(**inputs).astype(float)
+    assert np.linalg.norm(actual - expected) < 2 * error * np.linalg.norm(expected)
+
+
 def test_attention_joins_its_heads_for_the_product_that_follows(check, ctl, tmp_path):
     g = Graph()
     y = g.Attention(*heads(g, "f16", 40, 24, 16, batch=2, count=4, shared=4))

@@ -60,6 +60,32 @@ static struct node *find_guarded(struct node *weights) {
     return kept == tested && is_number(operand_of(weights, SCALAR_WHERE, 1), 0) ? kept : NULL;
 }
 
+/* Models often take the softmax in f32, and cast it to the values' type. Tensor cores round the
+ * weights to that type anyway. */
+static struct node *find_cast(struct node *weights, enum gpufuse_dtype dtype) {
+    const struct builder *builder = weights->builder;
+    struct node *exact = operand_of(weights, SCALAR_CAST, 0);
+    bool is_theirs = builder->has_tensor_cores && !builder->graph->reproducible &&
+                     dtype_is_half(dtype) && unkept(weights)->dtype == dtype;
+    return is_theirs && exact && exact->dtype == GPUFUSE_F32 ? exact : NULL;
+}
+
+/* What may be a softmax, and what stands between it and the weights. */
+struct wrapped {
+    struct node *node;
+    bool is_guarded, is_cast;
+};
+
+static struct wrapped unwrap(struct node *weights, enum gpufuse_dtype dtype) {
+    struct wrapped found = {0};
+    while (weights) {
+        struct node *guarded = find_guarded(weights), *cast = find_cast(weights, dtype);
+        found = (struct wrapped){weights, found.is_guarded || guarded, found.is_cast || cast};
+        weights = guarded ? guarded : cast;
+    }
+    return found;
+}
+
 struct score_search {
     struct contraction *sizes; /* the product gives their depth */
     struct node *product;
@@ -236,13 +262,14 @@ struct node *node_attend(struct tensor weights, struct tensor values, struct con
     if (!weights.node->anchored || builder->stores_all || sizes.batch_inside ||
         dtype_widened(tensor_dtype(weights)) != GPUFUSE_F32)
         return NULL;
-    struct node *settled = tensor_settle(weights), *guarded = find_guarded(settled);
-    struct node *scores = find_scores(guarded ? guarded : settled, sizes.k);
+    struct wrapped softmax = unwrap(tensor_settle(weights), tensor_dtype(values));
+    struct node *scores = find_scores(softmax.node, sizes.k);
     if (!scores || !scores->varying || !CAN_ASSUME_AT_MOST(sizes.n, MAX_HEAD_SIZE))
         return NULL;
     struct score_search search = {.sizes = &sizes};
     struct node *rebuilt = rebuild(&search, scores);
-    if (!search.product || is_faster_stored(&search))
+    if (!search.product || is_faster_stored(&search) ||
+        (softmax.is_cast && search.queries->dtype != tensor_dtype(values)))
         return NULL;
 
     struct veils veils = {0};
@@ -254,7 +281,7 @@ struct node *node_attend(struct tensor weights, struct tensor values, struct con
     if (size_estimate(sizes.m) >= FEW_QUERIES || !grows_with_state(draft.operands[2]))
         draft.operands[4] = node_margins(veils.list, veils.count, sizes, search.queries->dtype);
     draft.operands[5] = draft.operands[4] ? unveiled : NULL;
-    sizes.guarded = guarded != NULL;
+    sizes.guarded = softmax.is_guarded;
     join_heads(&draft, &sizes);
     draft.contraction = INTERN(builder, sizes);
     return node_make(builder, draft);

@@ -85,7 +85,7 @@ static void align_factors(struct tensor *a, struct tensor *b) {
         node_is_fixed(b->node) && size_estimate(tensor_count(*b)) <= b->node->weights;
     bool a_by_depth = !SAME(a->layout.strides[1], 1);
     bool b_by_depth =
-        is_prepared ? b->node->builder->weights_by_depth : SAME(b->layout.strides[1], 1);
+        is_prepared ? b->node->builder->has_tensor_cores : SAME(b->layout.strides[1], 1);
     bool turns_a = !a_by_depth && pays_to_align(m, n) && SURELY_DIVIDES(PACKED_LANES, k);
     bool deepens = (a_by_depth && pays_to_align(k, n)) || (b_by_depth && pays_to_align(k, m));
     if (deepens) {
@@ -107,7 +107,7 @@ static struct tensor repack_panels(struct tensor b, int width) {
 }
 
 static struct node *settle_right(struct tensor b) {
-    bool by_depth = b.node->builder->weights_by_depth;
+    bool by_depth = b.node->builder->has_tensor_cores;
     int width = b.node->builder->panel_bytes / (int)dtype_size(dtype_widened(tensor_dtype(b)));
     if (width > 0 && node_is_fixed(b.node) && !b.node->unpacking &&
         dtype_is_float(tensor_dtype(b)) && SURELY_DIVIDES(width, DIM(b, 2)))
@@ -121,7 +121,7 @@ static struct node *settle_right(struct tensor b) {
 static bool has_few_rows(struct tensor a, struct tensor b) {
     if (SAME(DIM(a, 1), 1))
         return true;
-    return b.node->builder->weights_by_depth && dtype_is_half(tensor_dtype(a)) &&
+    return b.node->builder->has_tensor_cores && dtype_is_half(tensor_dtype(a)) &&
            tensor_dtype(a) == tensor_dtype(b) && b.node->weights >= MANY_WEIGHTS &&
            size_estimate(DIM(a, 1)) <= (b.node->unpacking ? FEW_QUANTISED_ROWS : FEW_ROWS);
 }
@@ -136,7 +136,7 @@ static struct tensor thin_weights(struct tensor a, struct tensor b) {
         k % PACKED_LANES != 0 || k < LEAST_DEPTH || k > MOST_DEPTH || n < THIN ||
         k / MOST_DEPTH_PER_COLUMN > n || a.node->primitive == NODE_LITERAL || !has_few_rows(a, b))
         return (struct tensor){0};
-    if (builder->weights_by_depth)
+    if (builder->has_tensor_cores)
         b = tensor_repack(b, AXES(0, 2, 1));
     return SAME(b.layout.strides[1], 1) ? b : (struct tensor){0};
 }

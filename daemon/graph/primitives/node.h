@@ -165,8 +165,8 @@ struct builder {
     struct arena *arena;
     const struct graph *graph;
     const struct binding *inputs;
-    bool weights_by_depth; /* a contraction's weights are best stored with k as the fastest axis */
-    int panel_bytes;       /* or, if this is not 0, in panels of columns that are so wide */
+    bool has_tensor_cores; /* for which weights are best stored with k as the fastest axis */
+    int panel_bytes;       /* if not 0, they are stored in panels of columns that are so wide */
     bool packs_channels;   /* vectors must be aligned, as on a GPU, so convolutions pack channels */
     bool loops_can_fail;   /* the device may cut a long one short */
     bool stores_all;       /* fusion is off */
