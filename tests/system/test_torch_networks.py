@@ -60,14 +60,18 @@ def test_torchvisions_own_operators(daemon):
     assert record.jobs == 1
 
 
-@pytest.mark.parametrize("ends", [[2, 2, 7], [0, 7, 7]])
-def test_a_grouped_product(daemon, ends):
-    arguments = torch.randn(7, 8).bfloat16(), torch.randn(3, 16, 8).bfloat16().mT
-    offs, function = torch.tensor(ends, dtype=torch.int32), torch.nn.functional.grouped_mm
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_grouped_product_of_few_rows_and_many(daemon, dynamic):
+    function, matrices = torch.nn.functional.grouped_mm, torch.randn(3, 16, 8).bfloat16().mT
+    ours = torch.compile(function, backend=backend, dynamic=dynamic)
+    runs = [2, 2, 7], [0, 7, 7], [17, 34, 48], [0, 0, 48], [47, 48, 48], [1, 26, 75]
     with recording(daemon, in_numpy=False) as record:
-        ours = torch.compile(function, backend=backend)(*arguments, offs=offs)
-    torch.testing.assert_close(ours, function(*arguments, offs=offs))
-    assert record.jobs == 1
+        for ends in runs:
+            x, offs = torch.randn(ends[-1], 8).bfloat16(), torch.tensor(ends, dtype=torch.int32)
+            expected = function(x, matrices, offs=offs)
+            torch.testing.assert_close(ours(x, matrices, offs=offs), expected)
+    assert record.jobs == len(runs)
+    assert "GroupedMatMul" not in str(record.workloads[-1])
 
 
 def test_one_workload_serves_every_batch_and_length(daemon):

@@ -47,7 +47,7 @@ class Value:
     name: str
     dtype: Any
     shape: tuple[Any, ...] = ()
-    example: Any = None  # PyTorch's description of it, for the one row that minds strides
+    example: Any = None  # PyTorch's description of it, for the rows that mind strides
 
     @property
     def ndim(self) -> int:

@@ -4,13 +4,14 @@ A row takes a Writer and the operator's own arguments, in which each tensor is a
 the name of its result, or several. It raises Unsupported for a case that it leaves to PyTorch.
 """
 
-from . import complex_numbers, indexing, pointwise, products, reductions, sampling, shapes
+from . import complex_numbers, experts, indexing, pointwise, products, reductions, sampling, shapes
 from .rows import COMPLEX_TABLE, TABLE
 
 __all__ = [
     "COMPLEX_TABLE",
     "TABLE",
     "complex_numbers",
+    "experts",
     "indexing",
     "pointwise",
     "products",

@@ -21,20 +21,6 @@ def _add_product(w: Writer, c: Value, a: Value, b: Value, beta: Any = 1, alpha: 
     return w.Gemm(a, b, c, alpha=float(number(alpha)), beta=float(number(beta)))
 
 
-@row("_grouped_mm transformers::grouped_mm_fallback")
-def _grouped_product(w: Writer, x: Value, matrices: Value, ends: Any = None, *more: Any) -> str:
-    """A mixture of experts. Each matrix has a run of the rows, and those beyond give zeros."""
-    if (x.ndim, matrices.ndim) != (2, 3) or any(more):
-        raise Unsupported("it is not a plain product of rows with their groups' matrices")
-    rows, last = (
-        w.Unsqueeze(w.count_to(x.shape[0]), [1]),
-        w.cast(matrices.shape[0] - 1, torch.int64),
-    )
-    group = w.ReduceSum(w.Cast(w.GreaterOrEqual(rows, w.cast(ends, torch.int64)), to="i64"), [1])
-    products = w.reshape(w.GroupedMatMul(x, matrices, w.Min(group, last)))
-    return w.Where(w.Greater(group, last), w.cast(0), products)
-
-
 @row("gpufuse::attention")
 def _attention(w: Writer, queries: Value, keys: Value, values: Value, *rest: Any) -> str:
     """The operands' leading axes broadcast, and become a batch and heads."""
