@@ -53,6 +53,8 @@ SAMPLED_AS = {
     "copy": "select_scatter",
     "empty": "",
     "empty_permuted": "",
+    "grid_sampler_2d": "grid_sample",
+    "grid_sampler_3d": "grid_sample",
     "index": "__getitem__",
     "iota": "arange",
     "lift_fresh_copy": "clone",
@@ -128,6 +130,8 @@ def is_well_defined(info, sample):
         return count and (sample.input.unique().numel() == count or sample.kwargs.get("stable"))
     if info.name.endswith("interpolate"):  # of bytes, PyTorch's decomposition is not what it runs
         return sample.input.is_floating_point()
+    if info.name.endswith("grid_sample"):  # PyTorch may work out the places in the half type
+        return sample.input.dtype == torch.float32
     return not sample.kwargs.get("dropout_p")
 
 
@@ -151,7 +155,8 @@ def test_every_row_has_samples():
 @pytest.mark.parametrize("name", INFOS)
 def test_samples_agree_in_numpy(name, daemon):
     info, taken = INFOS[name], 0
-    with recording(daemon, in_numpy=True) as record:
+    # The reference takes GridSample from ONNX's evaluator, whose cubic border is not PyTorch's.
+    with recording(daemon, in_numpy="grid_sample" not in name) as record:
         for at, dtype in enumerate(each for each in TYPES if info.supports_dtype(each, "cpu")):
             taken += check_samples(info, dtype, MOST_SAMPLES // 4 if at else MOST_SAMPLES)
     assert taken and record.jobs

@@ -14,7 +14,7 @@ aten = torch.ops.aten
 # Operators that PyTorch can decompose, though it does not by default.
 _FURTHER = """
     _adaptive_avg_pool2d _batch_norm_no_update _native_batch_norm_legit
-    _native_batch_norm_legit_functional adaptive_max_pool2d addmv diagonal elu grid_sampler_2d
+    _native_batch_norm_legit_functional adaptive_max_pool2d addmv diagonal elu
     linalg_vector_norm max_unpool2d native_batch_norm upsample_bicubic2d upsample_bilinear2d
     unfold upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
     _euclidean_dist

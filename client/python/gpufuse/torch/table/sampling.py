@@ -27,6 +27,17 @@ row("_upsample_bilinear2d_aa")(partial(_smoothly, "linear"))
 row("_upsample_bicubic2d_aa")(partial(_smoothly, "cubic"))
 
 
+@row("grid_sampler_2d grid_sampler_3d")
+def _sample(w: Writer, x: Value, grid: Value, mode: int, border: int, aligns: bool) -> str:
+    return w.GridSample(
+        x,
+        grid,
+        mode=("linear", "nearest", "cubic")[mode],
+        padding_mode=("zeros", "border", "reflection")[border],
+        align_corners=int(aligns),
+    )
+
+
 @row("torchvision::roi_align")
 def _align_regions(w: Writer, x: Value, regions: Value, scale: Any, *numbers: Any) -> str:
     """Each region is a sample's number and four edges."""
