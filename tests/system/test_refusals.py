@@ -89,6 +89,7 @@ BAD_OPERATORS = {
     "no groups": ("GroupNormalization", ["picture", [1] * 4, [0] * 4], {"num_groups": 0}),
     "inner lengths differ": ("MatMul", ["real", "wide"]),
     "not a matrix": ("Gemm", ["real", [1, 2, 3]]),
+    "inner lengths of a batch differ": ("Gemm", ["real", "picture"]),
     "channels differ": ("Conv", ["picture", "filters"]),
     "stride of 0": ("MaxPool", ["picture"], {"kernel_shape": [2, 2], "strides": [0, 1]}),
     "window of another rank": ("AveragePool", ["picture"], {"kernel_shape": [2]}),

@@ -256,14 +256,18 @@ def operators_of(record):
     return {op["op"] for op in workload["ops"]}
 
 
-HIDING = torch.randn(5, 7).index_fill(0, torch.tensor(1), -torch.inf)
+def mask_of(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+HIDING = mask_of(5, 7).index_fill(0, torch.tensor(1), -torch.inf)
 HIDING[2] = torch.finfo(torch.float32).min
 ATTENTIONS = {
     "no batch": ((5, 8), (7, 8), (7, 8), HIDING > 0),
-    "no heads": ((3, 5, 8), (3, 7, 8), (3, 7, 8), torch.randn(3, 1, 7) > -1),
-    "five axes": ((2, 3, 4, 5, 8), (2, 3, 4, 7, 8), (2, 3, 4, 7, 8), torch.randn(3, 1, 5, 7)),
-    "other widths": ((2, 4, 5, 24), (2, 4, 7, 24), (2, 4, 7, 16), torch.randn(4, 5, 7)),
-    "broadcast": ((1, 4, 5, 8), (3, 1, 7, 8), (7, 8), torch.randn(5, 1)),
+    "no heads": ((3, 5, 8), (3, 7, 8), (3, 7, 8), mask_of(3, 1, 7) > -1),
+    "five axes": ((2, 3, 4, 5, 8), (2, 3, 4, 7, 8), (2, 3, 4, 7, 8), mask_of(3, 1, 5, 7)),
+    "other widths": ((2, 4, 5, 24), (2, 4, 7, 24), (2, 4, 7, 16), mask_of(4, 5, 7)),
+    "broadcast": ((1, 4, 5, 8), (3, 1, 7, 8), (7, 8), mask_of(5, 1)),
     "a wider mask": ((2, 4, 5, 8), (2, 4, 7, 8), (2, 4, 7, 8), HIDING),
     "no queries": ((2, 4, 0, 8), (2, 4, 7, 8), (2, 4, 7, 8), None),
 }
